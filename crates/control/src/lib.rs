@@ -1,0 +1,1 @@
+//! Files and certificate sources, turned into snapshots.

@@ -1,0 +1,3 @@
+//! An HBONE mTLS proxy that enforces Istio's security policies.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! SPIFFE identities, certificates, TLS configuration and a development CA.

@@ -1,0 +1,3 @@
+//! A Fortio-compatible load generator and echo server, on HdrHistogram.
+
+fn main() {}

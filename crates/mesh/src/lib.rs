@@ -1,0 +1,1 @@
+//! One immutable snapshot of workloads, services and policy, and routing over it.

@@ -1,0 +1,3 @@
+//! Runs studies that compare data planes, and writes the report.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Istio security resources, compiled to indexed tables that give verdicts.

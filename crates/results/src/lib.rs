@@ -1,0 +1,1 @@
+//! Histograms, Fortio's result format, statistics and HTML reports.

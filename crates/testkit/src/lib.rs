@@ -1,0 +1,1 @@
+//! Test certificates, scripted peers and network namespaces.

@@ -1,0 +1,3 @@
+//! Chores that need the checkout.
+
+fn main() {}
