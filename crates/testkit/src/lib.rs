@@ -1,1 +1,3 @@
 //! Test certificates, scripted peers and network namespaces.
+
+pub use culvert_netns as netns;

@@ -1,0 +1,48 @@
+//! The TCP part of Istio's in-pod redirection.
+
+use crate::{Error, Pod};
+
+/// The mark that exempts a proxy's own sockets from capture: the value for its `PACKET_MARK`.
+pub const PACKET_MARK: u32 = 1337;
+
+/// Marks connections that the proxy opened to the application from the client's address, so that
+/// the application's replies are routed back to the proxy and not to the client.
+const RETURN_MARK: &str = "0x111/0xfff";
+
+impl Pod {
+    /// Redirects the pod's TCP traffic, IPv4 and IPv6, to a proxy inside it: outbound to port
+    /// 15001, and inbound to 15006 unless it is for the HBONE port, 15008.
+    ///
+    /// Traffic within the pod, and from sockets marked [`PACKET_MARK`], is left alone.
+    pub fn capture(&self) -> Result<(), Error> {
+        for (restore, family, loopback, everything) in [
+            ("iptables-restore", "-4", "127.0.0.1/32", "0.0.0.0/0"),
+            ("ip6tables-restore", "-6", "::1/128", "::/0"),
+        ] {
+            self.feed(restore, "--wait --noflush", &rules(loopback))?;
+            let routes = format!(
+                "route add local {everything} dev lo table 100\n\
+                 rule add fwmark {RETURN_MARK} lookup 100\n"
+            );
+            self.feed("ip", &format!("{family} -batch -"), &routes)?;
+        }
+        Ok(())
+    }
+}
+
+fn rules(loopback: &str) -> String {
+    let proxy = format!("{PACKET_MARK:#x}/0xfff");
+    format!(
+        "*mangle
+-A PREROUTING -m mark --mark {proxy} -j CONNMARK --set-xmark {RETURN_MARK}
+-A OUTPUT -m connmark --mark {RETURN_MARK} -j CONNMARK --restore-mark
+COMMIT
+*nat
+-A OUTPUT -p tcp -m mark --mark {RETURN_MARK} -j ACCEPT
+-A OUTPUT ! -d {loopback} -o lo -j ACCEPT
+-A OUTPUT ! -d {loopback} -p tcp -m mark ! --mark {proxy} -j REDIRECT --to-ports 15001
+-A PREROUTING ! -d {loopback} -p tcp ! --dport 15008 -m mark ! --mark {proxy} -j REDIRECT --to-ports 15006
+COMMIT
+"
+    )
+}
