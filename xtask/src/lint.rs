@@ -1,0 +1,61 @@
+//! `cargo xtask lint`: formatting, clippy and shellcheck.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::Result;
+use xshell::cmd;
+
+pub(crate) fn run() -> Result<()> {
+    crate::require(&crate::missing_programs(&[
+        ("git", "Debian: git"),
+        ("shellcheck", "Debian: shellcheck"),
+    ]))?;
+    let (sh, cargo) = (crate::workspace()?, crate::cargo());
+    cmd!(sh, "{cargo} fmt --all --check").run()?;
+
+    let files = cmd!(sh, "git ls-files -z --cached --others --exclude-standard").read()?;
+    let scripts = files
+        .split_terminator('\0')
+        .filter(|file| is_shell_script(&sh.current_dir().join(file)));
+    cmd!(sh, "shellcheck {scripts...}").run()?;
+
+    // `--all-targets` leaves out targets with `test = false`.
+    for targets in ["--all-targets", "--test=e2e"] {
+        cmd!(sh, "{cargo} clippy --workspace {targets} -- -D warnings").run()?;
+    }
+    Ok(())
+}
+
+fn is_shell_script(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(64).read_to_end(&mut start));
+    read.is_ok()
+        && (path.extension().is_some_and(|extension| extension == "sh")
+            || names_a_shell(&String::from_utf8_lossy(&start)))
+}
+
+fn names_a_shell(start: &str) -> bool {
+    let shebang = start
+        .lines()
+        .next()
+        .and_then(|line| line.strip_prefix("#!"));
+    shebang.is_some_and(|line| {
+        line.split([' ', '/'])
+            .any(|word| matches!(word, "sh" | "bash" | "dash"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scripts_are_known_by_their_first_line() {
+        assert!(names_a_shell("#!/bin/sh\n"));
+        assert!(names_a_shell("#!/usr/bin/env bash\nset -e"));
+        assert!(!names_a_shell("#!/usr/bin/env python3\n# sh"));
+        assert!(!names_a_shell("#![forbid(unsafe_code)]"));
+    }
+}
