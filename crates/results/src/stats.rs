@@ -1,0 +1,185 @@
+//! Medians over repeated runs, with confidence intervals.
+//!
+//! The unit of resampling is a run, never a request: requests of one run share its noise.
+//! The generator is seeded, so the same figures always give the same interval.
+
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+const RESAMPLES: usize = 4000;
+const SEED: u64 = 15008;
+const CONFIDENCE: f64 = 0.95;
+
+/// With fewer runs, a bootstrap of the median is too narrow (it covers 88% with seven), and no
+/// interval short of the runs' whole range reaches 95%.
+const BOOTSTRAP_RUNS: usize = 9;
+
+/// A median over runs, and where the true median is likely to lie.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Estimate {
+    /// The median of the runs.
+    pub value: f64,
+    /// The lower end of the interval.
+    pub low: f64,
+    /// The upper end of the interval.
+    pub high: f64,
+    /// How many runs, or pairs of runs, stand behind it.
+    pub runs: usize,
+}
+
+impl Estimate {
+    /// A single figure, with no interval.
+    pub fn point(value: f64) -> Self {
+        Self {
+            value,
+            low: value,
+            high: value,
+            runs: 1,
+        }
+    }
+
+    /// The median of `runs`, or `None` if none of them is finite.
+    ///
+    /// The interval is a percentile bootstrap from nine runs on, and the runs' range below that.
+    pub fn median(runs: &[f64]) -> Option<Self> {
+        let runs = sorted(runs);
+        let (mut low, mut high) = (*runs.first()?, *runs.last()?);
+        if runs.len() >= BOOTSTRAP_RUNS {
+            (low, high) = bootstrap(&runs);
+        }
+        Some(Self {
+            value: middle(&runs),
+            low,
+            high,
+            runs: runs.len(),
+        })
+    }
+
+    /// The median of `variant / baseline` over `(variant, baseline)` pairs from the same round.
+    /// A pair whose baseline is zero has no ratio and is left out.
+    pub fn paired_ratio(pairs: impl IntoIterator<Item = (f64, f64)>) -> Option<Self> {
+        Self::median(
+            &pairs
+                .into_iter()
+                .map(|(variant, baseline)| variant / baseline)
+                .collect::<Vec<_>>(),
+        )
+    }
+
+    /// The median of `variant - baseline` over `(variant, baseline)` pairs from the same round.
+    pub fn paired_difference(pairs: impl IntoIterator<Item = (f64, f64)>) -> Option<Self> {
+        Self::median(
+            &pairs
+                .into_iter()
+                .map(|(variant, baseline)| variant - baseline)
+                .collect::<Vec<_>>(),
+        )
+    }
+
+    /// The interval's confidence level: 0.95 from six runs on, but only 0.94 with five, 0.88 with
+    /// four and 0.75 with three. State it wherever the interval is shown.
+    pub fn confidence(&self) -> f64 {
+        (1.0 - 0.5_f64.powf(self.runs as f64 - 1.0)).min(CONFIDENCE)
+    }
+
+    /// Whether there is an interval and `value` lies outside it.
+    pub fn excludes(&self, value: f64) -> bool {
+        self.runs > 1 && !(self.low..=self.high).contains(&value)
+    }
+}
+
+/// The median of the finite `values`.
+pub fn median(values: &[f64]) -> Option<f64> {
+    let values = sorted(values);
+    (!values.is_empty()).then(|| middle(&values))
+}
+
+fn bootstrap(runs: &[f64]) -> (f64, f64) {
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(SEED);
+    let mut resample = runs.to_vec();
+    let mut medians: Vec<f64> = (0..RESAMPLES)
+        .map(|_| {
+            resample.fill_with(|| runs[rng.random_range(0..runs.len())]);
+            resample.sort_unstable_by(f64::total_cmp);
+            middle(&resample)
+        })
+        .collect();
+    medians.sort_unstable_by(f64::total_cmp);
+    let tail = (RESAMPLES as f64 * (1.0 - CONFIDENCE) / 2.0) as usize;
+    (medians[tail], medians[RESAMPLES - 1 - tail])
+}
+
+fn sorted(values: &[f64]) -> Vec<f64> {
+    let mut values: Vec<f64> = values
+        .iter()
+        .copied()
+        .filter(|value| value.is_finite())
+        .collect();
+    values.sort_unstable_by(f64::total_cmp);
+    values
+}
+
+fn middle(sorted: &[f64]) -> f64 {
+    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn few_runs_give_their_range_and_an_honest_level() {
+        let estimate = Estimate::median(&[3.0, f64::NAN, 1.0, 2.0]).unwrap();
+        assert_eq!(
+            estimate,
+            Estimate {
+                value: 2.0,
+                low: 1.0,
+                high: 3.0,
+                runs: 3
+            }
+        );
+        assert_eq!(estimate.confidence(), 0.75);
+        assert!(!Estimate::point(2.0).excludes(1.0));
+        assert_eq!(Estimate::median(&[]), None);
+    }
+
+    #[test]
+    fn pairing_cancels_the_noise_that_a_round_shares() {
+        let pairs = (1..=12).map(|round| (f64::from(round) * 3.0, f64::from(round) * 2.0));
+        let ratio = Estimate::paired_ratio(pairs.chain([(1.0, 0.0)])).unwrap();
+        assert_eq!(
+            ratio,
+            Estimate {
+                value: 1.5,
+                low: 1.5,
+                high: 1.5,
+                runs: 12
+            }
+        );
+        assert_eq!(
+            Estimate::paired_difference([(5.0, 1.0), (9.0, 3.0)])
+                .unwrap()
+                .value,
+            5.0
+        );
+    }
+
+    #[test]
+    fn intervals_cover_the_true_median_and_repeat() {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
+        let mut covered = 0;
+        for _ in 0..60 {
+            let runs: Vec<f64> = (0..10).map(|_| rng.random::<f64>().powi(2)).collect();
+            covered += usize::from(!Estimate::median(&runs).unwrap().excludes(0.25));
+        }
+        assert!(covered >= 52, "{covered} of 60");
+
+        let runs: Vec<f64> = (0..31).map(f64::from).collect();
+        let estimate = Estimate::median(&runs).unwrap();
+        assert_eq!(
+            (estimate.low, estimate.value, estimate.high),
+            (10.0, 15.0, 20.0)
+        );
+    }
+}
