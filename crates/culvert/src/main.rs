@@ -1,3 +1,47 @@
 //! An HBONE mTLS proxy that enforces Istio's security policies.
 
-fn main() {}
+mod ca;
+mod duration;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// An HBONE mTLS proxy that enforces Istio's security policies.
+#[derive(Parser)]
+#[command(name = "culvert", version, after_help = EXAMPLE)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLE: &str = "\
+Example:
+  culvert ca init --ca-dir ca
+  culvert ca issue --ca-dir ca --identity spiffe://cluster.local/ns/default/sa/web --out certs
+  culvert proxy --config culvert.yaml --cert-dir certs";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Make certificates for development and tests
+    Ca(ca::Args),
+    /// Print the version
+    #[command(after_help = "Example:\n  culvert version")]
+    Version,
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Ca(args) => ca::run(args).map(|()| ExitCode::SUCCESS),
+        Command::Version => {
+            // A closed pipe is the reader's choice.
+            let _ = writeln!(io::stdout(), "culvert {}", env!("CARGO_PKG_VERSION"));
+            Ok(ExitCode::SUCCESS)
+        }
+    };
+    outcome.unwrap_or_else(|error| {
+        let _ = writeln!(io::stderr(), "error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,1 +1,17 @@
 //! SPIFFE identities, certificates, TLS configuration and a development CA.
+//!
+//! [`Credentials`] hold one workload's certificate and give the rustls configurations of both ends
+//! of an HBONE tunnel. [`Ca`] issues such certificates for development and tests.
+
+mod ca;
+mod credentials;
+mod pem;
+mod spiffe;
+mod tls;
+mod verify;
+
+pub use ca::{Ca, CaError, Issued, Validity};
+pub use credentials::{CHAIN_FILE, Credentials, CredentialsError, KEY_FILE, PemFiles, ROOTS_FILE};
+pub use pem::PemError;
+pub use spiffe::{InvalidSpiffeId, SpiffeId};
+pub use verify::{IdentityError, server_identity};

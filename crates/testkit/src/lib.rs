@@ -1,3 +1,5 @@
 //! Test certificates, scripted peers and network namespaces.
 
 pub use culvert_netns as netns;
+
+pub mod certs;
