@@ -1,0 +1,35 @@
+//! The byte streams that a tunnel carries, and is carried by.
+
+use std::io;
+use std::time::Duration;
+
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+
+/// A byte stream that, like TCP, can end in two ways: cleanly, or with a reset.
+///
+/// `poll_shutdown` ends the sending direction cleanly. A read error means that the other side
+/// reset. Writes must take effect without a flush.
+pub trait Endpoint: AsyncRead + AsyncWrite + Unpin + 'static {
+    /// Makes dropping this endpoint a reset, so that a cut transfer cannot look complete.
+    fn abort(&mut self);
+
+    /// Reports a reset by the other side, without reading or writing.
+    ///
+    /// A flow that is waiting for its peer does neither, and would not otherwise notice.
+    fn take_error(&mut self) -> Option<io::Error> {
+        None
+    }
+}
+
+impl Endpoint for TcpStream {
+    fn abort(&mut self) {
+        // Fails only if the socket is already dead, which is the aim.
+        let _ = SockRef::from(&*self).set_linger(Some(Duration::ZERO));
+    }
+
+    fn take_error(&mut self) -> Option<io::Error> {
+        Self::take_error(self).unwrap_or_else(Some)
+    }
+}
