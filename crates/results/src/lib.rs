@@ -1,6 +1,25 @@
 //! Histograms, Fortio's result format, statistics and HTML reports.
+//!
+//! A run records into [`Histogram`]s and a [`Timeline`], and ends as a [`RunResult`]: Fortio's
+//! JSON with our keys after Fortio's. [`RunResult::read`] opens the files of both programs.
 
+mod buckets;
 pub mod chart;
+mod details;
+mod file;
 pub mod format;
+pub mod go;
+mod histogram;
+mod packed;
 pub mod page;
+mod result;
 pub mod stats;
+mod timeline;
+
+pub use buckets::{Bucket, Buckets, HistogramData, Moments, Percentile, Scale};
+pub use details::{Details, GrpcDetails, HttpDetails, RetCodes, SocketDetails};
+pub use file::{FORMAT_VERSION, ParseError, ReadError};
+pub use histogram::{Histogram, Unit};
+pub use packed::Packed;
+pub use result::{Bulk, Generator, Limit, RunResult, Search, StartTime, Step, Threshold, Verdict};
+pub use timeline::{Interval, Timeline, TimelineRecorder};

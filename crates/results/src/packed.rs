@@ -1,0 +1,95 @@
+//! HdrHistogram's standard V2 encoding, in which histograms are kept and saved.
+
+use std::io::Read;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use flate2::read::ZlibDecoder;
+use hdrhistogram::serialization::{Deserializer, Serializer, V2DeflateSerializer, V2Serializer};
+
+use crate::histogram::{DIGITS, HIGHEST, Histogram};
+
+type Hdr = hdrhistogram::Histogram<u64>;
+
+const COMPRESSED_COOKIE: [u8; 4] = [0x1c, 0x84, 0x93, 0x14];
+const PLAIN_COOKIE: [u8; 4] = [0x1c, 0x84, 0x93, 0x13];
+const HEADER_LEN: usize = 40;
+/// Every counter up to [`HIGHEST`] at nine bytes comes to less.
+const MAX_LEN: u64 = 512 * 1024;
+/// No run makes this many calls, and sums of such counts cannot overflow.
+const MAX_COUNT: u64 = 1 << 50;
+
+/// A histogram's counts in a few kilobytes. In JSON: base64 of the compressed V2 encoding.
+///
+/// The bytes are plain when packed here, which is cheap enough to do during a run, and stay
+/// compressed when read from a file, so that a small file cannot claim much memory.
+#[derive(Clone, Debug)]
+pub struct Packed(Vec<u8>);
+
+impl Packed {
+    pub(crate) fn new(hdr: &Hdr) -> Self {
+        let mut bytes = Vec::new();
+        V2Serializer::new()
+            .serialize(hdr, &mut bytes)
+            .expect("counts are below 2^63, and a vector takes any write");
+        Self(bytes)
+    }
+
+    /// The histogram again. Its extremes and mean are as precise as its counts: within 0.1%.
+    pub fn unpack(&self) -> Histogram {
+        Histogram::from_hdr(&self.decode())
+    }
+
+    fn decode(&self) -> Hdr {
+        Deserializer::new()
+            .deserialize(&mut self.0.as_slice())
+            .expect("the bytes were encoded here, or checked when they were read")
+    }
+
+    /// Checks the sizes that the decoder would otherwise allocate on trust.
+    fn check(bytes: &[u8]) -> Option<()> {
+        let (length, deflated) = bytes
+            .strip_prefix(&COMPRESSED_COOKIE)?
+            .split_first_chunk()?;
+        let deflated = deflated.get(..u32::from_be_bytes(*length) as usize)?;
+        let mut plain = Vec::new();
+        let mut inflater = ZlibDecoder::new(deflated).take(MAX_LEN);
+        inflater.read_to_end(&mut plain).ok()?;
+        let (header, counts) = plain.split_at_checked(HEADER_LEN)?;
+        let number = |bytes: &[u8]| bytes.iter().fold(0, |n, &byte| n << 8 | u64::from(byte));
+        let sound = header.starts_with(&PLAIN_COOKIE)
+            && number(&header[4..8]) == counts.len() as u64
+            && number(&header[12..16]) == u64::from(DIGITS)
+            && number(&header[16..24]) == 1
+            && number(&header[24..32]) <= 2 * HIGHEST;
+        sound.then_some(())?;
+        let hdr: Hdr = Deserializer::new().deserialize(&mut &*plain).ok()?;
+        (hdr.len() <= MAX_COUNT).then_some(())
+    }
+}
+
+impl PartialEq for Packed {
+    fn eq(&self, other: &Self) -> bool {
+        self.decode() == other.decode()
+    }
+}
+
+impl serde::Serialize for Packed {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut bytes = Vec::new();
+        V2DeflateSerializer::new()
+            .serialize(&self.decode(), &mut bytes)
+            .map_err(serde::ser::Error::custom)?;
+        serializer.serialize_str(&STANDARD.encode(bytes))
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Packed {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = STANDARD.decode(String::deserialize(deserializer)?).ok();
+        bytes
+            .filter(|bytes| Self::check(bytes).is_some())
+            .map(Self)
+            .ok_or_else(|| serde::de::Error::custom("damaged HdrHistogram data"))
+    }
+}
