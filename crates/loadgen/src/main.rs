@@ -1,3 +1,37 @@
 //! A Fortio-compatible load generator and echo server, on HdrHistogram.
 
-fn main() {}
+#[macro_use]
+mod log;
+
+mod cli;
+mod server;
+mod tls;
+mod tools;
+
+use std::process::ExitCode;
+
+use crate::cli::{Command, Fatal, Invocation};
+
+/// What `version` prints, and results record.
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+fn main() -> ExitCode {
+    match cli::parse(std::env::args_os()).and_then(run) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(fatal) => fatal.report(),
+    }
+}
+
+fn run(invocation: Invocation) -> Result<(), Fatal> {
+    let Invocation {
+        command,
+        flags,
+        args,
+    } = invocation;
+    log::init(&flags.log);
+    match command {
+        Command::Help => cli::print(&cli::help(args.first().map(String::as_str))?),
+        Command::Version => cli::print(&format!("{VERSION}\n")),
+        _ => Err(Fatal::usage("this command is not built yet")),
+    }
+}

@@ -1,0 +1,283 @@
+//! The flags, as given. All commands share one set and ignore what they do not use.
+//!
+//! Every flag is declared `long`, single letters too, and a `bool` also takes `=false`.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+
+use super::value;
+use crate::log::LogFlags;
+use crate::server::ServerFlags;
+use crate::tools::ToolFlags;
+
+#[derive(Clone, Debug, Args)]
+pub(crate) struct Flags {
+    #[command(flatten)]
+    pub(crate) load: LoadFlags,
+    #[command(flatten)]
+    pub(crate) output: OutputFlags,
+    #[command(flatten)]
+    pub(crate) request: RequestFlags,
+    #[command(flatten)]
+    pub(crate) http: HttpFlags,
+    #[command(flatten)]
+    pub(crate) grpc: GrpcFlags,
+    #[command(flatten)]
+    pub(crate) connection: ConnectionFlags,
+    #[command(flatten)]
+    pub(crate) tls: TlsFlags,
+    #[command(flatten)]
+    pub(crate) server: ServerFlags,
+    #[command(flatten)]
+    pub(crate) tools: ToolFlags,
+    #[command(flatten)]
+    pub(crate) log: LogFlags,
+    /// Fortio's container image passes it by default.
+    #[arg(long, hide = true)]
+    config_dir: Option<String>,
+    /// Istio's benchmark passes it. Replies of any size are read through one buffer.
+    #[arg(long, hide = true, value_parser = value::int::<i64>)]
+    httpbufferkb: Option<i64>,
+}
+
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "Load")]
+pub(crate) struct LoadFlags {
+    /// Calls per second over all workers; 0 is as fast as possible
+    #[arg(long, value_name = "rate", default_value = "8", value_parser = value::float)]
+    pub(crate) qps: f64,
+    /// Connections, each with one worker that has one call in flight
+    #[arg(long = "c", value_name = "count", default_value = "4", value_parser = value::int::<i64>)]
+    pub(crate) connections: i64,
+    /// How long to run; 0 is until interrupted
+    #[arg(long = "t", value_name = "duration", default_value = "5s", value_parser = value::long_duration)]
+    pub(crate) duration: Duration,
+    /// Make exactly this many calls, whatever -t says
+    #[arg(long = "n", value_name = "count", default_value = "0", value_parser = value::int::<i64>)]
+    pub(crate) exactly: i64,
+    /// Take the rate from -n and -t
+    #[arg(long)]
+    pub(crate) calc_qps: bool,
+    /// Spread the workers evenly in time; by default they all call at once
+    #[arg(long)]
+    pub(crate) uniform: bool,
+    /// Change each pause by up to 10%, at random
+    #[arg(long)]
+    pub(crate) jitter: bool,
+    /// Drop the calls that a slow reply has made overdue, and count them
+    #[arg(long)]
+    pub(crate) nocatchup: bool,
+    /// Run even if a warm-up call fails
+    #[arg(long)]
+    pub(crate) allow_initial_errors: bool,
+    /// Make the warm-up calls one after another
+    #[arg(long)]
+    pub(crate) sequential_warmup: bool,
+    /// Stop at the first reply with this HTTP status; -1 is any transport failure
+    #[arg(long, value_name = "code", default_value = "0", value_parser = value::int::<i32>)]
+    pub(crate) abort_on: i32,
+    /// The most threads to make calls on; 0 is one for each core
+    #[arg(long, value_name = "count", default_value = "0", value_parser = value::int::<i64>)]
+    pub(crate) gomaxprocs: i64,
+    /// Act as the curl command
+    #[arg(long)]
+    pub(crate) curl: bool,
+}
+
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "Output")]
+pub(crate) struct OutputFlags {
+    /// Write the result as JSON to this file; - is standard output
+    #[arg(long, value_name = "path", default_value = "")]
+    pub(crate) json: String,
+    /// Save the result in -data-dir, named after its time and labels
+    #[arg(long = "a")]
+    pub(crate) auto_save: bool,
+    /// Where results are saved and looked for
+    #[arg(long, value_name = "directory", default_value = ".")]
+    pub(crate) data_dir: String,
+    /// Write a self-contained HTML report to this file
+    #[arg(long, value_name = "path", default_value = "")]
+    pub(crate) html: String,
+    /// Text to keep in the result; by default the target and this host's name
+    #[arg(long, value_name = "text", default_value = "")]
+    pub(crate) labels: String,
+    /// A number to keep in the result and its file name
+    #[arg(long, value_name = "number", default_value = "0", value_parser = value::int::<i64>)]
+    pub(crate) runid: i64,
+    /// The percentiles to report
+    #[arg(long = "p", value_name = "list", default_value = "50,75,90,99,99.9")]
+    pub(crate) percentiles: String,
+    /// The width of the narrowest printed buckets; percentiles do not depend on it
+    #[arg(long = "r", value_name = "seconds", default_value = "0.001", value_parser = value::float)]
+    pub(crate) resolution: f64,
+    /// Where the printed buckets start
+    #[arg(long, value_name = "duration", default_value = "0", value_parser = value::signed_duration)]
+    pub(crate) offset: i64,
+    /// Log failed calls as they happen
+    #[arg(long, default_value = "true")]
+    pub(crate) log_errors: bool,
+    /// Append a line for every call to this file
+    #[arg(long, value_name = "path", default_value = "")]
+    pub(crate) access_log_file: String,
+    /// The access log's format: json or influx
+    #[arg(long, value_name = "format", default_value = "json")]
+    pub(crate) access_log_format: String,
+}
+
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "Request")]
+pub(crate) struct RequestFlags {
+    /// An HTTP header or gRPC metadata; may be repeated
+    #[arg(long = "H", value_name = "key:value", value_parser = value::header)]
+    pub(crate) headers: Vec<(String, String)>,
+    /// The body to send; for HTTP, {uuid} in it or in the URL changes with every call
+    #[arg(long, value_name = "text", default_value = "")]
+    pub(crate) payload: OsString,
+    /// Send this many random bytes, in place of -payload
+    #[arg(long, value_name = "bytes", default_value = "0", value_parser = value::int::<i64>)]
+    pub(crate) payload_size: i64,
+    /// Send this file, in place of -payload and -payload-size
+    #[arg(long, value_name = "path", default_value = "")]
+    pub(crate) payload_file: String,
+    /// The cap on -payload-size, and on the echo server's size parameter
+    #[arg(long, value_name = "kib", default_value = "256", value_parser = value::int::<u32>)]
+    pub(crate) maxpayloadsizekb: u32,
+    /// Basic authentication
+    #[arg(long, value_name = "user:password", default_value = "")]
+    pub(crate) user: String,
+    /// The time allowed for each call (default 3s; for gRPC, 30s plus -grpc-ping-delay)
+    #[arg(long, value_name = "duration", value_parser = value::long_duration)]
+    pub(crate) timeout: Option<Duration>,
+    /// The time allowed for each UDP call
+    #[arg(long, value_name = "duration", default_value = "750ms", value_parser = value::long_duration)]
+    pub(crate) udp_timeout: Duration,
+}
+
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "HTTP")]
+pub(crate) struct HttpFlags {
+    /// The method; by default GET, or POST when there is a body or a content type
+    #[arg(long = "X", value_name = "method", default_value = "")]
+    pub(crate) method: String,
+    /// The body's content type
+    #[arg(long, value_name = "type", default_value = "")]
+    pub(crate) content_type: String,
+    /// Use HTTP/2: with prior knowledge for http://, by ALPN for https://
+    #[arg(long)]
+    pub(crate) h2: bool,
+    /// Use HTTP/1.0
+    #[arg(long = "http1.0")]
+    pub(crate) http10: bool,
+    /// Report as Fortio's standard client does: sizes without headers, and no headers from curl
+    #[arg(long)]
+    pub(crate) stdclient: bool,
+    /// Keep each connection for the next call
+    #[arg(long, default_value = "true")]
+    pub(crate) keepalive: bool,
+    /// Without keep-alive, close the sending side after the request
+    #[arg(long)]
+    pub(crate) halfclose: bool,
+    /// Reconnect after a random number of calls in this range
+    #[arg(long, value_name = "min:max", default_value = "", value_parser = value::range)]
+    pub(crate) connection_reuse: [u32; 2],
+    /// Ask for gzip
+    #[arg(long)]
+    pub(crate) compression: bool,
+    /// Follow redirects
+    #[arg(long = "L")]
+    pub(crate) follow_redirects: bool,
+    /// For curl: stream the body from standard input, over HTTP/2
+    #[arg(long)]
+    pub(crate) stream: bool,
+    /// For curl: print the reply's headers on standard output, not standard error
+    #[arg(long)]
+    pub(crate) curl_stdout_headers: bool,
+}
+
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "gRPC")]
+pub(crate) struct GrpcFlags {
+    /// Send gRPC load: health checks, unless -ping or -grpc-method is given
+    #[arg(long)]
+    pub(crate) grpc: bool,
+    /// For load: call Fortio's ping service
+    #[arg(long)]
+    pub(crate) ping: bool,
+    /// For grpcping: check health
+    #[arg(long)]
+    pub(crate) health: bool,
+    /// The service whose health is checked, or that the server reports as healthy
+    #[arg(long, value_name = "name", default_value = "")]
+    pub(crate) healthservice: String,
+    /// Call this unary method, found by reflection, with -payload as JSON
+    #[arg(long, value_name = "service/method", default_value = "")]
+    pub(crate) grpc_method: String,
+    /// Workers on each gRPC or HTTP/2 connection, each with one stream
+    #[arg(long = "s", value_name = "count", default_value = "1", value_parser = value::int::<i64>)]
+    pub(crate) streams: i64,
+    /// How long the server waits before it answers a ping
+    #[arg(long, value_name = "duration", default_value = "0", value_parser = value::duration)]
+    pub(crate) grpc_ping_delay: Duration,
+    /// Compress every message with gzip
+    #[arg(long)]
+    pub(crate) grpc_compression: bool,
+}
+
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct ConnectionFlags {
+    /// Connect to this address in place of the target's host
+    #[arg(long, value_name = "ip", default_value = "")]
+    pub(crate) resolve: String,
+    /// Which addresses of a name to use: ip4, ip6, or ip for both
+    #[arg(long, value_name = "type", default_value = "ip4")]
+    pub(crate) resolve_ip_type: IpType,
+    /// How to pick among the addresses of a name: cached-rr, rr, rnd or first
+    #[arg(long, value_name = "method", default_value = "cached-rr")]
+    pub(crate) dns_method: DnsMethod,
+    /// Keep each worker's first address when it reconnects
+    #[arg(long)]
+    pub(crate) no_reresolve: bool,
+    /// Connect to this Unix socket in place of the target's host
+    #[arg(long, value_name = "path", default_value = "")]
+    pub(crate) unix_socket: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum IpType {
+    Ip4,
+    Ip6,
+    Ip,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum DnsMethod {
+    CachedRr,
+    Rr,
+    Rnd,
+    First,
+}
+
+/// An empty path means that the flag is not set, as in Go.
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "TLS")]
+pub(crate) struct TlsFlags {
+    /// Do not verify the server's certificate
+    #[arg(long = "k", alias = "https-insecure")]
+    pub(crate) insecure: bool,
+    /// Trust the authorities in this PEM file, in place of the system's
+    #[arg(long, value_name = "path", default_value = "")]
+    pub(crate) cacert: String,
+    /// The certificate chain to present, in PEM
+    #[arg(long, value_name = "path", default_value = "")]
+    pub(crate) cert: String,
+    /// The key of -cert, in PEM
+    #[arg(long, value_name = "path", default_value = "")]
+    pub(crate) key: String,
+    /// For servers: require a client certificate signed by -cacert
+    #[arg(long)]
+    pub(crate) mtls: bool,
+}

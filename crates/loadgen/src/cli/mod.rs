@@ -1,0 +1,207 @@
+//! The command line: `loadgen COMMAND [flags] [target]`, in the syntax of Go's `flag` package.
+
+mod flags;
+mod help;
+mod syntax;
+pub(crate) mod value;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::ValueEnum;
+
+pub(crate) use self::flags::*;
+pub(crate) use self::help::help;
+
+/// The first word of a command line. Each comment is the command's line in the help.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Command {
+    /// Send HTTP, gRPC, TCP or UDP load and report latency
+    Load,
+    /// Make one HTTP call and print the reply
+    Curl,
+    /// Ping a gRPC server, or check its health
+    Grpcping,
+    /// Print the version
+    Version,
+    /// Print this text, or the flags of one command
+    Help,
+}
+
+impl Command {
+    /// Go stops reading flags at the first other word. Commands that Fortio lacks, which take
+    /// lists of files, read on.
+    fn takes_flags_anywhere(self) -> bool {
+        false
+    }
+
+    /// An example, and the headings of the flags that the command uses.
+    fn usage(self) -> (&'static str, &'static [&'static str]) {
+        match self {
+            Self::Load => (
+                "load -qps 1000 -c 16 -t 30s -json result.json http://localhost:8080/echo",
+                &[
+                    "Load",
+                    "Beyond Fortio",
+                    "Output",
+                    "Request",
+                    "HTTP",
+                    "gRPC",
+                    "Connection",
+                    "TLS",
+                ],
+            ),
+            Self::Curl => (
+                "curl -H 'X-Trace: 1' http://localhost:8080/debug",
+                &["Request", "HTTP", "Connection", "TLS"],
+            ),
+            Self::Grpcping => (
+                "grpcping -n 5 localhost:8079",
+                &["Request", "gRPC", "Connection", "TLS"],
+            ),
+            Self::Version => ("version", &[]),
+            Self::Help => ("help load", &[]),
+        }
+    }
+}
+
+/// A parsed command line.
+pub(crate) struct Invocation {
+    pub(crate) command: Command,
+    pub(crate) flags: Flags,
+    /// The words that are not flags.
+    pub(crate) args: Vec<String>,
+}
+
+/// Parses the words of a command line, the program's name first.
+pub(crate) fn parse(words: impl Iterator<Item = OsString>) -> Result<Invocation, Fatal> {
+    let mut words = words.skip(1).peekable();
+    let name = words.next().unwrap_or_default();
+    let name = name.to_string_lossy();
+    let command = match &*name {
+        "-h" | "-help" | "--h" | "--help" => Command::Help,
+        "-version" | "--version" => Command::Version,
+        _ => find_command(&name)?,
+    };
+    let line = syntax::parse(words, command.takes_flags_anywhere())?;
+    for flag in line.ignored {
+        log!(
+            Warning,
+            "-{flag} is accepted for Fortio's sake, and has no effect"
+        );
+    }
+    let (command, args) = match line.wants_help {
+        true => (Command::Help, vec![name.into_owned()]),
+        false => (command, line.args),
+    };
+    Ok(Invocation {
+        command,
+        flags: line.flags,
+        args,
+    })
+}
+
+fn find_command(name: &str) -> Result<Command, Fatal> {
+    let problem = match (Command::from_str(name, false), name) {
+        (Ok(command), _) => return Ok(command),
+        (_, "script") => "Fortio's grol scripts are not supported; call `load` from a shell".into(),
+        (_, "buildinfo") => "`buildinfo` is not supported; `version` prints the version".into(),
+        (_, "envhelp") => "`envhelp` is not supported; all settings are flags".into(),
+        (_, "") => "a command is missing".into(),
+        _ if name.starts_with('-') => format!("the command must come before the flag {name}"),
+        _ => format!("unknown command {name:?}"),
+    };
+    Err(Fatal::usage(problem))
+}
+
+impl Flags {
+    /// Parses flags alone, such as `["-qps=100", "-uniform"]`.
+    pub(crate) fn parse(
+        words: impl IntoIterator<Item = impl Into<OsString>>,
+    ) -> Result<Self, Fatal> {
+        let line = syntax::parse(words.into_iter().map(Into::into), false)?;
+        match line.args.first() {
+            None => Ok(line.flags),
+            Some(word) => Err(Fatal::usage(format!("{word:?} is not a flag"))),
+        }
+    }
+}
+
+/// The single target of `command`.
+pub(crate) fn one_target<'a>(args: &'a [String], wanted: &str) -> Result<&'a str, Fatal> {
+    let problem = match args {
+        [target] => return Ok(target.trim_start()),
+        [] => format!("the target is missing; give {wanted}"),
+        [word, ..] if value::boolean(word).is_ok() => {
+            format!("{word:?} was taken as the target; a boolean flag is written -flag={word}")
+        }
+        [_, word, ..] if word.starts_with('-') => {
+            format!("the flag {word} comes after the target; put all flags before it")
+        }
+        [_, word, ..] => format!("unexpected argument {word:?}; give one target, after the flags"),
+    };
+    Err(Fatal::usage(problem))
+}
+
+/// Writes to standard output. A reader that has gone away is not an error.
+pub(crate) fn print(text: &str) -> Result<(), Fatal> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Fatal::new(
+            2,
+            format!("cannot write to standard output: {error}"),
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// Why the program ends with a status other than 0. `anyhow` errors convert to status 1.
+#[derive(Debug)]
+pub(crate) struct Fatal {
+    code: u8,
+    /// Empty when the cause has been printed already.
+    pub(crate) message: String,
+}
+
+impl Fatal {
+    /// The status when a threshold or a comparison fails. Fortio uses only 1 and 2.
+    pub(crate) const CHECK_FAILED: u8 = 3;
+
+    pub(crate) fn new(code: u8, message: impl Display) -> Self {
+        Self {
+            code,
+            message: message.to_string(),
+        }
+    }
+
+    /// A bad command or argument: status 1.
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self::new(1, format!("{message}\nRun `{} help` for usage.", program()))
+    }
+
+    /// An unknown flag, or a value that cannot be parsed: status 2.
+    pub(crate) fn flag(message: impl Display) -> Self {
+        Self::new(2, message)
+    }
+
+    pub(crate) fn report(self) -> ExitCode {
+        if !self.message.is_empty() {
+            crate::log::plain(&format!("Error: {}\n", self.message));
+        }
+        ExitCode::from(self.code)
+    }
+}
+
+impl From<anyhow::Error> for Fatal {
+    fn from(error: anyhow::Error) -> Self {
+        Self::new(1, format!("{error:#}"))
+    }
+}
+
+/// The name that the program was started under, which may be `fortio`.
+fn program() -> String {
+    let path = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let name = path.file_name().and_then(|name| name.to_str());
+    name.unwrap_or("loadgen").to_owned()
+}
