@@ -4,6 +4,7 @@
 mod log;
 
 mod cli;
+mod grpc;
 mod server;
 mod tls;
 mod tools;
@@ -30,6 +31,12 @@ fn run(invocation: Invocation) -> Result<(), Fatal> {
     } = invocation;
     log::init(&flags.log);
     match command {
+        Command::Server
+        | Command::TcpEcho
+        | Command::UdpEcho
+        | Command::Redirect
+        | Command::Proxies => server::run(command, &flags, &args),
+        Command::Nc => tools::nc(&flags, &args),
         Command::Help => cli::print(&cli::help(args.first().map(String::as_str))?),
         Command::Version => cli::print(&format!("{VERSION}\n")),
         _ => Err(Fatal::usage("this command is not built yet")),

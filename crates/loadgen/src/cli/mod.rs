@@ -24,6 +24,18 @@ pub(crate) enum Command {
     Curl,
     /// Ping a gRPC server, or check its health
     Grpcping,
+    /// Serve HTTP, gRPC, TCP and UDP echo, the REST API and saved results
+    Server,
+    /// Serve TCP echo alone
+    TcpEcho,
+    /// Serve UDP echo alone
+    UdpEcho,
+    /// Redirect http:// requests to https://
+    Redirect,
+    /// Serve the proxies of -P and -M alone
+    Proxies,
+    /// Send standard input to a TCP or UDP port, and print the replies on standard error
+    Nc,
     /// Print the version
     Version,
     /// Print this text, or the flags of one command
@@ -61,6 +73,15 @@ impl Command {
                 "grpcping -n 5 localhost:8079",
                 &["Request", "gRPC", "Connection", "TLS"],
             ),
+            Self::Server => (
+                "server -http-port 127.0.0.1:8080 -grpc-port disabled",
+                &["Servers", "TLS"],
+            ),
+            Self::TcpEcho => ("tcp-echo -tcp-port 8078", &["Servers"]),
+            Self::UdpEcho => ("udp-echo -udp-port 8078", &["Servers"]),
+            Self::Redirect => ("redirect -redirect-port 8081", &["Servers"]),
+            Self::Proxies => ("proxies -P '8888 localhost:8080'", &["Servers"]),
+            Self::Nc => ("nc udp://localhost:8078", &["nc"]),
             Self::Version => ("version", &[]),
             Self::Help => ("help load", &[]),
         }

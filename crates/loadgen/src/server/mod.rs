@@ -1,6 +1,231 @@
-//! The servers.
+//! The servers: HTTP, gRPC, TCP and UDP echo, the redirector, the proxies and the report server.
 
-/// The servers' flags.
-#[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Servers")]
-pub(crate) struct ServerFlags {}
+mod debug;
+mod echo;
+mod fanout;
+mod flags;
+mod grpc;
+mod guard;
+mod http;
+mod net;
+mod routes;
+mod sockets;
+mod upstream;
+mod wishes;
+
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_rustls::TlsAcceptor;
+
+use self::fanout::FanoutHandler;
+pub(crate) use self::flags::ServerFlags;
+use self::grpc::GrpcServer;
+use self::guard::Guard;
+use self::http::{Handler, HttpServer};
+use self::net::{Listener, Port, Stream, Workers};
+use self::routes::{Redirector, Routes};
+pub(crate) use self::sockets::connect;
+use crate::cli::{Command, Fatal, Flags};
+use crate::log::{self, Level};
+use crate::tls;
+
+/// Runs the servers of `command` until SIGINT or SIGTERM.
+pub(crate) fn run(command: Command, flags: &Flags, args: &[String]) -> Result<(), Fatal> {
+    if let Some(word) = args.first() {
+        return Err(Fatal::usage(format!(
+            "unexpected argument {word:?}; a server takes only flags, such as -http-port 8080"
+        )));
+    }
+    if command == Command::Proxies
+        && flags.server.tcp_proxies.is_empty()
+        && flags.server.fanouts.is_empty()
+    {
+        return Err(Fatal::usage("`proxies` needs at least one -P or -M"));
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .context("cannot start the servers")?;
+    let outcome = runtime.block_on(serve(command, flags));
+    runtime.shutdown_background();
+    Ok(outcome?)
+}
+
+async fn serve(command: Command, flags: &Flags) -> anyhow::Result<()> {
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = usize::try_from(flags.load.gomaxprocs)
+        .ok()
+        .filter(|count| (1..cores).contains(count));
+    let mut servers = Servers {
+        flags,
+        workers: Workers::start(threads.unwrap_or(cores))
+            .context("cannot start the server's threads")?,
+        guard: Arc::new(Guard::new(
+            flags.server.allow_remote,
+            &flags.server.base_url,
+        )),
+        listening: 0,
+    };
+    match command {
+        Command::Server => servers.everything()?,
+        Command::TcpEcho => servers.tcp_echo()?,
+        Command::UdpEcho => servers.udp_echo()?,
+        Command::Redirect => servers.redirector()?,
+        _ => {}
+    }
+    servers.proxies()?;
+    ensure!(
+        servers.listening > 0,
+        "nothing to serve: every port is disabled or taken"
+    );
+    log!(Info, "All fortio {} servers started!", crate::VERSION);
+    tokio::select! {
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    Ok(())
+}
+
+/// Starts servers, and counts them.
+struct Servers<'a> {
+    flags: &'a Flags,
+    workers: Workers,
+    guard: Arc<Guard>,
+    listening: usize,
+}
+
+impl Servers<'_> {
+    fn everything(&mut self) -> anyhow::Result<()> {
+        let Flags {
+            server, tls, grpc, ..
+        } = self.flags;
+        let acceptor = |alpn| anyhow::Ok(tls::server(tls, alpn)?.map(TlsAcceptor::from));
+        let (http_tls, grpc_tls) = (acceptor(&[b"h2", b"http/1.1"])?, acceptor(&[b"h2"])?);
+
+        let name = if http_tls.is_some() {
+            "https-echo"
+        } else {
+            "http-echo"
+        };
+        let routes = Routes::new(self.flags, self.workers.clone(), Arc::clone(&self.guard));
+        self.http(name, "-http-port", &server.http_port, routes, http_tls)?;
+
+        let service = GrpcServer::new(&grpc.healthservice, server.grpc_max_streams, grpc_tls);
+        let name = format!("grpc '{}'", service.name());
+        tolerate(
+            self.listen(&name, "-grpc-port", &server.grpc_port, move |stream| {
+                Arc::clone(&service).serve(stream)
+            }),
+        );
+        tolerate(self.tcp_echo());
+        tolerate(self.udp_echo());
+        tolerate(self.redirector());
+        Ok(())
+    }
+
+    fn tcp_echo(&mut self) -> anyhow::Result<()> {
+        self.listen(
+            "tcp-echo",
+            "-tcp-port",
+            &self.flags.server.tcp_port,
+            sockets::echo_tcp,
+        )
+    }
+
+    fn udp_echo(&mut self) -> anyhow::Result<()> {
+        let port = &self.flags.server.udp_port;
+        if *port != Port::Disabled {
+            let socket = net::bind_udp(port).with_context(|| cannot_listen("-udp-port", port))?;
+            self.announce("udp-echo", &format!("udp {}", socket.local_addr()?));
+            tokio::spawn(sockets::echo_udp(socket));
+        }
+        Ok(())
+    }
+
+    fn redirector(&mut self) -> anyhow::Result<()> {
+        self.http(
+            "https redirector",
+            "-redirect-port",
+            &self.flags.server.redirect_port,
+            Redirector,
+            None,
+        )
+    }
+
+    fn proxies(&mut self) -> anyhow::Result<()> {
+        for proxy in &self.flags.server.tcp_proxies {
+            let (relay, guard) = (proxy.clone(), Arc::clone(&self.guard));
+            tolerate(self.listen("proxy", "-P", &proxy.port, move |stream| {
+                relay.clone().relay(Arc::clone(&guard), stream)
+            }));
+        }
+        for fanout in &self.flags.server.fanouts {
+            let handler = FanoutHandler::new(fanout, self.flags)?;
+            tolerate(self.http("multi", "-M", &fanout.port, handler, None));
+        }
+        Ok(())
+    }
+
+    fn http(
+        &mut self,
+        name: &str,
+        flag: &str,
+        port: &Port,
+        handler: impl Handler,
+        tls: Option<TlsAcceptor>,
+    ) -> anyhow::Result<()> {
+        let server = HttpServer::new(handler, tls, self.flags.server.server_idle_timeout);
+        self.listen(name, flag, port, move |stream| {
+            Arc::clone(&server).serve(stream)
+        })
+    }
+
+    fn listen<F>(
+        &mut self,
+        name: &str,
+        flag: &str,
+        port: &Port,
+        serve: impl Fn(Stream) -> F + Clone + Send + 'static,
+    ) -> anyhow::Result<()>
+    where
+        F: Future<Output = ()> + Send,
+    {
+        if *port != Port::Disabled {
+            let listener = Listener::bind(port).with_context(|| cannot_listen(flag, port))?;
+            self.announce(name, &listener.address()?);
+            self.workers.accept(listener, serve);
+        }
+        Ok(())
+    }
+
+    /// Logged in Fortio's words and at every level, because scripts read the port from it.
+    fn announce(&mut self, name: &str, address: &str) {
+        self.listening += 1;
+        log::write(
+            Level::Info,
+            format_args!(
+                "Fortio {} {name} server listening on {address}",
+                crate::VERSION
+            ),
+            &[],
+        );
+    }
+}
+
+/// As in Fortio, a taken port other than the HTTP one is only logged: scripts start a second server
+/// on a machine by changing that one port.
+fn tolerate(outcome: anyhow::Result<()>) {
+    if let Err(error) = outcome {
+        log!(Critical, "{error:#}");
+    }
+}
+
+fn cannot_listen(flag: &str, port: &Port) -> String {
+    format!("cannot listen on {port} (choose another with {flag})")
+}

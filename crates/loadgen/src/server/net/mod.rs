@@ -1,0 +1,9 @@
+//! Sockets and threads: what every server stands on, whatever it speaks.
+
+mod listener;
+mod stream;
+mod workers;
+
+pub(super) use listener::{Listener, Port, bind_udp};
+pub(super) use stream::{Activity, Peer, Stream};
+pub(super) use workers::Workers;

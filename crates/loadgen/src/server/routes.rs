@@ -1,0 +1,98 @@
+//! What answers which path of the HTTP port, and the redirector.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use http::HeaderValue;
+use http::header::CONTENT_TYPE;
+
+use super::debug;
+use super::echo::Echo;
+use super::guard::{self, Guard};
+use super::http::{
+    Handler, MAX_BODY, Refusal, Request, Response, TEXT, read_body, reply, see_other, whole,
+};
+use super::net::Workers;
+use crate::cli::Flags;
+
+pub(super) struct Routes {
+    echo: Echo,
+    debug_path: Option<String>,
+    metrics_path: String,
+    guard: Arc<Guard>,
+    workers: Workers,
+    started: Instant,
+}
+
+impl Routes {
+    pub(super) fn new(flags: &Flags, workers: Workers, guard: Arc<Guard>) -> Self {
+        let server = &flags.server;
+        let max_size = flags.request.maxpayloadsizekb as usize * 1024;
+        Self {
+            echo: Echo::new(
+                max_size,
+                server.max_echo_delay,
+                server.echo_server_default_params.clone(),
+            ),
+            debug_path: Some(server.echo_debug_path.clone()).filter(|path| !path.is_empty()),
+            metrics_path: format!("{}/metrics", server.echo_debug_path.trim_end_matches('/')),
+            guard,
+            workers,
+            started: Instant::now(),
+        }
+    }
+
+    async fn debug(&self, mut request: Request) -> Result<Response, Refusal> {
+        let with_environment = request
+            .query()
+            .get("env")
+            .is_some_and(|value| value == "dump");
+        if with_environment {
+            self.guard.check(&request)?;
+        }
+        let body = read_body(&mut request.body, MAX_BODY).await?;
+        let mut text = debug::describe(&request, &body, self.started.elapsed());
+        if with_environment {
+            text += &debug::environment();
+        }
+        let mut headers = self.echo.grant(request.query()).await.headers;
+        headers
+            .entry(CONTENT_TYPE)
+            .or_insert(HeaderValue::from_static(TEXT));
+        guard::confine(&request, &mut headers);
+        let mut response = Response::new(whole(text));
+        *response.headers_mut() = headers;
+        Ok(response)
+    }
+}
+
+impl Handler for Routes {
+    // All but the echo are boxed, to keep the future of the common case small.
+    async fn handle(&self, request: Request) -> Result<Response, Refusal> {
+        let path = request.head.uri.path();
+        if self.debug_path.as_deref() == Some(path) {
+            Box::pin(self.debug(request)).await
+        } else if path == self.metrics_path {
+            Ok(reply(
+                "text/plain",
+                debug::metrics(0, 0, self.workers.tasks()),
+            ))
+        } else {
+            self.echo.answer(request).await
+        }
+    }
+}
+
+/// Sends every request to the same URL on https.
+pub(super) struct Redirector;
+
+impl Handler for Redirector {
+    async fn handle(&self, request: Request) -> Result<Response, Refusal> {
+        match request.host() {
+            "" => Err(Refusal::bad_request(
+                "the request has no Host header to redirect to",
+            )),
+            host => see_other(&format!("https://{host}{}", request.target())),
+        }
+    }
+}
