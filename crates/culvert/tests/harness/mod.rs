@@ -1,0 +1,61 @@
+//! Runs the real binary, and plays its callers and applications as a dialogue.
+//!
+//! Everything blocks with a deadline, and panics on what the test did not expect.
+
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+pub(crate) mod frames;
+pub(crate) mod pair;
+pub(crate) mod proxy;
+pub(crate) mod tunnel;
+pub(crate) mod wire;
+
+use std::time::{Duration, Instant};
+
+/// How long anything may take. Only a failing test waits this long.
+pub(crate) const DEADLINE: Duration = Duration::from_secs(30);
+
+pub(crate) const CLIENT: &str = "cluster.local/ns/shop/sa/web";
+pub(crate) const SERVER: &str = "cluster.local/ns/foo/sa/httpbin";
+pub(crate) const STRANGER: &str = "cluster.local/ns/sandbox/sa/default";
+
+/// Repeats `attempt` until it gives a value.
+#[track_caller]
+pub(crate) fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = attempt() {
+            return value;
+        }
+        assert!(start.elapsed() < DEADLINE, "timed out waiting for {what}");
+        std::thread::sleep(
+            (start.elapsed() / 8).clamp(Duration::from_micros(200), Duration::from_millis(20)),
+        );
+    }
+}
+
+/// One Istio security resource in the server's namespace. `spec` is YAML in flow style.
+pub(crate) fn resource(kind: &str, name: &str, spec: &str) -> String {
+    format!(
+        "---\napiVersion: security.istio.io/v1\nkind: {kind}\n\
+         metadata: {{name: {name}, namespace: foo}}\nspec: {spec}\n"
+    )
+}
+
+pub(crate) fn authorization(name: &str, spec: &str) -> String {
+    resource("AuthorizationPolicy", name, spec)
+}
+
+/// Bytes in which a lost, repeated or moved piece shows.
+pub(crate) fn pattern(length: usize, seed: u64) -> Vec<u8> {
+    let mut bytes = vec![0; length.next_multiple_of(8)];
+    for (index, word) in bytes.chunks_exact_mut(8).enumerate() {
+        word.copy_from_slice(
+            &(index as u64 + (seed << 32))
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                .to_le_bytes(),
+        );
+    }
+    bytes.truncate(length);
+    bytes
+}

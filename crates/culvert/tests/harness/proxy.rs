@@ -1,0 +1,165 @@
+//! A `culvert proxy` process, its log and its endpoints.
+
+use std::io::{BufRead, BufReader, Read};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Mutex};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use super::eventually;
+use super::wire::Wire;
+
+pub(crate) struct Proxy {
+    child: Child,
+    log: Arc<Mutex<Vec<String>>>,
+}
+
+impl Proxy {
+    /// `culvert proxy` with none of the caller's environment, logging JSON.
+    pub(crate) fn command() -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_culvert"));
+        command
+            .arg("proxy")
+            .env_clear()
+            .env("RUST_LOG", "info")
+            .env("LOG_FORMAT", "json");
+        command
+    }
+
+    /// Writes `config` to `path`, starts a proxy on it, and waits until that is ready.
+    pub(crate) fn with_config(path: &Path, config: &str) -> Self {
+        std::fs::write(path, config).unwrap();
+        Self::start(Self::command().arg("--config").arg(path))
+    }
+
+    /// Starts `command` and waits until the proxy is ready.
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let mut child = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let log = Arc::default();
+        collect(child.stdout.take().unwrap(), &log);
+        collect(child.stderr.take().unwrap(), &log);
+        let mut proxy = Self { child, log };
+        eventually("the proxy to be ready", || {
+            assert_eq!(proxy.child.try_wait().unwrap(), None, "the proxy stopped");
+            proxy.logged(&[r#""message":"ready""#]).pop()
+        });
+        proxy
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// The addresses of the listeners of one kind, in the configuration's order.
+    pub(crate) fn listeners(&self, kind: &str) -> Vec<SocketAddr> {
+        let lines = self.logged(&[
+            r#""message":"listening""#,
+            &format!(r#""listener":"{kind}""#),
+        ]);
+        lines
+            .iter()
+            .map(|line| line["address"].as_str().unwrap().parse().unwrap())
+            .collect()
+    }
+
+    pub(crate) fn listener(&self, kind: &str) -> SocketAddr {
+        self.listeners(kind)[0]
+    }
+
+    /// The log lines so far that contain all of `parts`.
+    pub(crate) fn logged(&self, parts: &[&str]) -> Vec<Value> {
+        let log = self.log.lock().unwrap();
+        let lines = log
+            .iter()
+            .filter(|line| parts.iter().all(|part| line.contains(part)));
+        lines
+            .map(|line| serde_json::from_str(line).unwrap_or_else(|_| line.as_str().into()))
+            .collect()
+    }
+
+    /// Waits for a log line that contains all of `parts`.
+    #[track_caller]
+    pub(crate) fn wait_for_log(&self, parts: &[&str]) -> Value {
+        eventually(&format!("a log line with {parts:?}"), || {
+            self.logged(parts).pop()
+        })
+    }
+
+    /// Runs `edit`, and waits until the proxy has put the result in force.
+    #[track_caller]
+    pub(crate) fn reload(&self, edit: impl FnOnce()) {
+        let reloads = || self.logged(&[r#""message":"reloaded""#]).len();
+        let before = reloads();
+        edit();
+        eventually("a reload", || (reloads() > before).then_some(()));
+    }
+
+    /// The sum of the series called `name` that have all of `labels`, each as `key="value"`.
+    pub(crate) fn metric(&self, name: &str, labels: &[&str]) -> f64 {
+        let response = Wire::connect(self.listener("metrics")).get("/metrics");
+        let series = response
+            .body
+            .lines()
+            .filter_map(|line| line.strip_prefix(name));
+        series
+            .filter(|rest| {
+                rest.starts_with(['{', ' ']) && labels.iter().all(|label| rest.contains(label))
+            })
+            .map(|rest| rest.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for_metric(&self, name: &str, labels: &[&str], value: f64) {
+        let what = format!("{name}{labels:?} to be {value}");
+        eventually(&what, || (self.metric(name, labels) == value).then_some(()));
+    }
+
+    /// Sends SIGTERM.
+    pub(crate) fn terminate(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for_exit(&mut self) -> ExitStatus {
+        eventually("the proxy to exit", || self.child.try_wait().unwrap())
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        let log = self
+            .log
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner());
+        let panicked = log.iter().any(|line| line.contains("panicked at"));
+        if panicked || std::thread::panicking() {
+            let tail = &log[log.len().saturating_sub(30)..];
+            eprintln!(
+                "--- the end of proxy {}'s log\n{}",
+                self.child.id(),
+                tail.join("\n")
+            );
+        }
+        assert!(!panicked || std::thread::panicking(), "the proxy panicked");
+    }
+}
+
+fn collect(output: impl Read + Send + 'static, log: &Arc<Mutex<Vec<String>>>) {
+    let log = log.clone();
+    std::thread::spawn(move || {
+        for line in BufReader::new(output).lines().map_while(Result::ok) {
+            log.lock().unwrap().push(line);
+        }
+    });
+}
