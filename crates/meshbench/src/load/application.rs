@@ -1,0 +1,112 @@
+//! The HTTP server behind the proxies.
+
+use std::net::SocketAddr;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::{APPLICATION_PORT, BODY_SIZE};
+use crate::http;
+use crate::place::{Side, Site};
+use crate::process::{PATIENCE, Process};
+use crate::tools::Tool;
+
+const STATUS_SOCKET: &str = "status.sock";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Server {
+    /// `loadgen server`, which needs no other program.
+    Echo,
+    /// One nginx process, which counts its requests.
+    Nginx,
+}
+
+impl Server {
+    pub(super) fn tool(self) -> Tool {
+        match self {
+            Self::Echo => Tool::Loadgen,
+            Self::Nginx => Tool::Nginx,
+        }
+    }
+
+    /// Starts the server, for HTTP/2 without TLS if `h2c`, and waits until it listens.
+    pub(super) fn start(self, site: &Site, h2c: bool) -> Result<Application> {
+        let address = site.address(Side::Server, APPLICATION_PORT)?;
+        let mut command = site.bench.tools.command(self.tool())?;
+        match self {
+            Self::Echo => {
+                command.args(["server", "-http-port", &address.to_string()]);
+                command.args(
+                    ["grpc", "tcp", "udp", "redirect"].map(|kind| format!("-{kind}-port=disabled")),
+                );
+            }
+            Self::Nginx => {
+                let file = if h2c { "nginx-h2c.conf" } else { "nginx.conf" };
+                command.args(["-e", "stderr", "-p", ".", "-c"]);
+                command.arg(site.configure(file, &nginx_config(address, h2c))?);
+            }
+        }
+        let process = site.start(Side::Server, "application", &mut command)?;
+        process.wait_until_listening(address.port())?;
+        Ok(Application {
+            process,
+            address,
+            counter: (self == Self::Nginx).then(|| Counter(site.scratch().join(STATUS_SOCKET))),
+        })
+    }
+}
+
+pub(super) struct Application {
+    pub(super) process: Process,
+    pub(super) address: SocketAddr,
+    pub(super) counter: Option<Counter>,
+}
+
+/// nginx's `stub_status`.
+pub(super) struct Counter(PathBuf);
+
+impl Counter {
+    /// The requests served so far. Each reading is one of them.
+    pub(super) fn read(&self) -> Result<u64> {
+        let stream = UnixStream::connect(&self.0).context("cannot reach nginx's counter")?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        let status = http::call(stream, "GET / HTTP/1.0\r\n\r\n")?;
+        let status = String::from_utf8_lossy(&status);
+        // The third line counts connections accepted, connections handled, and requests.
+        let requests = (status.lines().nth(2)).and_then(|line| line.split_whitespace().nth(2));
+        (requests.and_then(|count| count.parse().ok()))
+            .with_context(|| format!("no request count in {status:?}"))
+    }
+}
+
+fn nginx_config(address: SocketAddr, h2c: bool) -> String {
+    let protocol = if h2c { " http2" } else { "" };
+    let body = "x".repeat(BODY_SIZE);
+    format!(
+        "daemon off;
+master_process off;
+pid nginx.pid;
+error_log stderr error;
+events {{ worker_connections 8192; }}
+http {{
+    access_log off;
+    keepalive_requests 1000000000;
+    keepalive_timeout 1h;
+    client_body_temp_path temp;
+    fastcgi_temp_path temp;
+    proxy_temp_path temp;
+    scgi_temp_path temp;
+    uwsgi_temp_path temp;
+    server {{
+        listen unix:{STATUS_SOCKET};
+        stub_status;
+    }}
+    server {{
+        listen {address} backlog=4096{protocol};
+        return 200 {body};
+    }}
+}}
+"
+    )
+}

@@ -1,0 +1,173 @@
+//! The programs that send requests: how each is told what to do, and what it reports.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use culvert_results::{RunResult, go};
+
+use super::requests::{Protocol, Requests};
+use super::{BODY_SIZE, Flag, Load, Metric, Sample};
+use crate::place::{Side, Site};
+use crate::plane::{Deployment, PATH};
+use crate::process::Process;
+use crate::tools::Tool;
+
+/// A paced run that reaches less of its rate than this did not apply the load.
+const LEAST_SHARE_OF_RATE: f64 = 0.9;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Generator {
+    Loadgen,
+    Fortio,
+    /// Only flat out, and only HTTP/1.1.
+    Wrk,
+}
+
+impl Generator {
+    pub(super) fn tool(self) -> Tool {
+        match self {
+            Self::Loadgen => Tool::Loadgen,
+            Self::Fortio => Tool::Fortio,
+            Self::Wrk => Tool::Wrk,
+        }
+    }
+}
+
+/// Starts the load, which stops by itself after `length`.
+pub(super) fn start(
+    site: &Site,
+    load: &Requests,
+    deployment: &Deployment,
+    length: Duration,
+) -> Result<Process> {
+    let mut command = site.bench.tools.command(load.generator.tool())?;
+    let connections = load.connections.to_string();
+    if load.generator == Generator::Wrk {
+        let seconds = Load::whole_seconds(length).as_secs().to_string();
+        command.args(["-t", "1", "-c", &connections, "-d", &seconds]);
+        if load.protocol == Protocol::Http1Close {
+            command.args(["-H", "Connection: close"]);
+        }
+    } else {
+        command.args(["load", "-c", &connections, "-t", &go::duration(length)]);
+        command.args(["-qps", &load.rate.unwrap_or(0).to_string()]);
+        command.args(load.rate.iter().flat_map(|_| ["-uniform", "-nocatchup"]));
+        command.args(match load.protocol {
+            Protocol::Http1 => None,
+            Protocol::Http1Close => Some("-keepalive=false"),
+            Protocol::H2c => Some("-h2"),
+        });
+        // Fortio's default resolution, 1 ms, is coarser than what is measured.
+        command.args([
+            "-r",
+            "0.00001",
+            "-allow-initial-errors",
+            "-log-errors=false",
+        ]);
+        command.arg("-json").arg(result_file(site));
+    }
+    if let Some(value) = &deployment.authorization {
+        command.args(["-H", &format!("Authorization: {value}")]);
+    }
+    command.arg(format!(
+        "http://{}{PATH}?size={BODY_SIZE}",
+        deployment.entry
+    ));
+    site.start(Side::Client, "load generator", &mut command)
+}
+
+/// What the finished generator reported.
+pub(super) fn report(site: &Site, load: &Requests, process: &Process) -> Result<Sample> {
+    match load.generator {
+        Generator::Wrk => from_wrk(&process.output(), load.connections),
+        _ => Ok(from_fortio(RunResult::read(result_file(site))?, load.rate)),
+    }
+}
+
+fn result_file(site: &Site) -> PathBuf {
+    site.scratch().join("result.json")
+}
+
+fn from_fortio(result: RunResult, rate: Option<u32>) -> Sample {
+    let (calls, errors, achieved) = (result.calls(), result.errors(), result.actual_qps);
+    let flag = if errors > 0 {
+        let codes = result.ret_codes();
+        let reason = format!("{errors} of {calls} requests failed, with codes {codes:?}");
+        Some(Flag::Errors(reason))
+    } else {
+        rate.filter(|&rate| achieved < f64::from(rate) * LEAST_SHARE_OF_RATE)
+            .map(|rate| Flag::Shortfall(format!("reached {achieved:.0} of {rate} requests/s")))
+    };
+    let at = |metric, percentile| Some((metric, result.duration_histogram.percentile(percentile)?));
+    let values = [at(Metric::P50, 50.0), at(Metric::P99, 99.0)];
+    Sample {
+        values: values.into_iter().flatten().collect(),
+        flag,
+        result,
+    }
+}
+
+/// wrk gives no histogram of what it timed, so its result holds only the rate.
+fn from_wrk(output: &str, connections: u32) -> Result<Sample> {
+    let lines = || output.lines().map(str::trim);
+    let rate = lines()
+        .find_map(|line| line.strip_prefix("Requests/sec:")?.trim().parse().ok())
+        .with_context(|| format!("wrk reported no rate: {output:?}"))?;
+    let errors =
+        lines().filter(|line| line.starts_with("Socket errors") || line.starts_with("Non-2xx"));
+    let errors = errors.collect::<Vec<_>>().join("; ");
+    Ok(Sample {
+        flag: (!errors.is_empty()).then_some(Flag::Errors(errors)),
+        result: RunResult {
+            run_type: "wrk".to_owned(),
+            requested_qps: "max".to_owned(),
+            actual_qps: rate,
+            num_threads: connections.into(),
+            ..RunResult::default()
+        },
+        ..Sample::default()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use culvert_results::{Details, HttpDetails};
+
+    use super::*;
+
+    #[test]
+    fn any_error_from_wrk_flags_the_run() {
+        let flag = |extra| {
+            let output =
+                format!("  900 requests in 1.00s, 1MB read\n{extra}Requests/sec:  899.5\n");
+            let sample = from_wrk(&output, 64).unwrap();
+            assert_eq!(sample.result.actual_qps, 899.5);
+            sample.flag
+        };
+        assert_eq!(flag(""), None);
+        assert!(flag("  Non-2xx or 3xx responses: 1\n").is_some());
+        assert!(flag("  Socket errors: connect 0, read 1, write 0, timeout 0\n").is_some());
+        assert!(from_wrk("unable to connect", 64).is_err());
+    }
+
+    #[test]
+    fn a_failed_request_or_a_missed_rate_flags_the_run() {
+        let flag = |code: &str, actual_qps| {
+            let details = HttpDetails {
+                ret_codes: [(code.to_owned(), 1)].into(),
+                ..HttpDetails::default()
+            };
+            let result = RunResult {
+                actual_qps,
+                details: Details::Http(details.into()),
+                ..RunResult::default()
+            };
+            from_fortio(result, Some(1000)).flag
+        };
+        assert_eq!(flag("200", 980.0), None);
+        assert!(matches!(flag("200", 700.0), Some(Flag::Shortfall(_))));
+        assert!(matches!(flag("403", 980.0), Some(Flag::Errors(_))));
+        assert!(matches!(flag("-1", 700.0), Some(Flag::Errors(_))));
+    }
+}

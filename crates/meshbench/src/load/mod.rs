@@ -1,0 +1,116 @@
+//! Loads: what is sent through a variant, and the figures that come of it.
+
+mod application;
+mod bulk;
+mod generator;
+mod idle;
+mod metric;
+mod requests;
+
+use std::collections::BTreeMap;
+use std::net::TcpStream;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+pub(crate) use application::Server;
+use culvert_results::{RunResult, StartTime};
+pub(crate) use generator::Generator;
+pub(crate) use metric::Metric;
+pub(crate) use requests::{Protocol, Requests};
+
+use crate::http::{self, Connection};
+use crate::place::{Side, Site};
+use crate::plane::{Deployment, Variant};
+use crate::process::PATIENCE;
+use crate::tools::Tool;
+
+pub(crate) const APPLICATION_PORT: u16 = 8080;
+/// The size of every response's body.
+const BODY_SIZE: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Load {
+    Requests(Requests),
+    /// One iperf3 stream.
+    Bulk,
+    /// Connections that make one request each, then stay open.
+    Idle {
+        connections: u32,
+    },
+}
+
+impl Load {
+    pub(crate) fn tools(&self) -> Vec<Tool> {
+        match self {
+            Self::Requests(requests) => vec![requests.generator.tool(), requests.server.tool()],
+            Self::Bulk => vec![Tool::Iperf3],
+            Self::Idle { .. } => vec![Tool::Nginx],
+        }
+    }
+
+    /// Rounds up, for the tools that take no fractions.
+    pub(crate) fn whole_seconds(length: Duration) -> Duration {
+        Duration::from_secs_f64(length.as_secs_f64().ceil())
+    }
+
+    /// Deploys `variant`, and measures it for `length`. `label` goes in the result.
+    pub(crate) fn run(
+        &self,
+        site: &Site,
+        variant: &Variant,
+        length: Duration,
+        label: &str,
+    ) -> Result<Sample> {
+        let started = StartTime::now();
+        let mut sample = match self {
+            Self::Requests(requests) => requests.run(site, variant, length)?,
+            Self::Bulk => bulk::run(site, variant, length)?,
+            Self::Idle { connections } => idle::run(site, variant, *connections)?,
+        };
+        let result = &mut sample.result;
+        if result.start_time == StartTime::default() {
+            result.start_time = started;
+        }
+        result.labels = label.to_owned();
+        result.id = RunResult::make_id(result.start_time, 0, label);
+        Ok(sample)
+    }
+}
+
+/// What one run measured.
+#[derive(Debug, Default)]
+pub(crate) struct Sample {
+    pub(crate) values: BTreeMap<Metric, f64>,
+    /// Why the values must not be used.
+    pub(crate) flag: Option<Flag>,
+    pub(crate) result: RunResult,
+}
+
+/// What was wrong with a run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Flag {
+    /// Requests failed.
+    Errors(String),
+    /// Nothing failed, but the load was not the one asked for.
+    Shortfall(String),
+}
+
+impl Flag {
+    pub(crate) fn reason(&self) -> &str {
+        match self {
+            Self::Errors(reason) | Self::Shortfall(reason) => reason,
+        }
+    }
+}
+
+/// Opens `count` connections through the deployment, and makes one request on each.
+fn connect(site: &Site, deployment: &Deployment, count: u32) -> Result<Vec<Connection>> {
+    let (entry, request) = (deployment.entry, http::request_head(deployment, 0));
+    let open = |_| {
+        let connection = Connection::new(TcpStream::connect_timeout(&entry, PATIENCE)?)?;
+        http::call(&connection, &request).map(|_| connection)
+    };
+    let connections = site.enter(Side::Client, || (0..count).map(open).collect());
+    deployment.check()?;
+    std::io::Result::context(connections, "a request before the measurement failed")
+}

@@ -1,0 +1,223 @@
+//! HTTP requests, paced or flat out.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use super::application::Counter;
+use super::{Flag, Generator, Metric, Sample, Server, connect, generator};
+use crate::place::{Side, Site};
+use crate::plane::{Deployment, Variant};
+use crate::process::{PATIENCE, Process, pause, poll};
+
+/// Time for connections to open and caches to fill before the window opens.
+const LEAD_IN: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Http1,
+    /// A new connection for each request.
+    Http1Close,
+    H2c,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Requests {
+    pub(crate) generator: Generator,
+    pub(crate) server: Server,
+    pub(crate) protocol: Protocol,
+    pub(crate) connections: u32,
+    /// Requests per second; `None` is flat out.
+    pub(crate) rate: Option<u32>,
+    /// Gives the generator and the server one core each, for studies of the generator.
+    pub(crate) pinned: bool,
+}
+
+/// What happened during a stretch of the load.
+struct Window {
+    length: Duration,
+    requests: u64,
+    /// Of the client's and the server's proxy.
+    proxy_cpu: [Duration; 2],
+    generator_cpu: Option<Duration>,
+}
+
+impl Requests {
+    pub(super) fn run(&self, site: &Site, variant: &Variant, length: Duration) -> Result<Sample> {
+        let h2c = self.protocol == Protocol::H2c;
+        let application = self.on_core(1, || self.server.start(site, h2c))?;
+        let deployment = variant.deploy(site, application.address)?;
+        if !h2c {
+            connect(site, &deployment, 1)?;
+        }
+        let healthy = || application.process.check().and(deployment.check());
+        let measured = match &application.counter {
+            Some(counter) => self.part_of_run(site, &deployment, counter, length, healthy),
+            None => self.whole_run(site, &deployment, length, healthy),
+        };
+        // A crash explains whatever else went wrong.
+        healthy()?;
+        let (mut sample, window) = measured?;
+        window.record(&mut sample, deployment.has_proxies());
+        if deployment.has_proxies() {
+            let resident = deployment.memory()?.resident;
+            (sample.values).insert(Metric::ResidentMemory, resident as f64);
+        }
+        Ok(sample)
+    }
+
+    /// Measures all of the run, by the generator's own count.
+    fn whole_run(
+        &self,
+        site: &Site,
+        deployment: &Deployment,
+        length: Duration,
+        healthy: impl Fn() -> Result<()>,
+    ) -> Result<(Sample, Window)> {
+        let before = proxy_cpu(deployment, [Duration::ZERO; 2])?;
+        let process = self.on_core(0, || generator::start(site, self, deployment, length))?;
+        process.let_run(length, healthy)?;
+        process.finish()?;
+        let proxy_cpu = proxy_cpu(deployment, before)?;
+        let sample = generator::report(site, self, &process)?;
+        let window = Window {
+            length: sample.result.elapsed(),
+            requests: sample.result.calls(),
+            proxy_cpu,
+            generator_cpu: None,
+        };
+        Ok((sample, window))
+    }
+
+    /// Measures `length` of steady load, by the server's count, and then stops the generator.
+    fn part_of_run(
+        &self,
+        site: &Site,
+        deployment: &Deployment,
+        counter: &Counter,
+        length: Duration,
+        healthy: impl Fn() -> Result<()>,
+    ) -> Result<(Sample, Window)> {
+        let mut expected = counter.read()?;
+        let started = Instant::now();
+        let bound = LEAD_IN + length + PATIENCE;
+        let process = self.on_core(0, || generator::start(site, self, deployment, bound))?;
+        poll("the first request", || {
+            process.check().and(healthy())?;
+            expected += 1;
+            Ok((counter.read()? > expected).then_some(()))
+        })?;
+        pause(LEAD_IN)?;
+        let window = Window::around(deployment, &process, counter, || {
+            process.let_run(length, healthy)
+        })?;
+        process.interrupt()?;
+        let ran_for = started.elapsed();
+        process.finish()?;
+        let mut sample = generator::report(site, self, &process)?;
+        if self.generator == Generator::Wrk {
+            sample.result.actual_duration = ran_for.as_nanos().try_into()?;
+        }
+        Ok((sample, window))
+    }
+
+    /// If the load is pinned, confines what `start` starts to one of the cores that we may use.
+    fn on_core<T>(&self, index: usize, start: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.pinned {
+            return start();
+        }
+        let allowed = sched_getaffinity(None)?;
+        let cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
+        let mut one = CpuSet::new();
+        one.set(cores.cycle().nth(index).context("no core is allowed")?);
+        sched_setaffinity(None, &one)?;
+        let started = start();
+        sched_setaffinity(None, &allowed)?;
+        started
+    }
+}
+
+impl Window {
+    fn around(
+        deployment: &Deployment,
+        generator: &Process,
+        counter: &Counter,
+        wait: impl FnOnce() -> Result<()>,
+    ) -> Result<Self> {
+        let (requests, opened) = (counter.read()?, Instant::now());
+        let (before, generator_cpu) = (
+            proxy_cpu(deployment, [Duration::ZERO; 2])?,
+            generator.cpu()?,
+        );
+        wait()?;
+        Ok(Self {
+            requests: counter.read()?.saturating_sub(requests + 1),
+            length: opened.elapsed(),
+            proxy_cpu: proxy_cpu(deployment, before)?,
+            generator_cpu: Some(generator.cpu()?.saturating_sub(generator_cpu)),
+        })
+    }
+
+    fn record(&self, sample: &mut Sample, has_proxies: bool) {
+        if self.requests == 0 {
+            (sample.flag).get_or_insert(Flag::Shortfall("no request finished".to_owned()));
+            return;
+        }
+        let (requests, values) = (self.requests as f64, &mut sample.values);
+        values.insert(
+            Metric::RequestsPerSecond,
+            requests / self.length.as_secs_f64(),
+        );
+        let [client, server] = self.proxy_cpu;
+        for (metric, cpu) in [
+            (
+                Metric::ProxyCpuPerRequest,
+                has_proxies.then_some(client + server),
+            ),
+            (
+                Metric::ServerProxyCpuPerRequest,
+                has_proxies.then_some(server),
+            ),
+            (Metric::GeneratorCpuPerRequest, self.generator_cpu),
+        ] {
+            values.extend(cpu.map(|cpu| (metric, cpu.as_secs_f64() / requests)));
+        }
+    }
+}
+
+/// The CPU time of the client's and the server's proxy, less an `earlier` reading.
+pub(super) fn proxy_cpu(deployment: &Deployment, earlier: [Duration; 2]) -> Result<[Duration; 2]> {
+    Ok([
+        deployment.cpu(Side::Client)?.saturating_sub(earlier[0]),
+        deployment.cpu(Side::Server)?.saturating_sub(earlier[1]),
+    ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_are_per_request_of_the_window() {
+        let mut window = Window {
+            length: Duration::from_millis(500),
+            requests: 1000,
+            proxy_cpu: [250, 125].map(Duration::from_millis),
+            generator_cpu: None,
+        };
+        let mut sample = Sample::default();
+        window.record(&mut sample, true);
+        let expected = [
+            (Metric::RequestsPerSecond, 2000.0),
+            (Metric::ProxyCpuPerRequest, 375e-6),
+            (Metric::ServerProxyCpuPerRequest, 125e-6),
+        ];
+        assert_eq!((sample.values, sample.flag), (expected.into(), None));
+
+        window.requests = 0;
+        let mut sample = Sample::default();
+        window.record(&mut sample, true);
+        assert!(sample.values.is_empty() && sample.flag.is_some());
+    }
+}

@@ -1,0 +1,167 @@
+//! Where a run takes place. Studies and loads do not know which place they are in.
+
+mod tap;
+
+use std::cell::RefCell;
+use std::fs;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use culvert_netns::{Pod, Pods};
+use socket2::{Domain, Socket, Type};
+use tap::Tap;
+use tempfile::TempDir;
+
+use crate::bench::Bench;
+use crate::process::Process;
+
+/// A kind of network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// Free ports on 127.0.0.1. Needs no privileges.
+    Loopback,
+    /// Two network namespaces, in which proxies capture traffic as they do in a pod.
+    Namespaces,
+}
+
+impl Place {
+    /// Fails, saying what to do, if this machine or user cannot have the place.
+    pub(crate) fn check(self) -> Result<()> {
+        if self == Self::Namespaces {
+            ensure!(
+                rustix::process::geteuid().is_root(),
+                "this study makes network namespaces, so run it as root; `quick` needs no root"
+            );
+            Pods::new()?.client.capture()?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn description(self) -> &'static str {
+        match self {
+            Self::Loopback => "Loopback, with explicit forwards",
+            Self::Namespaces => "Two network namespaces on one veth pair, with iptables capture",
+        }
+    }
+}
+
+/// One end of the traffic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Client,
+    Server,
+}
+
+impl Side {
+    /// Also the side's workload and service account.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Client => "client",
+            Self::Server => "server",
+        }
+    }
+}
+
+/// A fresh network for one run, so that no connection state carries over from the last.
+pub(crate) struct Site<'a> {
+    pub(crate) bench: &'a Bench,
+    pods: Option<Pods>,
+    reserved_ports: RefCell<Vec<Socket>>,
+    tap: Option<Tap>,
+    /// Names the folders for configuration and logs.
+    name: String,
+    scratch: TempDir,
+}
+
+impl<'a> Site<'a> {
+    pub(crate) fn open(bench: &'a Bench, place: Place, name: &str) -> Result<Self> {
+        Ok(Self {
+            bench,
+            pods: (place == Place::Namespaces).then(Pods::new).transpose()?,
+            reserved_ports: RefCell::default(),
+            tap: None,
+            name: name.to_owned(),
+            scratch: TempDir::new_in(bench.reaper.scratch())?,
+        })
+    }
+
+    /// Records what passes between the two sides from now on. Not for runs that are timed.
+    pub(crate) fn tapped(mut self) -> Result<Self> {
+        let tap = Tap::new(self.pod(Side::Server)).context("cannot record the test traffic")?;
+        self.tap = Some(tap);
+        Ok(self)
+    }
+
+    /// What has passed between the two sides of a [tapped](Self::tapped) site.
+    pub(crate) fn recording(&self) -> Vec<u8> {
+        self.tap.as_ref().map(Tap::recording).unwrap_or_default()
+    }
+
+    /// The side's namespace, in places that have them.
+    pub(crate) fn pod(&self, side: Side) -> Option<&Pod> {
+        self.pods.as_ref().map(|pods| match side {
+            Side::Client => &pods.client,
+            Side::Server => &pods.server,
+        })
+    }
+
+    pub(crate) fn ip(&self, side: Side) -> Ipv4Addr {
+        self.pod(side).map_or(Ipv4Addr::LOCALHOST, Pod::ipv4)
+    }
+
+    /// An address for a listener: on its usual port in a pod, and on a free one otherwise.
+    pub(crate) fn address(&self, side: Side, usual_port: u16) -> Result<SocketAddr> {
+        if self.pods.is_some() {
+            return Ok((self.ip(side), usual_port).into());
+        }
+        // While this socket is bound the kernel gives the port to nobody who asks for a free one,
+        // yet a program that names it and sets SO_REUSEADDR, as servers do, can listen on it.
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+        socket.bind(&SocketAddr::from((self.ip(side), 0)).into())?;
+        socket.set_reuse_address(true)?;
+        let address = socket.local_addr()?.as_socket().context("not IP")?;
+        self.reserved_ports.borrow_mut().push(socket);
+        Ok(address)
+    }
+
+    /// What the client side must dial to reach the server side's `address`.
+    pub(crate) fn path_to(&self, address: SocketAddr) -> Result<SocketAddr> {
+        match &self.tap {
+            Some(tap) => Ok(tap.path_to(address)?),
+            None => Ok(address),
+        }
+    }
+
+    /// Runs `work` so that the sockets and processes it creates belong to `side`.
+    pub(crate) fn enter<T: Send>(&self, side: Side, work: impl FnOnce() -> T + Send) -> T {
+        match self.pod(side) {
+            Some(pod) => pod.enter(work),
+            None => work(),
+        }
+    }
+
+    /// Starts a program on `side`. `name` says what it is for, such as "load generator".
+    pub(crate) fn start(&self, side: Side, name: &str, command: &mut Command) -> Result<Process> {
+        self.bench.reaper.adopt(command);
+        command.current_dir(self.scratch());
+        let log = self.bench.output.log_dir(&self.name)?;
+        let log = log.join(format!("{}.log", name.replace(' ', "-")));
+        Process::start(name, command, &log, |command| {
+            self.enter(side, || command.spawn())
+        })
+    }
+
+    /// Writes a configuration file, which stays in the output folder, and returns its path.
+    pub(crate) fn configure(&self, file: &str, text: &str) -> Result<PathBuf> {
+        let path = self.bench.output.config_dir(&self.name)?.join(file);
+        fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(path)
+    }
+
+    /// The programs' working directory, which goes when the site does.
+    pub(crate) fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+}

@@ -1,0 +1,52 @@
+//! A throw-away signer of RS256 tokens. As in Istio's own benchmark, all issuers share its key.
+
+use anyhow::{Context, Result};
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::rsa::{KeyPair, KeySize, PublicKeyComponents};
+use aws_lc_rs::signature::{KeyPair as _, RSA_PKCS1_SHA256};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use serde_json::json;
+
+use super::Policy;
+
+pub(super) const SUBJECT: &str = "subject";
+
+pub(super) fn name(index: u16) -> String {
+    format!("issuer-{index}")
+}
+
+/// A key that exists only in memory.
+pub(crate) struct Issuer(KeyPair);
+
+impl Issuer {
+    pub(crate) fn generate() -> Result<Self> {
+        let key = KeyPair::generate(KeySize::Rsa2048);
+        key.map(Self).context("cannot generate an RSA key")
+    }
+
+    pub(super) fn jwks(&self) -> String {
+        let PublicKeyComponents::<Vec<u8>> { n, e } = self.0.public_key().into();
+        json!({"keys": [{"kty": "RSA", "n": BASE64.encode(n), "e": BASE64.encode(e)}]}).to_string()
+    }
+
+    /// A token from the policy's last issuer, with a wrong signature if it should be refused.
+    pub(super) fn token(&self, policy: Policy) -> Result<String> {
+        let header = json!({"alg": "RS256", "typ": "JWT"});
+        let claims = json!({"iss": name(policy.count), "sub": SUBJECT});
+        let parts = [header, claims].map(|part| BASE64.encode(part.to_string()));
+        let message = parts.join(".");
+        let signed = if policy.admits_client { &message } else { "" };
+        let mut signature = vec![0; self.0.public_modulus_len()];
+        let random = SystemRandom::new();
+        (self.0)
+            .sign(
+                &RSA_PKCS1_SHA256,
+                &random,
+                signed.as_bytes(),
+                &mut signature,
+            )
+            .context("cannot sign a token")?;
+        Ok(format!("{message}.{}", BASE64.encode(signature)))
+    }
+}

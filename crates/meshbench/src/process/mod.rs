@@ -1,0 +1,193 @@
+//! Child processes: started under the reaper, watched while they run, and killed when dropped.
+
+pub(crate) mod interrupt;
+pub(crate) mod reaper;
+mod usage;
+
+use std::cell::RefCell;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+use std::{fmt, io, thread};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
+pub(crate) use usage::Memory;
+
+/// How long any one step may take before it counts as stuck.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A child process whose output goes to a log file.
+pub(crate) struct Process {
+    name: String,
+    child: RefCell<Child>,
+    log: PathBuf,
+    /// Where this process's part of the log begins.
+    log_start: usize,
+}
+
+impl Process {
+    /// Starts `command` through `spawn`, and appends its command line and output to `log`.
+    pub(crate) fn start(
+        name: &str,
+        command: &mut Command,
+        log: &Path,
+        spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
+    ) -> Result<Self> {
+        let mut file = (File::options().create(true).append(true).open(log))
+            .with_context(|| format!("cannot write {}", log.display()))?;
+        writeln!(file, "$ {command:?}")?;
+        let log_start = file.metadata()?.len().try_into()?;
+        command.stdin(Stdio::null());
+        command.stdout(file.try_clone()?).stderr(file);
+        let child = spawn(command)
+            .with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        Ok(Self {
+            name: name.to_owned(),
+            child: RefCell::new(child),
+            log: log.to_owned(),
+            log_start,
+        })
+    }
+
+    /// Fails if the process has ended.
+    pub(crate) fn check(&self) -> Result<()> {
+        match self.status()? {
+            Some(status) => Err(self.ended(status).into()),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn wait_until_listening(&self, port: u16) -> Result<()> {
+        let what = format!("the {} to listen on port {port}", self.name);
+        poll(&what, || {
+            self.check()?;
+            Ok(usage::is_listening(self.id(), port).then_some(()))
+        })
+    }
+
+    /// Lets the process work for `length`, or until it ends, for as long as `healthy` succeeds.
+    pub(crate) fn let_run(&self, length: Duration, healthy: impl Fn() -> Result<()>) -> Result<()> {
+        // Waking seldom keeps this process out of the measurement.
+        let deadline = Instant::now() + length;
+        while self.status()?.is_none() && Instant::now() < deadline {
+            healthy()?;
+            pause(deadline.saturating_duration_since(Instant::now()).min(NAP))?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the process to end, and fails unless it succeeds.
+    pub(crate) fn finish(&self) -> Result<()> {
+        let status = poll(&format!("the {} to finish", self.name), || self.status())?;
+        if !status.success() {
+            return Err(self.ended(status).into());
+        }
+        Ok(())
+    }
+
+    /// Sends SIGINT, on which load generators report and exit.
+    pub(crate) fn interrupt(&self) -> Result<()> {
+        self.check()?;
+        Ok(kill_process(
+            Pid::from_child(&self.child.borrow()),
+            Signal::INT,
+        )?)
+    }
+
+    pub(crate) fn cpu(&self) -> Result<Duration> {
+        self.check()?;
+        usage::cpu(self.id()).with_context(|| format!("cannot read the {}'s CPU time", self.name))
+    }
+
+    pub(crate) fn memory(&self) -> Result<Memory> {
+        self.check()?;
+        usage::memory(self.id()).with_context(|| format!("cannot read the {}'s memory", self.name))
+    }
+
+    /// All that the process has printed.
+    pub(crate) fn output(&self) -> String {
+        let log = fs::read(&self.log).unwrap_or_default();
+        String::from_utf8_lossy(log.get(self.log_start..).unwrap_or_default()).into_owned()
+    }
+
+    fn id(&self) -> u32 {
+        self.child.borrow().id()
+    }
+
+    fn status(&self) -> Result<Option<ExitStatus>> {
+        Ok(self.child.borrow_mut().try_wait()?)
+    }
+
+    fn ended(&self, status: ExitStatus) -> Ended {
+        let output = self.output();
+        let mut lines: Vec<_> = output.lines().rev().take(4).map(str::trim).collect();
+        lines.reverse();
+        Ended {
+            name: self.name.clone(),
+            status,
+            last_words: lines.join(" ").chars().take(600).collect(),
+            log: self.log.clone(),
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let child = self.child.get_mut();
+        let _ = child.kill();
+        let _ = child.wait();
+    }
+}
+
+/// A process failed, or ended when it should have run on.
+#[derive(Debug)]
+pub(crate) struct Ended {
+    name: String,
+    pub(crate) status: ExitStatus,
+    last_words: String,
+    log: PathBuf,
+}
+
+impl fmt::Display for Ended {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "the {} ended with {}", self.name, self.status)?;
+        if !self.last_words.is_empty() {
+            write!(formatter, ", after printing \"{}\"", self.last_words)?;
+        }
+        write!(formatter, "; see {}", self.log.display())
+    }
+}
+
+impl std::error::Error for Ended {}
+
+/// The longest that a signal goes unnoticed.
+const NAP: Duration = Duration::from_millis(100);
+
+/// Sleeps, unless interrupted.
+pub(crate) fn pause(length: Duration) -> Result<()> {
+    let deadline = Instant::now() + length;
+    loop {
+        interrupt::check()?;
+        match deadline.checked_duration_since(Instant::now()) {
+            Some(left) => thread::sleep(left.min(NAP)),
+            None => return Ok(()),
+        }
+    }
+}
+
+/// Calls `attempt` until it gives a value. `what` completes "gave up waiting for".
+pub(crate) fn poll<T>(what: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(value) = attempt()? {
+            return Ok(value);
+        }
+        if Instant::now() > deadline {
+            bail!("gave up waiting for {what} after {PATIENCE:?}");
+        }
+        pause(Duration::from_millis(4))?;
+    }
+}

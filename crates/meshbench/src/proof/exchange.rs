@@ -1,0 +1,122 @@
+//! One request through a variant, with meshbench at both ends to see what arrives.
+
+use std::io::{self, ErrorKind, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rand::Rng;
+
+use crate::http::{Connection, Message, request_head};
+use crate::load::APPLICATION_PORT;
+use crate::place::{Side, Site};
+use crate::plane::Variant;
+use crate::process::PATIENCE;
+
+/// Recurs in every body, so that plaintext can be told from ciphertext.
+pub(super) const MARKER: &[u8] = b"meshbench-plaintext";
+
+pub(super) enum Outcome {
+    /// Both bodies arrived unchanged.
+    Carried,
+    /// The application got no byte, and the client got what this says.
+    Refused(String),
+}
+
+/// Deploys `variant`, and sends `size` bytes each way.
+pub(super) fn exchange(site: &Site, variant: &Variant, size: usize) -> Result<Outcome> {
+    let address = site.address(Side::Server, APPLICATION_PORT)?;
+    let listener = site.enter(Side::Server, || TcpListener::bind(address))?;
+    listener.set_nonblocking(true)?;
+    let deployment = variant.deploy(site, address)?;
+    let (entry, head) = (deployment.entry, request_head(&deployment, size));
+    let stream = site
+        .enter(Side::Client, || {
+            TcpStream::connect_timeout(&entry, PATIENCE)
+        })
+        .with_context(|| format!("cannot connect to {entry}"))?;
+
+    let (upload, download, answered) = (body(size), body(size), AtomicBool::new(false));
+    let (request, response) = thread::scope(|scope| {
+        let application = scope.spawn(|| serve(&listener, &download, &answered));
+        let response = call(stream, &head, &upload);
+        let alive = deployment.check();
+        // Closes whatever a proxy still holds open to the application.
+        drop(deployment);
+        answered.store(true, Ordering::SeqCst);
+        let request = application.join().expect("the application does not panic");
+        alive.map(|()| (request, response))
+    })?;
+
+    match (request.context("at the application")?, response) {
+        (Some(request), Ok(Some(response))) if response.is_ok() => {
+            ensure!(request.body == upload, "the request arrived changed");
+            ensure!(response.body == download, "the response arrived changed");
+            Ok(Outcome::Carried)
+        }
+        (Some(_), Err(error)) => Err(error).context("the request arrived, but not its response"),
+        (Some(_), Ok(_)) => bail!("the request arrived, but not its response"),
+        (None, Ok(Some(response))) if response.is_ok() => {
+            bail!("something other than the application answered")
+        }
+        (None, Ok(Some(response))) => Ok(Outcome::Refused(response.first_line)),
+        (None, Ok(None)) => Ok(Outcome::Refused("connection closed".to_owned())),
+        (None, Err(error)) if is_reset(&error) => {
+            Ok(Outcome::Refused("connection reset".to_owned()))
+        }
+        (None, Err(error)) => Err(error).context("the request was neither carried nor refused"),
+    }
+}
+
+fn call(stream: TcpStream, head: &str, body: &[u8]) -> io::Result<Option<Message>> {
+    let mut connection = &Connection::new(stream)?;
+    connection.write_all(&[head.as_bytes(), body].concat())?;
+    Message::read(connection, body.len())
+}
+
+/// Answers the first connection, if one comes, and returns its request.
+fn serve(
+    listener: &TcpListener,
+    body: &[u8],
+    answered: &AtomicBool,
+) -> io::Result<Option<Message>> {
+    let stream = loop {
+        let is_last_try = answered.load(Ordering::SeqCst);
+        match listener.accept() {
+            Ok((stream, _)) => break stream,
+            Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+            Err(_) if is_last_try => return Ok(None),
+            Err(_) => thread::sleep(Duration::from_millis(1)),
+        }
+    };
+    let mut connection = &Connection::new(stream)?;
+    let mut first = [0];
+    match io::Read::read(&mut connection, &mut first) {
+        Ok(0) => return Ok(None),
+        Err(error) if is_reset(&error) => return Ok(None),
+        outcome => outcome?,
+    };
+    let request = Message::read(io::Read::chain(&first[..], connection), body.len())?;
+    let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", body.len());
+    connection.write_all(&[head.as_bytes(), body].concat())?;
+    Ok(request)
+}
+
+fn is_reset(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
+    )
+}
+
+/// Random bytes, so that a lost or repeated piece shows, with the marker in each KiB.
+fn body(size: usize) -> Vec<u8> {
+    let mut body = vec![0; size];
+    rand::rng().fill_bytes(&mut body);
+    for piece in body.chunks_exact_mut(1024) {
+        piece[..MARKER.len()].copy_from_slice(MARKER);
+    }
+    body
+}

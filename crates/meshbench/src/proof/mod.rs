@@ -1,0 +1,92 @@
+//! Shows that a variant does what its name says, before any of it is timed.
+
+mod exchange;
+
+use anyhow::{Context, Result, bail, ensure};
+use culvert_results::format::Unit;
+use exchange::{MARKER, Outcome, exchange};
+
+use crate::bench::Bench;
+use crate::place::{Place, Site};
+use crate::plane::{Rule, Variant};
+
+/// Small enough for the tap to hold and for a refused request to be sent whole.
+const SMALL: usize = 16 << 10;
+/// Many times any flow-control window.
+const LARGE: usize = 32 << 20;
+
+/// Proves `variant`, with a large transfer too if `at_length`, and says what was seen.
+pub(crate) fn prove(
+    bench: &Bench,
+    place: Place,
+    variant: &Variant,
+    at_length: bool,
+) -> Result<Vec<String>> {
+    let open = |purpose| Site::open(bench, place, &format!("{}/{purpose}", variant.id));
+    let site = open("proof")?.tapped()?;
+    let mut seen = vec![carries(&site, variant, SMALL)?];
+    seen.push(judge_wire(&site.recording(), variant.pair.is_some())?.to_owned());
+    if at_length {
+        seen[0] = carries(&open("proof")?, variant, LARGE)?;
+    }
+
+    if let Some(mut pair) = variant.pair {
+        pair.policy.admits_client = false;
+        let twin = Variant {
+            pair: Some(pair),
+            ..variant.clone()
+        };
+        let case = match pair.policy.rule {
+            Rule::JwtIssuer => "a token with a wrong signature",
+            _ => "a request that no rule allows",
+        };
+        match exchange(&open("refusal")?, &twin, SMALL).with_context(|| format!("with {case}"))? {
+            Outcome::Carried => bail!("{case} reached the application"),
+            Outcome::Refused(how) => seen.push(format!("refused {case} ({how})")),
+        }
+    }
+    Ok(seen)
+}
+
+fn carries(site: &Site, variant: &Variant, size: usize) -> Result<String> {
+    match exchange(site, variant, size)? {
+        Outcome::Carried => {
+            let size = Unit::Bytes.brief(size as f64);
+            Ok(format!("carried {size} each way, byte for byte"))
+        }
+        Outcome::Refused(how) => bail!("a request that should pass was refused ({how})"),
+    }
+}
+
+/// Without proxies the marker must be found, which shows that the tap would find it.
+fn judge_wire(recording: &[u8], encrypted: bool) -> Result<&'static str> {
+    ensure!(
+        recording.len() >= 2 * SMALL,
+        "only {} of {} bytes were seen between the two sides",
+        recording.len(),
+        2 * SMALL
+    );
+    let readable = recording.windows(MARKER.len()).any(|at| at == MARKER);
+    match (encrypted, readable) {
+        (true, false) => Ok("unreadable between the proxies"),
+        (false, true) => Ok("readable on the wire, as expected"),
+        (true, true) => bail!("the traffic between the proxies is not encrypted"),
+        (false, false) => bail!("the recording does not hold the traffic that was sent"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wire_must_show_all_the_traffic_and_no_plaintext() {
+        let sealed = vec![0x17; 2 * SMALL];
+        let plain = [&sealed, MARKER].concat();
+        assert!(judge_wire(&sealed, true).is_ok());
+        assert!(judge_wire(&plain, false).is_ok());
+        assert!(judge_wire(&plain, true).is_err());
+        assert!(judge_wire(&sealed, false).is_err());
+        assert!(judge_wire(&[], true).is_err());
+    }
+}

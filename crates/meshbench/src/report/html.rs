@@ -1,0 +1,113 @@
+//! `report.html`: the finding, then the evidence, then the method.
+
+use culvert_results::page::{Cell, Html, Page, Table, Tone};
+
+use super::{charts, method, tables};
+use crate::results::{Proof, Results};
+
+pub(crate) fn html(results: &Results) -> String {
+    let (study, environment) = (results.study, &results.environment);
+    let subtitle = format!(
+        "meshbench run {} · {} · {} cores of {}",
+        study.name,
+        environment.started.timestamp.strftime("%Y-%m-%d %H:%M UTC"),
+        environment.cores,
+        environment.cpu,
+    );
+    let mut page = Page::new(super::PROGRAM, study.title, subtitle);
+    page.push(Html::notice(
+        Tone::Plain,
+        "Finding",
+        &(study.finding)(results),
+    ));
+    for fault in results.faults() {
+        page.push(Html::notice(Tone::Bad, "Fault", &format!("{fault}.")));
+    }
+    if let warnings @ [_, ..] = &super::warnings(results)[..] {
+        page.push(Html::notice(
+            Tone::Warning,
+            "Read with care",
+            &warnings.join(" "),
+        ));
+    }
+    summary(&mut page, results);
+    for measure in &study.measures {
+        page.section(measure.title);
+        page.push(Html::paragraph(measure.description));
+        page.push(Html::grid(charts::charts(results, measure)));
+    }
+    proofs(&mut page, results);
+    left_out(&mut page, results);
+    method::describe(&mut page, results);
+    page.to_string()
+}
+
+fn summary(page: &mut Page, results: &Results) {
+    let legend = super::legend(results);
+    if let Some(table) = tables::targets(results) {
+        let rule = "A target is met or missed only if the ratio's whole interval says so.";
+        page.section("Targets")
+            .push(Html::paragraph(&format!("{legend} {rule}")));
+        page.push(convert(table));
+        return;
+    }
+    if let Some(table) = tables::overview(results) {
+        page.section("Results").push(Html::paragraph(&legend));
+        page.push(convert(table));
+    }
+    if let Some(table) = tables::differences(results) {
+        let rule =
+            "Each ratio compares runs of the same round. One whose interval includes 1 is a tie.";
+        page.push(Html::paragraph(rule)).push(convert(table));
+    }
+}
+
+fn proofs(page: &mut Page, results: &Results) {
+    let mut table = Table::new(["Variant", "Proof", "What was seen"]);
+    for (variant, proof) in &results.proofs {
+        let (outcome, tone, detail) = match proof {
+            Proof::Passed(seen) => ("passed", Tone::Good, seen.join("; ")),
+            Proof::Failed(reason) => ("failed", Tone::Bad, reason.clone()),
+            Proof::NotRun(reason) => ("not run", Tone::Plain, reason.clone()),
+        };
+        let outcome = Cell::text(outcome).tone(tone);
+        table.row([Cell::text(&variant.label), outcome, Cell::text(detail)]);
+    }
+    page.section("Proofs").push(Html::paragraph(
+        "Before anything is timed, meshbench stands at both ends of each variant and watches the \
+         wire between. A variant that fails is not measured.",
+    ));
+    page.push(table);
+}
+
+fn left_out(page: &mut Page, results: &Results) {
+    let not_run = results.study.trials().filter_map(|(measure, trial)| {
+        let reason = results.not_run.get(&(measure.id, trial.id))?;
+        Some(format!("{}, {}: {reason}.", measure.title, trial.label))
+    });
+    let flagged =
+        (results.flagged_runs()).map(|(run, flag)| format!("{}: {}.", run.file, flag.reason()));
+    for (heading, items) in [
+        ("What did not run", not_run.collect::<Vec<_>>()),
+        ("Flagged runs", flagged.collect()),
+    ] {
+        if !items.is_empty() {
+            page.section(heading).push(Html::list(items));
+        }
+    }
+}
+
+fn convert(table: tables::Table) -> Table {
+    let cell = |cell: tables::Cell| {
+        let plain = match cell.is_number {
+            true => Cell::number(cell.text),
+            false => Cell::text(cell.text),
+        };
+        plain.note(cell.note).tone(cell.tone)
+    };
+    let mut converted = Table::new(table.headings);
+    for row in table.rows {
+        converted.row(row.into_iter().map(cell));
+    }
+    converted
+}

@@ -1,0 +1,84 @@
+//! `summary.json`: every run's figures, and the estimates drawn from them.
+
+use culvert_results::stats::Estimate;
+use serde_json::{Value, json};
+
+use crate::load::Flag;
+use crate::results::{Proof, Results, Row, Run};
+
+/// Rises only when a reader of the previous version would go wrong.
+const VERSION: u32 = 1;
+
+pub(crate) fn json(results: &Results) -> String {
+    let study = results.study;
+    let proofs = results.proofs.iter().map(|(variant, proof)| {
+        let (key, detail) = match proof {
+            Proof::Passed(seen) => ("passed", json!(seen)),
+            Proof::Failed(reason) => ("failed", json!(reason)),
+            Proof::NotRun(reason) => ("notRun", json!(reason)),
+        };
+        json!({"variant": variant.id, key: detail})
+    });
+    let figures = study.figures().flat_map(|(measure, figure)| {
+        measure.trials.iter().map(move |trial| {
+            let outcome = results.estimate(measure, figure, trial.id);
+            json!({
+                "measure": measure.id,
+                "metric": figure.metric,
+                "trial": trial.id,
+                "baseline": figure.baseline.filter(|baseline| *baseline != trial.id),
+                "estimate": outcome.as_ref().ok().map(estimate),
+                "missing": outcome.err(),
+            })
+        })
+    });
+    let summary = json!({
+        "version": VERSION,
+        "meshbench": env!("CARGO_PKG_VERSION"),
+        "study": study.name,
+        "rounds": study.rounds,
+        "stopped": results.stopped,
+        "environment": results.environment,
+        "proofs": Value::from_iter(proofs),
+        "figures": Value::from_iter(figures),
+        "comparisons": Value::from_iter(results.rows().iter().map(comparison)),
+        "runs": Value::from_iter(results.runs.iter().map(run)),
+    });
+    format!("{summary:#}\n")
+}
+
+fn comparison(row: &Row) -> Value {
+    let outcome = row.outcome.as_ref();
+    json!({
+        "measure": row.measure.id,
+        "metric": row.figure.metric,
+        "trial": row.subject.id,
+        "against": row.reference.id,
+        "must": row.goal.map(|goal| goal.must),
+        "aim": row.goal.map(|goal| goal.aim),
+        "ratio": outcome.ok().map(|(ratio, _)| estimate(ratio)),
+        "verdict": outcome.ok().map(|(_, verdict)| verdict.words()),
+        "missing": outcome.err(),
+    })
+}
+
+fn run(run: &Run) -> Value {
+    json!({
+        "measure": run.measure,
+        "trial": run.trial,
+        "round": run.round,
+        "file": run.file,
+        "values": run.values,
+        "flag": run.flag.as_ref().map(Flag::reason),
+    })
+}
+
+fn estimate(estimate: &Estimate) -> Value {
+    json!({
+        "median": estimate.value,
+        "low": estimate.low,
+        "high": estimate.high,
+        "rounds": estimate.runs,
+        "confidence": estimate.confidence(),
+    })
+}

@@ -1,0 +1,52 @@
+//! Results for people, on the terminal and as a page, and for programs, as JSON.
+
+mod charts;
+mod html;
+mod json;
+mod method;
+mod tables;
+mod text;
+
+use std::collections::BTreeSet;
+
+pub(crate) use html::html;
+pub(crate) use json::json;
+pub(crate) use text::text;
+
+use crate::results::Results;
+
+const PROGRAM: &str = concat!("meshbench ", env!("CARGO_PKG_VERSION"));
+
+/// What a reader must know before trusting the figures.
+fn warnings(results: &Results) -> Vec<String> {
+    let stopped = results.stopped.iter();
+    let mut warnings: Vec<_> = stopped
+        .map(|why| format!("The study stopped early: {why}."))
+        .collect();
+    if results.environment.debug_build {
+        warnings.push("This is a debug build: its figures say nothing about speed.".to_owned());
+    }
+    if let count @ 1.. = results.flagged_runs().count() {
+        let all = results.runs.len();
+        warnings.push(format!(
+            "Flagged, and left out of every figure: {count} of {all} runs."
+        ));
+    }
+    warnings
+}
+
+/// Says what the figures are, at the confidence that the number of rounds allows.
+fn legend(results: &Results) -> String {
+    let rounds = results
+        .runs
+        .iter()
+        .map(|run| run.round)
+        .collect::<BTreeSet<_>>();
+    match tables::confidence(rounds.len()) {
+        None => "With one round there are no intervals.".to_owned(),
+        Some(level) => format!(
+            "Figures are medians of {} rounds, with {level} intervals.",
+            rounds.len()
+        ),
+    }
+}

@@ -1,0 +1,231 @@
+//! The tables, in a form that both the terminal and the page can draw.
+
+use culvert_results::format::{MISSING, Unit};
+use culvert_results::page::Tone;
+use culvert_results::stats::Estimate;
+
+use crate::results::{Results, Row, Verdict};
+use crate::study::{Figure, Measure, Trial};
+
+pub(super) struct Table {
+    pub(super) headings: Vec<String>,
+    /// The last cell of a short row spans the remaining columns.
+    pub(super) rows: Vec<Vec<Cell>>,
+}
+
+#[derive(Default)]
+pub(super) struct Cell {
+    pub(super) text: String,
+    /// A second line.
+    pub(super) note: String,
+    pub(super) is_number: bool,
+    pub(super) tone: Tone,
+}
+
+impl Cell {
+    fn text(text: impl Into<String>) -> Self {
+        Self {
+            text: text.into(),
+            ..Self::default()
+        }
+    }
+
+    fn number(text: impl Into<String>, note: impl Into<String>) -> Self {
+        Self {
+            note: note.into(),
+            is_number: true,
+            ..Self::text(text)
+        }
+    }
+}
+
+/// Every figure of every variant, for a study whose measures all have the same variants.
+pub(super) fn overview(results: &Results) -> Option<Table> {
+    let study = results.study;
+    let row = |trial: &Trial| {
+        let mut cells = vec![Cell::text(&trial.label)];
+        let reason = |measure: &Measure| results.not_run.get(&(measure.id, trial.id));
+        match study
+            .measures
+            .iter()
+            .map(reason)
+            .collect::<Option<Vec<_>>>()
+        {
+            Some(reasons) => cells.push(Cell::text(format!("not run: {}", reasons[0]))),
+            None => cells.extend(
+                study
+                    .figures()
+                    .map(|(measure, figure)| value(results, measure, figure, trial)),
+            ),
+        }
+        cells
+    };
+    let titles = study.figures().map(|(_, figure)| figure.title);
+    Some(Table {
+        headings: ["Variant"]
+            .into_iter()
+            .chain(titles)
+            .map(Into::into)
+            .collect(),
+        rows: study.common_trials()?.iter().map(row).collect(),
+    })
+}
+
+/// The comparisons that have no goal.
+pub(super) fn differences(results: &Results) -> Option<Table> {
+    let rows = results.rows().into_iter().filter(|row| row.goal.is_none());
+    let rows: Vec<_> = rows.collect();
+    let same_figure = |one: &Row, other: &Row| one.figure.title == other.figure.title;
+    let columns: Vec<_> = rows.chunk_by(same_figure).collect();
+    let first = columns.first()?;
+    let mut headings = vec![format!("Against the {}", first[0].reference.label)];
+    headings.extend(
+        columns
+            .iter()
+            .map(|column| column[0].figure.title.to_owned()),
+    );
+    let cell = |row: &Row| match row.outcome {
+        Ok((ratio, verdict)) => {
+            let cell = estimate(results, ratio, Unit::Ratio);
+            Cell {
+                text: format!("{} {}", cell.text, verdict.words()),
+                tone: tone(verdict),
+                ..cell
+            }
+        }
+        Err(_) => Cell::number(MISSING, ""),
+    };
+    let line = |subject: &Trial| {
+        let own = rows.iter().filter(|row| row.subject.id == subject.id);
+        [Cell::text(&subject.label)]
+            .into_iter()
+            .chain(own.map(cell))
+            .collect()
+    };
+    Some(Table {
+        headings,
+        rows: first.iter().map(|row| line(row.subject)).collect(),
+    })
+}
+
+/// The comparisons that have a goal.
+pub(super) fn targets(results: &Results) -> Option<Table> {
+    let line = |row: Row| {
+        let goal = row.goal?;
+        let own = |trial| Cell {
+            note: String::new(),
+            ..value(results, row.measure, row.figure, trial)
+        };
+        let title = Cell {
+            note: format!("{} against {}", row.subject.label, row.reference.label),
+            ..Cell::text(row.figure.title)
+        };
+        let mut cells = vec![title, own(row.subject), own(row.reference)];
+        let bound = if row.figure.metric.higher_is_better() {
+            '≥'
+        } else {
+            '≤'
+        };
+        cells.extend(
+            [goal.must, goal.aim].map(|ratio| Cell::number(format!("{bound}{ratio}×"), "")),
+        );
+        match row.outcome {
+            Ok((ratio, verdict)) => cells.extend([
+                estimate(results, ratio, Unit::Ratio),
+                Cell {
+                    note: if ratio.runs > 2 && !ratio.excludes(1.0) {
+                        "the two tie"
+                    } else {
+                        ""
+                    }
+                    .to_owned(),
+                    tone: tone(verdict),
+                    ..Cell::text(verdict.words())
+                },
+            ]),
+            Err(reason) => cells.push(Cell::text(reason)),
+        }
+        Some(cells)
+    };
+    let rows: Vec<_> = results.rows().into_iter().filter_map(line).collect();
+    let headings = [
+        "Target", "Ours", "Against", "Must", "Aim", "Ratio", "Verdict",
+    ];
+    (!rows.is_empty()).then(|| Table {
+        headings: headings.map(Into::into).into(),
+        rows,
+    })
+}
+
+/// The confidence of an interval over this many rounds, such as "95%".
+pub(super) fn confidence(runs: usize) -> Option<String> {
+    let estimate = Estimate {
+        runs,
+        ..Estimate::point(0.0)
+    };
+    (runs > 1).then(|| format!("{:.0}%", estimate.confidence() * 100.0))
+}
+
+fn value(results: &Results, measure: &Measure, figure: &Figure, trial: &Trial) -> Cell {
+    let unit = figure.metric.unit();
+    match results.estimate(measure, figure, trial.id) {
+        Ok(own) if figure.baseline == Some(trial.id) => {
+            Cell::number(MISSING, format!("base {}", unit.format(own.value)))
+        }
+        Ok(figure) => estimate(results, figure, unit),
+        Err(_) => Cell::number(MISSING, ""),
+    }
+}
+
+/// An estimate over its interval, and over its number of rounds if that is not the study's.
+fn estimate(results: &Results, estimate: Estimate, unit: Unit) -> Cell {
+    let mut notes = Vec::new();
+    if estimate.runs > 1 {
+        notes.push(interval(estimate, unit));
+    }
+    if estimate.runs != results.study.rounds as usize {
+        notes.push(format!("n={}", estimate.runs));
+    }
+    Cell::number(unit.format(estimate.value), notes.join(", "))
+}
+
+/// Such as "180–220 µs", with the unit once where both ends share it.
+fn interval(estimate: Estimate, unit: Unit) -> String {
+    let [low, high] = [estimate.low, estimate.high].map(|end| unit.format(end));
+    let suffix = high.trim_start_matches(|c: char| c.is_ascii_digit() || "-.,".contains(c));
+    let number = low
+        .strip_suffix(suffix)
+        .filter(|rest| rest.ends_with(|c: char| c.is_ascii_digit()));
+    let dash = if estimate.low < 0.0 || number.is_none() {
+        " to "
+    } else {
+        "–"
+    };
+    format!("{}{dash}{high}", number.unwrap_or(&low))
+}
+
+fn tone(verdict: Verdict) -> Tone {
+    match verdict {
+        Verdict::AimMet | Verdict::MustMet | Verdict::Better => Tone::Good,
+        Verdict::NearMust | Verdict::Worse => Tone::Warning,
+        Verdict::MustMissed => Tone::Bad,
+        Verdict::Tie | Verdict::TooFewRounds => Tone::Plain,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn intervals_name_a_shared_unit_once() {
+        for (ends, unit, expected) in [
+            ([180e-6, 220e-6], Unit::Seconds, "180–220 µs"),
+            ([-18e-6, 220e-6], Unit::Seconds, "-18.0 to 220 µs"),
+            ([0.9, 1.2], Unit::Seconds, "900 ms to 1.20 s"),
+            ([9000.0, 12000.0], Unit::PerSecond, "9,000–12,000/s"),
+        ] {
+            assert_eq!(interval(Estimate::median(&ends).unwrap(), unit), expected);
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The report on the terminal.
+
+use super::tables::{self, Cell, Table};
+use crate::results::Results;
+
+pub(crate) fn text(results: &Results) -> String {
+    let tables = match tables::targets(results) {
+        Some(targets) => [Some(targets), None],
+        None => [tables::overview(results), tables::differences(results)],
+    };
+    let mut text: String = tables
+        .iter()
+        .flatten()
+        .map(|table| draw(table) + "\n")
+        .collect();
+    let finding = (results.study.finding)(results);
+    let flagged =
+        (results.flagged_runs()).map(|(run, flag)| format!("  {}: {}", run.file, flag.reason()));
+    for line in [finding, super::legend(results)]
+        .into_iter()
+        .chain(super::warnings(results))
+        .chain(flagged)
+    {
+        text += &(line + "\n");
+    }
+    text
+}
+
+fn draw(table: &Table) -> String {
+    let width = |text: &str| text.chars().count();
+    let columns = table.headings.len();
+    let spans = |row: &[Cell], column| row.len() < columns && column + 1 == row.len();
+    let mut widths: Vec<_> = table
+        .headings
+        .iter()
+        .map(|heading| width(heading))
+        .collect();
+    let mut numeric = vec![false; columns];
+    for row in &table.rows {
+        for (column, cell) in row
+            .iter()
+            .enumerate()
+            .filter(|(column, _)| !spans(row, *column))
+        {
+            widths[column] = widths[column].max(width(&cell.text)).max(width(&cell.note));
+            numeric[column] |= cell.is_number;
+        }
+    }
+    let line = |texts: Vec<&str>| {
+        let padded = texts
+            .iter()
+            .zip(&widths)
+            .zip(&numeric)
+            .map(|((text, width), numeric)| match numeric {
+                true => format!("{text:>width$}"),
+                false => format!("{text:<width$}"),
+            });
+        padded.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    let rules: Vec<_> = widths.iter().map(|width| "-".repeat(*width)).collect();
+    let mut lines = vec![
+        line(table.headings.iter().map(String::as_str).collect()),
+        rules.join("  "),
+    ];
+    for row in &table.rows {
+        lines.push(line(row.iter().map(|cell| cell.text.as_str()).collect()));
+        lines.push(line(row.iter().map(|cell| cell.note.as_str()).collect()));
+    }
+    lines.retain(|line| !line.is_empty());
+    lines.join("\n") + "\n"
+}

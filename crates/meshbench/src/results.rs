@@ -1,0 +1,291 @@
+//! What a study has found so far, and what follows from it.
+
+use std::collections::BTreeMap;
+
+use culvert_results::HistogramData;
+use culvert_results::stats::Estimate;
+
+use crate::environment::Environment;
+use crate::load::{Flag, Metric};
+use crate::plane::Variant;
+use crate::study::{Figure, Goal, Measure, Study, Trial};
+
+/// With fewer, the interval holds the true median no more often than not.
+const ROUNDS_FOR_A_VERDICT: usize = 3;
+
+pub(crate) struct Results<'a> {
+    pub(crate) study: &'a Study,
+    pub(crate) environment: Environment,
+    pub(crate) proofs: Vec<(&'a Variant, Proof)>,
+    /// The reason why each trial that cannot run cannot, by the ids of measure and trial.
+    pub(crate) not_run: BTreeMap<(&'a str, &'a str), String>,
+    pub(crate) runs: Vec<Run>,
+    /// Why the study ended before its last run.
+    pub(crate) stopped: Option<String>,
+}
+
+pub(crate) enum Proof {
+    /// What was seen.
+    Passed(Vec<String>),
+    Failed(String),
+    NotRun(String),
+}
+
+pub(crate) struct Run {
+    /// From 1.
+    pub(crate) round: u32,
+    pub(crate) measure: &'static str,
+    pub(crate) trial: &'static str,
+    pub(crate) file: String,
+    pub(crate) values: BTreeMap<Metric, f64>,
+    pub(crate) flag: Option<Flag>,
+    pub(crate) latency: HistogramData,
+}
+
+/// A comparison and how it came out.
+pub(crate) struct Row<'a> {
+    pub(crate) measure: &'a Measure,
+    pub(crate) figure: &'a Figure,
+    pub(crate) subject: &'a Trial,
+    pub(crate) reference: &'a Trial,
+    pub(crate) goal: Option<Goal>,
+    /// The ratio, or why there is none.
+    pub(crate) outcome: Result<(Estimate, Verdict), String>,
+}
+
+impl<'a> Results<'a> {
+    pub(crate) fn new(study: &'a Study, environment: Environment) -> Self {
+        Self {
+            study,
+            environment,
+            proofs: Vec::new(),
+            not_run: BTreeMap::new(),
+            runs: Vec::new(),
+            stopped: None,
+        }
+    }
+
+    /// The trial's runs that count. Every figure is drawn from here.
+    pub(crate) fn clean_runs(&self, measure: &Measure, trial: &str) -> impl Iterator<Item = &Run> {
+        let wanted = move |run: &&Run| (run.measure, run.trial) == (measure.id, trial);
+        self.runs
+            .iter()
+            .filter(wanted)
+            .filter(|run| run.flag.is_none())
+    }
+
+    pub(crate) fn flagged_runs(&self) -> impl Iterator<Item = (&Run, &Flag)> {
+        self.runs
+            .iter()
+            .filter_map(|run| Some((run, run.flag.as_ref()?)))
+    }
+
+    /// The median over rounds, or why there is none. A baseline gives its own value.
+    pub(crate) fn estimate(
+        &self,
+        measure: &Measure,
+        figure: &Figure,
+        trial: &str,
+    ) -> Result<Estimate, String> {
+        let values: Vec<_> = self
+            .by_round(measure, figure, trial)?
+            .into_values()
+            .collect();
+        Estimate::median(&values).ok_or_else(|| "no clean run".to_owned())
+    }
+
+    /// Every comparison of the study.
+    pub(crate) fn rows(&self) -> Vec<Row<'a>> {
+        let rows = self.study.figures().flat_map(|(measure, figure)| {
+            figure.comparisons.iter().map(move |comparison| {
+                let ratio = self.ratio(measure, figure, comparison.subject, comparison.reference);
+                let judged = |ratio| (ratio, Verdict::of(ratio, figure.metric, comparison.goal));
+                Row {
+                    measure,
+                    figure,
+                    subject: measure.trial(comparison.subject),
+                    reference: measure.trial(comparison.reference),
+                    goal: comparison.goal,
+                    outcome: ratio.map(judged),
+                }
+            })
+        });
+        rows.collect()
+    }
+
+    /// What went wrong with the programs under test, if anything did.
+    pub(crate) fn faults(&self) -> Vec<String> {
+        let mut faults = Vec::new();
+        for (variant, proof) in &self.proofs {
+            if let Proof::Failed(reason) = proof {
+                faults.push(format!("{} failed its proof: {reason}", variant.label));
+            }
+        }
+        let with_errors = self
+            .flagged_runs()
+            .filter(|(_, flag)| matches!(flag, Flag::Errors(_)));
+        if let count @ 1.. = with_errors.count() {
+            faults.push(format!("{count} of {} runs had errors", self.runs.len()));
+        }
+        faults
+    }
+
+    fn ratio(
+        &self,
+        measure: &Measure,
+        figure: &Figure,
+        subject: &str,
+        reference: &str,
+    ) -> Result<Estimate, String> {
+        let subject = self.by_round(measure, figure, subject)?;
+        let reference = self.by_round(measure, figure, reference)?;
+        let pairs =
+            (subject.iter()).filter_map(|(round, value)| Some((*value, *reference.get(round)?)));
+        // Noise can make an added latency negative, and a ratio to that would read as a triumph.
+        Estimate::paired_ratio(pairs.filter(|(_, reference)| *reference > 0.0))
+            .ok_or_else(|| "no round in which the two can be compared".to_owned())
+    }
+
+    fn by_round(
+        &self,
+        measure: &Measure,
+        figure: &Figure,
+        trial: &str,
+    ) -> Result<BTreeMap<u32, f64>, String> {
+        let values = |trial| match self.not_run.get(&(measure.id, trial)) {
+            Some(reason) => Err(format!("not run: {reason}")),
+            None => Ok((self.clean_runs(measure, trial))
+                .filter_map(|run| Some((run.round, *run.values.get(&figure.metric)?)))
+                .collect::<BTreeMap<_, _>>()),
+        };
+        let own = values(trial)?;
+        let Some(baseline) = figure.baseline.filter(|baseline| *baseline != trial) else {
+            return Ok(own);
+        };
+        let baseline = values(baseline)?;
+        let added = |(round, value)| Some((round, value - baseline.get(&round)?));
+        Ok(own.into_iter().filter_map(added).collect())
+    }
+}
+
+/// What a ratio's whole interval says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    TooFewRounds,
+    /// The interval includes 1.
+    Tie,
+    Better,
+    Worse,
+    AimMet,
+    MustMet,
+    /// The interval includes the must.
+    NearMust,
+    MustMissed,
+}
+
+impl Verdict {
+    fn of(ratio: Estimate, metric: Metric, goal: Option<Goal>) -> Self {
+        // With signs chosen so that higher is better.
+        let (sign, worst, best) = match metric.higher_is_better() {
+            true => (1.0, ratio.low, ratio.high),
+            false => (-1.0, -ratio.high, -ratio.low),
+        };
+        match goal {
+            _ if ratio.runs < ROUNDS_FOR_A_VERDICT => Self::TooFewRounds,
+            Some(goal) if worst >= sign * goal.aim => Self::AimMet,
+            Some(goal) if worst >= sign * goal.must => Self::MustMet,
+            Some(goal) if best < sign * goal.must => Self::MustMissed,
+            Some(_) => Self::NearMust,
+            None if worst > sign => Self::Better,
+            None if best < sign => Self::Worse,
+            None => Self::Tie,
+        }
+    }
+
+    pub(crate) fn words(self) -> &'static str {
+        match self {
+            Self::TooFewRounds => "too few rounds",
+            Self::Tie => "tie",
+            Self::Better => "better",
+            Self::Worse => "worse",
+            Self::AimMet => "aim met",
+            Self::MustMet => "must met",
+            Self::NearMust => "too close to call",
+            Self::MustMissed => "must missed",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::study::Name;
+
+    /// Runs of `efficiency`'s latency measure, as p50s of no proxy, Culvert and ztunnel. A negative
+    /// one is flagged.
+    fn added_p50(rounds: &[[f64; 3]]) -> Result<(Estimate, Verdict), String> {
+        let mut study = Study::named(Name::Efficiency);
+        study.select(&["latency".to_owned()]).unwrap();
+        let mut results = Results::new(&study, Environment::default());
+        for (round, values) in (1..).zip(rounds) {
+            for (trial, value) in ["none", "culvert", "ztunnel"].into_iter().zip(values) {
+                results.runs.push(Run {
+                    round,
+                    measure: "latency",
+                    trial,
+                    file: String::new(),
+                    values: [(Metric::P50, value.abs())].into(),
+                    flag: (*value < 0.0).then(|| Flag::Errors("reset".to_owned())),
+                    latency: HistogramData::default(),
+                });
+            }
+        }
+        let errors = rounds.as_flattened().iter().any(|value| *value < 0.0);
+        assert_eq!(results.faults().len(), usize::from(errors));
+        results.rows().remove(0).outcome
+    }
+
+    #[test]
+    fn ratios_are_taken_within_a_round_and_over_the_baseline() {
+        let (ratio, verdict) = added_p50(&[[1., 2., 3.], [10., 20., 30.], [5., 7., 9.]]).unwrap();
+        assert_eq!((ratio.low, ratio.high, ratio.runs), (0.5, 0.5, 3));
+        assert_eq!(verdict, Verdict::AimMet);
+    }
+
+    #[test]
+    fn a_flagged_run_takes_its_round_out() {
+        let rounds = [[1., 2., 3.], [-1., 9., 3.], [1., -9., 3.], [1., 9., -3.]];
+        let (ratio, verdict) = added_p50(&rounds).unwrap();
+        assert_eq!((ratio.value, ratio.runs), (0.5, 1));
+        assert_eq!(verdict, Verdict::TooFewRounds);
+        assert!(added_p50(&rounds[1..]).is_err());
+    }
+
+    #[test]
+    fn a_reference_under_its_baseline_gives_no_ratio() {
+        assert!(added_p50(&[[5., 9., 4.]]).is_err());
+    }
+
+    #[test]
+    fn a_verdict_needs_the_whole_interval() {
+        use Metric::{ProxyCpuPerRequest as Cpu, RequestsPerSecond as Rate};
+        let goal = |must, aim| Some(Goal { must, aim });
+        for (metric, goal, (low, high), expected) in [
+            (Rate, None, (0.99, 1.9), Verdict::Tie),
+            (Rate, None, (1.01, 1.9), Verdict::Better),
+            (Cpu, None, (1.01, 1.9), Verdict::Worse),
+            (Cpu, None, (0.5, 1.0), Verdict::Tie),
+            (Cpu, None, (0.5, 0.9), Verdict::Better),
+            (Rate, goal(1.5, 2.0), (2.0, 2.4), Verdict::AimMet),
+            (Rate, goal(1.5, 2.0), (1.5, 2.4), Verdict::MustMet),
+            (Rate, goal(1.5, 2.0), (1.4, 2.4), Verdict::NearMust),
+            (Rate, goal(1.5, 2.0), (1.2, 1.4), Verdict::MustMissed),
+            (Cpu, goal(0.7, 0.5), (0.4, 0.6), Verdict::MustMet),
+            (Cpu, goal(0.7, 0.5), (0.4, 0.8), Verdict::NearMust),
+            (Cpu, goal(0.7, 0.5), (0.8, 0.9), Verdict::MustMissed),
+        ] {
+            let ratio = Estimate::median(&[low, low, high]).unwrap();
+            assert_eq!(Verdict::of(ratio, metric, goal), expected, "{ratio:?}");
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! `efficiency`: the project's speed and memory targets, each a ratio against a peer.
+
+use std::time::Duration;
+
+use super::{Figure, Goal, Measure, Study, Trial};
+use crate::load::{Generator, Load, Metric, Protocol, Requests, Server};
+use crate::place::Place;
+use crate::plane::{Policy, Proxy, Rule, Variant};
+use crate::results::{Results, Verdict};
+
+const FLAT_OUT: Requests = Requests {
+    generator: Generator::Wrk,
+    server: Server::Nginx,
+    protocol: Protocol::Http1,
+    connections: 64,
+    rate: None,
+    pinned: false,
+};
+const PACED: Requests = Requests {
+    generator: Generator::Loadgen,
+    connections: 16,
+    rate: Some(1000),
+    ..FLAT_OUT
+};
+
+pub(super) fn study() -> Study {
+    let measures = [against_ztunnel(), of_policy(), of_loadgen()];
+    Study {
+        name: "efficiency",
+        title: "Efficiency against the targets",
+        place: Place::Namespaces,
+        rounds: 10,
+        measures: measures.into_iter().flatten().collect(),
+        finding,
+    }
+}
+
+fn against_ztunnel() -> Vec<Measure> {
+    use Proxy::{Culvert, Ztunnel};
+
+    let pair = |id, label, proxies| Variant::new(id, label, proxies, Policy::CLIENT_ONLY);
+    let all = [
+        Variant::direct(),
+        pair("culvert", "Culvert", [Culvert; 2]),
+        pair("ztunnel", "ztunnel", [Ztunnel; 2]),
+    ];
+    let both = &all[1..];
+    let target = |title, metric, must, aim| {
+        Figure::new(title, metric).compare("culvert", "ztunnel", goal(must, aim))
+    };
+    let reconnecting = Requests {
+        protocol: Protocol::Http1Close,
+        connections: 16,
+        ..FLAT_OUT
+    };
+    let mut measures = vec![
+        measure(
+            ("bulk", "Bulk"),
+            "One iperf3 stream. CPU is both proxies' together.",
+            Trial::each(both, Load::Bulk),
+            vec![
+                target("Bulk throughput", Metric::BitsPerSecond, 1.5, 2.0),
+                target("Proxy CPU/GB", Metric::ProxyCpuPerGigabyte, 0.7, 0.5),
+            ],
+        ),
+        measure(
+            ("requests", "Flat out"),
+            "wrk asks nginx for 1 KiB, flat out on 64 connections. CPU is both proxies' together.",
+            Trial::each(both, Load::Requests(FLAT_OUT)),
+            vec![
+                target("Requests/s", Metric::RequestsPerSecond, 1.7, 2.2),
+                target("Proxy CPU/request", Metric::ProxyCpuPerRequest, 0.5, 0.33),
+            ],
+        ),
+        measure(
+            ("latency", "Latency"),
+            "loadgen asks nginx for 1 KiB, at 1,000 requests/s evenly spaced over 16 connections.",
+            Trial::each(&all, Load::Requests(PACED)),
+            vec![
+                target("Added p50", Metric::P50, 0.8, 0.6).over_no_proxy(),
+                target("Added p99", Metric::P99, 0.8, 0.6).over_no_proxy(),
+            ],
+        ),
+        measure(
+            ("connections", "New connections"),
+            "wrk opens a connection for each request, 16 at a time.",
+            Trial::each(both, Load::Requests(reconnecting)),
+            vec![target(
+                "New connections/s",
+                Metric::RequestsPerSecond,
+                1.25,
+                2.0,
+            )],
+        ),
+        measure(
+            ("memory", "Memory"),
+            "Both proxies' resident memory after one request, then the growth of their anonymous memory with 5,000 idle connections. The kernel's memory for sockets is not counted.",
+            Trial::each(both, Load::Idle { connections: 5000 }),
+            vec![
+                target("Idle RSS", Metric::ResidentMemory, 0.75, 0.5),
+                target(
+                    "Memory/idle connection",
+                    Metric::MemoryPerConnection,
+                    0.5,
+                    0.25,
+                ),
+            ],
+        ),
+    ];
+    for measure in &mut measures {
+        measure.interoperation = vec![
+            pair(
+                "culvert-to-ztunnel",
+                "Culvert to ztunnel",
+                [Culvert, Ztunnel],
+            ),
+            pair(
+                "ztunnel-to-culvert",
+                "ztunnel to Culvert",
+                [Ztunnel, Culvert],
+            ),
+        ];
+    }
+    measures
+}
+
+fn of_policy() -> Vec<Measure> {
+    let culvert = |id, count, rule| {
+        let policy = Policy::of(count, rule);
+        Variant::new(id, policy.description(), [Proxy::Culvert; 2], policy)
+    };
+    let rules = [
+        culvert("paths-10000", 10_000, Rule::Path),
+        culvert("paths-10", 10, Rule::Path),
+        Variant::new(
+            "envoy",
+            "Envoy, no rules",
+            [Proxy::Envoy; 2],
+            Policy::CLIENT_ONLY,
+        ),
+    ];
+    let issuers = [
+        culvert("issuers-100", 100, Rule::JwtIssuer),
+        culvert("issuers-1", 1, Rule::JwtIssuer),
+    ];
+    let cpu = || Figure::new("Server proxy CPU/request", Metric::ServerProxyCpuPerRequest);
+    vec![
+        measure(
+            ("rules", "Path rules"),
+            "wrk, flat out on 64 connections, through a Culvert pair whose last rule matches, and through an Envoy pair that proxies HTTP with no policy.",
+            Trial::each(&rules, Load::Requests(FLAT_OUT)),
+            vec![
+                cpu()
+                    .compare("paths-10000", "envoy", goal(0.4, 0.2))
+                    .compare("paths-10000", "paths-10", goal(1.15, 1.02)),
+            ],
+        ),
+        measure(
+            ("jwt", "JWT issuers"),
+            "wrk, flat out on 64 connections, through a Culvert pair. Every request carries the same RS256 token, from the last issuer.",
+            Trial::each(&issuers, Load::Requests(FLAT_OUT)),
+            vec![cpu().compare("issuers-100", "issuers-1", goal(1.15, 1.02))],
+        ),
+    ]
+}
+
+fn of_loadgen() -> Vec<Measure> {
+    let with = |peer, requests: Requests| {
+        let trial = |(id, label, generator): (_, &str, _)| Trial {
+            id,
+            label: label.to_owned(),
+            variant: Variant::direct(),
+            load: Load::Requests(Requests {
+                generator,
+                pinned: true,
+                ..requests
+            }),
+        };
+        vec![
+            trial(("loadgen", "loadgen", Generator::Loadgen)),
+            trial(peer),
+        ]
+    };
+    let (wrk, fortio) = (
+        ("wrk", "wrk", Generator::Wrk),
+        ("fortio", "Fortio", Generator::Fortio),
+    );
+    let cpu = |title, peer, must, aim| {
+        Figure::new(title, Metric::GeneratorCpuPerRequest).compare("loadgen", peer, goal(must, aim))
+    };
+    let h2c = Requests {
+        protocol: Protocol::H2c,
+        ..FLAT_OUT
+    };
+    vec![
+        measure(
+            ("loadgen-http1", "loadgen on HTTP/1.1"),
+            "Flat out on 64 connections, with no proxy. The generator and nginx have one core each.",
+            with(wrk, FLAT_OUT),
+            vec![cpu("CPU/request, HTTP/1.1", "wrk", 1.05, 0.8)],
+        ),
+        measure(
+            ("loadgen-h2c", "loadgen on h2c"),
+            "Flat out on 64 connections of one stream, with no proxy. The generator and nginx have one core each.",
+            with(fortio, h2c),
+            vec![cpu("CPU/request, h2c", "fortio", 0.7, 0.45)],
+        ),
+        measure(
+            ("loadgen-paced", "loadgen at a fixed rate"),
+            "1,000 requests/s with -uniform on 16 connections, with no proxy. The generator and nginx have one core each.",
+            with(fortio, PACED),
+            vec![
+                cpu("CPU/request, paced", "fortio", 0.6, 0.3),
+                Figure::new("Reported p50, paced", Metric::P50).compare(
+                    "loadgen",
+                    "fortio",
+                    goal(1.0, 0.8),
+                ),
+            ],
+        ),
+    ]
+}
+
+fn measure(
+    (id, title): (&'static str, &'static str),
+    description: &'static str,
+    trials: Vec<Trial>,
+    figures: Vec<Figure>,
+) -> Measure {
+    Measure {
+        id,
+        title,
+        description,
+        length: Duration::from_secs(1),
+        trials,
+        figures,
+        interoperation: Vec::new(),
+    }
+}
+
+fn goal(must: f64, aim: f64) -> Option<Goal> {
+    Some(Goal { must, aim })
+}
+
+fn finding(results: &Results) -> String {
+    let rows = results.rows();
+    let verdicts = rows
+        .iter()
+        .map(|row| row.outcome.as_ref().ok().map(|(_, verdict)| *verdict));
+    let kinds = [
+        (Some(Verdict::AimMet), "met the aim"),
+        (Some(Verdict::MustMet), "met the must"),
+        (Some(Verdict::MustMissed), "missed the must"),
+        (
+            Some(Verdict::NearMust),
+            "came too close to the must to call",
+        ),
+        (
+            Some(Verdict::TooFewRounds),
+            "had too few rounds for a verdict",
+        ),
+        (None, "did not run"),
+    ];
+    let tally = kinds.into_iter().filter_map(|(kind, words)| {
+        let count = verdicts.clone().filter(|verdict| *verdict == kind).count();
+        (count > 0).then(|| format!("{count} {words}"))
+    });
+    let plural = if rows.len() == 1 { "" } else { "s" };
+    format!(
+        "Of {} target{plural}, {}.",
+        rows.len(),
+        tally.collect::<Vec<_>>().join(", ")
+    )
+}

@@ -1,0 +1,108 @@
+//! The programs that studies run, and where they are.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::path::{self, Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, anyhow, ensure};
+use rustix::fs::{Access, access};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Tool {
+    Culvert,
+    Loadgen,
+    Ztunnel,
+    Envoy,
+    Fortio,
+    Wrk,
+    Iperf3,
+    Nginx,
+}
+
+impl Tool {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Culvert => "culvert",
+            Self::Loadgen => "loadgen",
+            Self::Ztunnel => "ztunnel",
+            Self::Envoy => "envoy",
+            Self::Fortio => "fortio",
+            Self::Wrk => "wrk",
+            Self::Iperf3 => "iperf3",
+            Self::Nginx => "nginx",
+        }
+    }
+
+    /// The argument that makes the program print its version first.
+    pub(crate) fn version_argument(self) -> &'static str {
+        match self {
+            Self::Culvert | Self::Envoy => "--version",
+            Self::Loadgen | Self::Ztunnel | Self::Fortio => "version",
+            Self::Wrk | Self::Iperf3 | Self::Nginx => "-v",
+        }
+    }
+
+    fn missing(self) -> String {
+        let name = self.name();
+        match self {
+            Self::Culvert | Self::Loadgen => format!(
+                "{name} is neither beside meshbench nor on PATH; build it or give --{name} PATH"
+            ),
+            Self::Ztunnel | Self::Envoy | Self::Fortio => {
+                format!("{name} is not on PATH; give --{name} PATH")
+            }
+            Self::Wrk | Self::Iperf3 | Self::Nginx => format!("{name} is not on PATH; install it"),
+        }
+    }
+}
+
+/// Finds programs: where the user said, or else beside meshbench, or else on `PATH`.
+pub(crate) struct Tools {
+    given: BTreeMap<Tool, PathBuf>,
+    folders: Vec<PathBuf>,
+}
+
+impl Tools {
+    pub(crate) fn new(paths: impl IntoIterator<Item = (Tool, PathBuf)>) -> Result<Self> {
+        let mut given = BTreeMap::new();
+        for (tool, path) in paths {
+            ensure!(
+                is_program(&path),
+                "--{} {}: not an executable file; give the program's path",
+                tool.name(),
+                path.display()
+            );
+            given.insert(tool, path::absolute(path)?);
+        }
+        let beside = env::current_exe()?.parent().map(Path::to_owned);
+        let on_path = env::var_os("PATH").unwrap_or_default();
+        let on_path = env::split_paths(&on_path).filter_map(|dir| path::absolute(dir).ok());
+        Ok(Self {
+            given,
+            folders: beside.into_iter().chain(on_path).collect(),
+        })
+    }
+
+    /// The program's path, or a sentence that says how to supply it.
+    pub(crate) fn find(&self, tool: Tool) -> Result<PathBuf> {
+        let candidates = self.folders.iter().map(|dir| dir.join(tool.name()));
+        (self.given.get(&tool).cloned().into_iter())
+            .chain(candidates)
+            .find(|path| is_program(path))
+            .ok_or_else(|| anyhow!(tool.missing()))
+    }
+
+    /// A command that sees none of the user's environment, where a stray `RUST_LOG` or
+    /// `XDS_ADDRESS` would change what is measured.
+    pub(crate) fn command(&self, tool: Tool) -> Result<Command> {
+        let mut command = Command::new(self.find(tool)?);
+        let kept = env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH");
+        command.env_clear().envs(kept);
+        Ok(command)
+    }
+}
+
+fn is_program(path: &Path) -> bool {
+    path.is_file() && access(path, Access::EXEC_OK).is_ok()
+}

@@ -1,0 +1,85 @@
+//! `meshbench run efficiency`: needs root, iproute2, iptables, iperf3, wrk, nginx and Envoy.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::env;
+
+use culvert_results::RunResult;
+use rustix::process::Signal;
+use support::{Meshbench, eventually, signal};
+
+#[test]
+fn every_target_is_measured_or_says_why_not() {
+    let mut meshbench = Meshbench::start("efficiency --rounds 1 --duration 300ms");
+    meshbench.expect_exit(Some(0));
+    let is_installed = |name: &str| {
+        env::split_paths(&env::var_os("PATH").unwrap()).any(|dir| dir.join(name).exists())
+    };
+
+    let (figures, runs) = (meshbench.summary("figures"), meshbench.summary("runs"));
+    for figure in &figures {
+        let trial = figure["trial"].as_str().unwrap();
+        let is_its_run =
+            |run: &&serde_json::Value| run["measure"] == figure["measure"] && run["trial"] == trial;
+        if ["ztunnel", "fortio"].contains(&trial) && !is_installed(trial) {
+            let reason = format!("not run: {trial} is not on PATH; give --{trial} PATH");
+            assert_eq!(figure["missing"], reason);
+            assert!(meshbench.printed().contains(&reason));
+            continue;
+        }
+        let run = runs
+            .iter()
+            .find(is_its_run)
+            .unwrap_or_else(|| panic!("{figure}"));
+        // On a busy machine a paced run may fall short, and be flagged.
+        let value = &run["values"][figure["metric"].as_str().unwrap()];
+        assert!(value.is_number() || run["flag"].is_string(), "{run}");
+        RunResult::read(meshbench.out(run["file"].as_str().unwrap())).unwrap();
+    }
+
+    let comparisons = meshbench.summary("comparisons");
+    assert_eq!(comparisons.len(), 16);
+    for comparison in comparisons {
+        assert!(comparison["must"].is_number() && comparison["aim"].is_number());
+        assert_ne!(
+            comparison["ratio"].is_null(),
+            comparison["missing"].is_null()
+        );
+    }
+    let proofs = meshbench.summary("proofs");
+    for variant in ["culvert", "envoy", "paths-10000", "issuers-100"] {
+        let proof = proofs
+            .iter()
+            .find(|proof| proof["variant"] == variant)
+            .unwrap();
+        let seen = proof["passed"].to_string();
+        assert!(
+            seen.contains("unreadable") && seen.contains("refused"),
+            "{proof}"
+        );
+    }
+    assert!(
+        meshbench
+            .read("report.html")
+            .contains("Efficiency against the targets")
+    );
+}
+
+#[test]
+fn sigkill_ends_everything_in_the_namespaces() {
+    let mut meshbench = Meshbench::start("efficiency --measures jwt --duration 10m");
+    let children = meshbench.children_under_load("wrk -t");
+    let in_pods = children
+        .iter()
+        .filter(|child| !child.command.contains("reaper"));
+    let namespace = |id: u32| std::fs::read_link(format!("/proc/{id}/ns/net")).unwrap();
+    for child in in_pods {
+        assert_ne!(namespace(child.id), namespace(meshbench.id()));
+    }
+    signal(meshbench.id(), Signal::KILL);
+    meshbench.expect_exit(None);
+    eventually("all is gone", || {
+        meshbench.has_cleaned_up(&children).then_some(())
+    });
+}
