@@ -5,15 +5,20 @@
 
 mod buckets;
 pub mod chart;
+pub mod compare;
 mod details;
+pub mod export;
 mod file;
 pub mod format;
 pub mod go;
 mod histogram;
+pub mod merge;
 mod packed;
 pub mod page;
+pub mod report;
 mod result;
 pub mod stats;
+mod summary;
 mod timeline;
 
 pub use buckets::{Bucket, Buckets, HistogramData, Moments, Percentile, Scale};
@@ -22,4 +27,5 @@ pub use file::{FORMAT_VERSION, ParseError, ReadError};
 pub use histogram::{Histogram, Unit};
 pub use packed::Packed;
 pub use result::{Bulk, Generator, Limit, RunResult, Search, StartTime, Step, Threshold, Verdict};
+pub use summary::Figure;
 pub use timeline::{Interval, Timeline, TimelineRecorder};
