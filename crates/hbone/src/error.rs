@@ -1,0 +1,108 @@
+//! Why a tunnel, or one flow in it, failed.
+
+use std::io;
+use std::sync::Arc;
+
+use http::StatusCode;
+
+use crate::{ErrorCode, TlsError, Violation};
+
+/// Why a tunnel could not be set up, or ended.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TunnelError {
+    /// No TCP connection could be made.
+    #[error("cannot connect to the peer: {0}")]
+    Dial(Arc<io::Error>),
+    /// The TCP connection failed.
+    #[error("the tunnel's connection failed: {0}")]
+    Io(Arc<io::Error>),
+    /// The peer closed the TCP connection without closing TLS.
+    #[error("the peer closed the connection")]
+    Disconnected,
+    /// TLS failed or was closed.
+    #[error("TLS: {0}")]
+    Tls(TlsError),
+    /// The peer broke HTTP/2, or a limit.
+    #[error("the peer was cut off: {0}")]
+    Http2(Violation),
+    /// The peer sent GOAWAY with an error.
+    #[error("the peer ended the tunnel with {0}")]
+    Aborted(ErrorCode),
+    /// The TLS handshake took too long.
+    #[error("the TLS handshake timed out")]
+    HandshakeTimeout,
+    /// The peer's HTTP/2 preface took too long.
+    #[error("the HTTP/2 preface timed out")]
+    PrefaceTimeout,
+    /// The peer stopped answering pings.
+    #[error("the peer stopped answering pings")]
+    PingTimeout,
+    /// We closed the tunnel.
+    #[error("the tunnel was closed")]
+    Closed,
+}
+
+impl TunnelError {
+    /// Whether one side simply hung up.
+    pub fn is_hang_up(&self) -> bool {
+        matches!(
+            self,
+            Self::Closed | Self::Disconnected | Self::Tls(TlsError::Closed)
+        )
+    }
+}
+
+impl From<io::Error> for TunnelError {
+    fn from(error: io::Error) -> Self {
+        Self::Io(Arc::new(error))
+    }
+}
+
+impl From<TlsError> for TunnelError {
+    fn from(error: TlsError) -> Self {
+        Self::Tls(error)
+    }
+}
+
+impl From<Violation> for TunnelError {
+    fn from(violation: Violation) -> Self {
+        Self::Http2(violation)
+    }
+}
+
+/// Why a stream did not open, or did not end cleanly in both directions.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum FlowError {
+    /// The tunnel failed. All of its flows share the cause.
+    #[error("{0}")]
+    Tunnel(Arc<TunnelError>),
+    /// The peer answered the CONNECT with a status other than 200.
+    #[error("the peer answered {0}")]
+    Rejected(StatusCode),
+    /// The CONNECT was not acted on, and may be sent again on another tunnel.
+    #[error("the tunnel takes no more streams")]
+    Refused,
+    /// The CONNECT got no answer in time.
+    #[error("the CONNECT request timed out")]
+    ResponseTimeout,
+    /// The stream was reset.
+    #[error("the stream was reset with {0}")]
+    Reset(ErrorCode),
+    /// Our endpoint was reset, or failed.
+    #[error("the local connection failed: {0}")]
+    Endpoint(io::ErrorKind),
+    /// One side had closed, and the other stayed silent too long.
+    #[error("the half-closed connection timed out")]
+    HalfClosedTimeout,
+    /// The memory ceiling was passed, and this flow held the most.
+    #[error("the reader stalled while the proxy was at its memory ceiling")]
+    Shed,
+}
+
+impl From<TunnelError> for FlowError {
+    fn from(error: TunnelError) -> Self {
+        Self::Tunnel(Arc::new(error))
+    }
+}

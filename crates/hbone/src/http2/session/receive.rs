@@ -1,0 +1,308 @@
+//! What a peer sends on streams: header blocks, data and resets.
+
+use std::time::Instant;
+
+use http::StatusCode;
+
+use super::{Event, Role, Session, Stream};
+use crate::http2::deframer::Piece;
+use crate::http2::frame::{Head, StreamId, flag, kind};
+use crate::http2::message::{BadRequest, Fields};
+use crate::http2::{ErrorCode, Response, Violation};
+
+/// Queued bytes past which a peer is taken not to be reading. Its streams honestly need far less.
+const MAX_QUEUED: usize = 1 << 20;
+
+/// The largest block that we accept takes four frames of the smallest size limit.
+const MAX_CONTINUATIONS: u8 = 16;
+
+pub(super) type Outcome<'a> = Result<Option<Event<'a>>, Violation>;
+
+/// A header block that has begun.
+pub(super) struct Block {
+    head: Head,
+    bytes: Vec<u8>,
+    continuations: u8,
+}
+
+impl Session {
+    /// Reads `input` up to the next event. `None` means that all of it has been read.
+    ///
+    /// After an error, only [`Self::go_away`] and [`Self::take_queued`] are of use.
+    pub(crate) fn receive<'a>(&mut self, input: &mut &'a [u8], now: Instant) -> Outcome<'a> {
+        while let Some(piece) = self.deframer.next(input)? {
+            let event = match piece {
+                Piece::Frame(head, payload) => {
+                    self.check_turn(head)?;
+                    self.receive_frame(head, &payload, now)?
+                }
+                Piece::DataStart { head, padding } => {
+                    self.check_turn(head)?;
+                    self.receive_data_start(head, padding, now)?
+                }
+                Piece::Data {
+                    head,
+                    bytes,
+                    is_last,
+                } => self.receive_data(head, bytes, is_last),
+            };
+            if event.is_some() {
+                return Ok(event);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Checks that a frame of this kind may come now.
+    fn check_turn(&self, head: Head) -> Result<(), Violation> {
+        if self.preface_deadline.is_some() && (head.kind != kind::SETTINGS || head.has(flag::ACK)) {
+            return Err(Violation::Preface);
+        }
+        let continued = (head.kind == kind::CONTINUATION).then_some(head.stream);
+        if continued != self.block.as_ref().map(|block| block.head.stream) {
+            return Err(Violation::Continuation);
+        }
+        if self.queue.0.len() > MAX_QUEUED {
+            return Err(Violation::Unread);
+        }
+        Ok(())
+    }
+
+    fn receive_frame(&mut self, head: Head, payload: &[u8], now: Instant) -> Outcome<'static> {
+        match (head.kind, head.stream) {
+            (kind::SETTINGS, 0) => self.receive_settings(head, payload, now),
+            (kind::PING, 0) => self.receive_ping(head, payload, now),
+            (kind::GOAWAY, 0) => self.receive_go_away(payload, now),
+            (kind::SETTINGS | kind::PING | kind::GOAWAY, _) | (kind::PRIORITY, 0) => {
+                Err(Violation::WrongStream)
+            }
+            (kind::WINDOW_UPDATE, id) => self.receive_window_update(id, payload, now),
+            (kind::HEADERS, _) => self.receive_headers(head, payload, now),
+            (kind::CONTINUATION, _) => self.receive_continuation(head, payload, now),
+            (kind::RST_STREAM, id) => self.receive_reset(id, payload, now),
+            (kind::PUSH_PROMISE, _) => Err(Violation::Push),
+            (kind::PRIORITY, _) if payload.len() != 5 => Err(Violation::FrameSize),
+            _ => self.allowance.spend(now).map(|()| None),
+        }
+    }
+
+    fn receive_data_start(&mut self, head: Head, padding: usize, now: Instant) -> Outcome<'static> {
+        let (id, len) = (head.stream, head.len as u32);
+        if !self.receive_window.receive(len) {
+            return Err(Violation::FlowControl);
+        }
+        if let Some(increment) = self.receive_window.take_update() {
+            self.queue.window_update(0, increment);
+        }
+
+        let (role, is_empty) = (self.role, head.len == padding);
+        let Some(stream) = self.open_stream(id)? else {
+            // It crossed our reset.
+            if is_empty {
+                self.allowance.spend_on_reply(now)?;
+            }
+            return Ok(None);
+        };
+        if !stream.receiving {
+            return self.break_stream(id, ErrorCode::STREAM_CLOSED, now);
+        }
+        if role == Role::Client && !stream.answered {
+            return self.break_stream(id, ErrorCode::PROTOCOL_ERROR, now);
+        }
+        if !stream.window.receive(len) {
+            return self.break_stream(id, ErrorCode::FLOW_CONTROL_ERROR, now);
+        }
+
+        if is_empty && !head.has(flag::END_STREAM) {
+            self.allowance.spend(now)?;
+        }
+        if padding > 0 {
+            self.consume(id, padding, now);
+        }
+        Ok(None)
+    }
+
+    fn receive_data<'a>(
+        &mut self,
+        head: Head,
+        bytes: &'a [u8],
+        is_last: bool,
+    ) -> Option<Event<'a>> {
+        let stream = self
+            .streams
+            .get_mut(&head.stream)
+            .filter(|stream| stream.receiving)?;
+        let end = is_last && head.has(flag::END_STREAM);
+        stream.receiving = !end;
+        (end || !bytes.is_empty()).then_some(Event::Data {
+            id: head.stream,
+            bytes,
+            end,
+        })
+    }
+
+    fn receive_reset(&mut self, id: StreamId, payload: &[u8], now: Instant) -> Outcome<'static> {
+        let code = ErrorCode(u32::from_be_bytes(exact(payload)?));
+        let role = self.role;
+        let Some(stream) = self.open_stream(id)? else {
+            return self.allowance.spend_on_reply(now).map(|()| None);
+        };
+        (stream.sending, stream.receiving) = (false, false);
+        if role == Role::Server && !stream.answered {
+            self.allowance.spend(now)?;
+        }
+        Ok(Some(Event::Reset { id, code }))
+    }
+
+    fn receive_headers(&mut self, head: Head, payload: &[u8], now: Instant) -> Outcome<'static> {
+        let mut bytes = payload;
+        let mut padding = 0;
+        if head.has(flag::PADDED) {
+            padding = usize::from(*bytes.split_off_first().ok_or(Violation::FrameSize)?);
+        }
+        if head.has(flag::PRIORITY) {
+            bytes.split_off(..5).ok_or(Violation::FrameSize)?;
+        }
+        let bytes = &bytes[..bytes.len().checked_sub(padding).ok_or(Violation::Padding)?];
+
+        if head.has(flag::END_HEADERS) {
+            return self.receive_block(head, bytes, now);
+        }
+        self.block = Some(Block {
+            head,
+            bytes: bytes.to_vec(),
+            continuations: 0,
+        });
+        Ok(None)
+    }
+
+    fn receive_continuation(
+        &mut self,
+        head: Head,
+        payload: &[u8],
+        now: Instant,
+    ) -> Outcome<'static> {
+        let mut block = self.block.take().ok_or(Violation::Continuation)?;
+        block.continuations += 1;
+        if block.continuations > MAX_CONTINUATIONS
+            || block.bytes.len() + payload.len() > self.max_header_list
+        {
+            return Err(Violation::HeadersTooLarge);
+        }
+        block.bytes.extend_from_slice(payload);
+
+        if head.has(flag::END_HEADERS) {
+            return self.receive_block(block.head, &block.bytes, now);
+        }
+        self.block = Some(block);
+        Ok(None)
+    }
+
+    fn receive_block(&mut self, head: Head, block: &[u8], now: Instant) -> Outcome<'static> {
+        // Every block is decoded, whatever becomes of its stream, to keep the table in step.
+        let mut fields = Fields::default();
+        self.decoder
+            .decode(block, self.max_header_list, |name, value| {
+                fields.add(name, value)
+            })?;
+
+        let (id, end) = (head.stream, head.has(flag::END_STREAM));
+        if self.role == Role::Server && id % 2 == 1 && id > self.last_id {
+            return self.receive_request(id, fields, end, now);
+        }
+
+        let role = self.role;
+        match (role, self.open_stream(id)?) {
+            (Role::Server, None) => Err(Violation::WrongStream),
+            (Role::Client, None) => self.allowance.spend_on_reply(now).map(|()| None),
+            (Role::Client, Some(stream)) if !stream.answered => match fields.into_response() {
+                Some(response) if !response.status.is_informational() => {
+                    (stream.answered, stream.receiving) = (true, !end);
+                    Ok(Some(Event::Response {
+                        id,
+                        response: Box::new(response),
+                        end,
+                    }))
+                }
+                Some(_) if !end => self.allowance.spend(now).map(|()| None),
+                _ => self.break_stream(id, ErrorCode::PROTOCOL_ERROR, now),
+            },
+            // CONNECT has no trailers.
+            (_, Some(_)) => self.break_stream(id, ErrorCode::PROTOCOL_ERROR, now),
+        }
+    }
+
+    fn receive_request(
+        &mut self,
+        id: StreamId,
+        fields: Fields,
+        end: bool,
+        now: Instant,
+    ) -> Outcome<'static> {
+        self.last_id = id;
+        let refusal = match fields.into_request() {
+            _ if !self.has_room() => ErrorCode::REFUSED_STREAM,
+            Ok(request) => {
+                self.last_accepted = id;
+                self.add_stream(id, now).receiving = !end;
+                return Ok(Some(Event::Request {
+                    id,
+                    request: Box::new(request),
+                    end,
+                }));
+            }
+            Err(BadRequest::Malformed) => ErrorCode::PROTOCOL_ERROR,
+            Err(BadRequest::NotConnect) => {
+                self.add_stream(id, now).receiving = !end;
+                self.respond(id, &Response::from(StatusCode::BAD_REQUEST));
+                self.close(id, ErrorCode::NO_ERROR);
+                return self.allowance.spend(now).map(|()| None);
+            }
+        };
+        self.queue.reset(id, refusal);
+        self.allowance.spend(now).map(|()| None)
+    }
+
+    /// Whether a server may take another stream.
+    ///
+    /// A stream that is closed on the wire may still have a dial to cancel or bytes to deliver. The
+    /// client cannot know that, so it gets as many again before such streams count against it.
+    fn has_room(&self) -> bool {
+        let (max, all) = (self.max_streams as usize, self.streams.len());
+        let open = || {
+            self.streams
+                .values()
+                .filter(|stream| stream.is_open())
+                .count()
+        };
+        self.is_admitting() && (all < max || (all < 2 * max && open() < max))
+    }
+
+    /// The stream that a frame is on, or `None` if that has closed.
+    pub(super) fn open_stream(&mut self, id: StreamId) -> Result<Option<&mut Stream>, Violation> {
+        if id.is_multiple_of(2) || id > self.last_id {
+            return Err(Violation::WrongStream);
+        }
+        Ok(self.streams.get_mut(&id).filter(|stream| stream.is_open()))
+    }
+
+    /// Resets a stream whose rules the peer broke.
+    pub(super) fn break_stream(
+        &mut self,
+        id: StreamId,
+        code: ErrorCode,
+        now: Instant,
+    ) -> Outcome<'static> {
+        if let Some(stream) = self.streams.get_mut(&id) {
+            (stream.sending, stream.receiving) = (false, false);
+        }
+        self.queue.reset(id, code);
+        self.allowance.spend(now)?;
+        Ok(Some(Event::Reset { id, code }))
+    }
+}
+
+/// A payload that must be exactly `N` bytes long.
+pub(super) fn exact<const N: usize>(payload: &[u8]) -> Result<[u8; N], Violation> {
+    payload.try_into().map_err(|_| Violation::FrameSize)
+}

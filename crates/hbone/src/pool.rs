@@ -1,0 +1,186 @@
+//! Shares outbound tunnels between the connections of one thread.
+
+use std::cell::RefCell;
+use std::hash::Hash;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use tokio::sync::watch;
+use tokio::task::spawn_local;
+use tokio_util::task::TaskTracker;
+
+use crate::{Client, ClientTunnel, FlowError, Request, Response, Stream, TunnelError};
+
+/// Tunnels for one key. At 100 streams each, that is more than one address has ports.
+const MAX_TUNNELS: usize = 1024;
+
+/// How often a CONNECT is sent before its failure is reported.
+const ATTEMPTS: usize = 3;
+
+/// Outbound tunnels by key. The key must hold all that makes two tunnels differ: both identities
+/// and both addresses.
+pub struct Pool<K> {
+    peers: Rc<RefCell<HashMap<K, Peer>>>,
+    tasks: TaskTracker,
+}
+
+#[derive(Default)]
+struct Peer {
+    /// Oldest first. Filling them in that order lets the spare ones go idle and close.
+    tunnels: Vec<Client>,
+    /// The one dial under way. All who wait for it share its result.
+    dial: Option<watch::Receiver<Option<Dialled>>>,
+}
+
+type Dialled = Result<Client, Arc<TunnelError>>;
+
+impl<K: Clone + Eq + Hash + 'static> Pool<K> {
+    /// Opens a stream on a tunnel that has room, calling `dial` to make one if none has.
+    ///
+    /// Nothing is sent on a stream before its answer, so the CONNECT is safely sent again if it
+    /// crossed a GOAWAY, or if a pooled tunnel turns out to be dead.
+    pub async fn open<F>(
+        &self,
+        key: &K,
+        request: &Request,
+        dial: impl Fn() -> F,
+    ) -> Result<(Response, Stream), FlowError>
+    where
+        F: Future<Output = Result<ClientTunnel, TunnelError>> + 'static,
+    {
+        let mut attempts = 0;
+        loop {
+            let (client, is_new) = match self.with_room(key) {
+                Some(client) => (client, false),
+                None => {
+                    let client = self.wait_for_dial(key, &dial).await?;
+                    let tunnel = client.0.borrow();
+                    if tunnel.is_admitting() && !tunnel.can_open() {
+                        // Those who waited with us have filled it.
+                        continue;
+                    }
+                    drop(tunnel);
+                    (client, true)
+                }
+            };
+
+            attempts += 1;
+            match client.open(request).await {
+                Err(FlowError::Refused) if attempts < ATTEMPTS => {}
+                Err(FlowError::Tunnel(_)) if attempts < ATTEMPTS && !is_new => {}
+                Err(FlowError::ResponseTimeout) => {
+                    // Pings will tell if the peer is dead. Until then, send others elsewhere.
+                    client.drain();
+                    return Err(FlowError::ResponseTimeout);
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// Stops using the tunnels of the keys that `is_stale` picks. Their open streams go on.
+    pub fn retire(&self, mut is_stale: impl FnMut(&K) -> bool) {
+        for (_, peer) in self.peers.borrow().iter().filter(|(key, _)| is_stale(key)) {
+            peer.tunnels.iter().for_each(Client::drain);
+        }
+    }
+
+    /// Retires every tunnel, and waits until they have closed.
+    pub async fn close(&self) {
+        self.tasks.close();
+        self.retire(|_| true);
+        self.tasks.wait().await;
+    }
+
+    fn with_room(&self, key: &K) -> Option<Client> {
+        let peers = self.peers.borrow();
+        peers
+            .get(key)?
+            .tunnels
+            .iter()
+            .find(|client| client.0.borrow().can_open())
+            .cloned()
+    }
+
+    async fn wait_for_dial<F>(&self, key: &K, dial: impl Fn() -> F) -> Result<Client, FlowError>
+    where
+        F: Future<Output = Result<ClientTunnel, TunnelError>> + 'static,
+    {
+        let mut result = {
+            let mut peers = self.peers.borrow_mut();
+            let peer = peers.entry(key.clone()).or_default();
+            if peer.tunnels.len() >= MAX_TUNNELS {
+                let error = io::Error::other(format!("it has {MAX_TUNNELS} tunnels already"));
+                return Err(TunnelError::Dial(Arc::new(error)).into());
+            }
+            peer.dial
+                .get_or_insert_with(|| self.spawn_tunnel(key.clone(), Box::pin(dial())))
+                .clone()
+        };
+        let dialled = result
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|result| result.clone());
+        dialled
+            .ok_or(TunnelError::Closed)?
+            .map_err(FlowError::Tunnel)
+    }
+
+    /// Dials and then drives a tunnel in a task of its own, so that it outlives whoever asked.
+    fn spawn_tunnel(
+        &self,
+        key: K,
+        dial: impl Future<Output = Result<ClientTunnel, TunnelError>> + 'static,
+    ) -> watch::Receiver<Option<Dialled>> {
+        let (sender, receiver) = watch::channel(None);
+        let (peers, tasks) = (self.peers.clone(), self.tasks.clone());
+        let update = move |change: &dyn Fn(&mut Peer)| {
+            let mut peers = peers.borrow_mut();
+            let peer = peers.entry(key.clone()).or_default();
+            change(peer);
+            if peer.tunnels.is_empty() && peer.dial.is_none() {
+                peers.remove(&key);
+            }
+        };
+
+        spawn_local(self.tasks.track_future(async move {
+            let (client, driver) = match dial.await {
+                Ok(tunnel) => tunnel.start(),
+                Err(error) => {
+                    update(&|peer| peer.dial = None);
+                    sender.send_replace(Some(Err(Arc::new(error))));
+                    return;
+                }
+            };
+            update(&|peer| {
+                peer.dial = None;
+                peer.tunnels.push(client.clone());
+            });
+            sender.send_replace(Some(Ok(client.clone())));
+            drop(sender);
+            if tasks.is_closed() {
+                client.drain();
+            }
+
+            let end = driver.await;
+            tracing::debug!("an outbound tunnel ended: {end}");
+            update(&|peer| {
+                peer.tunnels
+                    .retain(|other| !Rc::ptr_eq(&other.0, &client.0))
+            });
+        }));
+        receiver
+    }
+}
+
+impl<K> Default for Pool<K> {
+    fn default() -> Self {
+        Self {
+            peers: Rc::default(),
+            tasks: TaskTracker::new(),
+        }
+    }
+}

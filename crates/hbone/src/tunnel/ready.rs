@@ -1,0 +1,62 @@
+//! Tells the tunnel's task which of its flows woke it, so that a turn never scans them all.
+
+use std::mem;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Wake, Waker};
+
+use crate::http2::StreamId;
+
+/// The flows that were woken since the last turn. Only one thread uses it; wakers must be `Sync`.
+#[derive(Default)]
+pub(super) struct ReadyList(Mutex<Inner>);
+
+#[derive(Default)]
+struct Inner {
+    /// A waker fires once for each time that it is left with an endpoint, which bounds this.
+    flows: Vec<StreamId>,
+    task: Option<Waker>,
+}
+
+impl ReadyList {
+    /// A waker that puts `id` on the list.
+    pub(super) fn waker(self: &Arc<Self>, id: StreamId) -> Waker {
+        Arc::new(FlowWaker {
+            id,
+            list: self.clone(),
+        })
+        .into()
+    }
+
+    /// Asks for a turn.
+    pub(super) fn wake_task(&self) {
+        crate::unpark(&mut self.lock().task);
+    }
+
+    /// Swaps the list with `empty`, and has the next wake-up go to the current task.
+    pub(super) fn take(&self, empty: &mut Vec<StreamId>, cx: &Context<'_>) {
+        let mut inner = self.lock();
+        mem::swap(&mut inner.flows, empty);
+        crate::park(&mut inner.task, cx);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Inner> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct FlowWaker {
+    id: StreamId,
+    list: Arc<ReadyList>,
+}
+
+impl Wake for FlowWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        let mut inner = self.list.lock();
+        inner.flows.push(self.id);
+        crate::unpark(&mut inner.task);
+    }
+}

@@ -1,0 +1,134 @@
+//! The tunnel's own socket, and the TLS records on it.
+
+use std::io::IoSlice;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::backlog::Backlog;
+use crate::buffer::{Buffer, Scratch};
+use crate::tls::Records;
+use crate::{Endpoint, Settings, TunnelError};
+
+pub(super) struct Transport {
+    socket: Box<dyn Endpoint>,
+    records: Box<dyn Records>,
+    /// The start of a record whose end has not arrived.
+    unread: Vec<u8>,
+    /// What the socket did not take of the last batch. No other is made until this has gone.
+    unsent: Backlog,
+    is_shut_down: bool,
+}
+
+impl Transport {
+    pub(super) fn new(
+        socket: Box<dyn Endpoint>,
+        records: Box<dyn Records>,
+        unread: Vec<u8>,
+        settings: &Settings,
+    ) -> Self {
+        let unsent = Backlog::new(settings.memory.clone());
+        Self {
+            socket,
+            records,
+            unread,
+            unsent,
+            is_shut_down: false,
+        }
+    }
+
+    /// Reads and decrypts a batch into `scratch.plain`. Returns whether more may be waiting.
+    ///
+    /// After an error, `scratch.plain` holds what arrived before it.
+    pub(super) fn receive(
+        &mut self,
+        cx: &mut Context<'_>,
+        Scratch { wire, plain }: &mut Scratch,
+    ) -> Result<bool, TunnelError> {
+        wire.extend(&self.unread);
+        let more = self.fill(cx, wire);
+        if wire.len() > 0 {
+            let used = self.records.open(wire.filled(), plain)?;
+            if used > 0 || wire.len() > self.unread.len() {
+                self.unread = wire.filled()[used..].to_vec();
+            }
+        }
+        more
+    }
+
+    /// Reads until the socket is empty or `wire` is full, and returns true for the latter.
+    fn fill(&mut self, cx: &mut Context<'_>, wire: &mut Buffer) -> Result<bool, TunnelError> {
+        while !wire.spare().is_empty() {
+            // After a short read, tokio knows that the socket is empty without asking again.
+            let mut buf = ReadBuf::new(wire.spare());
+            if Pin::new(&mut self.socket)
+                .poll_read(cx, &mut buf)?
+                .is_pending()
+            {
+                return Ok(false);
+            }
+            match buf.filled().len() {
+                0 => return Err(TunnelError::Disconnected),
+                len => wire.advance(len),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Writes what is left of the last batch, and returns whether the next may be sent.
+    pub(super) fn flush(&mut self, cx: &mut Context<'_>) -> Result<bool, TunnelError> {
+        self.unsent.flush(&mut *self.socket, cx)?;
+        Ok(self.is_flushed())
+    }
+
+    pub(super) fn is_flushed(&self) -> bool {
+        self.unsent.is_empty()
+    }
+
+    /// Encrypts `scratch.plain` and writes it.
+    pub(super) fn send(
+        &mut self,
+        cx: &mut Context<'_>,
+        Scratch { wire, plain }: &mut Scratch,
+    ) -> Result<(), TunnelError> {
+        if plain.len() > 0 {
+            self.records.seal(plain.filled(), wire)?;
+            self.unsent
+                .write(&mut *self.socket, cx, &mut [IoSlice::new(wire.filled())])?;
+        }
+        Ok(())
+    }
+
+    /// Queues `scratch.plain`, and then the alert that ends the connection.
+    pub(super) fn start_close(&mut self, Scratch { wire, plain }: &mut Scratch) {
+        if plain.len() == 0 || self.records.seal(plain.filled(), wire).is_ok() {
+            self.records.close(wire);
+        }
+        self.unsent.push(&[IoSlice::new(wire.filled())]);
+        self.unread = Vec::new();
+    }
+
+    /// Sends what is queued, then waits for the peer to close too.
+    ///
+    /// Closing a socket that the peer still writes to would reset it, and lose what the kernel has
+    /// not sent yet.
+    pub(super) fn poll_close(&mut self, cx: &mut Context<'_>, wire: &mut Buffer) -> Poll<()> {
+        match self.flush(cx) {
+            Err(_) => return Poll::Ready(()),
+            Ok(true) if !self.is_shut_down => {
+                if ready!(Pin::new(&mut self.socket).poll_shutdown(cx)).is_err() {
+                    return Poll::Ready(());
+                }
+                self.is_shut_down = true;
+            }
+            Ok(_) => {}
+        }
+        match self.fill(cx, wire) {
+            Err(_) => return Poll::Ready(()),
+            Ok(true) => cx.waker().wake_by_ref(),
+            Ok(false) => {}
+        }
+        Poll::Pending
+    }
+}

@@ -1,0 +1,313 @@
+//! How tunnels begin, are shared, and end.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use culvert_hbone::{
+    ClientTunnel, ErrorCode, FlowError, Request, ServerTunnel, Settings, TunnelError,
+};
+use culvert_testkit::certs::{TestCa, id};
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::task::spawn_local;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::flows::{assert_echoes, assert_is_reset};
+use crate::link::{CLIENT, Link, NATIVE, Peer, SERVER, run, socket_pair, until, with_every_pair};
+
+const SHORT: Duration = Duration::from_millis(300);
+
+#[test]
+fn a_burst_shares_dials_and_fills_each_tunnel() {
+    run(async {
+        let settings = Settings {
+            max_outbound_streams: 10,
+            ..Settings::default()
+        };
+        let link = Rc::new(Link::new(NATIVE, NATIVE, settings).await);
+        let open = |_| {
+            let link = link.clone();
+            spawn_local(async move { link.flow().await })
+        };
+        let mut flows = Vec::new();
+        for task in (0..25).map(open).collect::<Vec<_>>() {
+            flows.push(task.await.unwrap());
+        }
+        assert_eq!(link.server.tunnels.borrow().len(), 3);
+
+        // Full tunnels come back into use.
+        flows.clear();
+        until(|| link.server.outcomes.borrow().len() == 25).await;
+        for _ in 0..25 {
+            flows.push(link.flow().await);
+        }
+        assert_eq!(link.server.tunnels.borrow().len(), 3);
+    });
+}
+
+#[test]
+fn a_server_with_a_lower_stream_limit_is_obeyed() {
+    run(async {
+        let link = Link::new(
+            NATIVE,
+            NATIVE,
+            Settings {
+                max_inbound_streams: 2,
+                ..Settings::default()
+            },
+        )
+        .await;
+        let mut flows = Vec::new();
+        for _ in 0..5 {
+            flows.push(link.flow().await);
+        }
+        assert_eq!(link.server.tunnels.borrow().len(), 3);
+    });
+}
+
+#[test]
+fn a_drain_lets_flows_finish_and_moves_new_ones() {
+    run(async {
+        let link = Link::new(NATIVE, NATIVE, Settings::default()).await;
+        let (mut client, mut server) = link.flow().await;
+        link.server.drain.take().cancel();
+        // This one crosses the GOAWAY.
+        let (mut crossing_client, mut crossing_server) = link.flow().await;
+        assert_echoes(&mut crossing_client, &mut crossing_server).await;
+        assert_echoes(&mut client, &mut server).await;
+
+        let _later = link.flow().await;
+        assert_eq!(link.server.tunnels.borrow().len(), 2);
+        drop((client, server, crossing_client, crossing_server));
+        link.server.first_tunnel_end().await;
+        assert!(link.server.outcomes.borrow().iter().all(Result::is_ok));
+    });
+}
+
+#[test]
+fn the_reference_client_understands_a_drain() {
+    run(async {
+        let link = Link::new(Peer::Reference, NATIVE, Settings::default()).await;
+        let (mut client, mut server) = link.flow().await;
+        link.server.drain.take().cancel();
+        assert_echoes(&mut client, &mut server).await;
+        assert_echoes(&mut client, &mut server).await;
+        assert!(link.open("app:9").await.is_err());
+
+        drop((client, server));
+        link.server.first_tunnel_end().await;
+        assert!(matches!(link.server.outcomes.borrow()[..], [Ok(())]));
+    });
+}
+
+#[test]
+fn a_lost_tunnel_resets_its_flows_and_is_replaced() {
+    run(async {
+        let link = Link::new(NATIVE, NATIVE, Settings::default()).await;
+        let (client, server) = link.flow().await;
+        link.server.tunnels.borrow()[0].abort();
+
+        // The pool does not know yet, and tries the dead tunnel first.
+        let (mut new_client, mut new_server) = link.flow().await;
+        assert_echoes(&mut new_client, &mut new_server).await;
+        assert_is_reset(client).await;
+        assert_is_reset(server).await;
+    });
+}
+
+#[test]
+fn complete_data_outlives_its_tunnel() {
+    run(async {
+        let link = Link::new(NATIVE, NATIVE, Settings::default()).await;
+        let (mut client, mut server) = link.flow().await;
+        client.shutdown().await.unwrap();
+        let mut sent = 0;
+        while link.settings.memory.held() == 0 {
+            server.write_all(&[7; 8192]).await.unwrap();
+            sent += 8192;
+            tokio::task::yield_now().await;
+        }
+        drop(server);
+        link.server.drain.take().cancel();
+        link.server.first_tunnel_end().await;
+
+        assert_eq!(client.read_to_end(&mut Vec::new()).await.unwrap(), sent);
+    });
+}
+
+#[test]
+fn an_idle_tunnel_is_closed() {
+    run(async {
+        let link = Link::new(
+            NATIVE,
+            NATIVE,
+            Settings {
+                idle_timeout: SHORT,
+                ..Settings::default()
+            },
+        )
+        .await;
+        drop(link.flow().await);
+        assert_eq!(
+            link.server.first_tunnel_end().await,
+            "TLS: the peer closed the connection"
+        );
+        link.pool.close().await;
+    });
+}
+
+#[test]
+fn pings_keep_a_quiet_tunnel_open() {
+    let settings = Settings {
+        ping_interval: Duration::from_millis(10),
+        ..Settings::default()
+    };
+    with_every_pair(settings, async |link| {
+        let (mut client, mut server) = link.flow().await;
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        assert_echoes(&mut client, &mut server).await;
+    });
+}
+
+#[test]
+fn an_unanswered_request_times_out_and_cancels_the_servers_work() {
+    run(async {
+        let link = Link::new(
+            NATIVE,
+            NATIVE,
+            Settings {
+                response_timeout: SHORT,
+                ..Settings::default()
+            },
+        )
+        .await;
+        assert_eq!(
+            link.open("silent:1").await.unwrap_err(),
+            "the CONNECT request timed out"
+        );
+        until(|| !link.server.outcomes.borrow().is_empty()).await;
+        assert!(matches!(
+            link.server.outcomes.borrow()[..],
+            [Err(FlowError::Reset(ErrorCode::CANCEL))]
+        ));
+    });
+}
+
+#[test]
+fn a_refused_certificate_reaches_the_client_as_an_alert() {
+    run(async {
+        let mut link = Link::new(NATIVE, NATIVE, Settings::default()).await;
+        link.client_config = link
+            .ca
+            .expired_credentials(CLIENT)
+            .client_config(&[id(SERVER)]);
+        assert_eq!(
+            link.open("app:1").await.unwrap_err(),
+            "TLS: the peer sent the alert CertificateExpired"
+        );
+        assert!(link.server.first_tunnel_end().await.contains("expired"));
+    });
+}
+
+#[test]
+fn each_step_of_a_servers_set_up_has_a_deadline() {
+    run(async {
+        let ca = TestCa::new();
+        let settings = Arc::new(Settings {
+            handshake_timeout: SHORT * 5,
+            ..Settings::default()
+        });
+        let accept = |socket| {
+            ServerTunnel::accept(
+                socket,
+                ca.credentials(SERVER).server_config(),
+                settings.clone(),
+            )
+        };
+
+        let (_silent, socket) = socket_pair();
+        assert!(matches!(
+            accept(socket).await.err(),
+            Some(TunnelError::HandshakeTimeout)
+        ));
+
+        let (mut plaintext, socket) = socket_pair();
+        plaintext.write_all(b"GET").await.unwrap();
+        assert_eq!(
+            accept(socket).await.err().unwrap().to_string(),
+            "TLS: the peer does not speak TLS"
+        );
+
+        let (client, socket) = socket_pair();
+        let mut config = Arc::unwrap_or_clone(ca.credentials(CLIENT).client_config(&[id(SERVER)]));
+        config.enable_sni = true;
+        let connect = TlsConnector::from(Arc::new(config))
+            .connect(ServerName::try_from("Named.Test").unwrap(), client);
+        let (_tls, tunnel) = tokio::join!(connect, accept(socket));
+        let tunnel = tunnel.unwrap();
+        assert_eq!(tunnel.server_name(), Some("named.test"));
+        let end = tunnel
+            .serve(|_, _| panic!("no request was sent"), std::future::pending())
+            .await;
+        assert!(matches!(end, TunnelError::PrefaceTimeout));
+    });
+}
+
+#[test]
+fn a_peer_that_goes_silent_is_found_by_pings() {
+    run(async {
+        let ca = TestCa::new();
+        let settings = Settings {
+            ping_interval: SHORT / 10,
+            ping_timeout: SHORT,
+            ..Settings::default()
+        };
+        let (near, far) = socket_pair();
+        let (tunnel, tls) = tokio::join!(
+            ClientTunnel::connect(
+                near,
+                ca.credentials(CLIENT).client_config(&[id(SERVER)]),
+                Arc::new(settings)
+            ),
+            TlsAcceptor::from(ca.credentials(SERVER).server_config()).accept(far),
+        );
+        let mut tls = tls.unwrap();
+        let empty_settings = [0, 0, 0, 4, 0, 0, 0, 0, 0];
+        tls.write_all(&empty_settings).await.unwrap();
+
+        let (client, driver) = tunnel.unwrap().start();
+        spawn_local(driver);
+        let error = client
+            .open(&Request {
+                authority: "app:1".into(),
+                ..Request::default()
+            })
+            .await
+            .unwrap_err();
+        assert_eq!(error.to_string(), "the peer stopped answering pings");
+    });
+}
+
+#[test]
+fn a_tunnel_takes_no_stream_past_its_lifetime() {
+    run(async {
+        let ca = TestCa::new();
+        let (near, far) = socket_pair();
+        let (client, server) = tokio::join!(
+            ClientTunnel::connect(
+                near,
+                ca.credentials(CLIENT).client_config(&[id(SERVER)]),
+                Arc::default()
+            ),
+            ServerTunnel::accept(far, ca.credentials(SERVER).server_config(), Arc::default()),
+        );
+        let ((client, driver), server) = (client.unwrap().start(), server.unwrap());
+        server.retire_after(SHORT / 10);
+        tokio::join!(
+            driver,
+            server.serve(|_, _| panic!("no request was sent"), std::future::pending())
+        );
+        assert!(client.open(&Request::default()).await.is_err());
+    });
+}
