@@ -36,6 +36,10 @@ fn run(invocation: Invocation) -> Result<(), Fatal> {
         | Command::UdpEcho
         | Command::Redirect
         | Command::Proxies => server::run(command, &flags, &args),
+        Command::Report => tools::report(&flags, &args),
+        Command::Merge => tools::merge(&flags, &args),
+        Command::Compare => tools::compare(&flags, &args),
+        Command::Export => tools::export(&flags, &args),
         Command::Nc => tools::nc(&flags, &args),
         Command::Help => cli::print(&cli::help(args.first().map(String::as_str))?),
         Command::Version => cli::print(&format!("{VERSION}\n")),

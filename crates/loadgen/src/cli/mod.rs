@@ -36,6 +36,14 @@ pub(crate) enum Command {
     Proxies,
     /// Send standard input to a TCP or UDP port, and print the replies on standard error
     Nc,
+    /// Write an HTML report of result files to -html; with neither, serve those in -data-dir
+    Report,
+    /// Join the results of several generators into one, at -json or on standard output
+    Merge,
+    /// Show results beside the first; a directory stands for the median of its runs
+    Compare,
+    /// Write result files as CSV or as an HdrHistogram interval log
+    Export,
     /// Print the version
     Version,
     /// Print this text, or the flags of one command
@@ -46,7 +54,10 @@ impl Command {
     /// Go stops reading flags at the first other word. Commands that Fortio lacks, which take
     /// lists of files, read on.
     fn takes_flags_anywhere(self) -> bool {
-        false
+        matches!(
+            self,
+            Self::Report | Self::Merge | Self::Compare | Self::Export
+        )
     }
 
     /// An example, and the headings of the flags that the command uses.
@@ -82,6 +93,19 @@ impl Command {
             Self::Redirect => ("redirect -redirect-port 8081", &["Servers"]),
             Self::Proxies => ("proxies -P '8888 localhost:8080'", &["Servers"]),
             Self::Nc => ("nc udp://localhost:8078", &["nc"]),
+            Self::Report => (
+                "report -html report.html before.json after.json",
+                &["Output", "Servers"],
+            ),
+            Self::Merge => (
+                "merge -json all.json pod-1.json pod-2.json",
+                &["Output", "Export"],
+            ),
+            Self::Compare => (
+                "compare -max-regression p99=10% before.json after.json",
+                &["compare"],
+            ),
+            Self::Export => ("export -csv runs.csv results/", &["Export"]),
             Self::Version => ("version", &[]),
             Self::Help => ("help load", &[]),
         }

@@ -135,6 +135,16 @@ pub(super) fn reply(content_type: &'static str, bytes: impl Into<Bytes>) -> Resp
     response
 }
 
+/// One of our pages. No other site may frame it, to trick its buttons into being pressed.
+pub(super) fn page(document: &impl Display) -> Response {
+    let mut response = reply("text/html; charset=UTF-8", document.to_string());
+    response.headers_mut().insert(
+        http::header::X_FRAME_OPTIONS,
+        HeaderValue::from_static("DENY"),
+    );
+    response
+}
+
 pub(super) fn see_other(location: &str) -> Result<Response, Refusal> {
     let response = http::Response::builder()
         .status(StatusCode::SEE_OTHER)

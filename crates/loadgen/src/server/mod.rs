@@ -9,6 +9,7 @@ mod guard;
 mod http;
 mod net;
 mod routes;
+mod saved;
 mod sockets;
 mod upstream;
 mod wishes;
@@ -26,6 +27,7 @@ use self::guard::Guard;
 use self::http::{Handler, HttpServer};
 use self::net::{Listener, Port, Stream, Workers};
 use self::routes::{Redirector, Routes};
+use self::saved::Saved;
 pub(crate) use self::sockets::connect;
 use crate::cli::{Command, Fatal, Flags};
 use crate::log::{self, Level};
@@ -74,6 +76,7 @@ async fn serve(command: Command, flags: &Flags) -> anyhow::Result<()> {
     };
     match command {
         Command::Server => servers.everything()?,
+        Command::Report => servers.report()?,
         Command::TcpEcho => servers.tcp_echo()?,
         Command::UdpEcho => servers.udp_echo()?,
         Command::Redirect => servers.redirector()?,
@@ -125,6 +128,21 @@ impl Servers<'_> {
         );
         tolerate(self.tcp_echo());
         tolerate(self.udp_echo());
+        tolerate(self.redirector());
+        Ok(())
+    }
+
+    fn report(&mut self) -> anyhow::Result<()> {
+        let directory = &self.flags.output.data_dir;
+        std::fs::read_dir(directory)
+            .with_context(|| format!("cannot list -data-dir {directory}"))?;
+        self.http(
+            "report",
+            "-http-port",
+            &self.flags.server.http_port,
+            Saved::new(self.flags, "/", false),
+            None,
+        )?;
         tolerate(self.redirector());
         Ok(())
     }

@@ -133,8 +133,7 @@ mod tests {
 
     #[test]
     fn malformed_wishes_are_dropped() {
-        let query =
-            "delay=5&size=x&close=false&gzip=0&header=X&header=A:b%0D%0AB:c&header=Content-Length:9";
+        let query = "delay=5&size=x&close=false&gzip=0&header=X&header=A:b%0D%0AB:c&header=Content-Length:9";
         assert_eq!(Wishes::new(Query(query), || 0.0), Wishes::default());
     }
 

@@ -1,0 +1,93 @@
+//! The files that the tools read and write.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use culvert_results::RunResult;
+
+use crate::cli::{self, Fatal};
+
+/// Results, and the file that each came from.
+pub(super) struct Inputs {
+    pub(super) paths: Vec<PathBuf>,
+    pub(super) results: Vec<RunResult>,
+}
+
+impl Inputs {
+    /// Reads at least one result. A directory stands for its `.json` files, in order of name.
+    pub(super) fn read(args: &[String]) -> Result<Self, Fatal> {
+        if args.is_empty() {
+            return Err(Fatal::usage("give result files, or directories of them"));
+        }
+        let mut paths = Vec::new();
+        for path in args.iter().map(Path::new) {
+            if !path.is_dir() {
+                paths.push(path.to_owned());
+                continue;
+            }
+            let problem = |reason: String| Fatal::new(1, format!("{}: {reason}", path.display()));
+            let found = result_files(path)
+                .map_err(|error| problem(format!("cannot list the directory: {error}")))?;
+            if found.is_empty() {
+                return Err(problem(
+                    "no .json files here; save results with `load -a -data-dir`".into(),
+                ));
+            }
+            paths.extend(found);
+        }
+        let results = paths.iter().map(RunResult::read).collect::<Result<_, _>>();
+        Ok(Self {
+            results: results.map_err(|error| Fatal::new(1, error))?,
+            paths,
+        })
+    }
+}
+
+/// The `.json` files in `directory` that are not hidden, in order of name.
+pub(crate) fn result_files(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        let name = entry.file_name();
+        let name = name.as_encoded_bytes();
+        if name.ends_with(b".json") && !name.starts_with(b".") && entry.path().is_file() {
+            paths.push(entry.path());
+        }
+    }
+    paths.sort();
+    Ok(paths)
+}
+
+/// Writes each text to its path, unless that would destroy one of `inputs` or another output.
+pub(super) fn write(outputs: &[(&str, String)], inputs: &[PathBuf]) -> Result<(), Fatal> {
+    let identity = |path: &Path| {
+        fs::metadata(path)
+            .ok()
+            .filter(fs::Metadata::is_file)
+            .map(|file| (file.dev(), file.ino()))
+    };
+    for (index, (path, _)) in outputs.iter().enumerate() {
+        let file = identity(path.as_ref());
+        if file.is_some() && inputs.iter().any(|input| identity(input) == file) {
+            return Err(Fatal::new(
+                2,
+                format!("{path} is also an input; write to another file"),
+            ));
+        }
+        if outputs[..index].iter().any(|(other, _)| other == path) {
+            return Err(Fatal::new(
+                2,
+                format!("two outputs go to {path}; give each its own file"),
+            ));
+        }
+    }
+    for (path, text) in outputs {
+        match *path {
+            "-" => cli::print(text)?,
+            _ => fs::write(path, text)
+                .map_err(|error| Fatal::new(2, format!("cannot write {path}: {error}")))?,
+        }
+    }
+    Ok(())
+}
