@@ -1,0 +1,313 @@
+//! Reads an AuthorizationPolicy's rules.
+
+use std::sync::LazyLock;
+
+use super::reader::Reader;
+use super::value::{self, Context};
+use super::{Metadata, Options, traps};
+use crate::input::yaml::Node;
+use crate::rule::{Action, Address, Attribute, Clause, Condition, Entry, Policy, Rule, Text};
+
+const ACTIONS: [(&str, Action); 4] = [
+    ("ALLOW", Action::Allow),
+    ("DENY", Action::Deny),
+    ("AUDIT", Action::Audit),
+    ("CUSTOM", Action::Custom),
+];
+
+/// A `from` or `to` list.
+struct Side {
+    list: &'static str,
+    entry: &'static str,
+    /// Each field's name, its negation's name and what they test.
+    fields: Vec<(&'static str, &'static str, Attribute)>,
+    names: Vec<&'static str>,
+}
+
+static SIDES: LazyLock<[Side; 2]> = LazyLock::new(|| {
+    let source = vec![
+        (
+            "principals",
+            "notPrincipals",
+            Attribute::Text(Text::Principal),
+        ),
+        (
+            "requestPrincipals",
+            "notRequestPrincipals",
+            Attribute::RequestPrincipal,
+        ),
+        ("namespaces", "notNamespaces", Attribute::Namespace),
+        (
+            "serviceAccounts",
+            "notServiceAccounts",
+            Attribute::ServiceAccount,
+        ),
+        (
+            "trustDomains",
+            "notTrustDomains",
+            Attribute::Text(Text::TrustDomain),
+        ),
+        (
+            "ipBlocks",
+            "notIpBlocks",
+            Attribute::Address(Address::Source),
+        ),
+        (
+            "remoteIpBlocks",
+            "notRemoteIpBlocks",
+            Attribute::Address(Address::Remote),
+        ),
+    ];
+    let operation = vec![
+        ("hosts", "notHosts", Attribute::Text(Text::Host)),
+        ("ports", "notPorts", Attribute::Port),
+        ("methods", "notMethods", Attribute::Text(Text::Method)),
+        ("paths", "notPaths", Attribute::Text(Text::Path)),
+    ];
+    [("from", "source", source), ("to", "operation", operation)].map(|(list, entry, fields)| {
+        let names = fields
+            .iter()
+            .flat_map(|(name, not, _)| [*name, *not])
+            .collect();
+        Side {
+            list,
+            entry,
+            fields,
+            names,
+        }
+    })
+});
+
+pub(super) fn read(
+    reader: &mut Reader<'_>,
+    spec: &Node<'_>,
+    metadata: &Metadata,
+    options: &Options,
+) -> Policy {
+    let fields = [
+        "selector",
+        "targetRef",
+        "targetRefs",
+        "action",
+        "provider",
+        "rules",
+    ];
+    let errors = reader.diagnostics.errors();
+    reader.fields(spec, "`spec`", &fields);
+    let action = reader
+        .choice(spec, "action", &ACTIONS)
+        .unwrap_or(Action::Allow);
+    let nodes = reader.list(spec, "rules");
+    if reader.diagnostics.errors() == errors {
+        check_action(reader, spec, action, metadata, !nodes.is_empty());
+    }
+
+    let context = Context {
+        namespace: &metadata.namespace,
+        options,
+    };
+    let rules: Vec<_> = nodes
+        .iter()
+        .map(|node| rule(reader, node, &context))
+        .collect();
+    // A rule that lost a condition to an error would draw warnings that are not true of it.
+    if reader.diagnostics.errors() == errors {
+        traps::check_rules(reader, nodes, &rules, action);
+    }
+    Policy {
+        namespace: metadata.namespace.clone(),
+        name: metadata.name.clone(),
+        file: Some(metadata.file.clone()),
+        action,
+        dry_run: metadata.dry_run,
+        rules,
+    }
+}
+
+fn check_action(
+    reader: &mut Reader<'_>,
+    spec: &Node<'_>,
+    action: Action,
+    metadata: &Metadata,
+    has_rules: bool,
+) {
+    let at = spec.get("action").unwrap_or(spec);
+    if matches!(action, Action::Deny | Action::Custom) && !has_rules {
+        let help = "add the rule `{}` to match every request";
+        reader.error(at, "this action does nothing without rules", help);
+    }
+    if metadata.dry_run && matches!(action, Action::Audit | Action::Custom) {
+        let message = "only ALLOW and DENY policies can be dry runs";
+        reader.warn(at, message, "remove the `istio.io/dry-run` annotation");
+    }
+    match (spec.get("provider"), action) {
+        (Some(provider), Action::Custom) => {
+            if reader.fields(provider, "`provider`", &["name"]) {
+                reader.required(provider, "name");
+            }
+            let message = "CUSTOM is not supported: a workload that this policy selects is refused";
+            reader.warn(
+                at,
+                message,
+                "use ALLOW or DENY, or select only workloads behind Envoy",
+            );
+        }
+        (Some(provider), _) => {
+            reader.error(
+                provider,
+                "`provider` belongs only with `action: CUSTOM`",
+                "remove it",
+            );
+        }
+        (None, Action::Custom) => {
+            reader.error(at, "CUSTOM needs a provider", "add `provider.name`")
+        }
+        (None, _) => {}
+    }
+}
+
+fn rule(reader: &mut Reader<'_>, node: &Node<'_>, context: &Context<'_>) -> Rule {
+    reader.fields(node, "a rule", &["from", "to", "when"]);
+    let mut clauses = Vec::new();
+    for side in SIDES.iter() {
+        let Some((key, _)) = node.entry(side.list) else {
+            continue;
+        };
+        let errors = reader.diagnostics.errors();
+        let items = reader.list(node, side.list);
+        if !items.is_empty() {
+            let entries = items
+                .iter()
+                .map(|item| entry(reader, item, side, context))
+                .collect();
+            clauses.push(Clause { entries });
+        } else if reader.diagnostics.errors() == errors {
+            let message = format!("an empty `{}` puts no limit on the rule", side.list);
+            reader.warn(key, message, "add an entry, or remove it");
+        }
+    }
+    for item in reader.list(node, "when") {
+        clauses.push(Clause {
+            entries: [when(reader, item, context)].into(),
+        });
+    }
+    Rule {
+        line: node.position.line,
+        clauses: clauses.into(),
+    }
+}
+
+fn entry(reader: &mut Reader<'_>, item: &Node<'_>, side: &Side, context: &Context<'_>) -> Entry {
+    let errors = reader.diagnostics.errors();
+    let mut conditions = Vec::new();
+    reader.fields(item, &format!("a `{}` entry", side.list), &[side.entry]);
+    if let Some(node) = item.get(side.entry) {
+        reader.fields(node, &format!("`{}`", side.entry), &side.names);
+        for (name, not, attribute) in &side.fields {
+            conditions.extend(condition(reader, node, name, attribute, false, context));
+            conditions.extend(condition(reader, node, not, attribute, true, context));
+        }
+    }
+    if conditions.is_empty() && reader.diagnostics.errors() == errors {
+        let message = format!(
+            "this entry needs a `{}` with at least one field",
+            side.entry
+        );
+        reader.error(
+            item,
+            message,
+            format!("fill it in, or remove `{}` to match all", side.list),
+        );
+    }
+    let has = |attribute| {
+        conditions
+            .iter()
+            .any(|condition| condition.attribute == attribute)
+    };
+    if has(Attribute::ServiceAccount)
+        && (has(Attribute::Namespace) || has(Attribute::Text(Text::Principal)))
+    {
+        let message = "one source cannot have service accounts with namespaces or principals";
+        reader.error(
+            item,
+            message,
+            "write each account as `namespace/name`, and drop the other field",
+        );
+    }
+    Entry {
+        conditions: conditions.into(),
+    }
+}
+
+fn when(reader: &mut Reader<'_>, node: &Node<'_>, context: &Context<'_>) -> Entry {
+    let errors = reader.diagnostics.errors();
+    let mut conditions = Vec::new();
+    let is_sound = reader.fields(node, "a condition", &["key", "values", "notValues"]);
+    if (is_sound || node.get("key").is_some())
+        && let Some(key) = reader.required(node, "key")
+    {
+        match value::attribute(key) {
+            Ok(attribute) => {
+                conditions.extend(condition(
+                    reader, node, "values", &attribute, false, context,
+                ));
+                conditions.extend(condition(
+                    reader,
+                    node,
+                    "notValues",
+                    &attribute,
+                    true,
+                    context,
+                ));
+            }
+            Err(problem) => reader.error(
+                node.get("key").unwrap_or(node),
+                problem.message,
+                problem.help,
+            ),
+        }
+    }
+    if conditions.is_empty() && reader.diagnostics.errors() == errors {
+        reader.error(
+            node,
+            "a condition needs `values` or `notValues`",
+            "add one of them",
+        );
+    }
+    Entry {
+        conditions: conditions.into(),
+    }
+}
+
+fn condition(
+    reader: &mut Reader<'_>,
+    parent: &Node<'_>,
+    field: &str,
+    attribute: &Attribute,
+    negated: bool,
+    context: &Context<'_>,
+) -> Option<Condition> {
+    let (key, _) = parent.entry(field)?;
+    let words = reader.words(parent, field);
+    let mut values = Vec::with_capacity(words.len());
+    for (text, node) in &words {
+        match value::parse(attribute, text, context) {
+            Ok(value) => {
+                if let Some(trap) = traps::in_value(attribute, text, &value, context.options) {
+                    reader.warn(node, trap.message, trap.help);
+                }
+                values.push(value);
+            }
+            Err(problem) => reader.error(node, problem.message, problem.help),
+        }
+    }
+    if *attribute == Attribute::Text(Text::Host) {
+        traps::check_hosts(reader, &words);
+    }
+    (!values.is_empty()).then(|| Condition {
+        attribute: attribute.clone(),
+        negated,
+        values: values.into(),
+        line: key.position.line,
+    })
+}

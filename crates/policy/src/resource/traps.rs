@@ -1,0 +1,267 @@
+//! Warnings about policies that are valid, but do not do what they appear to.
+
+use std::collections::{HashMap, HashSet};
+
+use super::reader::Reader;
+use super::value::Problem;
+use super::{Mode, Options, PeerModes, Resources};
+use crate::Workload;
+use crate::input::yaml::{Node, Value as Yaml};
+use crate::input::{Diagnostic, Diagnostics, Severity, quoted};
+use crate::request::normalize_path;
+use crate::rule::{
+    Action, Attribute, Clause, Condition, Layer, Pattern, Policy, Rule, Text, Value,
+};
+
+pub(super) fn in_value(
+    attribute: &Attribute,
+    text: &str,
+    value: &Value,
+    options: &Options,
+) -> Option<Problem> {
+    let trap = |complaint: &str, help: &str| Some(Problem::new(text, complaint, help));
+    let pattern = match value {
+        Value::Pattern(pattern) => pattern,
+        Value::Glob(glob)
+            if glob
+                .strip_prefix('*')
+                .is_some_and(|end| matches!(end, "a" | "sa")) =>
+        {
+            return trap(
+                "matches every identity, through its `/sa/`",
+                "use a longer suffix",
+            );
+        }
+        Value::Pair(pair) if *attribute == Attribute::RequestPrincipal => {
+            return in_request_principal(text, pair);
+        }
+        _ => return None,
+    };
+    let literal = pattern.literal();
+    let Attribute::Text(attribute) = attribute else {
+        return None;
+    };
+    match attribute {
+        Text::Path if literal.contains('*') => trap(
+            "has a star inside it, which matches only a literal star",
+            "use `{*}` for one segment or `{**}` for several",
+        ),
+        _ if literal.contains('*') => trap(
+            "has a star that matches only a literal star",
+            "a value has one wildcard: its first character, or else its last",
+        ),
+        Text::Path => in_path(text, pattern, options),
+        Text::Principal if literal.starts_with("spiffe://") => {
+            trap("never matches", "leave out `spiffe://`")
+        }
+        Text::Sni if literal.contains(|c: char| c.is_ascii_uppercase()) => {
+            trap("never matches", "write it in lower case")
+        }
+        Text::Method if literal.contains(|c: char| c.is_ascii_lowercase()) => {
+            trap("never matches", "write it in upper case")
+        }
+        _ => None,
+    }
+}
+
+fn in_path(text: &str, pattern: &Pattern, options: &Options) -> Option<Problem> {
+    let trap = |help: &str| Some(Problem::new(text, "never matches", help));
+    match pattern {
+        _ if text.contains('?') => {
+            trap("paths are compared without their query; test `request.headers[:path]`")
+        }
+        Pattern::Exact(path) | Pattern::Prefix(path) if !path.starts_with('/') => {
+            trap("start it with `/`")
+        }
+        Pattern::Exact(path) => match normalize_path(path, options.path_normalization) {
+            Ok(clean) if clean != **path => trap(&format!(
+                "requests are cleaned first, so write {}",
+                quoted(&clean)
+            )),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+fn in_request_principal(text: &str, (issuer, subject): &(Pattern, Pattern)) -> Option<Problem> {
+    let help = "write ISSUER/SUBJECT or ISSUER/*; the value is split at its last slash";
+    let is_cut_in_scheme = issuer.literal().ends_with(":/");
+    let has_literal_star = issuer.literal().contains('*') || subject.literal().contains('*');
+    (is_cut_in_scheme || has_literal_star || *subject == Pattern::Exact("".into()))
+        .then(|| Problem::new(text, "matches no ordinary token", help))
+}
+
+/// Clients put the port in `Host` unless it is the scheme's default, and it is not removed.
+pub(super) fn check_hosts(reader: &mut Reader<'_>, hosts: &[(&str, &Node<'_>)]) {
+    fn name_with_port(host: &str) -> Option<&str> {
+        host.rsplit_once(':')
+            .filter(|_| !host.ends_with(']'))
+            .map(|(name, _)| name)
+    }
+    let with_port: HashSet<_> = hosts
+        .iter()
+        .filter_map(|(host, _)| name_with_port(host))
+        .collect();
+    for (host, node) in hosts {
+        if host.ends_with('*') || name_with_port(host).is_some() || with_port.contains(host) {
+            continue;
+        }
+        let port = if host.starts_with('*') { "8080" } else { "*" };
+        let example = quoted(&format!("{host}:8080"));
+        let message = format!(
+            "{} misses a Host header with a port, such as {example}",
+            quoted(host)
+        );
+        reader.warn(
+            node,
+            message,
+            format!("also list {}", quoted(&format!("{host}:{port}"))),
+        );
+    }
+}
+
+pub(super) fn check_rules(
+    reader: &mut Reader<'_>,
+    nodes: &[Node<'_>],
+    rules: &[Rule],
+    action: Action,
+) {
+    for (node, rule) in nodes.iter().zip(rules) {
+        if action == Action::Deny && closes_tcp(rule) {
+            let message =
+                "on TCP this DENY rule loses its HTTP fields, and so closes every TCP port";
+            reader.warn(
+                node,
+                message,
+                "add `ports` with the HTTP ports that it is meant for",
+            );
+        }
+    }
+    let shape = |node: &Node<'_>| ["from", "to", "when"].map(|part| node.get(part).is_some());
+    for (before, node) in nodes.iter().zip(nodes.iter().skip(1)) {
+        let part = match (shape(before), shape(node)) {
+            ([true, false, false], [false, true, _]) => "to",
+            ([false, true, false], [true, false, _]) => "from",
+            ([true, _, false] | [_, true, false], [false, false, true]) => "when",
+            _ => continue,
+        };
+        let message = format!(
+            "the dash before `{part}` starts a new rule, and either rule matches without the other"
+        );
+        reader.warn(
+            node,
+            message,
+            format!("if `{part}` belongs to the rule above, remove the dash"),
+        );
+    }
+}
+
+/// Whether a rule with HTTP fields names no port, and so reaches ports that do not speak HTTP.
+fn closes_tcp(rule: &Rule) -> bool {
+    let is_port = |condition: &Condition| condition.attribute == Attribute::Port;
+    rule.layer() == Layer::Http
+        && !rule
+            .clauses
+            .iter()
+            .any(|clause| always_has(clause, is_port))
+}
+
+fn always_has(clause: &Clause, test: impl Fn(&Condition) -> bool) -> bool {
+    clause
+        .entries
+        .iter()
+        .all(|entry| entry.conditions.iter().any(&test))
+}
+
+/// DENY policies that need the caller's identity. Whether callers can do without one is known only
+/// when every PeerAuthentication has been read.
+#[derive(Default)]
+pub(super) struct PlaintextTraps {
+    suspects: Vec<(usize, Diagnostic)>,
+}
+
+impl PlaintextTraps {
+    /// `index` is the place that `policy` will have among the authorization policies.
+    pub(super) fn note(
+        &mut self,
+        reader: &Reader<'_>,
+        spec: &Node<'_>,
+        policy: &Policy,
+        index: usize,
+    ) {
+        let needs_identity = |condition: &Condition| {
+            !condition.negated
+                && matches!(
+                    condition.attribute,
+                    Attribute::Text(Text::Principal | Text::TrustDomain)
+                        | Attribute::Namespace
+                        | Attribute::ServiceAccount
+                )
+        };
+        let is_escaped = |rule: &Rule| {
+            rule.clauses
+                .iter()
+                .any(|clause| always_has(clause, needs_identity))
+        };
+        if policy.action == Action::Deny
+            && let Some(Node {
+                value: Yaml::List(nodes),
+                ..
+            }) = spec.get("rules")
+            && let Some((node, _)) = nodes
+                .iter()
+                .zip(&policy.rules)
+                .find(|(_, rule)| is_escaped(rule))
+        {
+            let message = "a plaintext caller has no identity, and so escapes this DENY rule";
+            let help = "require mTLS with a STRICT PeerAuthentication";
+            self.suspects.push((
+                index,
+                reader.describe(Severity::Warning, node.position, message, help),
+            ));
+        }
+    }
+
+    pub(super) fn report(self, resources: &Resources, diagnostics: &mut Diagnostics) {
+        let mut verdicts = HashMap::new();
+        for (index, warning) in self.suspects {
+            let metadata = &resources.authorization[index].metadata;
+            let Some(labels) = &metadata.selector else {
+                continue;
+            };
+            let is_safe = verdicts
+                .entry((&metadata.namespace, labels))
+                .or_insert_with(|| {
+                    let workload = Workload {
+                        namespace: metadata.namespace.clone(),
+                        labels: labels.iter().cloned().collect(),
+                        ..Workload::default()
+                    };
+                    is_always_strict(resources, &workload)
+                });
+            if !*is_safe {
+                diagnostics.push(warning);
+            }
+        }
+    }
+}
+
+/// Whether STRICT holds for `workload`, and for any other that a policy for it also selects.
+fn is_always_strict(resources: &Resources, workload: &Workload) -> bool {
+    let is_mesh_wide = workload.namespace == resources.options.root_namespace;
+    let may_relax = resources.peer.iter().any(|resource| {
+        let (metadata, spec) = (&resource.metadata, &resource.spec);
+        let conflicts =
+            |(key, value): &(String, String)| workload.labels.get(key).is_some_and(|v| v != value);
+        metadata.namespace != resources.options.root_namespace
+            && (is_mesh_wide || (metadata.namespace == workload.namespace && metadata.has_labels()))
+            && !metadata.selector.iter().flatten().any(conflicts)
+            && spec
+                .mode
+                .iter()
+                .chain(spec.ports.values())
+                .any(|mode| *mode != Mode::Strict)
+    });
+    !may_relax && PeerModes::resolve(resources, workload).is_strict()
+}

@@ -1,0 +1,3 @@
+//! The policy engine through its public interface.
+
+mod corpus;
