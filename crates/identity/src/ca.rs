@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName,
-    DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
-    SanType, SerialNumber,
+    DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    PKCS_ECDSA_P256_SHA256, PublicKeyData, SanType, SerialNumber,
 };
 use x509_parser::prelude::{FromDer, X509Certificate};
 use zeroize::Zeroizing;
@@ -59,7 +59,7 @@ pub struct Issued {
 impl Ca {
     /// Makes a new P-256 root.
     pub fn generate(validity: Validity) -> Result<Self, CaError> {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let mut params = params(validity)?;
         // A name of its own, so that a certificate from another root fails as "unknown issuer".
         let name = format!(
@@ -114,20 +114,19 @@ impl Ca {
 
     /// Issues a certificate for any `names`: IP addresses, URIs (with `://`) and DNS names.
     pub fn issue_for_names(&self, names: &[&str], validity: Validity) -> Result<Issued, CaError> {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         Ok(Issued {
             certificate: self.sign(&key, names, validity)?,
             key: Zeroizing::new(key.serialize_pem()),
         })
     }
 
-    /// Certifies the key of a PEM signing request, as `identity` or else as the SPIFFE id it asks for.
+    /// Certifies the key of a PEM signing request, as the SPIFFE id that it asks for.
     ///
     /// Nothing else is taken from the request, so it cannot obtain a CA certificate.
     pub fn sign_request(
         &self,
         request: &str,
-        identity: Option<SpiffeId>,
         validity: Validity,
     ) -> Result<(SpiffeId, String), CaError> {
         let request =
@@ -140,7 +139,7 @@ impl Ca {
                 SanType::URI(uri) => SpiffeId::from_uri(uri.as_str()),
                 _ => None,
             });
-        let id = identity.or(asked).ok_or(CaError::NoIdentity)?;
+        let id = asked.ok_or(CaError::NoIdentity)?;
         let certificate = self.sign(&request.public_key, &[id.as_str()], validity)?;
         Ok((id, certificate))
     }

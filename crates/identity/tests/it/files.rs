@@ -102,10 +102,21 @@ fn a_signing_request_cannot_obtain_a_ca_certificate() {
     params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     let request = params.serialize_request(&key).unwrap().pem().unwrap();
 
-    let (granted, certificate) = new_ca().sign_request(&request, None, today()).unwrap();
+    let (granted, certificate) = new_ca().sign_request(&request, today()).unwrap();
     assert_eq!(granted, id(SERVER));
     assert!(matches!(
         Ca::from_pem(certificate.as_bytes(), key.serialize_pem().as_bytes()),
         Err(CaError::NotCa)
     ));
+}
+
+#[test]
+fn new_keys_are_p256_as_istios_are() {
+    let ca = new_ca();
+    for pem in [ca.key_pem(), ca.issue(&id(SERVER), today()).unwrap().key] {
+        assert_eq!(
+            rcgen::KeyPair::from_pem(&pem).unwrap().algorithm(),
+            &rcgen::PKCS_ECDSA_P256_SHA256
+        );
+    }
 }
