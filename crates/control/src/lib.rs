@@ -1,1 +1,19 @@
 //! Files and certificate sources, turned into snapshots.
+//!
+//! [`Control`] loads the [`Sources`] once, then follows them and publishes each good version whole.
+
+pub mod ca_service;
+mod certificates;
+mod configuration;
+mod control;
+mod health;
+pub mod jwks;
+mod local;
+mod route;
+mod sources;
+mod watch;
+
+pub use control::{Control, LoadError, Receivers};
+pub use health::{Health, KeyHealth, ReloadHealth};
+pub use route::route;
+pub use sources::{LocalYaml, MeshSource, PolicySource, Sources, WorkloadInfo};

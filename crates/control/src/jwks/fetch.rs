@@ -1,0 +1,247 @@
+//! One fetch of a key set, bounded in time and size.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use culvert_policy::{KeySet, KeySetError, KeySource, RemoteKeys};
+use http::header::{ACCEPT, HOST, LOCATION, USER_AGENT};
+use http::uri::Scheme;
+use http::{Request, Response, StatusCode, Uri};
+use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
+use hyper::body::Bytes;
+use hyper_util::rt::TokioIo;
+use serde::Deserialize;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::sync::{OnceCell, Semaphore};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
+use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+
+/// Room for several hundred RSA keys with their certificates.
+const MAX_BODY: usize = 1 << 20;
+const MAX_REDIRECTS: usize = 3;
+const MAX_AT_ONCE: usize = 16;
+
+/// Fetches key sets over HTTP and HTTPS.
+pub struct Fetcher {
+    /// Made on first use: the system's roots take memory that most proxies never need.
+    tls: OnceCell<TlsConnector>,
+    slots: Semaphore,
+}
+
+/// Why a source gave no keys.
+#[derive(Debug, thiserror::Error)]
+pub enum FetchError {
+    /// The policy, a discovery document or a redirect gave an unusable URI.
+    #[error("{0:?} is not an http or https URI")]
+    Uri(String),
+    /// An HTTPS source pointed at plain HTTP, where anybody on the path could supply keys.
+    #[error("an https address led to the plain http address {0}")]
+    Downgrade(Uri),
+    /// The whole fetch took too long.
+    #[error("no complete answer in {0:?}")]
+    Timeout(Duration),
+    /// Resolving, connecting or TLS failed.
+    #[error("cannot connect: {0}")]
+    Connect(#[from] io::Error),
+    /// The machine trusts no root.
+    #[error("no root certificates found; install ca-certificates, or set SSL_CERT_FILE")]
+    NoRoots,
+    /// The exchange broke off.
+    #[error("the request failed: {0}")]
+    Http(String),
+    /// The answer was not 200.
+    #[error("the server answered {0}")]
+    Status(StatusCode),
+    /// The redirects did not end.
+    #[error("more than {MAX_REDIRECTS} redirects")]
+    Redirects,
+    /// The body is over the limit.
+    #[error("the answer is larger than 1 MiB")]
+    TooLarge,
+    /// The discovery document has no `jwks_uri`.
+    #[error("invalid OpenID discovery document: {0}")]
+    Discovery(serde_json::Error),
+    /// The body is not a usable key set.
+    #[error("invalid key set: {0}")]
+    Keys(#[from] KeySetError),
+}
+
+impl Default for Fetcher {
+    /// Trusts the system's roots, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
+    fn default() -> Self {
+        Self {
+            tls: OnceCell::new(),
+            slots: Semaphore::new(MAX_AT_ONCE),
+        }
+    }
+}
+
+impl Fetcher {
+    /// Trusts only `roots`.
+    pub fn trusting(roots: Vec<CertificateDer<'static>>) -> Result<Self, FetchError> {
+        Ok(Self {
+            tls: connector(roots)?.into(),
+            ..Self::default()
+        })
+    }
+
+    /// Gives the keys, and the text that they were read from.
+    pub async fn fetch(&self, remote: &RemoteKeys) -> Result<(KeySet, Bytes), FetchError> {
+        let _slot = self.slots.acquire().await;
+        let text = tokio::time::timeout(remote.timeout, self.download(&remote.source))
+            .await
+            .map_err(|_| FetchError::Timeout(remote.timeout))??;
+        Ok((KeySet::parse(&text)?, text))
+    }
+
+    async fn download(&self, source: &KeySource) -> Result<Bytes, FetchError> {
+        #[derive(Deserialize)]
+        struct Discovery {
+            jwks_uri: String,
+        }
+
+        let uri = match source {
+            KeySource::Uri(uri) => parse(uri)?,
+            KeySource::Discovery { issuer } => {
+                let uri = parse(&format!(
+                    "{}/.well-known/openid-configuration",
+                    issuer.trim_end_matches('/')
+                ))?;
+                let (uri, document) = self.get(uri).await?;
+                let document: Discovery =
+                    serde_json::from_slice(&document).map_err(FetchError::Discovery)?;
+                follow(&uri, &document.jwks_uri)?
+            }
+        };
+        Ok(self.get(uri).await?.1)
+    }
+
+    /// The body, and the URI that it came from in the end.
+    async fn get(&self, mut uri: Uri) -> Result<(Uri, Bytes), FetchError> {
+        for _ in 0..=MAX_REDIRECTS {
+            let response = self.request(&uri).await?;
+            let location = response
+                .headers()
+                .get(LOCATION)
+                .and_then(|value| value.to_str().ok());
+            match (response.status(), location) {
+                (StatusCode::OK, _) => return Ok((uri, response.into_body())),
+                (status, Some(location)) if status.is_redirection() => {
+                    uri = follow(&uri, location)?
+                }
+                (status, _) => return Err(FetchError::Status(status)),
+            }
+        }
+        Err(FetchError::Redirects)
+    }
+
+    async fn request(&self, uri: &Uri) -> Result<Response<Bytes>, FetchError> {
+        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        if !is_https(uri) {
+            return exchange(
+                TcpStream::connect((host, uri.port_u16().unwrap_or(80))).await?,
+                uri,
+            )
+            .await;
+        }
+        let name =
+            ServerName::try_from(host.to_owned()).map_err(|_| FetchError::Uri(uri.to_string()))?;
+        let system = || async { connector(rustls_native_certs::load_native_certs().certs) };
+        let tls = self.tls.get_or_try_init(system).await?;
+        let tcp = TcpStream::connect((host, uri.port_u16().unwrap_or(443))).await?;
+        exchange(tls.connect(name, tcp).await?, uri).await
+    }
+}
+
+async fn exchange(
+    io: impl AsyncRead + AsyncWrite + Unpin,
+    uri: &Uri,
+) -> Result<Response<Bytes>, FetchError> {
+    fn failed(error: impl ToString) -> FetchError {
+        FetchError::Http(error.to_string())
+    }
+    let request = Request::get(uri.path_and_query().map_or("/", |target| target.as_str()))
+        .header(
+            HOST,
+            uri.authority().map_or("", |authority| authority.as_str()),
+        )
+        .header(ACCEPT, "application/json")
+        .header(USER_AGENT, concat!("culvert/", env!("CARGO_PKG_VERSION")))
+        .body(Empty::<Bytes>::new())
+        .map_err(failed)?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(io))
+        .await
+        .map_err(failed)?;
+    let response = async move {
+        let (head, body) = sender
+            .send_request(request)
+            .await
+            .map_err(failed)?
+            .into_parts();
+        match Limited::new(body, MAX_BODY).collect().await {
+            Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
+            Err(error) if error.is::<LengthLimitError>() => Err(FetchError::TooLarge),
+            Err(error) => Err(failed(error)),
+        }
+    };
+    // Driven here and not in a task, so that the deadline closes the socket too. A connection that
+    // fails also fails the response.
+    let drive = async {
+        let _ = connection.await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        result = response => result,
+        result = drive => result,
+    }
+}
+
+fn connector(roots: Vec<CertificateDer<'static>>) -> Result<TlsConnector, FetchError> {
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(roots);
+    if store.is_empty() {
+        return Err(FetchError::NoRoots);
+    }
+    let config = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?
+        .with_root_certificates(store)
+        .with_no_client_auth();
+    Ok(Arc::new(config).into())
+}
+
+fn parse(text: &str) -> Result<Uri, FetchError> {
+    let usable = |uri: &Uri| {
+        matches!(uri.scheme_str(), Some("http" | "https"))
+            && uri.host().is_some_and(|host| !host.is_empty())
+    };
+    text.parse()
+        .ok()
+        .filter(usable)
+        .ok_or_else(|| FetchError::Uri(text.chars().take(200).collect()))
+}
+
+/// Where a redirect or a discovery document at `from` points.
+fn follow(from: &Uri, reference: &str) -> Result<Uri, FetchError> {
+    let to = match (from.scheme_str(), from.authority()) {
+        (Some(scheme), _) if reference.starts_with("//") => {
+            parse(&format!("{scheme}:{reference}"))?
+        }
+        (Some(scheme), Some(authority)) if reference.starts_with('/') => {
+            parse(&format!("{scheme}://{authority}{reference}"))?
+        }
+        _ => parse(reference)?,
+    };
+    if is_https(from) && !is_https(&to) {
+        return Err(FetchError::Downgrade(to));
+    }
+    Ok(to)
+}
+
+fn is_https(uri: &Uri) -> bool {
+    uri.scheme() == Some(&Scheme::HTTPS)
+}

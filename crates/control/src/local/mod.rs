@@ -1,0 +1,218 @@
+//! ztunnel's local YAML, turned into the mesh's own types.
+
+mod schema;
+
+use std::collections::HashSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use culvert_identity::{InvalidSpiffeId, SpiffeId};
+use culvert_mesh::{
+    Balancing, Family, Gateway, Place, Profile, ProfileFields, Registry, Scope, Service,
+    ServiceName, Workload,
+};
+use culvert_policy::Diagnostics;
+use culvert_policy::input::File;
+use culvert_policy::ztunnel::Policy;
+use serde_saphyr::Location;
+
+use self::schema::{
+    HealthPolicy, IpFamilies, Mode, NetworkMode, OnNetwork, Protocol, Status, Visibility,
+};
+use crate::WorkloadInfo;
+
+/// The mesh, and what the policy engine needs to know of the local workload.
+pub(crate) struct Mesh {
+    pub(crate) registry: Registry,
+    pub(crate) identity: SpiffeId,
+    pub(crate) namespace: String,
+    pub(crate) policies: Vec<Policy>,
+    pub(crate) named_policies: Vec<String>,
+}
+
+pub(crate) fn load(file: &File, info: &WorkloadInfo) -> Result<Mesh, Diagnostics> {
+    let document: schema::Document = file.parse_yaml()?;
+    let error = |at: Location, message: String| {
+        file.error_at(at.line() as usize, at.column() as usize, message)
+    };
+
+    let (mut workloads, mut local, mut uids) = (Vec::new(), None, HashSet::new());
+    for mut entry in document.workloads {
+        let at = entry.referenced;
+        let named_policies = std::mem::take(&mut entry.value.authorization_policies);
+        let workload =
+            Arc::new(workload(entry.value).map_err(|invalid| error(at, invalid.to_string()))?);
+        if !workload.uid.is_empty() && !uids.insert(workload.uid.clone()) {
+            return Err(error(
+                at,
+                format!(
+                    "the uid {:?} is used twice; give each workload its own",
+                    workload.uid
+                ),
+            ));
+        }
+        let id = &workload.identity;
+        let is_local = workload.name == info.name
+            && id.namespace() == info.namespace
+            && id.service_account() == info.service_account;
+        if is_local && local.replace((workload.clone(), named_policies)).is_some() {
+            return Err(error(
+                at,
+                "a second workload matches PROXY_WORKLOAD_INFO; rename one".to_owned(),
+            ));
+        }
+        workloads.push(workload);
+    }
+    let Some((local, named_policies)) = local else {
+        let WorkloadInfo {
+            namespace,
+            name,
+            service_account,
+        } = info;
+        let message = format!(
+            "no workload has the namespace {namespace:?}, the name {name:?} and the serviceAccount \
+             {service_account:?}; add it, or correct PROXY_WORKLOAD_INFO"
+        );
+        return Err(file.error(message));
+    };
+
+    let (mut services, mut keys) = (Vec::new(), HashSet::new());
+    for entry in document.services {
+        let key = format!("{}/{}", entry.value.namespace, entry.value.hostname);
+        if let Some(key) = keys.replace(key) {
+            return Err(error(
+                entry.referenced,
+                format!("the service {key:?} is listed twice; merge the entries"),
+            ));
+        }
+        services.push(service(entry.value));
+    }
+    Ok(Mesh {
+        identity: local.identity.clone(),
+        namespace: info.namespace.clone(),
+        registry: Registry::new(local, &workloads, services),
+        policies: document.policies,
+        named_policies,
+    })
+}
+
+/// The trust domain and the service account get the defaults that they have over xDS.
+fn workload(entry: schema::Workload) -> Result<Workload, InvalidSpiffeId> {
+    let given = |value: Option<String>| value.filter(|value| !value.is_empty());
+    let identity = SpiffeId::new(
+        given(entry.trust_domain)
+            .as_deref()
+            .unwrap_or("cluster.local"),
+        &entry.namespace,
+        given(entry.service_account).as_deref().unwrap_or("default"),
+    )?;
+    let place = Place {
+        network: entry.network.unwrap_or_default(),
+        cluster: entry.cluster_id.unwrap_or_default(),
+        region: entry.locality.region,
+        zone: entry.locality.zone,
+        subzone: entry.locality.subzone,
+        node: entry.node.unwrap_or_default(),
+    };
+    let profile = Profile::new(ProfileFields {
+        cluster: &place.cluster,
+        namespace: &entry.namespace,
+        workload: &entry.workload_name.unwrap_or_default(),
+        app: &entry.canonical_name.unwrap_or_default(),
+        version: &entry.canonical_revision.unwrap_or_default(),
+        region: &place.region,
+        zone: &place.zone,
+    });
+    Ok(Workload {
+        uid: entry.uid.unwrap_or_default(),
+        name: entry.name.unwrap_or_default(),
+        identity,
+        profile,
+        kind: entry.workload_type.unwrap_or_default(),
+        addresses: entry
+            .workload_ips
+            .iter()
+            .map(IpAddr::to_canonical)
+            .collect(),
+        hostname: given(entry.hostname),
+        place,
+        hbone: entry.protocol == Some(Protocol::Hbone),
+        host_network: entry.network_mode == Some(NetworkMode::HostNetwork),
+        application_tunnel: entry.application_tunnel.is_some(),
+        healthy: entry.status != Some(Status::Unhealthy),
+        capacity: entry.capacity.unwrap_or(1),
+        waypoint: entry.waypoint.map(gateway),
+        services: entry
+            .services
+            .into_iter()
+            .map(|(host, ports)| (host.0, ports))
+            .collect(),
+    })
+}
+
+fn service(entry: schema::Service) -> Service {
+    let balancer = entry.load_balancer.unwrap_or_default();
+    let scopes = balancer
+        .routing_preferences
+        .into_iter()
+        .map(scope)
+        .collect();
+    Service {
+        name: Arc::new(ServiceName {
+            name: entry.name,
+            namespace: entry.namespace,
+            hostname: entry.hostname,
+        }),
+        vips: entry
+            .vips
+            .into_iter()
+            .map(|OnNetwork(network, ip)| (network, ip.to_canonical()))
+            .collect(),
+        cidr_vips: entry
+            .cidr_vips
+            .into_iter()
+            .map(|OnNetwork(network, range)| (network, range))
+            .collect(),
+        ports: entry.ports,
+        // A ServiceEntry may list DNS names here too. No peer can prove those.
+        subject_alt_names: entry
+            .subject_alt_names
+            .iter()
+            .filter_map(|name| name.parse().ok())
+            .collect(),
+        waypoint: entry.waypoint.map(gateway),
+        weighted_waypoints: !entry.weighted_waypoints.is_empty(),
+        balancing: match balancer.mode {
+            None | Some(Mode::Standard) => Balancing::Random,
+            Some(Mode::Strict) => Balancing::Strict(scopes),
+            Some(Mode::Failover) => Balancing::Failover(scopes),
+            Some(Mode::Passthrough) => Balancing::Passthrough,
+        },
+        allow_unhealthy: balancer.health_policy == Some(HealthPolicy::AllowAll),
+        family: match entry.ip_families {
+            None | Some(IpFamilies::Dual) => None,
+            Some(IpFamilies::IPv4) => Some(Family::V4),
+            Some(IpFamilies::IPv6) => Some(Family::V6),
+        },
+        canonical: entry.canonical,
+        namespace_only: entry.visibility == Some(Visibility::Namespace),
+    }
+}
+
+fn gateway(entry: schema::Gateway) -> Gateway {
+    Gateway {
+        target: entry.destination,
+        port: entry.hbone_mtls_port,
+    }
+}
+
+fn scope(entry: schema::Scope) -> Scope {
+    match entry {
+        schema::Scope::Region => Scope::Region,
+        schema::Scope::Zone => Scope::Zone,
+        schema::Scope::Subzone => Scope::Subzone,
+        schema::Scope::Node => Scope::Node,
+        schema::Scope::Cluster => Scope::Cluster,
+        schema::Scope::Network => Scope::Network,
+    }
+}

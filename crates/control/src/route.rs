@@ -1,0 +1,45 @@
+//! Outbound routing, with the one step of it that needs I/O.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use culvert_mesh::{Outbound, Route, RouteError, Snapshot};
+use tokio::net::lookup_host;
+use tokio::time::timeout;
+
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Routes a captured connection from `source` to `destination`.
+///
+/// This is ready at once, unless the chosen workload has a DNS name in place of an address.
+pub async fn route(
+    snapshot: &Snapshot,
+    source: IpAddr,
+    destination: SocketAddr,
+) -> Result<Route, RouteError> {
+    let outbound = snapshot
+        .registry()
+        .outbound(source, destination, &mut rand::rng())?;
+    let lookup = match outbound {
+        Outbound::Ready(route) => return Ok(route),
+        Outbound::Lookup(lookup) => lookup,
+    };
+    // Boxed, so that the rare case does not enlarge every connection's task.
+    Box::pin(async move {
+        let addresses = resolve(&lookup.hostname)
+            .await
+            .map_err(|cause| RouteError::Unresolved(lookup.hostname.clone(), cause))?;
+        snapshot
+            .registry()
+            .resolved(lookup, &addresses, &mut rand::rng())
+    })
+    .await
+}
+
+async fn resolve(hostname: &str) -> Result<Vec<IpAddr>, String> {
+    match timeout(LOOKUP_TIMEOUT, lookup_host((hostname, 0))).await {
+        Ok(Ok(found)) => Ok(found.map(|address| address.ip()).collect()),
+        Ok(Err(error)) => Err(error.to_string()),
+        Err(_) => Err(format!("no answer in {LOOKUP_TIMEOUT:?}")),
+    }
+}

@@ -1,0 +1,81 @@
+//! Real files and mock servers on loopback, through to the snapshots that come out.
+
+mod ca_service;
+mod inbound;
+mod jwks;
+mod outbound;
+mod reload;
+
+use std::sync::Arc;
+
+use culvert_control::{
+    Control, LoadError, LocalYaml, MeshSource, PolicySource, Sources, WorkloadInfo,
+};
+use culvert_mesh::{Exposure, Snapshot};
+use culvert_testkit::certs::TestCa;
+use tempfile::TempDir;
+
+const LOCAL: &str = "cluster.local/ns/shop/sa/web";
+
+/// A folder with certificates for [`LOCAL`], and an empty `policies` in it.
+struct Site {
+    dir: TempDir,
+    ca: TestCa,
+    sources: Sources,
+}
+
+impl Site {
+    fn new() -> Self {
+        let (dir, ca) = (tempfile::tempdir().unwrap(), TestCa::new());
+        ca.write_dir(LOCAL, dir.path().join("certs"));
+        std::fs::create_dir(dir.path().join("policies")).unwrap();
+        let sources = Sources {
+            cert_dir: dir.path().join("certs"),
+            mesh: MeshSource::Standalone {
+                name: None,
+                namespace: None,
+            },
+            exposure: Exposure::AllPorts {
+                admin: "127.0.0.1:15000".parse().ok(),
+                status_ports: vec![15020],
+            },
+            policy: PolicySource {
+                path: Some(dir.path().join("policies")),
+                ..PolicySource::default()
+            },
+        };
+        Self { dir, ca, sources }
+    }
+
+    fn with_mesh(mut self, yaml: LocalYaml) -> Self {
+        let info = WorkloadInfo {
+            namespace: "shop".into(),
+            name: "web".into(),
+            service_account: "web".into(),
+        };
+        self.sources.mesh = MeshSource::Local(yaml, info);
+        self
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        std::fs::write(self.dir.path().join(name), text).unwrap();
+    }
+
+    fn load(&self) -> Result<Control, LoadError> {
+        Control::load(self.sources.clone())
+    }
+}
+
+fn snapshot(control: &Control) -> Arc<Snapshot> {
+    control.receivers().snapshot.borrow().clone()
+}
+
+/// The mesh of `mesh.yaml`, as its workload `web` sees it.
+fn mesh() -> Arc<Snapshot> {
+    snapshot(
+        &Site::new()
+            .with_mesh(LocalYaml::Inline(include_str!("mesh.yaml").into()))
+            .load()
+            .unwrap(),
+    )
+}

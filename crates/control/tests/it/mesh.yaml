@@ -1,0 +1,58 @@
+# Each workload's service account is its name, so an expected identity shows who was chosen.
+workloads:
+  - {name: web, serviceAccount: web, namespace: shop, protocol: HBONE, workloadIps: [10.0.0.1, "fd00::1"], node: n1,
+     locality: {region: eu, zone: a}, services: {shop/web.shop: {80: 8080}, shop/alias.shop: {81: 8080}, shop/self.shop: {}}}
+  - {name: api, serviceAccount: api, namespace: shop, protocol: HBONE, workloadIps: [10.0.0.2, "fd00::2"],
+     services: {shop/api.shop: {81: 9091}, shop/v6.shop: {}, other/shared: {}, other/hidden: {}}}
+  - {name: legacy, namespace: shop, workloadIps: [10.0.0.3], services: {shop/shared: {}}}
+  - {name: sick, serviceAccount: sick, namespace: shop, protocol: HBONE, workloadIps: [10.0.0.4], status: Unhealthy,
+     services: {shop/api.shop: {}, shop/down.shop: {}, shop/any.shop: {}}}
+  - {name: host, namespace: shop, protocol: HBONE, workloadIps: [10.0.0.5], networkMode: HostNetwork}
+  - {name: entry, namespace: shop, workloadIps: [10.0.0.2], services: {shop/entry.shop: {}}}
+  - {name: vm, serviceAccount: vm, namespace: shop, protocol: HBONE, workloadIps: [10.0.0.6]}
+  - {name: pod, serviceAccount: pod, uid: c//Pod/shop/pod, namespace: shop, protocol: HBONE, workloadIps: [10.0.0.6]}
+  - {name: named, namespace: shop, workloadIps: [], hostname: localhost, services: {shop/dns.shop: {}}}
+  - {name: abroad, namespace: shop, protocol: HBONE, workloadIps: [10.9.0.1], network: far, services: {shop/far.shop: {}}}
+
+  - {name: waypoint, serviceAccount: waypoint, namespace: shop, workloadIps: [10.0.1.1], services: {shop/waypoint.shop: {}}}
+  - {name: guarded, serviceAccount: guarded, namespace: shop, protocol: HBONE, workloadIps: [10.0.1.2],
+     waypoint: {destination: /10.0.1.1, hboneMtlsPort: 15008}, services: {shop/direct.shop: {}}}
+  - {name: lost, namespace: shop, protocol: HBONE, workloadIps: [10.0.1.3], waypoint: {destination: shop/gone, hboneMtlsPort: 15008}}
+  - {name: ward, serviceAccount: ward, namespace: shop, protocol: HBONE, workloadIps: [10.0.1.4],
+     waypoint: {destination: shop/self.shop, hboneMtlsPort: 15008}}
+
+  - {name: near, serviceAccount: near, namespace: shop, protocol: HBONE, workloadIps: [10.0.2.1], locality: {region: eu, zone: b},
+     services: {shop/failover.shop: {}, shop/strict.shop: {}, shop/weighted.shop: {}}}
+  - {name: distant, serviceAccount: distant, namespace: shop, protocol: HBONE, workloadIps: [10.0.2.2], locality: {region: us, zone: a},
+     capacity: 3, services: {shop/failover.shop: {}, shop/weighted.shop: {}}}
+services:
+  - {name: web, namespace: shop, hostname: web.shop, vips: [/10.1.0.1], ports: {80: 0, 82: 8082, 83: 0, 84: 15001}}
+  - {name: alias, namespace: shop, hostname: alias.shop, vips: [], ports: {81: 0}}
+  - {name: self, namespace: shop, hostname: self.shop, vips: [], ports: {15008: 15008}}
+  - {name: api, namespace: shop, hostname: api.shop, vips: [/10.1.0.2, "/fd01::2"], ports: {80: 8080, 81: 8081, 82: 0},
+     subjectAltNames: [spiffe://cluster.local/ns/shop/sa/canary, api.example]}
+  - {name: v6, namespace: shop, hostname: v6.shop, vips: [/10.1.0.3], ports: {80: 80}, ipFamilies: IPv6}
+  - {name: down, namespace: shop, hostname: down.shop, vips: [/10.1.0.4], ports: {80: 80}}
+  - {name: any, namespace: shop, hostname: any.shop, vips: [/10.1.0.5], ports: {80: 80},
+     loadBalancer: {routingPreferences: [], mode: Standard, healthPolicy: AllowAll}}
+  - {name: entry, namespace: shop, hostname: entry.shop, vips: [/10.1.0.6], ports: {80: 80}}
+  - {name: pass, namespace: shop, hostname: pass.shop, vips: [/10.1.0.7, /10.0.2.1], ports: {80: 80}, loadBalancer: {mode: Passthrough}}
+  - {name: shared, namespace: other, hostname: shared, vips: [/10.1.0.8], ports: {80: 80}, canonical: true}
+  - {name: shared, namespace: shop, hostname: shared, vips: [/10.1.0.8], ports: {80: 80}}
+  - {name: hidden, namespace: other, hostname: hidden, vips: [/10.1.0.9], ports: {80: 80}, visibility: Namespace}
+  - {name: dns, namespace: shop, hostname: dns.shop, vips: [/10.1.0.10], ports: {80: 8080}}
+  - {name: far, namespace: shop, hostname: far.shop, vips: [/10.1.0.11], ports: {80: 80}}
+  - {name: range, namespace: shop, hostname: range.shop, vips: [], cidrVips: [/10.2.0.0/16], ports: {80: 80}}
+
+  - {name: waypoint, namespace: shop, hostname: waypoint.shop, vips: [/10.1.1.1], ports: {15008: 15009}}
+  - {name: fronted, namespace: shop, hostname: fronted.shop, vips: [/10.1.1.2], ports: {80: 80},
+     waypoint: {destination: shop/waypoint.shop, hboneMtlsPort: 15008}}
+  - {name: direct, namespace: shop, hostname: direct.shop, vips: [/10.1.1.3], ports: {80: 80}}
+  - {name: split, namespace: shop, hostname: split.shop, vips: [/10.1.1.4], ports: {80: 80},
+     weightedWaypoints: [{destination: {destination: /10.0.1.1, hboneMtlsPort: 15008}, weight: 1}]}
+
+  - {name: failover, namespace: shop, hostname: failover.shop, vips: [/10.1.2.1], ports: {80: 80},
+     loadBalancer: {mode: Failover, routingPreferences: [Network, Region, Zone]}}
+  - {name: strict, namespace: shop, hostname: strict.shop, vips: [/10.1.2.2], ports: {80: 80},
+     loadBalancer: {mode: Strict, routingPreferences: [Region, Zone]}}
+  - {name: weighted, namespace: shop, hostname: weighted.shop, vips: [/10.1.2.3], ports: {80: 80}}

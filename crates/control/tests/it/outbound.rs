@@ -1,0 +1,241 @@
+use culvert_control::LocalYaml;
+use culvert_mesh::{Outbound, Route, Snapshot};
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+
+use crate::{Site, mesh};
+
+/// `NEXT-HOP [AUTHORITY as ACCOUNTS] [for SERVICE]`.
+fn describe(route: &Route) -> String {
+    let mut text = route.next_hop.to_string();
+    if let Some(tunnel) = &route.tunnel {
+        let accounts: Vec<_> = tunnel
+            .identities
+            .iter()
+            .map(|id| id.service_account())
+            .collect();
+        text += &format!(" {} as {}", tunnel.authority, accounts.join(","));
+    }
+    if let Some(service) = &route.service {
+        text += &format!(" for {}", service.name.name);
+    }
+    text
+}
+
+fn route(mesh: &Snapshot, destination: &str, seed: u64) -> String {
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+    match mesh.registry().outbound(
+        "10.0.0.1".parse().unwrap(),
+        destination.parse().unwrap(),
+        &mut rng,
+    ) {
+        Ok(Outbound::Ready(route)) => describe(&route),
+        Ok(Outbound::Lookup(lookup)) => format!("look up {}", lookup.hostname),
+        Err(error) => error.to_string(),
+    }
+}
+
+fn check(cases: &[(&str, &str)]) {
+    let mesh = mesh();
+    for (destination, wanted) in cases {
+        for seed in 0..20 {
+            assert_eq!(route(&mesh, destination, seed), *wanted, "{destination}");
+        }
+    }
+}
+
+#[test]
+fn workloads_by_address() {
+    check(&[
+        ("10.0.0.2:80", "10.0.0.2:15008 10.0.0.2:80 as api"),
+        ("[::ffff:10.0.0.2]:80", "10.0.0.2:15008 10.0.0.2:80 as api"),
+        ("[fd00::2]:80", "[fd00::2]:15008 [fd00::2]:80 as api"),
+        ("10.0.0.4:80", "10.0.0.4:15008 10.0.0.4:80 as sick"),
+        ("10.0.0.6:80", "10.0.0.6:15008 10.0.0.6:80 as pod"),
+        ("10.0.0.3:80", "10.0.0.3:80"),
+        ("10.0.0.5:80", "10.0.0.5:80"),
+        ("10.9.0.1:80", "10.9.0.1:80"),
+        ("192.0.2.9:443", "192.0.2.9:443"),
+    ]);
+    assert!(route(&mesh(), "127.0.0.1:15001", 0).contains("own port"));
+}
+
+#[test]
+fn services_and_their_ports() {
+    check(&[
+        (
+            "10.1.0.2:80",
+            "10.0.0.2:15008 10.0.0.2:8080 as api,canary for api",
+        ),
+        (
+            "10.1.0.2:81",
+            "10.0.0.2:15008 10.0.0.2:9091 as api,canary for api",
+        ),
+        (
+            "[fd01::2]:80",
+            "[fd00::2]:15008 [fd00::2]:8080 as api,canary for api",
+        ),
+        ("10.1.0.3:80", "[fd00::2]:15008 [fd00::2]:80 as api for v6"),
+        (
+            "10.1.0.2:82",
+            "service api.shop has no usable endpoint for port 82",
+        ),
+        ("10.1.0.2:99", "service api.shop has no port 99"),
+        (
+            "10.1.0.4:80",
+            "service down.shop has no usable endpoint for port 80",
+        ),
+        ("10.1.0.5:80", "10.0.0.4:15008 10.0.0.4:80 as sick for any"),
+        ("10.1.0.7:80", "10.1.0.7:80"),
+        ("10.1.0.8:80", "10.0.0.3:80 for shared"),
+        ("10.1.0.9:80", "10.1.0.9:80"),
+        ("10.1.0.10:80", "look up localhost"),
+    ]);
+}
+
+#[test]
+fn a_mesh_peer_is_never_dialled_in_plaintext() {
+    check(&[
+        ("10.1.0.6:80", "10.0.0.2:15008 10.0.0.2:80 as api for entry"),
+        ("10.0.2.1:80", "10.0.2.1:15008 10.0.2.1:80 as near for pass"),
+    ]);
+    let (mesh, mut rng) = (mesh(), Xoshiro256PlusPlus::seed_from_u64(0));
+    let outbound = mesh.registry().outbound(
+        "10.0.0.1".parse().unwrap(),
+        "10.1.0.10:80".parse().unwrap(),
+        &mut rng,
+    );
+    let Ok(Outbound::Lookup(lookup)) = outbound else {
+        panic!("{outbound:?}")
+    };
+    let found = ["fd00::9", "10.0.0.2"].map(|ip| ip.parse().unwrap());
+    let route = mesh.registry().resolved(lookup, &found, &mut rng).unwrap();
+    assert_eq!(
+        describe(&route),
+        "10.0.0.2:15008 10.0.0.2:8080 as api for dns"
+    );
+}
+
+#[test]
+fn waypoints() {
+    check(&[
+        (
+            "10.1.1.2:80",
+            "10.0.1.1:15009 10.1.1.2:80 as waypoint for fronted",
+        ),
+        ("10.0.1.2:80", "10.0.1.1:15008 10.0.1.2:80 as waypoint"),
+        (
+            "10.1.1.3:80",
+            "10.0.1.2:15008 10.0.1.2:80 as guarded for direct",
+        ),
+        ("10.0.1.4:80", "10.0.1.4:15008 10.0.1.4:80 as ward"),
+        ("10.0.1.3:80", "the waypoint shop/gone is unknown"),
+    ]);
+}
+
+#[test]
+fn unsupported_features_fail_only_their_connections() {
+    check(&[
+        (
+            "10.1.0.11:80",
+            "abroad needs a gateway to another network, which Culvert does not support",
+        ),
+        (
+            "10.2.3.4:80",
+            "range.shop needs a CIDR address, which Culvert does not support",
+        ),
+        (
+            "10.1.1.4:80",
+            "split.shop needs weighted waypoints, which Culvert does not support",
+        ),
+    ]);
+}
+
+#[test]
+fn locality_and_capacity() {
+    check(&[
+        (
+            "10.1.2.1:80",
+            "10.0.2.1:15008 10.0.2.1:80 as near for failover",
+        ),
+        (
+            "10.1.2.2:80",
+            "service strict.shop has no usable endpoint for port 80",
+        ),
+    ]);
+    let mesh = mesh();
+    let near = (0..2000)
+        .filter(|&seed| route(&mesh, "10.1.2.3:80", seed).contains("near"))
+        .count();
+    assert!(
+        (420..580).contains(&near),
+        "{near} of 2000 went to the endpoint with a quarter of the capacity"
+    );
+}
+
+#[tokio::test]
+async fn a_hostname_is_resolved_when_the_connection_is_made() {
+    let route = culvert_control::route(
+        &mesh(),
+        "10.0.0.1".parse().unwrap(),
+        "10.1.0.10:80".parse().unwrap(),
+    )
+    .await;
+    assert_eq!(describe(&route.unwrap()), "127.0.0.1:8080 for dns");
+}
+
+#[test]
+fn a_bad_local_yaml_is_refused_with_its_line() {
+    let web = "workloads:\n- {name: web, serviceAccount: web, namespace: shop, workloadIps: [], uid: a}\n";
+    let service = "{name: s, namespace: shop, hostname: s, ports: {}, vips: ";
+    for (rest, line, cause) in [
+        (
+            "- {namespace: shop, workloadIps: [], protocl: HBONE}".to_owned(),
+            3,
+            "protocl",
+        ),
+        (
+            "- {namespace: shop, workloadIps: [10.0.0.256]}".to_owned(),
+            3,
+            "IP address",
+        ),
+        (
+            "- {namespace: shop, workloadIps: [], uid: a}".to_owned(),
+            3,
+            "used twice",
+        ),
+        (
+            "- {namespace: a/b, workloadIps: []}".to_owned(),
+            3,
+            "not an identity",
+        ),
+        (
+            format!("services:\n- {service}[10.0.0.1]}}"),
+            4,
+            "NETWORK/ADDRESS",
+        ),
+        (
+            format!("services:\n- {service}[]}}\n- {service}[]}}"),
+            5,
+            "listed twice",
+        ),
+    ] {
+        let error = Site::new()
+            .with_mesh(LocalYaml::Inline(format!("{web}{rest}")))
+            .load()
+            .err()
+            .unwrap()
+            .to_string();
+        assert!(
+            error.contains(&format!("LOCAL_XDS:{line}:")) && error.contains(cause),
+            "{error}"
+        );
+    }
+    let error = Site::new()
+        .with_mesh(LocalYaml::Inline("workloads: []".into()))
+        .load()
+        .err()
+        .unwrap()
+        .to_string();
+    assert!(error.contains("PROXY_WORKLOAD_INFO"), "{error}");
+}

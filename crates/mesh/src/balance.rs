@@ -1,0 +1,77 @@
+//! Choosing one of a service's endpoints.
+
+use std::sync::Arc;
+
+use rand::{Rng, RngExt};
+
+use crate::registry::{Backends, target_port};
+use crate::{Balancing, Place, Scope, Workload};
+
+/// Picks among the best-placed usable endpoints, by capacity. Gives the workload and its port.
+pub(crate) fn pick<'a>(
+    backends: &'a Backends,
+    port: u16,
+    caller: &Place,
+    rng: &mut impl Rng,
+) -> Option<(&'a Arc<Workload>, u16)> {
+    let service = &backends.service;
+    let candidates = backends.endpoints.iter().filter_map(|endpoint| {
+        let workload = &endpoint.workload;
+        let reachable = !workload.addresses.is_empty()
+            || workload.hostname.is_some()
+            || workload.place.network != caller.network;
+        if !reachable || workload.capacity == 0 || !(workload.healthy || service.allow_unhealthy) {
+            return None;
+        }
+        let port = target_port(service, Some(&endpoint.ports), port)?;
+        Some((
+            rank(&service.balancing, caller, &workload.place)?,
+            workload,
+            port,
+        ))
+    });
+
+    // Two passes, so that a connection costs no allocation however many endpoints there are.
+    let (mut best, mut total) = (0, 0);
+    for (rank, workload, _) in candidates.clone() {
+        if rank > best {
+            (best, total) = (rank, 0);
+        }
+        if rank == best {
+            total += u64::from(workload.capacity);
+        }
+    }
+    if total == 0 {
+        return None;
+    }
+    let ticket = rng.random_range(0..total);
+    let mut passed = 0;
+    candidates
+        .filter(|&(rank, ..)| rank == best)
+        .find_map(|(_, workload, port)| {
+            passed += u64::from(workload.capacity);
+            (ticket < passed).then_some((workload, port))
+        })
+}
+
+/// How close `endpoint` is to `caller`; `None` if it may not be used at all.
+fn rank(balancing: &Balancing, caller: &Place, endpoint: &Place) -> Option<usize> {
+    let shared = |scopes: &[Scope]| {
+        scopes
+            .iter()
+            .take_while(|&&scope| caller.get(scope) == endpoint.get(scope))
+            .count()
+    };
+    match balancing {
+        Balancing::Random | Balancing::Passthrough => Some(0),
+        Balancing::Strict(scopes) => (shared(scopes) == scopes.len()).then_some(0),
+        // Remote endpoints are still ranked among themselves, below every local one.
+        Balancing::Failover(scopes) => Some(match scopes.split_first() {
+            Some((Scope::Network, rest)) if caller.network == endpoint.network => {
+                scopes.len() + shared(rest)
+            }
+            Some((Scope::Network, rest)) => shared(rest),
+            _ => shared(scopes),
+        }),
+    }
+}

@@ -1,0 +1,227 @@
+//! Where an inbound connection goes. Policy is asked afterwards, about the destination found here.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use crate::registry::target_port;
+use crate::{CAPTURE_PORTS, Registry, Service, canonical, forwarded};
+
+/// The longest DNS name, a colon and a port.
+const MAX_AUTHORITY: usize = 253 + 6;
+
+/// Which ports callers may reach.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Exposure {
+    /// Every port but the proxy's own.
+    AllPorts {
+        /// The admin endpoint, which nobody may reach.
+        admin: Option<SocketAddr>,
+        /// The metrics and readiness ports. Scrapes and probes reach them through plaintext capture.
+        status_ports: Vec<u16>,
+    },
+    /// Only these, each at the given address or else at the IP that the caller dialled.
+    Listed(BTreeMap<u16, Option<SocketAddr>>),
+}
+
+/// An inbound connection's destination.
+#[derive(Debug, Clone)]
+pub struct Inbound {
+    /// The destination as policy sees it: the IP that was dialled, and the final port.
+    pub destination: SocketAddr,
+    /// Where the application listens.
+    pub application: SocketAddr,
+    /// What the CONNECT request asked for; `None` for plaintext.
+    pub authority: Option<Authority>,
+    /// The service that the caller addressed or, failing that, one served on this port.
+    pub service: Option<Arc<Service>>,
+}
+
+/// The authority of a CONNECT request.
+#[derive(Debug, Clone)]
+pub enum Authority {
+    /// `IP:port`.
+    Address(SocketAddr),
+    /// A service's hostname and one of its ports.
+    Service(Arc<Service>, u16),
+}
+
+impl fmt::Display for Authority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(address) => address.fmt(f),
+            Self::Service(service, port) => write!(f, "{}:{port}", service.name.hostname),
+        }
+    }
+}
+
+/// Why an inbound connection is refused before policy is asked.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum InboundError {
+    /// The authority lacks a host or a port.
+    #[error("the CONNECT authority is not HOST:PORT")]
+    BadAuthority,
+    /// The authority names another machine.
+    #[error("the CONNECT authority {authority} is not the IP that was dialled, {dialled}")]
+    ForeignAuthority {
+        /// What was asked for.
+        authority: SocketAddr,
+        /// The local IP of the tunnel.
+        dialled: IpAddr,
+    },
+    /// No service has this hostname.
+    #[error("no service has the hostname {0:?}")]
+    UnknownHost(String),
+    /// The service's port leads to no port of this workload.
+    #[error("service {0} has no target for port {1}")]
+    UnmappedPort(String, u16),
+    /// The port is one of the proxy's.
+    #[error("port {0} is the proxy's own")]
+    OwnPort(u16),
+    /// The configuration does not list the port.
+    #[error("port {0} is not exposed; list it under inbound.ports")]
+    NotExposed(u16),
+    /// The workload expects a tunnel port or a PROXY header.
+    #[error("this workload needs an applicationTunnel, which Culvert does not support")]
+    ApplicationTunnel,
+}
+
+impl InboundError {
+    /// The status of the response to the CONNECT request.
+    pub fn status(&self) -> u16 {
+        match self {
+            Self::BadAuthority | Self::ForeignAuthority { .. } => 400,
+            Self::UnknownHost(_)
+            | Self::UnmappedPort(..)
+            | Self::OwnPort(_)
+            | Self::NotExposed(_)
+            | Self::ApplicationTunnel => 503,
+        }
+    }
+}
+
+impl Registry {
+    pub(crate) fn inbound_hbone(
+        &self,
+        exposure: &Exposure,
+        dialled: IpAddr,
+        authority: &[u8],
+        forwarded: Option<&[u8]>,
+    ) -> Result<Inbound, InboundError> {
+        if self.local.application_tunnel {
+            return Err(InboundError::ApplicationTunnel);
+        }
+        let dialled = dialled.to_canonical();
+        let authority = self.parse_authority(authority)?;
+        let (port, service) = match &authority {
+            &Authority::Address(authority) if authority.ip() != dialled => {
+                return Err(InboundError::ForeignAuthority { authority, dialled });
+            }
+            Authority::Address(address) => (
+                address.port(),
+                self.local_service(address.port(), forwarded.and_then(forwarded::host)),
+            ),
+            Authority::Service(service, port) => {
+                let own = self
+                    .local_services
+                    .iter()
+                    .find(|(own, _)| Arc::ptr_eq(own, service));
+                let target =
+                    target_port(service, own.map(|(_, ports)| ports), *port).ok_or_else(|| {
+                        InboundError::UnmappedPort(service.name.hostname.clone(), *port)
+                    })?;
+                (target, Some(service.clone()))
+            }
+        };
+        if matches!(exposure, Exposure::AllPorts { status_ports, .. } if status_ports.contains(&port))
+        {
+            return Err(InboundError::OwnPort(port));
+        }
+        // The authority gives only the port, so the proxy can never be an open relay.
+        let destination = SocketAddr::new(dialled, port);
+        let application = exposure.application(destination)?;
+        Ok(Inbound {
+            destination,
+            application,
+            authority: Some(authority),
+            service,
+        })
+    }
+
+    pub(crate) fn inbound_plaintext(
+        &self,
+        exposure: &Exposure,
+        destination: SocketAddr,
+    ) -> Result<Inbound, InboundError> {
+        let destination = canonical(destination);
+        Ok(Inbound {
+            destination,
+            application: exposure.application(destination)?,
+            authority: None,
+            service: self.local_service(destination.port(), None),
+        })
+    }
+
+    fn parse_authority(&self, authority: &[u8]) -> Result<Authority, InboundError> {
+        let text = str::from_utf8(authority)
+            .ok()
+            .filter(|text| text.len() <= MAX_AUTHORITY);
+        let (host, port) = text
+            .and_then(|text| text.rsplit_once(':'))
+            .ok_or(InboundError::BadAuthority)?;
+        let port = match port.parse() {
+            Ok(number @ 1..) if !port.starts_with('+') => number,
+            _ => return Err(InboundError::BadAuthority),
+        };
+        if let Some(address) = text.and_then(|text| text.parse().ok()) {
+            return Ok(Authority::Address(canonical(address)));
+        }
+        if host.is_empty()
+            || !host
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-._*".contains(&byte))
+        {
+            return Err(InboundError::BadAuthority);
+        }
+        let service = self
+            .service_named(host)
+            .ok_or_else(|| InboundError::UnknownHost(host.to_owned()))?;
+        Ok(Authority::Service(service.clone(), port))
+    }
+
+    /// The local workload's service that is called `host`, or else one that leads to `port`.
+    fn local_service(&self, port: u16, host: Option<&str>) -> Option<Arc<Service>> {
+        let mut services = self.local_services.iter();
+        let named = services
+            .clone()
+            .find(|(service, _)| host == Some(&service.name.hostname));
+        let found = named.or_else(|| {
+            services.find(|(service, own)| {
+                service
+                    .ports
+                    .keys()
+                    .any(|&declared| target_port(service, Some(own), declared) == Some(port))
+            })
+        });
+        found.map(|(service, _)| service.clone())
+    }
+}
+
+impl Exposure {
+    fn application(&self, destination: SocketAddr) -> Result<SocketAddr, InboundError> {
+        let port = destination.port();
+        match self {
+            Self::AllPorts { admin, .. } => {
+                if CAPTURE_PORTS.contains(&port) || *admin == Some(destination) {
+                    return Err(InboundError::OwnPort(port));
+                }
+                Ok(destination)
+            }
+            Self::Listed(ports) => match ports.get(&port) {
+                Some(mapped) => Ok(mapped.unwrap_or(destination)),
+                None => Err(InboundError::NotExposed(port)),
+            },
+        }
+    }
+}

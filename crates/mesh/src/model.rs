@@ -1,0 +1,223 @@
+//! Workloads and services, whichever source they came from.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use culvert_identity::SpiffeId;
+use ipnet::IpNet;
+
+use crate::{Profile, ProfileFields};
+
+/// Service ports and the target port of each. A target of 0 is left to each endpoint.
+pub type Ports = BTreeMap<u16, u16>;
+
+/// A pod, or another machine that the mesh knows.
+#[derive(Debug, Clone)]
+pub struct Workload {
+    /// The control plane's id for it.
+    pub uid: String,
+    /// The pod's name.
+    pub name: String,
+    /// The identity that its proxy proves.
+    pub identity: SpiffeId,
+    /// Its labels in metrics.
+    pub profile: Profile,
+    /// What owns the pod: `deployment`, `cronjob`, `pod` or `job`.
+    pub kind: String,
+    /// Its addresses, which mean something only on its network.
+    pub addresses: Vec<IpAddr>,
+    /// A DNS name, used when no address fits.
+    pub hostname: Option<String>,
+    /// Where it runs.
+    pub place: Place,
+    /// Whether it takes HBONE. If not, it is dialled in plaintext.
+    pub hbone: bool,
+    /// Whether it shares its node's addresses, which then do not identify it.
+    pub host_network: bool,
+    /// Whether it takes tunnelled traffic on a special port or with a PROXY header.
+    pub application_tunnel: bool,
+    /// Whether services may send it traffic.
+    pub healthy: bool,
+    /// Its weight among a service's endpoints.
+    pub capacity: u32,
+    /// The waypoint for traffic sent to its addresses.
+    pub waypoint: Option<Gateway>,
+    /// The services that it is an endpoint of, with its own target ports.
+    pub services: BTreeMap<NamespacedHost, Ports>,
+}
+
+impl Workload {
+    /// A healthy HBONE workload of which only the name and identity are known.
+    pub fn new(name: &str, identity: SpiffeId) -> Self {
+        let fields = ProfileFields {
+            namespace: identity.namespace(),
+            workload: name,
+            ..ProfileFields::default()
+        };
+        Self {
+            uid: String::new(),
+            name: name.to_owned(),
+            profile: Profile::new(fields),
+            identity,
+            kind: String::new(),
+            addresses: Vec::new(),
+            hostname: None,
+            place: Place::default(),
+            hbone: true,
+            host_network: false,
+            application_tunnel: false,
+            healthy: true,
+            capacity: 1,
+            waypoint: None,
+            services: BTreeMap::new(),
+        }
+    }
+}
+
+/// Where a workload runs.
+#[derive(Debug, Clone, Default)]
+pub struct Place {
+    /// The network; empty for the default one.
+    pub network: String,
+    /// The cluster's id.
+    pub cluster: String,
+    /// The cloud region.
+    pub region: String,
+    /// The availability zone.
+    pub zone: String,
+    /// A division of the zone.
+    pub subzone: String,
+    /// The node's name.
+    pub node: String,
+}
+
+impl Place {
+    pub(crate) fn get(&self, scope: Scope) -> &str {
+        match scope {
+            Scope::Network => &self.network,
+            Scope::Cluster => &self.cluster,
+            Scope::Region => &self.region,
+            Scope::Zone => &self.zone,
+            Scope::Subzone => &self.subzone,
+            Scope::Node => &self.node,
+        }
+    }
+}
+
+/// One field of a [`Place`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each is the field of the same name")]
+pub enum Scope {
+    Network,
+    Cluster,
+    Region,
+    Zone,
+    Subzone,
+    Node,
+}
+
+/// A Kubernetes Service or an Istio ServiceEntry.
+#[derive(Debug, Clone)]
+pub struct Service {
+    /// Its names.
+    pub name: Arc<ServiceName>,
+    /// Its virtual addresses, each with its network.
+    pub vips: Vec<(String, IpAddr)>,
+    /// Its virtual address ranges, each with its network.
+    pub cidr_vips: Vec<(String, IpNet)>,
+    /// Its ports.
+    pub ports: Ports,
+    /// Identities that its endpoints may prove besides their own.
+    pub subject_alt_names: Vec<SpiffeId>,
+    /// The waypoint for traffic sent to its addresses.
+    pub waypoint: Option<Gateway>,
+    /// Whether it splits traffic between several waypoints.
+    pub weighted_waypoints: bool,
+    /// How an endpoint is chosen.
+    pub balancing: Balancing,
+    /// Whether unhealthy endpoints get traffic too.
+    pub allow_unhealthy: bool,
+    /// The only address family that its endpoints are reached on, if there is a restriction.
+    pub family: Option<Family>,
+    /// Whether it wins over other services with its address or hostname.
+    pub canonical: bool,
+    /// Whether it is hidden from other namespaces.
+    pub namespace_only: bool,
+}
+
+/// A service as metrics name it.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct ServiceName {
+    /// The short name.
+    pub name: String,
+    /// The namespace.
+    pub namespace: String,
+    /// The full DNS name.
+    pub hostname: String,
+}
+
+/// How a service picks among its endpoints.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Balancing {
+    /// Any endpoint.
+    Random,
+    /// Only endpoints that share all of these with the caller.
+    Strict(Vec<Scope>),
+    /// The endpoints that share the longest leading run of these with the caller.
+    Failover(Vec<Scope>),
+    /// None: the caller's destination is dialled as it is.
+    Passthrough,
+}
+
+/// An address family.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Family {
+    /// IPv4.
+    V4,
+    /// IPv6.
+    V6,
+}
+
+impl Family {
+    pub(crate) fn of(ip: IpAddr) -> Self {
+        if ip.is_ipv4() { Self::V4 } else { Self::V6 }
+    }
+}
+
+/// A reference to a waypoint.
+#[derive(Debug, Clone)]
+pub struct Gateway {
+    /// The service or workload that is the waypoint.
+    pub target: GatewayTarget,
+    /// Its HBONE port.
+    pub port: u16,
+}
+
+/// The two ways to name a waypoint.
+#[derive(Debug, Clone)]
+pub enum GatewayTarget {
+    /// A network and an address on it.
+    Address(String, IpAddr),
+    /// A hostname.
+    Host(NamespacedHost),
+}
+
+impl fmt::Display for GatewayTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(network, ip) => write!(f, "{network}/{ip}"),
+            Self::Host(host) => write!(f, "{}/{}", host.namespace, host.hostname),
+        }
+    }
+}
+
+/// `namespace/hostname`, the key of a service.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NamespacedHost {
+    /// The namespace.
+    pub namespace: String,
+    /// The DNS name.
+    pub hostname: String,
+}

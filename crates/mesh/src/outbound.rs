@@ -1,0 +1,324 @@
+//! Where a captured outbound connection goes.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use culvert_identity::SpiffeId;
+use rand::Rng;
+use rand::seq::IteratorRandom;
+
+use crate::registry::{Backends, Named};
+use crate::{
+    Balancing, CAPTURE_PORTS, Family, Gateway, HBONE_PORT, Registry, Service, Workload, balance,
+};
+
+/// How to reach a destination.
+#[derive(Debug, Clone)]
+pub struct Route {
+    /// The address to dial.
+    pub next_hop: SocketAddr,
+    /// The tunnel to open there, or `None` for plain TCP.
+    pub tunnel: Option<Tunnel>,
+    /// The workload at the next hop, if it is known. Behind a waypoint, this is the waypoint.
+    pub workload: Option<Arc<Workload>>,
+    /// The service that the caller addressed.
+    pub service: Option<Arc<Service>>,
+}
+
+/// The HBONE part of a [`Route`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Tunnel {
+    /// The authority of the CONNECT request.
+    pub authority: SocketAddr,
+    /// The identities that the next hop may prove; never empty.
+    pub identities: Arc<[SpiffeId]>,
+}
+
+/// The outcome of routing.
+#[derive(Debug)]
+pub enum Outbound {
+    /// The route is known.
+    Ready(Route),
+    /// The chosen workload has only a DNS name.
+    Lookup(Lookup),
+}
+
+/// A route that waits for a DNS answer. [`Registry::resolved`] completes it.
+#[derive(Debug)]
+pub struct Lookup {
+    /// The name to resolve.
+    pub hostname: String,
+    hop: Hop,
+}
+
+/// A chosen workload whose address is still to be chosen.
+#[derive(Debug)]
+struct Hop {
+    /// What the caller dialled.
+    destination: SocketAddr,
+    workload: Arc<Workload>,
+    port: u16,
+    /// The service that the workload was picked from, which for a waypoint is the waypoint's own.
+    picked_from: Option<Arc<Service>>,
+    addressed: Option<Arc<Service>>,
+    is_waypoint: bool,
+}
+
+/// Why a connection has nowhere to go.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum RouteError {
+    /// The connection was made to the proxy itself, not redirected to it.
+    #[error(
+        "{0} is the proxy's own port; connect to the real destination, under the redirect rules"
+    )]
+    OwnPort(SocketAddr),
+    /// The service does not declare the port.
+    #[error("service {0} has no port {1}")]
+    UnknownPort(String, u16),
+    /// No endpoint is healthy, serves the port and is close enough.
+    #[error("service {0} has no usable endpoint for port {1}")]
+    NoEndpoint(String, u16),
+    /// The destination's waypoint is not in the mesh.
+    #[error("the waypoint {0} is unknown")]
+    UnknownWaypoint(String),
+    /// The workload has no address of a usable family.
+    #[error("workload {0} has no usable address")]
+    NoAddress(String),
+    /// DNS gave no address for a workload's hostname.
+    #[error("cannot resolve {0}: {1}")]
+    Unresolved(String, String),
+    /// The destination needs something that Culvert cannot do.
+    #[error("{0} needs {1}, which Culvert does not support")]
+    Unsupported(String, &'static str),
+}
+
+impl Registry {
+    /// Routes a connection that the local workload made from `source` to `destination`.
+    pub fn outbound(
+        &self,
+        source: IpAddr,
+        destination: SocketAddr,
+        rng: &mut impl Rng,
+    ) -> Result<Outbound, RouteError> {
+        let destination = crate::canonical(destination);
+        let (ip, port) = (destination.ip(), destination.port());
+        if (ip.is_loopback() || ip.is_unspecified()) && CAPTURE_PORTS.contains(&port) {
+            return Err(RouteError::OwnPort(destination));
+        }
+        let hop = match self.at(ip) {
+            Some(Named::Service(backends)) => {
+                self.to_service(backends, source, destination, rng)?
+            }
+            Some(Named::Workload(workload)) => {
+                Some(self.to_workload(workload, source, destination, rng)?)
+            }
+            None => match self.service_with_range(ip) {
+                Some(service) => return Err(unsupported(&service.name.hostname, "a CIDR address")),
+                None => None,
+            },
+        };
+        match hop {
+            Some(hop) => self.choose_address(hop),
+            None => Ok(Outbound::Ready(Route {
+                next_hop: destination,
+                tunnel: None,
+                workload: None,
+                service: None,
+            })),
+        }
+    }
+
+    /// Completes a route with a random one of the `addresses` found, the caller's family first.
+    pub fn resolved(
+        &self,
+        lookup: Lookup,
+        addresses: &[IpAddr],
+        rng: &mut impl Rng,
+    ) -> Result<Route, RouteError> {
+        let addresses = addresses.iter().map(IpAddr::to_canonical);
+        let family = Family::of(lookup.hop.destination.ip());
+        let preferred = addresses
+            .clone()
+            .filter(|&ip| Family::of(ip) == family)
+            .choose(rng);
+        match preferred.or_else(|| addresses.choose(rng)) {
+            Some(ip) => Ok(self.route(lookup.hop, ip)),
+            None => Err(RouteError::Unresolved(
+                lookup.hostname,
+                "no address".to_owned(),
+            )),
+        }
+    }
+
+    /// `None` leaves the connection to go where it was going.
+    fn to_service(
+        &self,
+        backends: &Backends,
+        source: IpAddr,
+        destination: SocketAddr,
+        rng: &mut impl Rng,
+    ) -> Result<Option<Hop>, RouteError> {
+        let service = &backends.service;
+        if service.weighted_waypoints {
+            return Err(unsupported(&service.name.hostname, "weighted waypoints"));
+        }
+        let hop = if let Some(waypoint) = &service.waypoint {
+            self.to_waypoint(waypoint, destination, rng)?
+        } else if service.balancing == Balancing::Passthrough {
+            let Some(workload) = self.workload_at(destination.ip()) else {
+                return Ok(None);
+            };
+            self.to_workload(workload, source, destination, rng)?
+        } else {
+            self.to_endpoint(backends, destination.port(), destination, rng)?
+        };
+        Ok(Some(Hop {
+            addressed: Some(service.clone()),
+            ..hop
+        }))
+    }
+
+    fn to_endpoint(
+        &self,
+        backends: &Backends,
+        port: u16,
+        destination: SocketAddr,
+        rng: &mut impl Rng,
+    ) -> Result<Hop, RouteError> {
+        let service = &backends.service;
+        if !service.ports.contains_key(&port) {
+            return Err(RouteError::UnknownPort(service.name.hostname.clone(), port));
+        }
+        let (workload, port) = balance::pick(backends, port, &self.local.place, rng)
+            .ok_or_else(|| RouteError::NoEndpoint(service.name.hostname.clone(), port))?;
+        Ok(Hop {
+            picked_from: Some(service.clone()),
+            ..Hop::direct(workload, port, destination)
+        })
+    }
+
+    fn to_workload(
+        &self,
+        workload: &Arc<Workload>,
+        source: IpAddr,
+        destination: SocketAddr,
+        rng: &mut impl Rng,
+    ) -> Result<Hop, RouteError> {
+        match &workload.waypoint {
+            Some(waypoint) if !self.is_waypoint(waypoint, source.to_canonical()) => {
+                self.to_waypoint(waypoint, destination, rng)
+            }
+            _ => Ok(Hop::direct(workload, destination.port(), destination)),
+        }
+    }
+
+    fn to_waypoint(
+        &self,
+        waypoint: &Gateway,
+        destination: SocketAddr,
+        rng: &mut impl Rng,
+    ) -> Result<Hop, RouteError> {
+        let hop = match self.gateway(&waypoint.target) {
+            Some(Named::Service(backends)) => {
+                self.to_endpoint(backends, waypoint.port, destination, rng)?
+            }
+            Some(Named::Workload(workload)) => Hop::direct(workload, waypoint.port, destination),
+            None => return Err(RouteError::UnknownWaypoint(waypoint.target.to_string())),
+        };
+        Ok(Hop {
+            is_waypoint: true,
+            ..hop
+        })
+    }
+
+    /// Whether the local workload, calling from `source`, is itself `waypoint`.
+    fn is_waypoint(&self, waypoint: &Gateway, source: IpAddr) -> bool {
+        let is_local = |workload: &Workload| {
+            workload.identity == self.local.identity && workload.addresses.contains(&source)
+        };
+        match self.gateway(&waypoint.target) {
+            Some(Named::Service(backends)) => backends
+                .endpoints
+                .iter()
+                .any(|endpoint| is_local(&endpoint.workload)),
+            Some(Named::Workload(workload)) => is_local(workload),
+            None => false,
+        }
+    }
+
+    fn choose_address(&self, hop: Hop) -> Result<Outbound, RouteError> {
+        let workload = &hop.workload;
+        if workload.place.network != self.local.place.network {
+            return Err(unsupported(&workload.name, "a gateway to another network"));
+        }
+        let dialled = hop.destination.ip();
+        let only = hop.picked_from.as_ref().and_then(|service| service.family);
+        let usable = workload.addresses.iter().copied();
+        let usable = usable
+            .filter(|&ip| ip == dialled || only.is_none_or(|family| Family::of(ip) == family));
+        let best = usable.min_by_key(|&ip| (ip != dialled, Family::of(ip) != Family::of(dialled)));
+        match (best, &workload.hostname) {
+            (Some(ip), _) => Ok(Outbound::Ready(self.route(hop, ip))),
+            (None, Some(hostname)) => Ok(Outbound::Lookup(Lookup {
+                hostname: hostname.clone(),
+                hop,
+            })),
+            (None, None) => Err(RouteError::NoAddress(workload.name.clone())),
+        }
+    }
+
+    fn route(&self, hop: Hop, ip: IpAddr) -> Route {
+        let target = SocketAddr::new(ip, hop.port);
+        // A plaintext entry may point at the address of a workload in the mesh.
+        let workload = match self.workload_at(ip) {
+            Some(owner) if owner.hbone && !hop.workload.hbone && !hop.is_waypoint => owner.clone(),
+            _ => hop.workload,
+        };
+        let tunnel = |authority| {
+            let others = hop
+                .picked_from
+                .iter()
+                .flat_map(|service| &service.subject_alt_names);
+            let others = others.filter(|&id| *id != workload.identity);
+            let identities = [&workload.identity]
+                .into_iter()
+                .chain(others)
+                .cloned()
+                .collect();
+            Some(Tunnel {
+                authority,
+                identities,
+            })
+        };
+        let (next_hop, tunnel) = if hop.is_waypoint {
+            (target, tunnel(hop.destination))
+        } else if workload.hbone {
+            (SocketAddr::new(ip, HBONE_PORT), tunnel(target))
+        } else {
+            (target, None)
+        };
+        Route {
+            next_hop,
+            tunnel,
+            workload: Some(workload),
+            service: hop.addressed,
+        }
+    }
+}
+
+impl Hop {
+    fn direct(workload: &Arc<Workload>, port: u16, destination: SocketAddr) -> Self {
+        Self {
+            destination,
+            workload: workload.clone(),
+            port,
+            picked_from: None,
+            addressed: None,
+            is_waypoint: false,
+        }
+    }
+}
+
+fn unsupported(name: &str, feature: &'static str) -> RouteError {
+    RouteError::Unsupported(name.to_owned(), feature)
+}
