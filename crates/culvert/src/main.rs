@@ -1,7 +1,13 @@
 //! An HBONE mTLS proxy that enforces Istio's security policies.
 
+mod admin;
 mod ca;
+#[expect(dead_code, reason = "the data path reads the rest")]
+mod config;
 mod duration;
+mod proxy_cli;
+#[allow(dead_code, unused_imports, reason = "the data path calls the rest")]
+mod telemetry;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -24,6 +30,8 @@ Example:
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the proxy
+    Proxy(proxy_cli::Args),
     /// Make certificates for development and tests
     Ca(ca::Args),
     /// Print the version
@@ -33,6 +41,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Proxy(args) => proxy_cli::run(args).map(|()| ExitCode::SUCCESS),
         Command::Ca(args) => ca::run(args).map(|()| ExitCode::SUCCESS),
         Command::Version => {
             // A closed pipe is the reader's choice.

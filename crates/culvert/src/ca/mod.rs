@@ -4,14 +4,19 @@ mod files;
 
 use std::fs;
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
+use culvert_control::ca_service::CaService;
 use culvert_identity::{CHAIN_FILE, Ca, KEY_FILE, ROOTS_FILE, SpiffeId, Validity};
 
 use self::files::NewFile;
+use crate::config::Env;
+use crate::proxy_cli::{Signals, on_main_thread};
+use crate::telemetry::{self, log};
 
 const ROOT_KEY_FILE: &str = "root-key.pem";
 
@@ -61,6 +66,19 @@ Example:
         #[arg(long)]
         force: bool,
     },
+    /// Answer Istio's certificate API on loopback, giving any caller any identity
+    #[command(after_help = "\
+Example:
+  culvert ca serve --ca-dir ca
+  CA_ADDRESS=https://localhost:15012 CA_ROOT_CA=ca/root-cert.pem XDS_ADDRESS= ... ztunnel")]
+    Serve {
+        /// The folder that `culvert ca init` wrote
+        #[arg(long, value_name = "DIR")]
+        ca_dir: PathBuf,
+        /// A loopback address; port 0 picks a free one
+        #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:15012")]
+        listen: SocketAddr,
+    },
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
@@ -100,7 +118,20 @@ pub(crate) fn run(args: Args) -> Result<()> {
                 out.display()
             );
         }
+        Command::Serve { ca_dir, listen } => {
+            let _log = log::init(&Env::new(std::env::vars_os()))?;
+            on_main_thread(serve(load(&ca_dir)?, listen))?;
+        }
     }
+    Ok(())
+}
+
+async fn serve(ca: Ca, address: SocketAddr) -> Result<()> {
+    let mut signals = Signals::new()?;
+    let service = CaService::bind(ca, address).await?;
+    telemetry::listening("ca", service.address());
+    tokio::spawn(service.run());
+    signals.next().await;
     Ok(())
 }
 

@@ -1,0 +1,160 @@
+//! Explicit forwards and exposed ports, checked against each other.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use culvert_control::MeshSource;
+use culvert_mesh::{Exposure, HBONE_PORT, Route, Tunnel};
+use culvert_policy::Diagnostics;
+use culvert_policy::input::File;
+use serde_saphyr::Spanned;
+
+use super::file::{Document, Forward, Inbound};
+use super::{Endpoints, Listener, OriginalSource, Role, Traffic};
+
+pub(super) fn traffic(document: &Document, file: &File) -> Result<Traffic, Diagnostics> {
+    if !document.has_traffic() {
+        return Err(file.error("nothing to proxy; add `forwards` or `inbound`"));
+    }
+    let endpoints = document.endpoints(Endpoints::default());
+    let mut own = Own {
+        file,
+        addresses: Vec::new(),
+        listeners: Vec::new(),
+    };
+    for (name, address) in endpoints.named() {
+        own.claim(name, address)
+            .map_err(|message| file.error(message))?;
+    }
+    for forward in &document.forwards {
+        own.listen(
+            forward,
+            forward.value.listen.0,
+            Role::Forward(route(&forward.value)),
+        )?;
+    }
+    let ports = match &document.inbound {
+        Some(inbound) => expose(inbound, &mut own)?,
+        None => BTreeMap::new(),
+    };
+    let workload = &document.workload;
+    Ok(Traffic {
+        listeners: own.listeners,
+        endpoints,
+        mesh: MeshSource::Standalone {
+            name: workload.name.as_ref().map(|name| name.0.clone()),
+            namespace: workload.namespace.as_ref().map(|name| name.0.clone()),
+        },
+        exposure: Exposure::Listed(ports),
+        original_source: OriginalSource::Off,
+    })
+}
+
+fn route(forward: &Forward) -> Route {
+    let authority = forward.to.0;
+    Route {
+        next_hop: forward
+            .hbone
+            .map_or(SocketAddr::new(authority.ip(), HBONE_PORT), |hbone| hbone.0),
+        tunnel: Some(Tunnel {
+            authority,
+            identities: Arc::new([forward.identity.0.clone()]),
+        }),
+        workload: None,
+        service: None,
+    }
+}
+
+fn expose(
+    inbound: &Spanned<Inbound>,
+    own: &mut Own<'_>,
+) -> Result<BTreeMap<u16, Option<SocketAddr>>, Diagnostics> {
+    let hbone = inbound
+        .value
+        .listen
+        .map_or((Ipv4Addr::UNSPECIFIED, HBONE_PORT).into(), |listen| {
+            listen.0
+        });
+    own.listen(inbound, hbone, Role::Hbone)?;
+    for entry in &inbound.value.ports {
+        if let Some(plaintext) = entry.value.plaintext {
+            own.listen(entry, plaintext.0, Role::Plaintext(entry.value.port.get()))?;
+        }
+    }
+
+    let mut ports = BTreeMap::new();
+    for entry in &inbound.value.ports {
+        let (port, to) = (entry.value.port.get(), entry.value.to.map(|to| to.0));
+        if ports.insert(port, to).is_some() {
+            return Err(own.error(entry, format!("port {port} is listed twice; remove one")));
+        }
+        // Such a port would loop, or hand callers the admin endpoint or this workload's identity.
+        let entrances = [hbone]
+            .into_iter()
+            .chain(entry.value.plaintext.map(|plaintext| plaintext.0));
+        let mut targets =
+            entrances.map(|entrance| to.unwrap_or(SocketAddr::new(entrance.ip(), port)));
+        if let Some((name, address)) = targets.find_map(|target| own.holder(target)) {
+            let message = format!(
+                "port {port} leads to the proxy's own {name} listener, {address}; give the application's address as `to`"
+            );
+            return Err(own.error(entry, message));
+        }
+    }
+    if ports.is_empty() {
+        return Err(own.error(
+            inbound,
+            "`inbound` exposes no port; list some under `ports`, or remove it".to_owned(),
+        ));
+    }
+    Ok(ports)
+}
+
+/// The addresses that the proxy itself listens on.
+struct Own<'a> {
+    file: &'a File,
+    addresses: Vec<(&'static str, SocketAddr)>,
+    listeners: Vec<Listener>,
+}
+
+impl Own<'_> {
+    fn listen<T>(
+        &mut self,
+        entry: &Spanned<T>,
+        address: SocketAddr,
+        role: Role,
+    ) -> Result<(), Diagnostics> {
+        self.claim(role.name(), address)
+            .map_err(|message| self.error(entry, message))?;
+        self.listeners.push(Listener { address, role });
+        Ok(())
+    }
+
+    fn claim(&mut self, name: &'static str, address: SocketAddr) -> Result<(), String> {
+        if let Some((other, held)) = self.holder(address) {
+            return Err(format!(
+                "the {name} listener on {address} clashes with the {other} listener on {held}; give each its own port"
+            ));
+        }
+        self.addresses.push((name, address));
+        Ok(())
+    }
+
+    /// The listener that a connection to `address` could reach.
+    fn holder(&self, address: SocketAddr) -> Option<(&'static str, SocketAddr)> {
+        let covers = |wide: IpAddr, other: IpAddr| {
+            wide == other || wide.is_unspecified() && (wide.is_ipv6() || other.is_ipv4())
+        };
+        self.addresses.iter().copied().find(|(_, held)| {
+            let same_port = held.port() == address.port() && held.port() != 0;
+            same_port && (covers(held.ip(), address.ip()) || covers(address.ip(), held.ip()))
+        })
+    }
+
+    fn error<T>(&self, entry: &Spanned<T>, message: String) -> Diagnostics {
+        let at = entry.referenced;
+        self.file
+            .error_at(at.line() as usize, at.column() as usize, message)
+    }
+}

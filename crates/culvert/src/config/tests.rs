@@ -1,0 +1,314 @@
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use culvert_control::{LocalYaml, MeshSource};
+use culvert_mesh::Exposure;
+
+use super::*;
+
+const FORWARD: &str =
+    "forwards: [{listen: 127.0.0.1:9000, to: 192.0.2.2:80, identity: td/ns/a/sa/b}]\n";
+
+/// The environment that runs ztunnel in one pod.
+const DEDICATED: &str = "FAKE_CA=true XDS_ADDRESS= LOCAL_XDS_PATH=web.yaml PROXY_MODE=dedicated \
+    PROXY_WORKLOAD_INFO=shop/web/account NODE_NAME=n PACKET_MARK=1337 ISTIO_META_DNS_CAPTURE=false \
+    ZTUNNEL_WORKER_THREADS=2 IPV6_ENABLED=true";
+
+/// Resolves a file, if there is one, and space-separated variables, of which the last wins.
+fn plan(file: Option<&str>, variables: &str) -> Result<Plan, String> {
+    let dir = tempfile::tempdir().unwrap();
+    let config = file.map(|text| {
+        let path = dir.path().join("culvert.yaml");
+        std::fs::write(&path, text).unwrap();
+        path
+    });
+    let env = Env::new(
+        variables
+            .split_whitespace()
+            .map(|pair| pair.split_once('=').unwrap()),
+    );
+    resolve(
+        Flags {
+            config,
+            cert_dir: Some("flag-certs".into()),
+            policies: None,
+        },
+        &env,
+    )
+    .map_err(|error| format!("{error:#}"))
+}
+
+fn address(text: &str) -> SocketAddr {
+    text.parse().unwrap()
+}
+
+fn listeners(plan: &Plan) -> Vec<String> {
+    plan.listeners
+        .iter()
+        .map(|listener| format!("{} {}", listener.role.name(), listener.address))
+        .collect()
+}
+
+#[test]
+fn a_file_with_every_key() {
+    let file = "
+version: 1
+certDir: file-certs
+policies: rules
+workload: {name: web, namespace: shop, labels: {app: web, version: 1.10, canary: true}}
+forwards:
+  - {listen: localhost:0, to: 192.0.2.2:80, identity: spiffe://td/ns/a/sa/b}
+  - {listen: localhost:0, to: '[fd00::2]:80', identity: td/ns/a/sa/c, hbone: '[fd00::2]:9'}
+inbound:
+  ports: [{port: 80, to: 127.0.0.1:8080, plaintext: 0.0.0.0:80}, port: 81]
+admin: off
+metrics: 0.0.0.0:15020
+workers: 3
+accessLog: false
+drainDeadline: 1m
+recordLayer: rustls
+policy: {rootNamespace: root, pathNormalization: merge-slashes, jwksRefresh: 20m}
+";
+    let plan = plan(
+        Some(file),
+        "ZTUNNEL_WORKER_THREADS=7 CONNECTION_TERMINATION_DEADLINE=2s",
+    )
+    .unwrap();
+    assert_eq!(
+        listeners(&plan),
+        [
+            "forward 127.0.0.1:0",
+            "forward 127.0.0.1:0",
+            "inbound 0.0.0.0:15008",
+            "plaintext 0.0.0.0:80"
+        ]
+    );
+    let hops = plan
+        .listeners
+        .iter()
+        .filter_map(|listener| match &listener.role {
+            Role::Forward(route) => Some(route.next_hop),
+            _ => None,
+        });
+    assert_eq!(
+        hops.collect::<Vec<_>>(),
+        [address("192.0.2.2:15008"), address("[fd00::2]:9")]
+    );
+    assert_eq!(
+        plan.sources.exposure,
+        Exposure::Listed([(80, Some(address("127.0.0.1:8080"))), (81, None)].into())
+    );
+    assert_eq!(
+        plan.endpoints,
+        Endpoints {
+            metrics: Some(address("0.0.0.0:15020")),
+            ..Endpoints::default()
+        }
+    );
+    assert_eq!(
+        (plan.workers, plan.drain_deadline.as_secs(), plan.access_log),
+        (3, 60, false)
+    );
+    assert_eq!(plan.tunnels.record_layer, RecordLayer::Rustls);
+    assert_eq!(plan.sockets.original_source, OriginalSource::Off);
+
+    assert_eq!(plan.sources.cert_dir, Path::new("flag-certs"));
+    let policy = plan.sources.policy;
+    assert!(
+        policy
+            .path
+            .is_some_and(|path| path.is_absolute() && path.ends_with("rules"))
+    );
+    assert_eq!(
+        policy.labels.values().collect::<Vec<_>>(),
+        ["web", "true", "1.10"]
+    );
+    assert_eq!(
+        (
+            policy.root_namespace.as_deref(),
+            policy.jwks_refresh.as_secs()
+        ),
+        (Some("root"), 1200)
+    );
+}
+
+#[test]
+fn a_bad_value_is_refused_with_its_line() {
+    for (text, cause) in [
+        ("worker: 2", "worker"),
+        ("workers: -1", "workers"),
+        ("policies:", "empty"),
+        ("policies: ''", "empty"),
+        ("admin: 0.0.0.0:15000", "127.0.0.1"),
+        ("metrics: 15020", "IP:PORT"),
+        ("drainDeadline: soon", "not a duration"),
+        ("recordLayer: kernel", "rustls"),
+        ("workload: {namespace: Shop}", "not a name"),
+        ("inbound: {}", "no port"),
+        ("inbound: {ports: [port: 0]}", "nonzero"),
+        ("inbound: {ports: [port: 80, port: 80]}", "twice"),
+        (
+            "inbound: {ports: [{port: 80, to: 0.0.0.0:80}]}",
+            "cannot be dialled",
+        ),
+        (
+            "inbound: {listen: 0.0.0.0:9000, ports: [port: 80]}",
+            "clashes",
+        ),
+        ("inbound: {ports: [port: 15008]}", "own inbound listener"),
+        ("inbound: {ports: [port: 9000]}", "own forward listener"),
+        (
+            "inbound: {ports: [{port: 80, plaintext: 10.0.0.1:80}]}",
+            "own plaintext listener",
+        ),
+        (
+            "inbound: {ports: [{port: 80, to: localhost:15000}]}\nadmin: localhost:15000",
+            "own admin listener",
+        ),
+    ] {
+        let error = plan(Some(&format!("version: 1\n{FORWARD}{text}\n")), "").unwrap_err();
+        assert!(
+            error.contains("culvert.yaml:3:") && error.contains(cause),
+            "{text}\n{error}"
+        );
+    }
+}
+
+#[test]
+fn the_version_is_checked_before_anything_else() {
+    for (text, cause) in [
+        ("", "version: 1"),
+        (FORWARD, "version: 1"),
+        ("novel: 1\nversion: 2", "version \"2\" is unknown"),
+        ("version: 1", "nothing to proxy"),
+    ] {
+        let error = plan(Some(text), "").unwrap_err();
+        assert!(
+            error.contains("culvert.yaml") && error.contains(cause),
+            "{text}\n{error}"
+        );
+    }
+}
+
+#[test]
+fn ztunnels_environment_gives_its_listeners() {
+    let plan = plan(None, DEDICATED).unwrap();
+    assert_eq!(
+        listeners(&plan),
+        [
+            "outbound [::]:15001",
+            "plaintext [::]:15006",
+            "inbound [::]:15008"
+        ]
+    );
+    let endpoints: Vec<_> = plan
+        .endpoints
+        .named()
+        .map(|(_, address)| address.to_string())
+        .collect();
+    assert_eq!(endpoints, ["127.0.0.1:15000", "[::]:15020", "[::]:15021"]);
+    let MeshSource::Local(yaml, info) = plan.sources.mesh else {
+        panic!()
+    };
+    assert_eq!(yaml, LocalYaml::File("web.yaml".into()));
+    assert_eq!(
+        [info.namespace, info.name, info.service_account],
+        ["shop", "web", "account"]
+    );
+    let period = Duration::from_secs(180);
+    let keepalive = Some(Keepalive {
+        time: period,
+        interval: period,
+        retries: 9,
+    });
+    assert_eq!(
+        plan.sockets,
+        Sockets {
+            mark: Some(1337),
+            keepalive,
+            user_timeout: None,
+            original_source: OriginalSource::Try
+        }
+    );
+}
+
+#[test]
+fn a_file_can_add_to_capture() {
+    let file = "version: 1\nmetrics: off\nworkload: {labels: {app: web}}";
+    let plan = plan(Some(file), &format!("{DEDICATED} IPV6_ENABLED=false")).unwrap();
+    assert_eq!(listeners(&plan)[0], "outbound 0.0.0.0:15001");
+    assert_eq!(plan.endpoints.metrics, None);
+    assert_eq!(plan.sources.policy.labels["app"], "web");
+}
+
+#[test]
+fn threads_and_deadlines_follow_ztunnels_rules() {
+    let with = |variables| {
+        plan(
+            None,
+            &format!("{DEDICATED} ZTUNNEL_WORKER_THREADS= {variables}"),
+        )
+        .unwrap()
+    };
+    for (variables, workers) in [
+        ("ZTUNNEL_CPU_LIMIT=4", 2),
+        ("ZTUNNEL_CPU_LIMIT=33", 9),
+        ("ZTUNNEL_CPU_LIMIT=4 ZTUNNEL_RESOURCE_CPU_REQUEST=2500m", 3),
+        ("ZTUNNEL_CPU_LIMIT=64 ZTUNNEL_RESOURCE_CPU_LIMIT=500m", 1),
+        ("ZTUNNEL_CPU_LIMIT=6 ZTUNNEL_WORKER_THREADS=0", 6),
+        ("ZTUNNEL_CPU_LIMIT=6 ZTUNNEL_WORKER_THREADS=40%", 3),
+    ] {
+        assert_eq!(with(variables).workers, workers, "{variables}");
+    }
+    for (variables, seconds) in [
+        ("", 5),
+        ("TERMINATION_GRACE_PERIOD_SECONDS=30", 25),
+        ("TERMINATION_GRACE_PERIOD_SECONDS=10", 9),
+        ("TERMINATION_GRACE_PERIOD_SECONDS=0", 1),
+        (
+            "TERMINATION_GRACE_PERIOD_SECONDS=30 CONNECTION_TERMINATION_DEADLINE=2m",
+            120,
+        ),
+    ] {
+        assert_eq!(
+            with(variables).drain_deadline.as_secs(),
+            seconds,
+            "{variables}"
+        );
+    }
+}
+
+#[test]
+fn a_bad_or_unsupported_variable_is_named() {
+    for variable in [
+        "XDS_ADDRESS=istiod:15012",
+        "PROXY_MODE=shared",
+        "PROXY_MODE=",
+        "ISTIO_META_DNS_CAPTURE=True",
+        "CRL_PATH=crl.pem",
+        "COMPLIANCE_POLICY=pqc",
+        "PROXY_CONFIG=concurrency:2",
+        "PROXY_WORKLOAD_INFO=web",
+        "LOCAL_XDS=workloads:",
+        "LOCAL_XDS_PATH=",
+        "PACKET_MARK=-1",
+        "ENABLE_ORIG_SRC=maybe",
+        "HTTP2_FRAME_SIZE=100",
+        "HTTP2_STREAM_WINDOW_SIZE=2147483648",
+        "POOL_MAX_STREAMS_PER_CONNECTION=0",
+        "KEEPALIVE_TIME=10ms",
+        "ZTUNNEL_WORKER_THREADS=NaN%",
+        "ISTIO_METAJSON_LABELS=app",
+    ] {
+        let error = plan(None, &format!("{DEDICATED} {variable}")).unwrap_err();
+        assert!(
+            error.contains(variable.split('=').next().unwrap()),
+            "{variable}: {error}"
+        );
+    }
+    assert!(
+        plan(Some(&format!("version: 1\n{FORWARD}")), DEDICATED)
+            .unwrap_err()
+            .contains("remove one")
+    );
+}

@@ -1,0 +1,283 @@
+//! The counters under their Prometheus names.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
+
+use culvert_control::Health;
+use prometheus::core::{Collector, Desc};
+use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use tokio::sync::watch;
+
+use super::log;
+use super::series::{Counters, Flag, Labels, Reporter, Side};
+
+/// A name and its help. A name that ends in `_total` is a counter, and any other a gauge.
+type Family = (&'static str, &'static str);
+
+const BUILD: Family = ("istio_build", "Istio component build info.");
+const OPENED: Family = (
+    "istio_tcp_connections_opened_total",
+    "TCP connections opened.",
+);
+const CLOSED: Family = (
+    "istio_tcp_connections_closed_total",
+    "TCP connections closed.",
+);
+const FAILED: Family = (
+    "istio_tcp_connections_failed_total",
+    "TCP connections closed with a response flag.",
+);
+const SENT: Family = (
+    "istio_tcp_sent_bytes_total",
+    "Bytes from servers to clients.",
+);
+const RECEIVED: Family = (
+    "istio_tcp_received_bytes_total",
+    "Bytes from clients to servers.",
+);
+const EARLY: Family = (
+    "culvert_early_failures_total",
+    "Connections that failed before they had a route.",
+);
+const OVERFLOW: Family = (
+    "culvert_unlabelled_connections_total",
+    "Connections counted as unknown because of the limit on label sets.",
+);
+const DROPPED: Family = (
+    "culvert_log_lines_dropped_total",
+    "Log lines lost because standard output was not read.",
+);
+const RELOADS: Family = ("culvert_reloads_total", "Edits of followed files.");
+const STALE: Family = (
+    "culvert_reload_failing",
+    "1 while the files are bad and an older version is in force.",
+);
+const EXPIRY: Family = (
+    "culvert_certificate_expiry_timestamp_seconds",
+    "When the workload's certificate expires.",
+);
+const FETCHES: Family = ("culvert_jwks_fetches_total", "Fetches of remote JWT keys.");
+const FETCHED_AT: Family = (
+    "culvert_jwks_last_success_timestamp_seconds",
+    "When keys were last fetched; 0 while there are none.",
+);
+
+pub(super) struct Exposition {
+    counters: Arc<Counters>,
+    health: watch::Receiver<Health>,
+    /// The registry uses descriptions only to tell collectors apart, so one will do.
+    desc: Desc,
+}
+
+impl Exposition {
+    pub(super) fn new(
+        counters: Arc<Counters>,
+        health: watch::Receiver<Health>,
+    ) -> prometheus::Result<Self> {
+        let desc = Desc::new(
+            BUILD.0.to_owned(),
+            BUILD.1.to_owned(),
+            Vec::new(),
+            HashMap::new(),
+        )?;
+        Ok(Self {
+            counters,
+            health,
+            desc,
+        })
+    }
+
+    fn traffic(&self, out: &mut Samples) {
+        for series in self.counters.all() {
+            let labels = |flag| traffic_labels(&series.labels, flag);
+            // Read before `opened`, so that a scrape never shows more closed than opened.
+            for flag in Flag::ALL {
+                let closed = count(&series.closed[flag as usize]);
+                if flag == Flag::None || closed > 0.0 {
+                    out.add(CLOSED, labels(flag), closed);
+                }
+                if flag != Flag::None && closed > 0.0 {
+                    out.add(FAILED, labels(flag), closed);
+                }
+            }
+            out.add(OPENED, labels(Flag::None), count(&series.opened));
+            out.add(SENT, labels(Flag::None), count(&series.sent));
+            out.add(RECEIVED, labels(Flag::None), count(&series.received));
+        }
+        for reporter in Reporter::ALL {
+            for flag in Flag::ALL {
+                let failures =
+                    count(&self.counters.early_failures[reporter as usize][flag as usize]);
+                if flag != Flag::None || failures > 0.0 {
+                    out.add(
+                        EARLY,
+                        pairs([
+                            ("reporter", reporter.label()),
+                            ("response_flags", flag.label()),
+                        ]),
+                        failures,
+                    );
+                }
+            }
+        }
+        out.add(OVERFLOW, Vec::new(), count(&self.counters.overflowed));
+    }
+
+    fn control(&self, out: &mut Samples) {
+        let health = self.health.borrow();
+        for (source, reloads) in [
+            ("certificates", &health.certificates),
+            ("configuration", &health.configuration),
+        ] {
+            for (result, total) in [("success", reloads.applied), ("failure", reloads.refused)] {
+                out.add(
+                    RELOADS,
+                    pairs([("result", result), ("source", source)]),
+                    total as f64,
+                );
+            }
+            out.add(
+                STALE,
+                pairs([("source", source)]),
+                reloads.problem.is_some().into(),
+            );
+        }
+        out.add(EXPIRY, Vec::new(), timestamp(health.certificate_expiry));
+        for (source, keys) in &health.keys {
+            for (result, total) in [("success", keys.fetched), ("failure", keys.failed)] {
+                out.add(
+                    FETCHES,
+                    pairs([("result", result), ("source", source)]),
+                    total as f64,
+                );
+            }
+            out.add(
+                FETCHED_AT,
+                pairs([("source", source)]),
+                keys.last_success.map_or(0.0, timestamp),
+            );
+        }
+    }
+}
+
+impl Collector for Exposition {
+    fn desc(&self) -> Vec<&Desc> {
+        vec![&self.desc]
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        let mut out = Samples::default();
+        // Istio's dashboards select on this component.
+        let tag = concat!("culvert-", env!("CARGO_PKG_VERSION"));
+        out.add(BUILD, pairs([("component", "ztunnel"), ("tag", tag)]), 1.0);
+        out.add(DROPPED, Vec::new(), log::dropped_lines() as f64);
+        self.traffic(&mut out);
+        self.control(&mut out);
+        out.0.into_values().collect()
+    }
+}
+
+#[derive(Default)]
+struct Samples(HashMap<&'static str, MetricFamily>);
+
+impl Samples {
+    fn add(&mut self, (name, help): Family, labels: Vec<LabelPair>, value: f64) {
+        let is_counter = name.ends_with("_total");
+        let family = self.0.entry(name).or_insert_with(|| {
+            let mut family = MetricFamily::default();
+            family.set_name(name.to_owned());
+            family.set_help(help.to_owned());
+            family.set_field_type(if is_counter {
+                MetricType::COUNTER
+            } else {
+                MetricType::GAUGE
+            });
+            family
+        });
+        let mut metric = Metric::from_label(labels);
+        if is_counter {
+            let mut counter = Counter::default();
+            counter.set_value(value);
+            metric.set_counter(counter);
+        } else {
+            let mut gauge = Gauge::default();
+            gauge.set_value(value);
+            metric.set_gauge(gauge);
+        }
+        family.mut_metric().push(metric);
+    }
+}
+
+fn traffic_labels(labels: &Labels, flag: Flag) -> Vec<LabelPair> {
+    let service = labels.service.as_deref();
+    let mut all = pairs([("reporter", labels.reporter.label())]);
+    all.extend(side_labels("source", &labels.source));
+    all.extend(side_labels("destination", &labels.destination));
+    all.extend(pairs([
+        (
+            "destination_service",
+            service.map_or("", |service| &service.hostname),
+        ),
+        (
+            "destination_service_name",
+            service.map_or("", |service| &service.name),
+        ),
+        (
+            "destination_service_namespace",
+            service.map_or("", |service| &service.namespace),
+        ),
+        ("request_protocol", "tcp"),
+        ("response_flags", flag.label()),
+        (
+            "connection_security_policy",
+            if labels.mutual_tls { "mutual_tls" } else { "" },
+        ),
+    ]));
+    all
+}
+
+fn side_labels(prefix: &str, side: &Side) -> [LabelPair; 10] {
+    let fields = side.fields();
+    [
+        ("workload", fields.workload),
+        ("workload_namespace", fields.namespace),
+        ("canonical_service", fields.app),
+        ("canonical_revision", fields.version),
+        (
+            "principal",
+            side.principal.as_ref().map_or("", |id| id.as_str()),
+        ),
+        ("app", fields.app),
+        ("version", fields.version),
+        ("cluster", fields.cluster),
+        ("region", fields.region),
+        ("zone", fields.zone),
+    ]
+    .map(|(name, value)| pair(format!("{prefix}_{name}"), value))
+}
+
+fn pairs<const N: usize>(labels: [(&str, &str); N]) -> Vec<LabelPair> {
+    labels
+        .map(|(name, value)| pair(name.to_owned(), value))
+        .into()
+}
+
+fn pair(name: String, value: &str) -> LabelPair {
+    let mut pair = LabelPair::default();
+    pair.set_name(name);
+    pair.set_value(if value.is_empty() { "unknown" } else { value }.to_owned());
+    pair
+}
+
+fn count(counter: &AtomicU64) -> f64 {
+    counter.load(Relaxed) as f64
+}
+
+fn timestamp(time: SystemTime) -> f64 {
+    time.duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_secs() as f64
+}

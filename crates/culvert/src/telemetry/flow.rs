@@ -1,0 +1,164 @@
+//! One connection's counters, and its line in the access log.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use culvert_identity::SpiffeId;
+use culvert_mesh::{Authority, ProfileFields, Workload, canonical};
+use tracing::field::display;
+use tracing::{Level, event};
+
+use super::series::{Counters, Flag, Labels, Reporter, Series, Side};
+
+/// The record of an open connection. It holds no text of its own, and formats none until it logs.
+///
+/// Dropping it without [`close`](Self::close) records a connection that the proxy cut.
+pub(crate) struct Flow {
+    series: Arc<Series>,
+    /// The true labels, if the table had no room for them.
+    overflow: Option<Box<Labels>>,
+    ends: Ends,
+    started: Instant,
+    sent: AtomicU64,
+    received: AtomicU64,
+    log: bool,
+    closed: bool,
+}
+
+/// What the access log knows beyond the metric labels.
+pub(super) struct Ends {
+    pub(super) source: SocketAddr,
+    pub(super) source_workload: Option<Arc<Workload>>,
+    pub(super) destination: SocketAddr,
+    pub(super) destination_workload: Option<Arc<Workload>>,
+    pub(super) authority: Option<Authority>,
+}
+
+impl Flow {
+    pub(super) fn open(
+        counters: &Counters,
+        labels: Labels,
+        ends: Ends,
+        started: Instant,
+        log: bool,
+    ) -> Self {
+        let series = counters.series(&labels);
+        series.opened.fetch_add(1, Relaxed);
+        Self {
+            overflow: (log && series.labels != labels).then(|| Box::new(labels)),
+            series,
+            ends,
+            started,
+            sent: AtomicU64::new(0),
+            received: AtomicU64::new(0),
+            log,
+            closed: false,
+        }
+    }
+
+    /// Counts bytes from the server to the client, whichever end this proxy is.
+    pub(crate) fn add_sent(&self, bytes: u64) {
+        self.sent.fetch_add(bytes, Relaxed);
+        self.series.sent.fetch_add(bytes, Relaxed);
+    }
+
+    /// Counts bytes from the client to the server, whichever end this proxy is.
+    pub(crate) fn add_received(&self, bytes: u64) {
+        self.received.fetch_add(bytes, Relaxed);
+        self.series.received.fetch_add(bytes, Relaxed);
+    }
+
+    /// Records the end. For a denial, `error` is the verdict, which names the rule.
+    pub(crate) fn close(mut self, flag: Flag, error: Option<&dyn Display>) {
+        self.record(flag, error);
+    }
+
+    fn record(&mut self, flag: Flag, error: Option<&dyn Display>) {
+        self.closed = true;
+        self.series.closed[flag as usize].fetch_add(1, Relaxed);
+        if self.log {
+            self.write_log(error);
+        }
+    }
+
+    fn write_log(&self, error: Option<&dyn Display>) {
+        let labels = self.overflow.as_deref().unwrap_or(&self.series.labels);
+        let (source, destination, ends) = (&labels.source, &labels.destination, &self.ends);
+        // Unlike the metrics, the log counts from the local workload's side.
+        let (sent, received) = match labels.reporter {
+            Reporter::Source => (&self.received, &self.sent),
+            Reporter::Destination => (&self.sent, &self.received),
+        };
+        // A level is part of a call site, so each needs its own expansion.
+        macro_rules! line {
+            ($level:expr) => {
+                event!(
+                    target: "access",
+                    $level,
+                    src.addr = %canonical(ends.source),
+                    src.workload = name(&ends.source_workload, source),
+                    src.namespace = known(source.fields().namespace),
+                    src.identity = identity(labels, source),
+                    src.cluster = known(source.fields().cluster),
+                    dst.addr = %canonical(ends.destination),
+                    dst.hbone_addr = ends.authority.as_ref().map(display),
+                    dst.service = labels.service.as_ref().map(|service| service.hostname.as_str()),
+                    dst.workload = name(&ends.destination_workload, destination),
+                    dst.namespace = known(destination.fields().namespace),
+                    dst.identity = identity(labels, destination),
+                    dst.cluster = known(destination.fields().cluster),
+                    direction = labels.reporter.direction(),
+                    bytes_sent = sent.load(Relaxed),
+                    bytes_recv = received.load(Relaxed),
+                    duration = %format_args!("{}ms", self.started.elapsed().as_millis()),
+                    error = error.map(display),
+                    "connection complete"
+                )
+            };
+        }
+        match error {
+            None => line!(Level::INFO),
+            Some(_) => line!(Level::ERROR),
+        }
+    }
+}
+
+impl Drop for Flow {
+    fn drop(&mut self) {
+        if !self.closed {
+            self.record(Flag::None, Some(&"cut by the proxy before it ended"));
+        }
+    }
+}
+
+impl Side {
+    pub(super) fn fields(&self) -> ProfileFields<'_> {
+        self.profile
+            .as_ref()
+            .map(|profile| profile.fields())
+            .unwrap_or_default()
+    }
+}
+
+fn name<'a>(workload: &'a Option<Arc<Workload>>, side: &'a Side) -> Option<&'a str> {
+    known(
+        workload
+            .as_ref()
+            .map_or(side.fields().workload, |workload| &workload.name),
+    )
+}
+
+fn identity<'a>(labels: &Labels, side: &'a Side) -> Option<&'a str> {
+    side.principal
+        .as_ref()
+        .filter(|_| labels.mutual_tls)
+        .map(SpiffeId::as_str)
+}
+
+fn known(value: &str) -> Option<&str> {
+    (!value.is_empty()).then_some(value)
+}

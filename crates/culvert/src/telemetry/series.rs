@@ -1,0 +1,174 @@
+//! Traffic counters under typed keys.
+//!
+//! The prometheus crate's label vectors hash their values with no separator and never compare them,
+//! so they can merge two workloads' series. These keys cannot.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use culvert_identity::SpiffeId;
+use culvert_mesh::{Profile, ServiceName, Workload};
+
+/// Peers choose their own baggage, so they could otherwise make label sets without end.
+pub(super) const MAX_LABEL_SETS: usize = 2000;
+
+/// Which end of a connection this proxy is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Reporter {
+    Source,
+    Destination,
+}
+
+impl Reporter {
+    pub(super) const ALL: [Self; 2] = [Self::Source, Self::Destination];
+
+    pub(super) fn label(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::Destination => "destination",
+        }
+    }
+
+    pub(super) fn direction(self) -> &'static str {
+        match self {
+            Self::Source => "outbound",
+            Self::Destination => "inbound",
+        }
+    }
+}
+
+/// Istio's `response_flags`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Flag {
+    /// No fault of the mesh's, though the connection may have been reset.
+    None,
+    /// Refused by policy, at the start or after a change.
+    Deny,
+    /// No route, a refused CONNECT or a failed dial.
+    Connect,
+    TlsFailure,
+    H2HandshakeFailure,
+    /// The dial to a peer's HBONE port timed out, as it does when a NetworkPolicy drops it.
+    NetworkPolicy,
+    /// The peer's certificate is sound, but is somebody else's.
+    IdentityError,
+}
+
+impl Flag {
+    pub(super) const ALL: [Self; 7] = [
+        Self::None,
+        Self::Deny,
+        Self::Connect,
+        Self::TlsFailure,
+        Self::H2HandshakeFailure,
+        Self::NetworkPolicy,
+        Self::IdentityError,
+    ];
+
+    pub(super) fn label(self) -> &'static str {
+        match self {
+            Self::None => "-",
+            Self::Deny => "DENY",
+            Self::Connect => "CONNECT",
+            Self::TlsFailure => "TLS_FAILURE",
+            Self::H2HandshakeFailure => "H2_HANDSHAKE_FAILURE",
+            Self::NetworkPolicy => "NETWORK_POLICY",
+            Self::IdentityError => "IDENTITY_ERROR",
+        }
+    }
+}
+
+/// A counter for each [`Flag`].
+pub(super) type ByFlag = [AtomicU64; Flag::ALL.len()];
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Labels {
+    pub(super) reporter: Reporter,
+    pub(super) mutual_tls: bool,
+    pub(super) source: Side,
+    pub(super) destination: Side,
+    pub(super) service: Option<Arc<ServiceName>>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct Side {
+    pub(super) profile: Option<Profile>,
+    pub(super) principal: Option<SpiffeId>,
+}
+
+impl Side {
+    pub(super) fn of(workload: &Workload) -> Self {
+        Self {
+            profile: Some(workload.profile.clone()),
+            principal: Some(workload.identity.clone()),
+        }
+    }
+}
+
+/// The counters of one label set.
+pub(super) struct Series {
+    pub(super) labels: Labels,
+    pub(super) opened: AtomicU64,
+    pub(super) closed: ByFlag,
+    /// Server to client.
+    pub(super) sent: AtomicU64,
+    /// Client to server.
+    pub(super) received: AtomicU64,
+}
+
+#[derive(Default)]
+pub(super) struct Counters {
+    table: RwLock<HashMap<Labels, Arc<Series>>>,
+    /// Connections that were counted without their labels.
+    pub(super) overflowed: AtomicU64,
+    pub(super) early_failures: [ByFlag; Reporter::ALL.len()],
+}
+
+impl Counters {
+    /// The series for `labels` or, once the table is full, one in which both sides are unknown.
+    /// Totals stay right either way.
+    pub(super) fn series(&self, labels: &Labels) -> Arc<Series> {
+        if let Some(series) = self
+            .table
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(labels)
+        {
+            return series.clone();
+        }
+        let mut table = self.table.write().unwrap_or_else(PoisonError::into_inner);
+        let labels = if table.len() < MAX_LABEL_SETS || table.contains_key(labels) {
+            labels.clone()
+        } else {
+            self.overflowed.fetch_add(1, Relaxed);
+            Labels {
+                source: Side::default(),
+                destination: Side::default(),
+                service: None,
+                ..*labels
+            }
+        };
+        let new = |labels: &Labels| {
+            Arc::new(Series {
+                labels: labels.clone(),
+                opened: AtomicU64::new(0),
+                closed: ByFlag::default(),
+                sent: AtomicU64::new(0),
+                received: AtomicU64::new(0),
+            })
+        };
+        table.entry(labels).or_insert_with_key(new).clone()
+    }
+
+    /// Every series. The copy lets a scrape take its time without holding up new connections.
+    pub(super) fn all(&self) -> Vec<Arc<Series>> {
+        self.table
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .values()
+            .cloned()
+            .collect()
+    }
+}

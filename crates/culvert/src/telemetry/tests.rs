@@ -1,0 +1,220 @@
+use std::time::SystemTime;
+
+use culvert_mesh::{Exposure, Tunnel, Workload};
+use culvert_policy::{Engine, Options, Resources};
+use culvert_testkit::certs::id;
+
+use super::series::MAX_LABEL_SETS;
+use super::*;
+
+const API: &str = "cluster.local/ns/shop/sa/api";
+
+fn telemetry() -> Telemetry {
+    let health = Health {
+        certificates: Default::default(),
+        certificate_expiry: SystemTime::now(),
+        configuration: Default::default(),
+        keys: Default::default(),
+    };
+    Telemetry::new(true, watch::channel(health).1).unwrap()
+}
+
+/// The workload `web` at 10.0.0.1, which knows `api` at 10.0.0.2.
+fn snapshot() -> Snapshot {
+    let web = Arc::new(Workload::new("web", id("cluster.local/ns/shop/sa/web")));
+    let api = Arc::new(Workload {
+        addresses: vec![[10, 0, 0, 2].into()],
+        ..Workload::new("api", id(API))
+    });
+    let policy = Engine::compile(
+        &Resources::empty(&Options::default()),
+        &[],
+        &Default::default(),
+    )
+    .unwrap();
+    Snapshot::new(
+        culvert_mesh::Registry::new(web, &[api], Vec::new()),
+        Exposure::Listed([(80, None)].into()),
+        policy,
+    )
+}
+
+fn from_api_address(
+    telemetry: &Telemetry,
+    snapshot: &Snapshot,
+    peer: Option<&str>,
+    baggage: &str,
+) -> Flow {
+    let (source, destination) = (
+        "10.0.0.2:5000".parse().unwrap(),
+        "10.0.0.1:80".parse().unwrap(),
+    );
+    let inbound = snapshot.inbound_plaintext(destination).unwrap();
+    telemetry.inbound(
+        snapshot,
+        (source, destination),
+        &inbound,
+        peer.map(id).as_ref(),
+        Some(baggage.as_bytes()),
+    )
+}
+
+/// The value of each series called `name` that has all of `labels`.
+fn values(telemetry: &Telemetry, name: &str, labels: &[&str]) -> Vec<u64> {
+    let text = telemetry.render().unwrap();
+    let lines = text
+        .lines()
+        .filter(|line| line.starts_with(name) && labels.iter().all(|label| line.contains(label)));
+    lines
+        .map(|line| line.rsplit(' ').next().unwrap().parse().unwrap())
+        .collect()
+}
+
+#[test]
+fn an_outbound_connection_has_istios_labels_and_counts_as_it_flows() {
+    let (telemetry, snapshot) = (telemetry(), snapshot());
+    let authority = "10.0.0.3:80".parse().unwrap();
+    let tunnel = Some(Tunnel {
+        authority,
+        identities: Arc::new([id(API)]),
+    });
+    let route = Route {
+        next_hop: authority,
+        tunnel,
+        workload: None,
+        service: None,
+    };
+    let baggage = b"k8s.deployment.name=api-v2,service.name=api,service.version=v2,cloud.region=eu";
+    let flow = telemetry.outbound(&snapshot, authority, &route, Some(baggage), Instant::now());
+    flow.add_received(3);
+    flow.add_sent(40);
+
+    let wanted = "istio_tcp_sent_bytes_total{reporter=source,source_workload=web,source_workload_namespace=shop,\
+        source_canonical_service=unknown,source_canonical_revision=unknown,\
+        source_principal=spiffe://cluster.local/ns/shop/sa/web,source_app=unknown,source_version=unknown,\
+        source_cluster=unknown,source_region=unknown,source_zone=unknown,destination_workload=api-v2,\
+        destination_workload_namespace=shop,destination_canonical_service=api,destination_canonical_revision=v2,\
+        destination_principal=spiffe://cluster.local/ns/shop/sa/api,destination_app=api,destination_version=v2,\
+        destination_cluster=unknown,destination_region=eu,destination_zone=unknown,destination_service=unknown,\
+        destination_service_name=unknown,destination_service_namespace=unknown,request_protocol=tcp,\
+        response_flags=-,connection_security_policy=mutual_tls} 40";
+    let text = telemetry.render().unwrap().replace('"', "");
+    assert!(text.lines().any(|line| line == wanted), "{text}");
+    assert_eq!(
+        values(&telemetry, "istio_tcp_received_bytes_total", &[]),
+        [3]
+    );
+    assert_eq!(
+        values(&telemetry, "istio_tcp_connections_closed_total", &[]),
+        [0]
+    );
+    drop(flow);
+    assert_eq!(
+        values(&telemetry, "istio_tcp_connections_closed_total", &[]),
+        [1]
+    );
+}
+
+#[test]
+fn a_flow_closes_once_under_its_flag() {
+    let (telemetry, snapshot) = (telemetry(), snapshot());
+    from_api_address(&telemetry, &snapshot, Some(API), "").close(Flag::Deny, Some(&"denied"));
+    assert_eq!(
+        values(&telemetry, "istio_tcp_connections_opened_total", &[]),
+        [1]
+    );
+    assert_eq!(
+        values(
+            &telemetry,
+            "istio_tcp_connections_closed_total",
+            &["flags=\"-\""]
+        ),
+        [0]
+    );
+    assert_eq!(
+        values(
+            &telemetry,
+            "istio_tcp_connections_closed_total",
+            &["flags=\"DENY\""]
+        ),
+        [1]
+    );
+    assert_eq!(
+        values(
+            &telemetry,
+            "istio_tcp_connections_failed_total",
+            &["flags=\"DENY\""]
+        ),
+        [1]
+    );
+}
+
+#[test]
+fn an_address_names_a_caller_but_never_gives_it_a_principal() {
+    let (telemetry, snapshot) = (telemetry(), snapshot());
+    for peer in [None, Some(API), Some("cluster.local/ns/lab/sa/x")] {
+        from_api_address(&telemetry, &snapshot, peer, "k8s.pod.name=claimed");
+    }
+    for (workload, principal) in [
+        ("api", "unknown"),
+        ("api", &format!("spiffe://{API}")),
+        ("claimed", "spiffe://cluster.local/ns/lab/sa/x"),
+    ] {
+        let labels = [
+            format!("source_workload=\"{workload}\""),
+            format!("source_principal=\"{principal}\""),
+        ];
+        assert_eq!(
+            values(
+                &telemetry,
+                "istio_tcp_connections_opened_total",
+                &[&labels[0], &labels[1]]
+            ),
+            [1],
+            "{labels:?}"
+        );
+    }
+}
+
+#[test]
+fn baggage_cannot_grow_the_table_without_end_and_totals_stay_right() {
+    let (telemetry, snapshot) = (telemetry(), snapshot());
+    for index in (0..MAX_LABEL_SETS + 50).chain([0]) {
+        from_api_address(
+            &telemetry,
+            &snapshot,
+            Some("cluster.local/ns/lab/sa/x"),
+            &format!("k8s.pod.name=p{index}"),
+        );
+    }
+    let all = telemetry.counters.all();
+    assert_eq!(all.len(), MAX_LABEL_SETS + 1);
+    assert_eq!(
+        all.iter()
+            .map(|series| series.opened.load(Relaxed))
+            .sum::<u64>(),
+        MAX_LABEL_SETS as u64 + 51
+    );
+    assert_eq!(telemetry.counters.overflowed.load(Relaxed), 50);
+}
+
+#[test]
+fn every_early_failure_is_counted_though_few_are_logged() {
+    let (telemetry, address) = (telemetry(), "10.0.0.1:1".parse().unwrap());
+    for _ in 0..100 {
+        telemetry.failed(
+            Reporter::Destination,
+            (address, address),
+            Flag::TlsFailure,
+            &"no certificate",
+        );
+    }
+    assert_eq!(
+        values(
+            &telemetry,
+            "culvert_early_failures_total",
+            &["destination", "TLS_FAILURE"]
+        ),
+        [100]
+    );
+}
