@@ -5,6 +5,8 @@ mod ca;
 #[expect(dead_code, reason = "the data path reads the rest")]
 mod config;
 mod duration;
+#[allow(dead_code, unused_imports, reason = "the data path calls it")]
+mod inspect;
 mod proxy_cli;
 #[allow(dead_code, unused_imports, reason = "the data path calls the rest")]
 mod telemetry;

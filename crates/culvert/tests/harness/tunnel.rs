@@ -219,3 +219,12 @@ impl ServerCertVerifier for AnyServer {
         vec![SignatureScheme::ECDSA_NISTP256_SHA256]
     }
 }
+
+/// The first flight of a TLS client that asks for `name`.
+pub(crate) fn client_hello(name: &str) -> Vec<u8> {
+    let name = ServerName::try_from(name.to_owned()).unwrap();
+    let mut connection = rustls::ClientConnection::new(Arc::new(config(None)), name).unwrap();
+    let mut hello = Vec::new();
+    connection.write_tls(&mut hello).unwrap();
+    hello
+}

@@ -1,0 +1,159 @@
+//! Keeps HTTP requests out of a flow that was let through as opaque TCP.
+//!
+//! A server may skip a preamble that the sniffer did not, or wait out a pause that it did not. What
+//! followed would reach the application with its token unchecked and its claim headers forged.
+//!
+//! Until the application has answered in some other protocol, anything like a request ends the
+//! flow. From then on only a request line that opens the client's turn does, since a database or a
+//! queue may well be given HTTP messages to store.
+
+use super::line::{Line, Sign};
+use super::sniff;
+
+#[derive(Debug, Default)]
+pub(super) struct Screen {
+    application: Application,
+    line: Line,
+    /// The line before began with a method, so a header line now would make it a request.
+    after_method: bool,
+    /// The client's turn began with something other than a request line.
+    turn_cleared: bool,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+enum Application {
+    #[default]
+    Silent,
+    MaybeHttp,
+    NotHttp,
+}
+
+impl Screen {
+    /// Notes bytes that the application sent.
+    pub(super) fn heard(&mut self, bytes: &[u8]) {
+        if self.application == Application::Silent {
+            self.application = match sniff::could_be_http_server(bytes) {
+                true => Application::MaybeHttp,
+                false => Application::NotHttp,
+            };
+        }
+        if self.application == Application::NotHttp {
+            self.line = Line::default();
+            self.turn_cleared = false;
+        }
+    }
+
+    /// Whether these next bytes from the client may pass. No request is ever complete before the
+    /// byte that gives it away, so those that passed earlier do no harm.
+    pub(super) fn admits(&mut self, bytes: &[u8]) -> bool {
+        match self.application {
+            Application::NotHttp => self.admits_turn(bytes),
+            _ => bytes.iter().all(|&byte| self.admits_anywhere(byte)),
+        }
+    }
+
+    fn admits_anywhere(&mut self, byte: u8) -> bool {
+        match self.line.push(byte) {
+            Some(Sign::Version) => false,
+            Some(Sign::Target) => !self.line.has_common_method(),
+            Some(Sign::Header) => !self.after_method,
+            Some(Sign::End) => {
+                self.after_method = self.line.has_common_method();
+                true
+            }
+            None => true,
+        }
+    }
+
+    fn admits_turn(&mut self, bytes: &[u8]) -> bool {
+        for &byte in bytes {
+            if self.turn_cleared {
+                break;
+            }
+            match self.line.push(byte) {
+                Some(Sign::Version) => return false,
+                Some(Sign::End) => self.turn_cleared = true,
+                _ => self.turn_cleared = !self.line.is_plausible(),
+            }
+        }
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn admits_dripped(screen: &mut Screen, bytes: &[u8]) -> bool {
+        bytes.chunks(1).all(|byte| screen.admits(byte))
+    }
+
+    #[test]
+    fn no_preamble_hides_a_request() {
+        let preambles = [
+            &b""[..],
+            b"\0",
+            b"junk\r\n",
+            b"PROXY TCP4 1.1.1.1 2.2.2.2 1 2\r\n",
+            b"\x16\x03\x01\n",
+        ];
+        let requests = [
+            &b"GET / HTTP/1.1"[..],
+            b"odd x\x1fhttp/1.0",
+            sniff::HTTP2_PREFACE,
+        ];
+        for (preamble, request) in preambles.iter().flat_map(|p| requests.map(|r| (p, r))) {
+            let bytes = [preamble, request].concat();
+            assert!(
+                !Screen::default().admits(&bytes),
+                "{}",
+                bytes.escape_ascii()
+            );
+            assert!(
+                !admits_dripped(&mut Screen::default(), &bytes),
+                "{}",
+                bytes.escape_ascii()
+            );
+        }
+    }
+
+    #[test]
+    fn a_request_needs_no_version_to_be_caught() {
+        assert!(!Screen::default().admits(b"junk\nGET /admin"));
+        assert!(!Screen::default().admits(b"GET admin\r\nx-user: root"));
+    }
+
+    #[test]
+    fn an_http_error_from_the_application_relaxes_nothing() {
+        let mut screen = Screen::default();
+        assert!(screen.admits(b"junk\r\n"));
+        screen.heard(b"HTTP/1.1 400 Bad Request\r\n");
+        screen.heard(b"\r\nsorry");
+        assert!(!screen.admits(b"junk\r\nGET / HTTP/1.1"));
+    }
+
+    #[test]
+    fn other_protocols_pass() {
+        for bytes in [
+            &b"\x16\x03\x01\0\x0e\x02h2\x08http/1.1"[..],
+            b"get a\r\nget b:c\r\n",
+            b"CONNECT\naccept-version:1.2\nagent:okhttp/4.9\n\n\0",
+        ] {
+            assert!(Screen::default().admits(bytes), "{}", bytes.escape_ascii());
+        }
+    }
+
+    #[test]
+    fn a_store_may_be_given_http_as_data_but_not_as_a_turn() {
+        let mut screen = Screen::default();
+        screen.heard(b"+PONG\r\n");
+        assert!(admits_dripped(
+            &mut screen,
+            b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$14\r\nGET / HTTP/1.1"
+        ));
+        screen.heard(b"+OK\r\n");
+        assert!(screen.admits(b"GET /key\r\n"));
+        screen.heard(b"$-1\r\n");
+        assert!(!admits_dripped(&mut screen, b"\r\nGET / HTTP/1.1\r\n"));
+    }
+}

@@ -1,0 +1,317 @@
+//! The policy engine's decision corpus, put to the real proxy over the wire.
+//!
+//! Every request comes from its stated address, over mTLS if it has a principal, and HTTP ones both
+//! as HTTP/1.1 and as HTTP/2.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::io::{Read, Write};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+
+use culvert_policy::cases::{self, Expected, Http, Request};
+use culvert_policy::input::File;
+use culvert_policy::{Decision, Workload};
+use culvert_testkit::certs::TestCa;
+use culvert_testkit::netns::Pods;
+use serde::de::DeserializeOwned;
+
+use crate::harness::frames::{Event, Frames, PREFACE};
+use crate::harness::proxy::Proxy;
+use crate::harness::tunnel::{Certificate, Tunnel, client_hello};
+use crate::harness::wire::Wire;
+use crate::pods::{capturing_proxy, connect, workload};
+
+/// Marks an answer as the application's. It is no valid status line, frame or TLS record.
+const ANSWER: &str = "from-the-application";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Form {
+    Tcp,
+    Http1,
+    Http2,
+}
+
+struct Suite {
+    folder: PathBuf,
+    workload: Workload,
+    cases: Vec<(Request, Decision)>,
+}
+
+#[test]
+fn every_decision_holds_on_the_wire() {
+    let suites = read_suites();
+    let requests = || {
+        suites
+            .iter()
+            .flat_map(|suite| &suite.cases)
+            .map(|(request, _)| request)
+    };
+    let pods = Pods::new().unwrap();
+    pods.server.capture().unwrap();
+    let sources: BTreeSet<_> = requests().map(|request| request.source.ip).collect();
+    let destinations: BTreeSet<_> = requests().map(|request| request.destination.ip).collect();
+    for (home, away, ips) in [
+        (&pods.client, &pods.server, &sources),
+        (&pods.server, &pods.client, &destinations),
+    ] {
+        for ip in ips {
+            let gateway = if ip.is_ipv4() {
+                IpAddr::from(home.ipv4())
+            } else {
+                home.ipv6().into()
+            };
+            home.run("ip", &format!("address add {ip} dev eth0"))
+                .unwrap();
+            away.run("ip", &format!("route add {ip} via {gateway}"))
+                .unwrap();
+        }
+    }
+    for port in requests()
+        .map(|request| request.destination.port)
+        .collect::<BTreeSet<_>>()
+    {
+        let listener = pods
+            .server
+            .enter(|| TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)))
+            .unwrap();
+        std::thread::spawn(move || {
+            for stream in listener.incoming() {
+                std::thread::spawn(|| answer(Wire::new(stream.unwrap())));
+            }
+        });
+    }
+
+    let (ca, dir) = (TestCa::new(), tempfile::tempdir().unwrap());
+    let principals: BTreeSet<_> = requests()
+        .filter_map(|request| request.source.principal.as_ref())
+        .collect();
+    let certificates = principals.into_iter().map(|principal| {
+        let issued = ca.issue_for_names(&[&format!("spiffe://{principal}")]);
+        (
+            principal.as_str(),
+            Certificate {
+                chain: issued.certificate,
+                key: issued.key.to_string(),
+            },
+        )
+    });
+    let certificates: HashMap<_, _> = certificates.collect();
+    let destinations = Vec::from_iter(destinations);
+
+    let (mut asked, mut wrong) = (HashMap::<Form, usize>::new(), Vec::new());
+    for suite in &suites {
+        let _proxy = pods
+            .server
+            .enter(|| start_proxy(suite, &destinations, &ca, dir.path()));
+        pods.client.enter(|| {
+            for (request, expected) in &suite.cases {
+                let forms = if request.http.is_some() {
+                    &[Form::Http1, Form::Http2][..]
+                } else {
+                    &[Form::Tcp]
+                };
+                for &form in forms {
+                    *asked.entry(form).or_default() += 1;
+                    let got = decide(request, form, &certificates);
+                    if got != *expected {
+                        let suite = suite.folder.file_name().unwrap().display();
+                        wrong.push(format!(
+                            "{suite} {} as {form:?}: {got}, not {expected}",
+                            request.id
+                        ));
+                    }
+                }
+            }
+        });
+    }
+    assert!(
+        wrong.is_empty(),
+        "{} decisions differ:\n{}",
+        wrong.len(),
+        wrong.join("\n")
+    );
+    assert_eq!(
+        [Form::Tcp, Form::Http1, Form::Http2].map(|form| asked[&form]),
+        [843, 4339, 4339]
+    );
+}
+
+fn read_suites() -> Vec<Suite> {
+    fn lines<T: DeserializeOwned>(path: PathBuf) -> impl Iterator<Item = T> {
+        cases::read_lines(&File::read(&path).unwrap())
+            .unwrap()
+            .into_iter()
+            .map(|(_, item)| item)
+    }
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../policy/tests/cases");
+    let folders: BTreeSet<_> = fs::read_dir(root)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
+    let suites = folders
+        .into_iter()
+        .filter(|folder| folder.join("requests.jsonl").exists());
+    suites
+        .map(|folder| Suite {
+            workload: cases::read_workload(&File::read(&folder.join("workload.json")).unwrap())
+                .unwrap(),
+            cases: lines::<Request>(folder.join("requests.jsonl"))
+                .zip(lines::<Expected>(folder.join("expected.jsonl")))
+                .inspect(|(request, expected)| assert_eq!(request.id, expected.id))
+                .map(|(request, expected)| (request, expected.decision))
+                .collect(),
+            folder,
+        })
+        .collect()
+}
+
+fn start_proxy(suite: &Suite, ips: &[IpAddr], ca: &TestCa, dir: &Path) -> Proxy {
+    let namespace = &suite.workload.namespace;
+    ca.write_dir(&format!("cluster.local/ns/{namespace}/sa/app"), dir);
+    let labels = serde_json::to_string(&suite.workload.labels).unwrap();
+    fs::write(
+        dir.join("proxy.yaml"),
+        format!("version: 1\nworkload: {{labels: {labels}}}\n"),
+    )
+    .unwrap();
+    let mesh = format!("workloads:\n{}", workload(namespace, "app", ips, ""));
+    let mut command = capturing_proxy(&format!("{namespace}/app/app"), &mesh, dir);
+    command.arg("--config").arg(dir.join("proxy.yaml"));
+    Proxy::start(
+        command
+            .arg("--policies")
+            .arg(suite.folder.join("policies.yaml")),
+    )
+}
+
+/// Plays an application that speaks all three forms.
+fn answer(mut wire: Wire) {
+    if !wire.has_more() {
+        return;
+    }
+    let start = wire.receive(3);
+    if start == PREFACE[..3] {
+        wire.expect(&PREFACE[3..]);
+        let mut frames = Frames::server(wire);
+        loop {
+            match frames.next() {
+                Event::Headers { stream, .. } => {
+                    frames.headers(stream, &[(":status", "204"), (ANSWER, "1")], true)
+                }
+                Event::Closed => return,
+                _ => {}
+            }
+        }
+    }
+    if start[0].is_ascii_uppercase() {
+        wire.head();
+        wire.offer(format!("HTTP/1.1 204 No Content\r\n{ANSWER}: 1\r\n\r\n"));
+    } else {
+        wire.offer(ANSWER);
+    }
+    wire.rest();
+}
+
+fn decide(request: &Request, form: Form, certificates: &HashMap<&str, Certificate>) -> Decision {
+    let destination = SocketAddr::new(request.destination.ip, request.destination.port);
+    let Some(principal) = request.source.principal.as_deref() else {
+        let opening = request
+            .sni
+            .as_deref()
+            .map_or(b"\0opaque".to_vec(), client_hello);
+        return ask(
+            Wire::new(connect(request.source.ip, destination, false)),
+            request,
+            form,
+            &opening,
+        );
+    };
+    let stream = connect(
+        request.source.ip,
+        SocketAddr::new(destination.ip(), 15008),
+        false,
+    );
+    let Ok(tunnel) = Tunnel::open(
+        stream,
+        Some(&certificates[principal]),
+        request.sni.as_deref(),
+    ) else {
+        return Decision::Deny;
+    };
+    match tunnel.connect(destination, b"") {
+        Ok(wire) => ask(wire, request, form, b"\0opaque"),
+        Err(None | Some(401)) => Decision::Deny,
+        Err(Some(status)) => panic!("CONNECT got {status} for {request:?}"),
+    }
+}
+
+fn ask(
+    mut wire: Wire<impl Read + Write>,
+    request: &Request,
+    form: Form,
+    opening: &[u8],
+) -> Decision {
+    let Some(Http {
+        method,
+        host,
+        path,
+        headers,
+    }) = &request.http
+    else {
+        wire.offer(opening);
+        if !wire.has_more() {
+            return Decision::Deny;
+        }
+        wire.expect(ANSWER);
+        return Decision::Allow;
+    };
+    let (status, answered) = if form == Form::Http1 {
+        let headers: String = headers
+            .iter()
+            .map(|(name, value)| format!("{name}: {value}\r\n"))
+            .collect();
+        wire.offer(format!(
+            "{method} {path} HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n"
+        ));
+        if !wire.has_more() {
+            return Decision::Deny;
+        }
+        let response = wire.head();
+        (response.status(), response.header(ANSWER).is_some())
+    } else {
+        let names: Vec<_> = headers
+            .iter()
+            .map(|(name, _)| name.to_lowercase())
+            .collect();
+        let mut fields = vec![
+            (":method", &**method),
+            (":scheme", "http"),
+            (":authority", host),
+            (":path", path),
+        ];
+        fields.extend(
+            names
+                .iter()
+                .zip(headers)
+                .map(|(name, (_, value))| (&**name, &**value)),
+        );
+        let mut frames = Frames::client(wire);
+        frames.headers(1, &fields, true);
+        let response = frames.next();
+        if !matches!(response, Event::Headers { .. }) {
+            return Decision::Deny;
+        }
+        (
+            response.field(":status").unwrap().parse().unwrap(),
+            response.field(ANSWER).is_some(),
+        )
+    };
+    match (status, answered) {
+        (204, true) => Decision::Allow,
+        (403, false) => Decision::Deny,
+        (401, false) => Decision::Unauthenticated,
+        (400, false) => Decision::BadRequest,
+        _ => panic!("{form:?} got {status} for {request:?}"),
+    }
+}
