@@ -4,7 +4,13 @@
 mod log;
 
 mod cli;
+mod client;
+mod clock;
+mod curl;
 mod grpc;
+mod grpcping;
+mod load;
+mod redact;
 mod server;
 mod tls;
 mod tools;
@@ -31,6 +37,9 @@ fn run(invocation: Invocation) -> Result<(), Fatal> {
     } = invocation;
     log::init(&flags.log);
     match command {
+        Command::Load if !flags.load.curl => load::command(&flags, &args),
+        Command::Load | Command::Curl => curl::command(flags, &args),
+        Command::Grpcping => grpcping::command(flags, &args),
         Command::Server
         | Command::TcpEcho
         | Command::UdpEcho
@@ -43,6 +52,5 @@ fn run(invocation: Invocation) -> Result<(), Fatal> {
         Command::Nc => tools::nc(&flags, &args),
         Command::Help => cli::print(&cli::help(args.first().map(String::as_str))?),
         Command::Version => cli::print(&format!("{VERSION}\n")),
-        _ => Err(Fatal::usage("this command is not built yet")),
     }
 }

@@ -220,6 +220,14 @@ impl Buckets {
         self.moments.record_n(value, count);
     }
 
+    /// Adds all of `other`, which has the same scale.
+    pub fn merge(&mut self, other: &Self) {
+        for (ours, theirs) in self.counts.iter_mut().zip(other.counts) {
+            *ours = ours.saturating_add(theirs);
+        }
+        self.moments.merge(&other.moments);
+    }
+
     /// The form that is saved and printed, with percentiles interpolated as Fortio does.
     pub fn export(&self, percentiles: &[f64]) -> HistogramData {
         let moments = &self.moments;

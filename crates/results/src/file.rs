@@ -101,7 +101,7 @@ impl RunResult {
         }
         let mut result: Self = part(json)?;
         result.details = match result.run_type.split(' ').next() {
-            Some("GRPC") => Details::Grpc(part(json)?),
+            Some("GRPC" | "Custom") => Details::Grpc(part(json)?),
             Some("TCP" | "UDP") => Details::Socket(part(json)?),
             _ => Details::Http(part(json)?),
         };

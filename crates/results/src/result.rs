@@ -20,7 +20,7 @@ use crate::timeline::Timeline;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct RunResult {
-    /// `HTTP`, `TCP`, `UDP`, or a text that starts with `GRPC`.
+    /// `HTTP`, `TCP`, `UDP`, or a text that starts with `GRPC` or `Custom GRPC`.
     #[serde(default)]
     pub run_type: String,
     /// The user's text.
@@ -81,8 +81,8 @@ pub struct RunResult {
     /// Latency from the intended send to the end of the reply.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schedule_histogram: Option<HistogramData>,
-    /// How long after it was due, and had a free worker, each call was sent: the generator's
-    /// own delay. Empty at maximum speed.
+    /// How much later each call was sent than by a perfect generator with the same workers and
+    /// service times. Empty at maximum speed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lateness_histogram: Option<HistogramData>,
     /// `closed`, or the open loop's `even` or `poisson`.
@@ -302,7 +302,7 @@ pub struct Step {
 }
 
 /// The outcome of a search for the highest rate.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Search {
     /// The highest rate that passed, if any did. The rest of the result describes that step.

@@ -159,7 +159,7 @@ impl TimelineRecorder {
     /// Adds calls that were given up `at` nanoseconds into the run.
     pub fn record_dropped(&mut self, at: u64, count: u64) {
         self.advance(at);
-        self.dropped += count;
+        self.dropped = self.dropped.saturating_add(count);
     }
 
     /// Ends the timeline `elapsed` after its start.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 
 use super::value;
+use crate::load::{Arrivals, Rule};
 use crate::log::LogFlags;
 use crate::server::ServerFlags;
 use crate::tools::ToolFlags;
@@ -16,6 +17,8 @@ use crate::tools::ToolFlags;
 pub(crate) struct Flags {
     #[command(flatten)]
     pub(crate) load: LoadFlags,
+    #[command(flatten)]
+    pub(crate) extra: ExtraFlags,
     #[command(flatten)]
     pub(crate) output: OutputFlags,
     #[command(flatten)]
@@ -84,6 +87,32 @@ pub(crate) struct LoadFlags {
     /// Act as the curl command
     #[arg(long)]
     pub(crate) curl: bool,
+}
+
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "Beyond Fortio")]
+pub(crate) struct ExtraFlags {
+    /// closed, or an open loop that sends on time whatever the replies do: even or poisson
+    #[arg(long, value_name = "pattern", default_value = "closed")]
+    pub(crate) arrivals: Arrivals,
+    /// The open loop's cap on calls in flight, beyond which calls are dropped (default 256)
+    #[arg(long, value_name = "count", default_value = "0", value_parser = value::int::<usize>)]
+    pub(crate) max_in_flight: usize,
+    /// Send the load for this long before measuring it
+    #[arg(long, value_name = "duration", default_value = "0", value_parser = value::duration)]
+    pub(crate) warmup: Duration,
+    /// Run each of these rates for -t: a list such as 100,500,2000, or first:last:step
+    #[arg(long, value_name = "rates", value_parser = value::rates)]
+    pub(crate) qps_steps: Option<Box<[f64]>>,
+    /// Find the highest rate in this range that meets every -threshold, in trials of -t
+    #[arg(long, value_name = "min:max", value_parser = value::rate_range)]
+    pub(crate) qps_search: Option<[f64; 2]>,
+    /// Exit with 3 unless this holds: 'p99<20ms', 'errors<0.1%', 'qps>990', valid; may be repeated
+    #[arg(long = "threshold", value_name = "rule", value_delimiter = ',')]
+    pub(crate) thresholds: Vec<Rule>,
+    /// Send as many bytes as a tcp:// target takes, and report Gbit/s
+    #[arg(long)]
+    pub(crate) bulk: bool,
 }
 
 #[derive(Clone, Debug, Args)]
@@ -232,9 +261,9 @@ pub(crate) struct ConnectionFlags {
     /// Connect to this address in place of the target's host
     #[arg(long, value_name = "ip", default_value = "")]
     pub(crate) resolve: String,
-    /// Which addresses of a name to use: ip4, ip6, or ip for both
-    #[arg(long, value_name = "type", default_value = "ip4")]
-    pub(crate) resolve_ip_type: IpType,
+    /// Which addresses of a name to use: ip4, ip6, or ip for both (default ip4 if there are any)
+    #[arg(long, value_name = "type")]
+    pub(crate) resolve_ip_type: Option<IpType>,
     /// How to pick among the addresses of a name: cached-rr, rr, rnd or first
     #[arg(long, value_name = "method", default_value = "cached-rr")]
     pub(crate) dns_method: DnsMethod,

@@ -69,6 +69,7 @@ impl Command {
                     "Load",
                     "Beyond Fortio",
                     "Output",
+                    "Export",
                     "Request",
                     "HTTP",
                     "gRPC",

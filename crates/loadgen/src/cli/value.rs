@@ -72,6 +72,58 @@ pub(crate) fn range(text: &str) -> Result<[u32; 2], &'static str> {
     }
 }
 
+/// Percentiles between commas, each above 0 and below 100.
+pub(crate) fn percentiles(text: &str) -> Result<Vec<f64>, &'static str> {
+    let items = text
+        .split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty());
+    let list = items
+        .map(float)
+        .collect::<Result<Vec<_>, _>>()
+        .unwrap_or_default();
+    match !list.is_empty() && list.iter().all(|&p| p > 0.0 && p < 100.0) {
+        true => Ok(list),
+        false => Err("expected numbers above 0 and below 100, such as 50,99,99.9"),
+    }
+}
+
+/// Rates between commas, or `first:last:step`.
+pub(crate) fn rates(text: &str) -> Result<Box<[f64]>, &'static str> {
+    const MAX: usize = 1000;
+    let list: Box<[f64]> = match *text.split(':').collect::<Vec<_>>() {
+        [list] => list.split(',').map(rate).collect::<Result<_, _>>()?,
+        [first, last, step] => {
+            let (first, last, step) = (rate(first)?, rate(last)?, rate(step)?);
+            let count = ((last - first).abs() / step + 1e-9) as usize;
+            let step = step.copysign(last - first);
+            (0..=count.min(MAX))
+                .map(|index| first + step * index as f64)
+                .collect()
+        }
+        _ => return Err("expected a list such as 100,500,2000, or first:last:step"),
+    };
+    Some(list)
+        .filter(|list| list.len() <= MAX)
+        .ok_or("that is more than 1000 steps")
+}
+
+/// `min:max`, in calls per second.
+pub(crate) fn rate_range(text: &str) -> Result<[f64; 2], &'static str> {
+    let (min, max) = text
+        .split_once(':')
+        .ok_or("expected min:max, such as 100:20000")?;
+    let range = [rate(min)?, rate(max)?];
+    Some(range)
+        .filter(|[min, max]| min <= max)
+        .ok_or("the lower rate comes first")
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    let rate = float(text.trim()).ok().filter(|&rate| rate > 0.0);
+    rate.ok_or("every rate must be a number above 0")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

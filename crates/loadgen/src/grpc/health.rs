@@ -16,7 +16,7 @@ pub(crate) struct HealthCheckResponse {
     pub(crate) status: i32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, prost::Enumeration)]
 pub(crate) enum ServingStatus {
     Unknown = 0,
     Serving = 1,

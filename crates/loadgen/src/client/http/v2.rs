@@ -1,0 +1,231 @@
+//! HTTP/2: a connection that several workers share, and one exchange on it.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use h2::client::{ResponseFuture, SendRequest};
+use h2::{RecvStream, SendStream};
+use http::Response;
+use tokio::io::AsyncReadExt;
+use tokio::sync::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::parser::Events;
+use super::receiver::Receiver;
+use super::request::Prepared;
+use crate::client::dial::Stream;
+use crate::client::{Cause, Dialer, Failure};
+
+/// Bodies are dropped as they arrive, so wide windows cost nothing. These are Go's.
+const STREAM_WINDOW: u32 = 4 << 20;
+const CONNECTION_WINDOW: u32 = 1 << 30;
+const MAX_HEADERS: u32 = 256 << 10;
+
+/// One of `-c` connections, opened by whichever of its workers first needs it.
+pub(crate) struct Link {
+    pub(super) dialer: Rc<Dialer>,
+    current: Mutex<Option<Rc<Connection>>>,
+}
+
+/// Closed when its link and every exchange have let go of it.
+struct Connection {
+    sender: SendRequest<Bytes>,
+    calls_left: Cell<u64>,
+    /// Reply heads received.
+    answers: Cell<u64>,
+    _driver: AbortOnDropHandle<()>,
+}
+
+pub(super) enum Opened {
+    H2(Exchange),
+    /// The server chose another protocol in TLS.
+    Refused(Stream),
+}
+
+impl Link {
+    pub(in crate::client) fn new(dialer: Rc<Dialer>) -> Self {
+        Self {
+            dialer,
+            current: Mutex::new(None),
+        }
+    }
+
+    /// Prepares a call, on a new connection that will serve `lifetime` calls if need be.
+    pub(super) async fn open(&self, lifetime: u64) -> Result<Opened, Failure> {
+        let mut current = self.current.lock().await;
+        if let Some(connection) = current.take().filter(|c| c.calls_left.get() > 0) {
+            *current = Some(connection.clone());
+            // This fails after a GOAWAY or a close. Nothing has been sent, so it is not a retry.
+            if let Ok(exchange) = Exchange::new(connection).await {
+                return Ok(Opened::H2(exchange));
+            }
+            *current = None;
+        }
+        let stream = self.dialer.connect().await?;
+        if stream.h2 == Some(false) {
+            return Ok(Opened::Refused(stream));
+        }
+        let connection = Rc::new(Box::pin(Connection::new(stream, lifetime)).await?);
+        *current = Some(connection.clone());
+        Ok(Opened::H2(Exchange::new(connection).await?))
+    }
+
+    /// Prepares a call that only HTTP/2 can carry.
+    pub(in crate::client) async fn exchange(&self) -> Result<Exchange, Failure> {
+        match self.open(u64::MAX).await? {
+            Opened::H2(exchange) => Ok(exchange),
+            Opened::Refused(_) => Err(Failure::new(
+                Cause::Tls,
+                "the server did not choose h2 in TLS",
+            )),
+        }
+    }
+}
+
+impl Connection {
+    async fn new(stream: Stream, lifetime: u64) -> Result<Self, Failure> {
+        let (sender, driver) = h2::client::Builder::new()
+            .enable_push(false)
+            .initial_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_header_list_size(MAX_HEADERS)
+            // Until the server states its limit. A stream beyond that would be refused.
+            .initial_max_send_streams(1)
+            .handshake(stream.io)
+            .await?;
+        // Each stream gets the connection's error.
+        let driver = tokio::task::spawn_local(async move { drop(driver.await) });
+        Ok(Self {
+            sender,
+            calls_left: Cell::new(lifetime),
+            answers: Cell::new(0),
+            _driver: AbortOnDropHandle::new(driver),
+        })
+    }
+}
+
+/// One stream's hold on its connection.
+pub(in crate::client) struct Exchange {
+    connection: Rc<Connection>,
+    sender: SendRequest<Bytes>,
+    answers_before: u64,
+}
+
+impl Exchange {
+    async fn new(connection: Rc<Connection>) -> Result<Self, h2::Error> {
+        let sender = connection.sender.clone().ready().await?;
+        connection.calls_left.update(|left| left.saturating_sub(1));
+        Ok(Self {
+            answers_before: connection.answers.get(),
+            connection,
+            sender,
+        })
+    }
+
+    /// Sends a whole request, and waits for the head of its reply.
+    pub(in crate::client) async fn send(
+        &mut self,
+        head: http::Request<()>,
+        body: Bytes,
+    ) -> Result<Response<RecvStream>, Failure> {
+        let (response, mut stream) = self.sender.send_request(head, body.is_empty())?;
+        if !body.is_empty() {
+            stream.send_data(body, true)?;
+        }
+        self.answer(response).await
+    }
+
+    async fn answer(&self, response: ResponseFuture) -> Result<Response<RecvStream>, Failure> {
+        let response = response.await;
+        let stream_was_reset = |error: &h2::Error| error.is_reset() && error.is_remote();
+        if response.as_ref().err().is_none_or(stream_was_reset) {
+            self.connection.answers.update(|answers| answers + 1);
+        }
+        Ok(response?)
+    }
+
+    /// Passes a reply's body to `take`, piece by piece.
+    pub(in crate::client) async fn read(
+        body: &mut RecvStream,
+        mut take: impl FnMut(&[u8]) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        while let Some(piece) = body.data().await {
+            let piece = piece.map_err(|error| {
+                // h2 itself resets a stream that ends short of its Content-Length.
+                let short = error.is_library() && error.is_reset();
+                match Failure::from(error) {
+                    failure if short || failure.cause == Cause::Closed => Failure::ended(true),
+                    failure => failure,
+                }
+            })?;
+            take(&piece)?;
+            body.flow_control().release_capacity(piece.len())?;
+        }
+        Ok(())
+    }
+}
+
+/// A call that ends with no answer on any stream since its start may have found a dead
+/// connection, so no further call is sent there.
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        if self.connection.answers.get() == self.answers_before {
+            self.connection.calls_left.set(0);
+        }
+    }
+}
+
+pub(super) async fn call(
+    mut exchange: Exchange,
+    prepared: &Prepared,
+    receiver: &mut Receiver<'_>,
+) -> Result<(), Failure> {
+    let (head, body) = prepared.for_h2();
+    receive(exchange.send(head, body).await?, receiver).await
+}
+
+/// Sends standard input as the body, while the reply is read.
+pub(super) async fn stream_stdin(
+    mut exchange: Exchange,
+    prepared: &Prepared,
+    receiver: &mut Receiver<'_>,
+) -> Result<(), Failure> {
+    let (response, stream) = exchange.sender.send_request(prepared.for_h2().0, false)?;
+    let receiving = async { receive(exchange.answer(response).await?, receiver).await };
+    tokio::select! {
+        received = receiving => received,
+        Err(error) = send_stdin(stream) => {
+            Err(Failure::new(Cause::Resources, format!("cannot read standard input: {error}")))
+        }
+    }
+}
+
+/// The stream's own errors are left for the reply to report.
+async fn send_stdin(mut stream: SendStream<Bytes>) -> std::io::Result<()> {
+    let (mut stdin, mut buffer) = (tokio::io::stdin(), vec![0; 16 << 10]);
+    loop {
+        stream.reserve_capacity(buffer.len());
+        while stream.capacity() == 0 {
+            if !matches!(poll_fn(|cx| stream.poll_capacity(cx)).await, Some(Ok(_))) {
+                return Ok(());
+            }
+        }
+        let length = stdin.read(&mut buffer).await?;
+        let piece = Bytes::copy_from_slice(&buffer[..length]);
+        if stream.send_data(piece, length == 0).is_err() || length == 0 {
+            return Ok(());
+        }
+    }
+}
+
+async fn receive(
+    response: Response<RecvStream>,
+    receiver: &mut Receiver<'_>,
+) -> Result<(), Failure> {
+    let (head, mut body) = response.into_parts();
+    let header = |name: &str| head.headers.get(name).map(http::HeaderValue::as_bytes);
+    receiver.begin(head.status.as_u16(), header);
+    Exchange::read(&mut body, |piece| receiver.body(piece)).await
+}

@@ -1,0 +1,40 @@
+//! The `load` command.
+
+use anyhow::Context;
+
+use super::access_log::AccessLog;
+use super::output::Outputs;
+use super::{Plan, Stop, session, text};
+use crate::cli::{self, Fatal, Flags};
+use crate::log;
+
+pub(crate) fn command(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
+    let plan = Plan::new(
+        flags,
+        cli::one_target(args, "a URL, or host:port with -grpc")?,
+    )?;
+    let outputs = Outputs::check(&plan)?;
+    let access_log = AccessLog::open(&plan)?;
+    let stop = Stop::new();
+    stop.on_signals().context("cannot watch for signals")?;
+
+    text::banner(&plan);
+    let finished = session::run(&plan, &stop, access_log, true).map_err(|error| {
+        log::plain(&format!(
+            "Aborting because of {}\n",
+            log::printable(&format!("{error:#}"))
+        ));
+        Fatal::new(1, "")
+    })?;
+    log::plain(&text::report(&plan, &finished));
+
+    let mut result = finished.result;
+    outputs.write(&mut result)?;
+    let found = result
+        .search
+        .is_none_or(|search| search.highest_rate.is_some());
+    match found && result.thresholds.iter().all(|threshold| threshold.passed) {
+        true => Ok(()),
+        false => Err(Fatal::new(Fatal::CHECK_FAILED, "")),
+    }
+}

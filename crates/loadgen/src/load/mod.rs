@@ -1,0 +1,39 @@
+//! Load runs: a checked [`Plan`] goes in, and a result comes out.
+//!
+//! Workers are tasks, spread over threads that each have their own runtime and clock. They note
+//! every call as a sample. The thread that called [`run`] collects the samples and does all the
+//! rest: histograms, the timeline, the access log and the progress bar.
+
+mod access_log;
+mod command;
+mod crew;
+mod ledger;
+mod open_loop;
+mod output;
+mod plan;
+mod progress;
+mod result;
+mod schedule;
+mod search;
+mod session;
+mod stop;
+mod tally;
+mod text;
+mod thread;
+mod threshold;
+mod verdict;
+mod worker;
+
+use culvert_results::RunResult;
+
+pub(crate) use self::command::command;
+pub(crate) use self::output::Outputs;
+pub(crate) use self::plan::Plan;
+pub(crate) use self::schedule::Arrivals;
+pub(crate) use self::stop::Stop;
+pub(crate) use self::threshold::Rule;
+
+/// Runs `plan` to its end or until `stop`, and prints only log lines. It blocks.
+pub(crate) fn run(plan: &Plan, stop: &Stop) -> anyhow::Result<RunResult> {
+    Ok(session::run(plan, stop, None, false)?.result)
+}

@@ -1,0 +1,148 @@
+//! The open loop: calls arrive on one schedule, and go to whichever worker is free.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use tokio::sync::Notify;
+
+use super::schedule::{Arrivals, Schedule};
+use super::worker::{Call, Shared, Worker};
+use crate::clock::{self, Alarm, Nanos, SECOND};
+
+/// One thread's workers, as its dispatcher sees them.
+pub(super) struct Pool {
+    /// Oldest first, so that every open connection gets its share.
+    idle: RefCell<VecDeque<Rc<Seat>>>,
+    /// Workers that have not connected yet, and are called on only when no other is free.
+    spare: RefCell<VecDeque<Rc<Seat>>>,
+    closed: Cell<bool>,
+}
+
+/// Where a worker waits for its next call.
+#[derive(Default)]
+pub(super) struct Seat {
+    due: Cell<Option<Nanos>>,
+    called: Notify,
+}
+
+/// A thread's part of the arrivals: every `of`th, from the `index`th on.
+#[derive(Clone, Copy)]
+pub(super) struct Share {
+    pub(super) index: usize,
+    pub(super) of: usize,
+}
+
+impl Pool {
+    pub(super) fn new() -> Rc<Self> {
+        Rc::new(Self {
+            idle: RefCell::default(),
+            spare: RefCell::default(),
+            closed: Cell::new(false),
+        })
+    }
+
+    pub(super) fn add_seat(&self, spare: bool) -> Rc<Seat> {
+        let seat = Rc::<Seat>::default();
+        let queue = if spare { &self.spare } else { &self.idle };
+        queue.borrow_mut().push_back(seat.clone());
+        seat
+    }
+
+    /// Makes the calls that come to `seat`, until the arrivals end.
+    pub(super) async fn serve(&self, seat: Rc<Seat>, worker: &mut Worker) {
+        let mut alarm = Alarm::default();
+        for index in 0.. {
+            seat.called.notified().await;
+            let Some(due) = seat.due.take() else { return };
+            let start = clock::now();
+            let call = Call {
+                index,
+                start,
+                lateness: start.saturating_sub(due),
+                ..Call::default()
+            };
+            worker.call(call, &mut alarm).await;
+            if self.closed.get() {
+                return;
+            }
+            self.idle.borrow_mut().push_back(seat.clone());
+        }
+    }
+
+    /// Hands out arrivals as they fall due. One that finds no free worker is dropped.
+    pub(super) async fn dispatch(
+        &self,
+        shared: &Shared,
+        schedule: &Schedule,
+        start: Nanos,
+        share: Share,
+    ) {
+        let rate = schedule.rate.expect("the plan gives an open loop a rate");
+        let poisson = schedule.pacing.arrivals == Arrivals::Poisson;
+        let gap = share.of as f64 * SECOND as f64 / rate;
+        let total = if poisson {
+            schedule.pacing.exactly
+        } else {
+            schedule.total()
+        };
+        let ours = |total: u64| {
+            total
+                .saturating_sub(share.index as u64)
+                .div_ceil(share.of as u64)
+        };
+        let count = total.map_or(u64::MAX, |total| ours(total.max(1)));
+        let end = start.saturating_add(schedule.time_limit().unwrap_or(Nanos::MAX));
+
+        let mut offset = gap * share.index as f64 / share.of as f64;
+        for index in 0..count {
+            offset += match index {
+                _ if poisson => -gap * (1.0 - rand::random::<f64>()).ln(),
+                0 => 0.0,
+                _ => gap,
+            };
+            let due = start.saturating_add(offset as Nanos);
+            let mut now = clock::now();
+            if due > now {
+                shared.clock.sleep_until(due.min(end)).await;
+                now = clock::now();
+            } else if self.idle.borrow().is_empty() {
+                // Replies may have come in while the generator was behind.
+                tokio::task::yield_now().await;
+            }
+            if due >= end || shared.stop.is_stopped() {
+                break;
+            }
+            if now > end.saturating_add(SECOND) {
+                // So far behind that even dropping them one by one would outlast the run.
+                shared
+                    .ledger
+                    .record_dropped(((end - due) as f64 / gap).ceil() as u64);
+                break;
+            }
+            self.hand_out(shared, due);
+        }
+        // The last arrival has its gap too, or the rate would read too high.
+        let last_gap = if poisson { 0.0 } else { gap / share.of as f64 };
+        let close = match schedule.time_limit() {
+            Some(_) => end,
+            None => start.saturating_add((offset + last_gap) as Nanos),
+        };
+        shared.clock.sleep_until(close).await;
+        self.closed.set(true);
+        for seat in self.idle.take().into_iter().chain(self.spare.take()) {
+            seat.called.notify_one();
+        }
+    }
+
+    fn hand_out(&self, shared: &Shared, due: Nanos) {
+        let idle = self.idle.borrow_mut().pop_front();
+        match idle.or_else(|| self.spare.borrow_mut().pop_front()) {
+            Some(seat) => {
+                seat.due.set(Some(due));
+                seat.called.notify_one();
+            }
+            None => shared.ledger.record_dropped(1),
+        }
+    }
+}

@@ -1,0 +1,293 @@
+//! Filling in the result.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use base64::Engine;
+use culvert_results::{
+    Bulk, Details, FORMAT_VERSION, Generator, GrpcDetails, Histogram, HistogramData, HttpDetails,
+    RetCodes, RunResult, Scale, SocketDetails, Step, Threshold, Unit, go,
+};
+
+use super::plan::Rates;
+use super::session::Measured;
+use super::tally::Tally;
+use super::thread::Connections;
+use super::{Plan, Rule};
+use crate::client::grpc::{self, Call};
+use crate::client::{Cause, Outcome, Protocol, Usage, http};
+use crate::clock;
+use crate::redact::{self, REDACTED};
+
+/// A larger payload would make the file too large to read back.
+const MAX_SAVED_PAYLOAD: usize = 16 << 20;
+/// The share of failures that a search's trial may have, unless a threshold says otherwise.
+const DEFAULT_SEARCH_ERRORS: f64 = 0.01;
+
+pub(super) fn build(plan: &Plan, measured: Measured, connections: &Connections) -> RunResult {
+    let thresholds = thresholds(plan, &measured);
+    let Measured {
+        schedule,
+        tally,
+        verdict,
+        course,
+    } = measured;
+    let pacing = &schedule.pacing;
+    let requested_duration = match (pacing.exactly, pacing.duration) {
+        (Some(calls), _) if calls == tally.calls() => format!("exactly {calls} calls"),
+        (Some(calls), _) => format!("exactly {calls} calls, interrupted after {}", tally.calls()),
+        (None, Some(duration)) => go::duration(duration),
+        (None, None) if schedule.rate.is_some() => "until stop".into(),
+        (None, None) => String::new(),
+    };
+    let mut error_causes = BTreeMap::new();
+    for (outcome, count) in &tally.outcomes {
+        if let Some(cause) = outcome.cause() {
+            *error_causes.entry(cause.into_owned()).or_default() += count;
+        }
+    }
+    let (run_type, details) = details(plan, &tally, connections);
+    let bytes = total(connections, |usage| usage.delivered);
+    RunResult {
+        run_type,
+        labels: plan.labels.clone(),
+        start_time: course.start_time,
+        requested_qps: schedule
+            .rate
+            .map_or("max".into(), |rate| go::float_digits(rate, 9)),
+        requested_duration,
+        actual_qps: tally.rate(),
+        actual_duration: tally.elapsed,
+        num_threads: schedule.workers.min(plan.connections * plan.streams) as u64,
+        version: crate::VERSION.into(),
+        duration_histogram: durations(plan, &tally.service),
+        errors_duration_histogram: durations(plan, &tally.errors),
+        exactly: plan.flags.load.exactly,
+        jitter: pacing.jitter,
+        uniform: pacing.uniform,
+        no_catch_up: !pacing.catch_up,
+        run_id: plan.flags.output.runid,
+        id: plan.id().into(),
+        details,
+        format_version: Some(FORMAT_VERSION),
+        schedule_histogram: Some(durations(plan, tally.schedule())),
+        lateness_histogram: Some(durations(plan, &tally.lateness)),
+        arrivals: Some(pacing.arrivals.name().into()),
+        dropped: Some(tally.dropped),
+        error_causes: Some(error_causes),
+        verdict: Some(verdict),
+        generator: Some(Generator {
+            threads: plan.threads as u64,
+            cpu_seconds: clock::seconds(tally.cpu),
+        }),
+        thresholds,
+        bulk: plan.flags.extra.bulk.then(|| Bulk {
+            bytes,
+            gbit_per_second: bytes as f64 * 8.0 / tally.elapsed.max(1) as f64,
+        }),
+        timeline: course.timeline.finish(Duration::from_nanos(tally.elapsed)),
+        ..RunResult::default()
+    }
+}
+
+pub(super) fn step(plan: &Plan, measured: &Measured) -> Step {
+    let tally = &measured.tally;
+    let errors_allowed = !matches!(plan.rates, Rates::Search(_))
+        || plan.flags.extra.thresholds.iter().any(Rule::limits_errors)
+        || tally.share(|outcome| !outcome.is_success()) <= DEFAULT_SEARCH_ERRORS;
+    let within_limits = thresholds(plan, measured)
+        .iter()
+        .all(|threshold| threshold.passed);
+    Step {
+        rate: measured.schedule.rate.unwrap_or(0.0),
+        achieved: tally.rate(),
+        calls: tally.calls(),
+        errors: tally.errors.count(),
+        dropped: tally.dropped,
+        service: durations(plan, &tally.service),
+        schedule: durations(plan, tally.schedule()),
+        verdict: measured.verdict.clone(),
+        passed: measured.verdict.valid && within_limits && errors_allowed,
+    }
+}
+
+fn thresholds(plan: &Plan, measured: &Measured) -> Vec<Threshold> {
+    let rules = plan.flags.extra.thresholds.iter();
+    rules
+        .map(|rule| rule.check(&measured.tally, &measured.verdict))
+        .collect()
+}
+
+fn durations(plan: &Plan, histogram: &Histogram) -> HistogramData {
+    histogram.export(Unit::Seconds, plan.scale, &plan.percentiles)
+}
+
+fn total(connections: &Connections, of: impl Fn(&Usage) -> u64) -> u64 {
+    connections.usage.iter().map(|(_, usage)| of(usage)).sum()
+}
+
+/// An outcome's key in `RetCodes`, which is also its `details` in the access log.
+pub(super) fn ret_code(protocol: &Protocol, outcome: Outcome) -> String {
+    let text = match (protocol, outcome) {
+        (Protocol::Http(_), _) | (_, Outcome::Http(_)) => return outcome.http_code().to_string(),
+        (_, Outcome::Grpc(status)) => status.name(),
+        (Protocol::Grpc(_), _) => "ERROR",
+        (_, Outcome::Carried) => "OK",
+        (_, Outcome::Failed(Cause::Closed | Cause::Reset | Cause::Truncated)) => "short read",
+        (_, Outcome::Failed(Cause::Mismatch)) => "read not echoing writes",
+        (_, Outcome::Failed(cause)) => cause.name(),
+    };
+    text.into()
+}
+
+/// The `RunType`, and the keys that go with it.
+fn details(plan: &Plan, tally: &Tally, connections: &Connections) -> (String, Details) {
+    let protocol = &plan.target.protocol;
+    let mut ret_codes = RetCodes::new();
+    for (outcome, count) in &tally.outcomes {
+        *ret_codes.entry(ret_code(protocol, *outcome)).or_default() += count;
+    }
+    let is_tcp = match protocol {
+        Protocol::Http(setup) => {
+            let details = HttpDetails {
+                ret_codes,
+                ..http_details(plan, setup, tally, connections)
+            };
+            return ("HTTP".into(), Details::Http(Box::new(details)));
+        }
+        Protocol::Grpc(setup) => return grpc_details(plan, setup, ret_codes),
+        Protocol::Tcp | Protocol::Bulk => true,
+        Protocol::Udp => false,
+    };
+    let details = SocketDetails {
+        destination: plan.shown.clone(),
+        payload: None,
+        unix_domain_socket: is_tcp.then(|| plan.flags.connection.unix_socket.clone()),
+        req_timeout: 0,
+        ret_codes,
+        socket_count: total(connections, |usage| usage.sockets.count()),
+        bytes_sent: total(connections, |usage| usage.sent),
+        bytes_received: total(connections, |usage| usage.received),
+    };
+    (
+        if is_tcp { "TCP" } else { "UDP" }.into(),
+        Details::Socket(details),
+    )
+}
+
+fn http_details(
+    plan: &Plan,
+    setup: &http::Setup,
+    tally: &Tally,
+    connections: &Connections,
+) -> HttpDetails {
+    let flags = &plan.flags;
+    let mut ip_count_map = BTreeMap::new();
+    for (address, count) in connections
+        .usage
+        .iter()
+        .flat_map(|(_, usage)| &usage.addresses)
+    {
+        *ip_count_map.entry(address.clone()).or_default() += count;
+    }
+    let payload = &plan.target.payload;
+    // Random bytes are no secret, but enough of them will spell one of the hints.
+    let is_random = flags.request.payload_file.is_empty() && flags.request.payload_size > 0;
+    let withheld =
+        payload.len() > MAX_SAVED_PAYLOAD || (!is_random && redact::holds_secret(payload));
+    let payload = if withheld {
+        REDACTED.as_bytes()
+    } else {
+        payload
+    };
+    HttpDetails {
+        ret_codes: RetCodes::new(),
+        ip_count_map,
+        insecure: flags.tls.insecure,
+        mtls: flags.tls.mtls,
+        ca_cert: flags.tls.cacert.clone(),
+        cert: flags.tls.cert.clone(),
+        key: flags.tls.key.clone(),
+        unix_domain_socket: flags.connection.unix_socket.clone(),
+        url: plan.shown.clone(),
+        num_connections: 1,
+        compression: flags.http.compression,
+        disable_fast_client: setup.standard,
+        http10: flags.http.http10,
+        h2: setup.h2,
+        disable_keep_alive: !flags.http.keepalive,
+        allow_half_close: flags.http.halfclose,
+        follow_redirects: flags.http.follow_redirects,
+        resolve: flags.connection.resolve.clone(),
+        timeout: clock::nanos(plan.target.timeout) as i64,
+        user_credentials: if flags.request.user.is_empty() {
+            ""
+        } else {
+            REDACTED
+        }
+        .into(),
+        content_type: setup.content_type.clone(),
+        payload: base64::engine::general_purpose::STANDARD.encode(payload),
+        method_override: flags.http.method.clone(),
+        log_errors: flags.output.log_errors,
+        sequential_warmup: flags.load.sequential_warmup,
+        conn_reuse_range: flags.http.connection_reuse.map(i64::from),
+        no_resolve_each_conn: flags.connection.no_reresolve,
+        offset: flags.output.offset,
+        resolution: plan.scale.resolution,
+        sizes: tally.sizes.export(Unit::Bytes, Scale::SIZES, &[]),
+        header_sizes: tally
+            .head_sizes
+            .export(Unit::Bytes, Scale::HEADER_SIZES, &[]),
+        sockets: connections
+            .usage
+            .iter()
+            .map(|(_, usage)| usage.sockets.count())
+            .collect(),
+        socket_count: total(connections, |usage| usage.sockets.count()),
+        connection_stats: durations(plan, &connections.times),
+        abort_on: flags.load.abort_on.into(),
+    }
+}
+
+fn grpc_details(plan: &Plan, setup: &grpc::Setup, ret_codes: RetCodes) -> (String, Details) {
+    let (flags, payload) = (&plan.flags.grpc, &plan.target.payload);
+    let mut run_type = match &setup.call {
+        Call::Ping(_) if flags.grpc_ping_delay.is_zero() => "GRPC Ping".into(),
+        Call::Ping(_) => format!("GRPC Ping Delay={}", go::duration(flags.grpc_ping_delay)),
+        Call::Health => format!("GRPC Health for '{}'", flags.healthservice),
+        Call::Custom(..) => {
+            let shown = match redact::holds_secret(payload) {
+                true => REDACTED.into(),
+                false => String::from_utf8_lossy(payload),
+            };
+            format!(
+                "Custom GRPC Method {} and Payload {shown}",
+                flags.grpc_method
+            )
+        }
+    };
+    if !payload.is_empty() {
+        run_type += &format!(" PayloadLength={}", payload.len());
+    }
+    let mut metadata = BTreeMap::<_, Vec<_>>::new();
+    for (name, value) in &setup.metadata.0 {
+        let value = if name == "user-agent" || name == "host" {
+            value
+        } else {
+            REDACTED
+        };
+        metadata
+            .entry(name.clone())
+            .or_default()
+            .push(value.to_owned());
+    }
+    let details = GrpcDetails {
+        ret_codes,
+        destination: plan.shown.clone(),
+        streams: plan.streams as u64,
+        ping: matches!(setup.call, Call::Ping(_)),
+        metadata,
+    };
+    (run_type, Details::Grpc(details))
+}

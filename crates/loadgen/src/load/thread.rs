@@ -1,0 +1,195 @@
+//! One thread of workers. It keeps its connections from one order to the next.
+
+use std::cell::Cell;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+
+use culvert_results::Histogram;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::task::{JoinHandle, spawn_local};
+
+use super::ledger::Ledger;
+use super::open_loop::{Pool, Share};
+use super::schedule::Schedule;
+use super::worker::{Shared, Worker};
+use super::{Plan, Stop};
+use crate::client::{self, ConnectTimes, Dialer, Failure, Protocol, Reply, Usage};
+use crate::clock::{self, Clock, Nanos};
+
+/// What calls in flight are given after a stop. Kubernetes allows 30 s before it kills.
+const GRACE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy)]
+pub(super) enum Order {
+    /// Make a call on one connection, or on each.
+    WarmUp(Option<usize>),
+    /// Run a schedule from an instant.
+    Run(Schedule, Nanos),
+}
+
+/// What a thread tells the collector. Every order gets one answer.
+pub(super) enum Event {
+    /// A batch is ready. This is no answer.
+    Samples,
+    WarmedUp(Vec<Result<Reply, Failure>>),
+    Ran(Effort),
+}
+
+/// What a schedule took of one thread.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Effort {
+    pub(super) ended: Nanos,
+    pub(super) cpu: Nanos,
+    /// Time spent ready to run, but without a processor.
+    pub(super) starved: Nanos,
+}
+
+/// What became of a thread's connections.
+#[derive(Default)]
+pub(super) struct Connections {
+    /// With each connection's number.
+    pub(super) usage: Vec<(usize, Usage)>,
+    pub(super) times: Histogram,
+}
+
+pub(super) struct Thread<'a> {
+    pub(super) plan: &'a Plan,
+    pub(super) stop: Stop,
+    pub(super) share: Share,
+    pub(super) ledger: Arc<Ledger>,
+    /// At most one order is outstanding.
+    pub(super) orders: UnboundedReceiver<Order>,
+    pub(super) events: Sender<Event>,
+}
+
+impl Thread<'_> {
+    /// Obeys orders until there are no more.
+    pub(super) fn main(self) -> io::Result<Connections> {
+        client::block_on(self.serve())?
+    }
+
+    async fn serve(mut self) -> io::Result<Connections> {
+        let plan = self.plan;
+        let is_http = matches!(plan.target.protocol, Protocol::Http(_));
+        let shared = Rc::new(Shared {
+            clock: Clock::start()?,
+            ledger: self.ledger.clone(),
+            stop: self.stop.clone(),
+            timeout: plan.target.timeout,
+            abort_on: Some(plan.flags.load.abort_on).filter(|&code| code != 0 && is_http),
+            log_errors: plan.flags.output.log_errors,
+            logged: Cell::default(),
+        });
+        spawn_local(wind_down(shared.clone()));
+
+        let times = ConnectTimes::default();
+        let (mut dialers, mut workers) = (Vec::new(), Vec::new());
+        let connections = plan.pacing.workers.div_ceil(plan.streams);
+        for connection in (self.share.index..connections).step_by(self.share.of) {
+            let dialer = Rc::new(Dialer::new(plan.target.route.clone(), times.clone()));
+            let first = connection * plan.streams;
+            let ids = first..(first + plan.streams).min(plan.pacing.workers);
+            let clients = ids.clone().zip(plan.target.clients(&dialer, ids));
+            workers.extend(clients.map(|(id, client)| Worker::new(id, shared.clone(), client)));
+            dialers.push((connection, dialer));
+        }
+
+        while let Some(order) = self.orders.recv().await {
+            let event = match order {
+                Order::WarmUp(which) => Event::WarmedUp(self.warm_up(&mut workers, which).await),
+                Order::Run(schedule, start) => {
+                    let (cpu, starved) = (clock::thread_cpu(), starved_so_far());
+                    self.run(&shared, &mut workers, schedule, start).await;
+                    Event::Ran(Effort {
+                        ended: clock::now(),
+                        cpu: clock::thread_cpu() - cpu,
+                        starved: starved_so_far().saturating_sub(starved),
+                    })
+                }
+            };
+            let _ = self.events.send(event);
+        }
+        let usage = dialers
+            .iter()
+            .map(|(number, dialer)| (*number, dialer.usage.take()));
+        Ok(Connections {
+            usage: usage.collect(),
+            times: times.take(),
+        })
+    }
+
+    async fn warm_up(
+        &self,
+        workers: &mut Vec<Worker>,
+        which: Option<usize>,
+    ) -> Vec<Result<Reply, Failure>> {
+        let (streams, connections) = (self.plan.streams, self.plan.connections);
+        let chosen = workers.extract_if(.., |worker| {
+            let connection = worker.id / streams;
+            worker.id % streams == 0 && which.map_or(connection < connections, |c| c == connection)
+        });
+        let tasks =
+            chosen.map(|mut worker| spawn_local(async move { (worker.warm_up().await, worker) }));
+        let (results, chosen): (_, Vec<_>) = join_all(tasks.collect()).await.into_iter().unzip();
+        workers.extend(chosen);
+        workers.sort_by_key(|worker| worker.id);
+        results
+    }
+
+    async fn run(
+        &self,
+        shared: &Shared,
+        workers: &mut Vec<Worker>,
+        schedule: Schedule,
+        start: Nanos,
+    ) {
+        let pool = schedule.is_open().then(Pool::new);
+        let regular = self.plan.connections * self.plan.streams;
+        let tasks = workers.drain(..).map(|mut worker| {
+            let seat = pool
+                .clone()
+                .map(|pool| (pool.add_seat(worker.id >= regular), pool));
+            spawn_local(async move {
+                match (seat, schedule.rate) {
+                    _ if worker.id >= schedule.workers => {}
+                    (Some((seat, pool)), _) => pool.serve(seat, &mut worker).await,
+                    (None, Some(_)) => worker.run_paced(&schedule, start).await,
+                    (None, None) => worker.run_flat_out(&schedule, start).await,
+                }
+                worker
+            })
+        });
+        let tasks = tasks.collect();
+        if let Some(pool) = &pool {
+            pool.dispatch(shared, &schedule, start, self.share).await;
+        }
+        *workers = join_all(tasks).await;
+    }
+}
+
+async fn join_all<T>(tasks: Vec<JoinHandle<T>>) -> Vec<T> {
+    let mut outputs = Vec::with_capacity(tasks.len());
+    for task in tasks {
+        outputs.push(task.await.expect("a worker does not panic"));
+    }
+    outputs
+}
+
+async fn wind_down(shared: Rc<Shared>) {
+    shared.stop.stopped().await;
+    shared.clock.cancel_sleep();
+    tokio::time::sleep(GRACE).await;
+    shared.clock.expire();
+}
+
+/// This thread's time on the run queue, or 0 where the kernel does not keep it.
+fn starved_so_far() -> Nanos {
+    let text = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    text.split(' ')
+        .nth(1)
+        .and_then(|field| field.parse().ok())
+        .unwrap_or(0)
+}

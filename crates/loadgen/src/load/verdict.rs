@@ -1,0 +1,211 @@
+//! Whether a run applied the load that was asked for, and if not, what held it back.
+
+use culvert_results::format::Unit;
+use culvert_results::{Histogram, Limit, Verdict};
+
+use super::schedule::{Arrivals, Schedule};
+use super::tally::Tally;
+use crate::client::{Cause, Outcome};
+use crate::clock::{self, MILLISECOND, Nanos};
+
+/// Calls are off their schedule when, at one of these percentiles, the delay is beyond its bound.
+/// A shared machine's ordinary hiccups stay below them.
+const DELAY_BOUNDS: [(f64, Nanos); 2] = [(99.0, 50 * MILLISECOND), (90.0, 10 * MILLISECOND)];
+/// The share of calls that may be dropped, or fail for want of this machine's resources.
+const TOLERATED: f64 = 0.01;
+/// A thread or a worker that is busy for more of the time than this has no room to catch up.
+const SATURATED: f64 = 0.9;
+/// Below this length, a run's processor time is mostly its start.
+const SHORTEST_FOR_CPU: Nanos = 100 * MILLISECOND;
+
+pub(super) fn judge(schedule: &Schedule, tally: &Tally) -> Verdict {
+    let failing = |test: fn(Cause) -> bool| {
+        tally.share(|outcome| matches!(outcome, Outcome::Failed(cause) if test(cause)))
+    };
+    let exhausted = failing(|cause| cause == Cause::Resources);
+    let unanswered = failing(|cause| !matches!(cause, Cause::Status(_)));
+    let busy = |time: Nanos| match tally.elapsed < SHORTEST_FOR_CPU {
+        true => 0.0,
+        false => (time as f64 / tally.elapsed as f64).min(1.0),
+    };
+
+    if tally.calls() == 0 {
+        return invalid(Limit::Generator, "no call was made. Run for longer.".into());
+    }
+    if exhausted > TOLERATED {
+        let reason = format!(
+            "{} of the calls failed for want of descriptors or local ports. \
+             Raise `ulimit -n`, or open fewer connections.",
+            percent(exhausted)
+        );
+        return invalid(Limit::Generator, reason);
+    }
+    if unanswered > 0.5 {
+        let reason = format!(
+            "{} of the calls got no usable reply, so the times are those of failures. \
+             See their causes.",
+            percent(unanswered)
+        );
+        return invalid(Limit::Target, reason);
+    }
+    match schedule.rate {
+        Some(rate) => judge_paced(schedule, rate, tally, busy(tally.busiest_or_starved)),
+        None if busy(tally.busiest) > SATURATED => {
+            let reason = format!(
+                "a thread used {} of a core, so the target may be able to take more. \
+                 Give the generator more cores, or merge several.",
+                percent(busy(tally.busiest))
+            );
+            invalid(Limit::Generator, reason)
+        }
+        None => valid("The generator had processor time to spare."),
+    }
+}
+
+fn judge_paced(schedule: &Schedule, rate: f64, tally: &Tally, busy: f64) -> Verdict {
+    let workers = schedule.workers as u64;
+    let needed = |service: f64| workers_needed(schedule.pacing.arrivals, rate, service);
+    let (late, waited) = (excess(&tally.lateness), excess(&tally.wait));
+    let dropping = tally.dropped_share() > TOLERATED;
+    let missed = tally.rate() < SATURATED * rate && needed(tally.service.mean()) > workers;
+    // A single slow call in a short run lowers its rate without any call being late.
+    let missed = missed && tally.wait.percentile(50.0) > 0;
+    let Some(symptom) = (match (dropping, waited, late) {
+        (true, ..) => Some(format!(
+            "{} of the calls were never sent",
+            percent(tally.dropped_share())
+        )),
+        (_, Some((p, delay)), _) => Some(format!(
+            "at p{p}, calls waited {} for a free worker",
+            time(delay as f64)
+        )),
+        (_, _, Some((p, delay))) => Some(format!(
+            "at p{p}, calls were sent {} late",
+            time(delay as f64)
+        )),
+        _ => missed.then(|| {
+            format!(
+                "only {:.0} of {rate} calls a second were made",
+                tally.rate()
+            )
+        }),
+    }) else {
+        return valid("The calls were sent on schedule.");
+    };
+
+    let fastest = tally
+        .fastest_success
+        .unwrap_or(tally.service.percentile(0.0)) as f64;
+    let median = tally.service.percentile(50.0) as f64;
+    // Where even the fastest call would not do, or service times show no queue in the target.
+    let steady = workers == 1 || median < 1.5 * fastest;
+    let too_few = needed(fastest) > workers || (steady && needed(median) > workers);
+    let remedy = if schedule.is_open() {
+        "-max-in-flight"
+    } else {
+        "-c"
+    };
+    let count = needed(tally.service.mean().max(median));
+    let mut verdict = if too_few && busy <= SATURATED {
+        let reason = format!(
+            "{symptom}. At {} a call, this rate needs {count} calls in flight and had {workers}. \
+             Raise {remedy}.",
+            time(tally.service.mean())
+        );
+        invalid(Limit::Connections, reason)
+    } else if busy > SATURATED || generator_explains(schedule, rate, tally) {
+        let reason = format!(
+            "{symptom}. Its own lateness reached {}, and its busiest thread ran or waited for a \
+             core {} of the time. Give it a core of its own, or lower the rate.",
+            time(tally.lateness.max() as f64),
+            percent(busy)
+        );
+        return invalid(Limit::Generator, reason);
+    } else {
+        let mut reason = format!(
+            "{symptom}. Service time ran from {} to {}, with a median of {}. \
+             Callers would have seen the latency from the schedule.",
+            time(fastest),
+            time(tally.service.max() as f64),
+            time(median)
+        );
+        if count > workers {
+            reason += &format!(" If the target is not saturated, raise {remedy} to {count}.");
+        }
+        invalid(Limit::Target, reason)
+    };
+    verdict.connections_needed = Some(count).filter(|&count| count > workers);
+    verdict
+}
+
+/// Whether more of the lost time is the generator's lateness than the target's slowness.
+fn generator_explains(schedule: &Schedule, rate: f64, tally: &Tally) -> bool {
+    if schedule.pacing.catch_up && !schedule.is_open() {
+        return tally.lateness.mean() > tally.wait.mean();
+    }
+    // Where calls are dropped and do not wait, only delays beyond a worker's period lose any.
+    let period = (schedule.workers as f64 / rate * 1e9) as Nanos;
+    let beyond = |histogram: &Histogram| -> u128 {
+        let steps = histogram.hdr().iter_recorded();
+        let excess = steps.map(|s| {
+            (
+                s.value_iterated_to().saturating_sub(period),
+                s.count_at_value(),
+            )
+        });
+        excess
+            .map(|(excess, count)| u128::from(excess) * u128::from(count))
+            .sum()
+    };
+    let late = excess(&tally.lateness).is_some() && tally.dropped_share() <= TOLERATED;
+    late || beyond(&tally.lateness) > beyond(&tally.service)
+}
+
+/// By Little's law, with room to catch up, or for the bursts of random arrivals.
+fn workers_needed(arrivals: Arrivals, rate: f64, service: f64) -> u64 {
+    let busy = rate * service / clock::SECOND as f64;
+    let needed = match arrivals {
+        Arrivals::Poisson => busy + 3.0 * busy.sqrt(),
+        Arrivals::Closed | Arrivals::Even => busy / SATURATED,
+    };
+    needed.ceil() as u64
+}
+
+/// The first percentile at which `delays` is beyond its bound, and the delay there.
+fn excess(delays: &Histogram) -> Option<(f64, Nanos)> {
+    let measured =
+        DELAY_BOUNDS.map(|(percentile, bound)| (percentile, delays.percentile(percentile), bound));
+    let beyond = measured.into_iter().find(|(_, delay, bound)| delay > bound);
+    beyond.map(|(percentile, delay, _)| (percentile, delay))
+}
+
+fn valid(explanation: &str) -> Verdict {
+    Verdict {
+        valid: true,
+        limit: None,
+        explanation: explanation.into(),
+        connections_needed: None,
+    }
+}
+
+fn invalid(limit: Limit, reason: String) -> Verdict {
+    let headline = match limit {
+        Limit::Generator => "The generator was the limit",
+        Limit::Connections => "Too few connections for the rate",
+        Limit::Target => "The target fell behind",
+    };
+    Verdict {
+        valid: false,
+        limit: Some(limit),
+        explanation: format!("{headline}: {reason}"),
+        connections_needed: None,
+    }
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.1} percent", share * 100.0)
+}
+
+fn time(nanos: f64) -> String {
+    Unit::Seconds.format(nanos / 1e9)
+}

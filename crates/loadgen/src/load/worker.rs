@@ -1,0 +1,210 @@
+//! A worker: one call at a time, timed and noted, and Fortio's two closed loops.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use super::Stop;
+use super::ledger::{Ledger, Sample};
+use super::schedule::Schedule;
+use crate::client::{Cause, Client, Failure, Outcome, Reply};
+use crate::clock::{self, Alarm, Clock, Nanos, SECOND};
+
+/// For each thread. All failures are counted; a log of every one would slow the run.
+const LOGGED_PER_SECOND: u32 = 20;
+
+/// What the workers of one thread share.
+pub(super) struct Shared {
+    pub(super) clock: Rc<Clock>,
+    pub(super) ledger: Arc<Ledger>,
+    pub(super) stop: Stop,
+    pub(super) timeout: Duration,
+    pub(super) abort_on: Option<i32>,
+    pub(super) log_errors: bool,
+    /// The current second, and the failures logged in it.
+    pub(super) logged: Cell<(u64, u32)>,
+}
+
+pub(super) struct Worker {
+    pub(super) id: usize,
+    pub(super) shared: Rc<Shared>,
+    client: Client,
+}
+
+/// What is known of a call when it starts. [`Sample`] explains the fields.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Call {
+    pub(super) index: u64,
+    pub(super) start: Nanos,
+    pub(super) wait: Nanos,
+    pub(super) lateness: Nanos,
+    pub(super) sleep: Option<i64>,
+}
+
+impl Worker {
+    pub(super) fn new(id: usize, shared: Rc<Shared>, client: Client) -> Self {
+        Self { id, shared, client }
+    }
+
+    /// Makes one call that is not noted.
+    pub(super) async fn warm_up(&mut self) -> Result<Reply, Failure> {
+        let (start, alarm) = (clock::now(), &mut Alarm::default());
+        self.shared.timed(alarm, start, self.client.call()).await
+    }
+
+    /// Calls back to back.
+    pub(super) async fn run_flat_out(&mut self, schedule: &Schedule, start: Nanos) {
+        let slots = schedule.slots(self.id, start);
+        let (mut call, mut alarm) = (Call::default(), Alarm::default());
+        self.shared.clock.sleep_until(start).await;
+        call.start = clock::now();
+        while call.index < slots.count && call.start <= slots.end && !self.shared.stop.is_stopped()
+        {
+            call.start = self.call(call, &mut alarm).await;
+            call.index += 1;
+        }
+        let settled = self
+            .shared
+            .timed(&mut alarm, call.start, self.client.settle())
+            .await;
+        if let Err(failure) = settled {
+            self.note(call, Err(failure));
+        }
+    }
+
+    /// Calls on the worker's own schedule.
+    pub(super) async fn run_paced(&mut self, schedule: &Schedule, start: Nanos) {
+        let slots = schedule.slots(self.id, start);
+        let (mut index, mut alarm) = (0, Alarm::default());
+        let mut now = clock::now();
+        // When the previous call would have ended, had the generator been on time throughout.
+        let mut ideally_free = 0;
+        while index < slots.count {
+            let mut due = slots.due(index);
+            if schedule.pacing.jitter && index > 0 && due > now {
+                let pause = (due - now) as f64 * rand::random_range(0.9..1.1);
+                due = now.saturating_add(pause as Nanos);
+            }
+            let sleep = (index > 0).then(|| due.wrapping_sub(now) as i64);
+            if due > now {
+                self.shared.clock.sleep_until(due).await;
+                now = clock::now();
+            }
+            if self.shared.stop.is_stopped() || slots.is_over(index, now) {
+                let overdue = slots.due_before(now).saturating_sub(index);
+                return self.shared.ledger.record_dropped(overdue);
+            }
+            let ideal_start = due.max(ideally_free).min(now);
+            let call = Call {
+                index,
+                start: now,
+                wait: ideal_start.saturating_sub(due),
+                lateness: now - ideal_start,
+                sleep,
+            };
+            now = self.call(call, &mut alarm).await;
+            ideally_free = now - call.lateness;
+            index += 1;
+            if !schedule.pacing.catch_up && slots.due_before(now) > index {
+                self.shared
+                    .ledger
+                    .record_dropped(slots.due_before(now) - index);
+                index = slots.due_before(now);
+            }
+        }
+    }
+
+    /// Makes and notes one call, and returns when it ended.
+    pub(super) async fn call(&mut self, call: Call, alarm: &mut Alarm) -> Nanos {
+        let result = self
+            .shared
+            .timed(alarm, call.start, self.client.call())
+            .await;
+        let failed = result.is_err();
+        let end = self.note(call, result);
+        if failed {
+            // A failure can come without any wait, and would then starve the other workers.
+            tokio::task::yield_now().await;
+            return clock::now();
+        }
+        end
+    }
+
+    #[inline]
+    fn note(&self, call: Call, result: Result<Reply, Failure>) -> Nanos {
+        let end = clock::now();
+        let reply = match &result {
+            Ok(reply) => *reply,
+            Err(failure) => Outcome::Failed(failure.cause).into(),
+        };
+        self.shared.ledger.record(Sample {
+            end,
+            wait: call.wait,
+            lateness: call.lateness,
+            service: end - call.start,
+            sleep: call.sleep,
+            worker: self.id,
+            index: call.index,
+            reply,
+        });
+        if !reply.outcome.is_success() {
+            self.log_failure(&result, end);
+        }
+        if let Some(code) = self.shared.abort_on
+            && code == reply.outcome.http_code()
+            && !self.shared.stop.is_stopped()
+        {
+            log!(Info, {"code": code}, "Aborted run because of http code");
+            self.shared.stop.stop();
+        }
+        end
+    }
+
+    #[cold]
+    fn log_failure(&self, result: &Result<Reply, Failure>, now: Nanos) {
+        let (second, logged) = self.shared.logged.get();
+        let logged = if second == now / SECOND { logged } else { 0 };
+        if logged == LOGGED_PER_SECOND || !self.shared.log_errors {
+            return;
+        }
+        self.shared.logged.set((now / SECOND, logged + 1));
+        match result {
+            Err(failure) => {
+                log!(Error, {"cause": failure.cause.name(), "thread": self.id}, "{failure}");
+            }
+            Ok(reply) => {
+                if let Outcome::Http(code) = reply.outcome {
+                    log!(Warning, {"code": code, "thread": self.id}, "Non ok http code");
+                }
+            }
+        }
+    }
+}
+
+impl Shared {
+    /// Runs `call`, which began at `start`, under the timeout.
+    #[inline]
+    async fn timed<T>(
+        &self,
+        alarm: &mut Alarm,
+        start: Nanos,
+        call: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let deadline = start.saturating_add(clock::nanos(self.timeout));
+        let mut call = pin!(call);
+        poll_fn(|cx| match call.as_mut().poll(cx) {
+            Poll::Pending => alarm.poll(&self.clock, deadline, cx).map(|()| {
+                Err(match clock::now() < deadline {
+                    true => Failure::new(Cause::Interrupted, "the run was stopped during the call"),
+                    false => Failure::timeout(self.timeout),
+                })
+            }),
+            ready => ready,
+        })
+        .await
+    }
+}

@@ -1,0 +1,108 @@
+//! Keeping passwords and tokens out of results, which get shared, and out of logs.
+
+use percent_encoding::percent_decode_str;
+
+pub(crate) const REDACTED: &str = "REDACTED";
+
+/// Parts of the names under which secrets are passed.
+const HINTS: [&str; 13] = [
+    "apikey",
+    "api_key",
+    "api-key",
+    "auth",
+    "bearer",
+    "cookie",
+    "credential",
+    "jwt",
+    "passw",
+    "private",
+    "pwd",
+    "secret",
+    "token",
+];
+/// As parts, these would match too many ordinary words.
+const WORDS: [&str; 7] = ["code", "key", "pass", "sas", "session", "sig", "signature"];
+
+/// `url` without its credentials, and without the values of parameters that look secret.
+pub(crate) fn url(url: &str) -> String {
+    let url = url.split('#').next().unwrap_or(url);
+    let (base, query) = url.split_at(url.find('?').unwrap_or(url.len()));
+    let (scheme, rest) = base.split_at(base.find("://").map_or(0, |at| at + 3));
+    let authority = &rest[..rest.find('/').unwrap_or(rest.len())];
+    let rest = &rest[authority.rfind('@').map_or(0, |at| at + 1)..];
+    let segments = rest
+        .split('/')
+        .map(|part| if has_jwt(part) { REDACTED } else { part });
+    let mut safe = scheme.to_owned() + &segments.collect::<Vec<_>>().join("/");
+    for pair in query.split_inclusive('&') {
+        let name = pair.split('=').next().unwrap_or(pair);
+        let decoded = percent_decode_str(pair).decode_utf8_lossy();
+        // The value is searched too: the echo server's `header=Authorization:...` has its name there.
+        if name.len() < pair.len() && (names_secret(name) || holds_secret(decoded.as_bytes())) {
+            let separator = if pair.ends_with('&') { "&" } else { "" };
+            safe += &format!("{name}={REDACTED}{separator}");
+        } else {
+            safe += pair;
+        }
+    }
+    safe
+}
+
+/// Whether a body or a value seems to carry a secret: by a telling name, or by a JWT's shape.
+pub(crate) fn holds_secret(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    let lower = text.to_ascii_lowercase();
+    let is_field = |word: &&str| {
+        let after = lower
+            .match_indices(*word)
+            .map(|(at, _)| &lower[at + word.len()..]);
+        after.into_iter().any(|rest| rest.starts_with(['"', '=']))
+    };
+    has_jwt(&text)
+        || HINTS.iter().any(|hint| lower.contains(hint))
+        || ["pass", "key"].iter().any(is_field)
+}
+
+fn names_secret(name: &str) -> bool {
+    let lower = name.to_ascii_lowercase();
+    let mut words = lower.split(|c: char| !c.is_ascii_alphanumeric());
+    words.any(|word| WORDS.contains(&word) || word.starts_with("session"))
+}
+
+fn has_jwt(text: &str) -> bool {
+    text.split_once("eyJ")
+        .is_some_and(|(_, rest)| rest.matches('.').count() >= 2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_lose_their_secrets_and_nothing_else() {
+        for (given, kept) in [
+            (
+                "http://a/auth/b@c?size=1&delay=5ms:20",
+                "http://a/auth/b@c?size=1&delay=5ms:20",
+            ),
+            ("https://me:p@ss@a:1/b#access_token=x", "https://a:1/b"),
+            ("me:pw@a", "a"),
+            (
+                "a?access_token=x&n=1&X-Amz-Signature=y",
+                "a?access_token=REDACTED&n=1&X-Amz-Signature=REDACTED",
+            ),
+            ("a?key=x&design=1", "a?key=REDACTED&design=1"),
+            ("a?header=%41uthorization:x", "a?header=REDACTED"),
+            ("a/eyJa.b.c/d?t=eyJa.b.c", "a/REDACTED/d?t=REDACTED"),
+        ] {
+            assert_eq!(url(given), kept);
+        }
+    }
+
+    #[test]
+    fn bodies_are_judged_by_their_field_names() {
+        assert!(holds_secret(br#"{"user":"a","Password":"b"}"#));
+        assert!(holds_secret(b"user=a&pass=b"));
+        assert!(!holds_secret(b"hello, passenger"));
+    }
+}
