@@ -2,13 +2,11 @@
 
 mod admin;
 mod ca;
-#[expect(dead_code, reason = "the data path reads the rest")]
 mod config;
 mod duration;
-#[allow(dead_code, unused_imports, reason = "the data path calls it")]
 mod inspect;
+mod proxy;
 mod proxy_cli;
-#[allow(dead_code, unused_imports, reason = "the data path calls the rest")]
 mod telemetry;
 
 use std::io::{self, Write};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use culvert_control::Control;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime;
@@ -13,6 +13,7 @@ use tracing::{info, warn};
 
 use crate::admin::{self, Phase};
 use crate::config::{self, Env, Flags, Plan};
+use crate::proxy::Proxy;
 use crate::telemetry::{Telemetry, log};
 
 #[derive(clap::Args)]
@@ -65,7 +66,7 @@ async fn serve(plan: Plan, log_filter: log::Filter) -> Result<()> {
     };
     admin::start(plan.endpoints, state).await?;
 
-    // DATA PATH: let proxy = proxy::start(&plan, control.receivers(), telemetry)?;
+    let mut proxy = Proxy::start(&plan, control.receivers(), telemetry)?;
     let mut control = tokio::spawn(control.run());
 
     let until_ready = async {
@@ -85,6 +86,7 @@ async fn serve(plan: Plan, log_filter: log::Filter) -> Result<()> {
         () = until_ready => Ok(()),
         () = signals.next() => Ok(()),
         _ = phases.wait_for(|phase| *phase == Phase::Draining) => Ok(()),
+        () = proxy.failed() => Err(anyhow!("a worker thread stopped")),
         // Carrying on would enforce an old policy for ever.
         ended = &mut control => ended.context("stopped following the configuration"),
     };
@@ -92,8 +94,7 @@ async fn serve(plan: Plan, log_filter: log::Filter) -> Result<()> {
     phase.send_replace(Phase::Draining);
     info!(target: "shutdown", deadline = ?plan.drain_deadline, "draining");
     tokio::select! {
-        // DATA PATH: () = proxy.drain(plan.drain_deadline) => info!(target: "shutdown", "stopped"),
-        () = tokio::task::yield_now() => info!(target: "shutdown", "stopped"),
+        () = proxy.drain() => info!(target: "shutdown", "stopped"),
         () = signals.next() => warn!(target: "shutdown", "signalled again; cutting open connections"),
     }
     outcome

@@ -128,7 +128,7 @@ impl fmt::Debug for Credentials {
 }
 
 /// The dates of the first certificate, if all of them parse.
-pub(crate) fn validity_of(chain: &[CertificateDer<'_>]) -> Option<Validity> {
+pub fn validity_of(chain: &[CertificateDer<'_>]) -> Option<Validity> {
     let at =
         |seconds: i64| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.max(0).unsigned_abs());
     let parsed = chain

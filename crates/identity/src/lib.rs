@@ -11,7 +11,9 @@ mod tls;
 mod verify;
 
 pub use ca::{Ca, CaError, Issued, Validity};
-pub use credentials::{CHAIN_FILE, Credentials, CredentialsError, KEY_FILE, PemFiles, ROOTS_FILE};
+pub use credentials::{
+    CHAIN_FILE, Credentials, CredentialsError, KEY_FILE, PemFiles, ROOTS_FILE, validity_of,
+};
 pub use pem::PemError;
 pub use spiffe::{InvalidSpiffeId, SpiffeId};
 pub use verify::{IdentityError, server_identity};

@@ -1,15 +1,14 @@
 //! One connection's counters, and its line in the access log.
 
+use std::cell::Cell;
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use culvert_identity::SpiffeId;
 use culvert_mesh::{Authority, ProfileFields, Workload, canonical};
-use tracing::field::display;
 use tracing::{Level, event};
 
 use super::series::{Counters, Flag, Labels, Reporter, Series, Side};
@@ -23,10 +22,10 @@ pub(crate) struct Flow {
     overflow: Option<Box<Labels>>,
     ends: Ends,
     started: Instant,
-    sent: AtomicU64,
-    received: AtomicU64,
+    sent: Cell<u64>,
+    received: Cell<u64>,
     log: bool,
-    closed: bool,
+    closed: Cell<bool>,
 }
 
 /// What the access log knows beyond the metric labels.
@@ -53,32 +52,30 @@ impl Flow {
             series,
             ends,
             started,
-            sent: AtomicU64::new(0),
-            received: AtomicU64::new(0),
+            sent: Cell::new(0),
+            received: Cell::new(0),
             log,
-            closed: false,
+            closed: Cell::new(false),
         }
     }
 
     /// Counts bytes from the server to the client, whichever end this proxy is.
     pub(crate) fn add_sent(&self, bytes: u64) {
-        self.sent.fetch_add(bytes, Relaxed);
+        self.sent.update(|sum| sum + bytes);
         self.series.sent.fetch_add(bytes, Relaxed);
     }
 
     /// Counts bytes from the client to the server, whichever end this proxy is.
     pub(crate) fn add_received(&self, bytes: u64) {
-        self.received.fetch_add(bytes, Relaxed);
+        self.received.update(|sum| sum + bytes);
         self.series.received.fetch_add(bytes, Relaxed);
     }
 
-    /// Records the end. For a denial, `error` is the verdict, which names the rule.
-    pub(crate) fn close(mut self, flag: Flag, error: Option<&dyn Display>) {
-        self.record(flag, error);
-    }
-
-    fn record(&mut self, flag: Flag, error: Option<&dyn Display>) {
-        self.closed = true;
+    /// Records the end, once. For a denial, `error` is the verdict, which names the rule.
+    pub(crate) fn close(&self, flag: Flag, error: Option<&dyn Display>) {
+        if self.closed.replace(true) {
+            return;
+        }
         self.series.closed[flag as usize].fetch_add(1, Relaxed);
         if self.log {
             self.write_log(error);
@@ -112,8 +109,8 @@ impl Flow {
                     dst.identity = identity(labels, destination),
                     dst.cluster = known(destination.fields().cluster),
                     direction = labels.reporter.direction(),
-                    bytes_sent = sent.load(Relaxed),
-                    bytes_recv = received.load(Relaxed),
+                    bytes_sent = sent.get(),
+                    bytes_recv = received.get(),
                     duration = %format_args!("{}ms", self.started.elapsed().as_millis()),
                     error = error.map(display),
                     "connection complete"
@@ -129,9 +126,7 @@ impl Flow {
 
 impl Drop for Flow {
     fn drop(&mut self) {
-        if !self.closed {
-            self.record(Flag::None, Some(&"cut by the proxy before it ended"));
-        }
+        self.close(Flag::None, Some(&"cut by the proxy before it ended"));
     }
 }
 

@@ -1,0 +1,334 @@
+//! A connection to the local workload, through a tunnel or in plaintext: find its port, ask policy,
+//! dial the application, relay.
+
+use std::fmt::Display;
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use culvert_hbone::{Endpoint, Pipe, Request, Responder, Stream};
+use culvert_identity::SpiffeId;
+use culvert_mesh::{Inbound, Snapshot, canonical};
+use culvert_policy::{Connection, Verdict};
+use futures_util::future::{FutureExt, LocalBoxFuture};
+use http::header::FORWARDED;
+use http::{HeaderMap, StatusCode};
+use socket2::SockRef;
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+
+use super::metered::Metered;
+use super::sockets::{original_destination, reset_on_close};
+use super::tunnels::{BAGGAGE, header};
+use super::worker::Worker;
+use crate::inspect;
+use crate::telemetry::{Flag, Flow, Reporter};
+
+/// The other end of a tunnel, or of a plaintext connection.
+pub(super) struct Caller {
+    pub(super) source: SocketAddr,
+    /// The address that it connected to.
+    pub(super) accepted: SocketAddr,
+    /// What it proved in the handshake. `None` is plaintext.
+    pub(super) identity: Option<SpiffeId>,
+    pub(super) server_name: Option<Box<str>>,
+}
+
+/// A connection that has a destination, and so a record.
+struct Call {
+    worker: Rc<Worker>,
+    caller: Rc<Caller>,
+    /// The destination as policy sees it.
+    destination: SocketAddr,
+    application: SocketAddr,
+    flow: Rc<Flow>,
+    /// Has seen the snapshot that the call was last judged by, so no later one is missed.
+    snapshots: watch::Receiver<Arc<Snapshot>>,
+}
+
+/// How policy wants an admitted connection to be carried.
+#[derive(Clone, Copy, PartialEq)]
+enum Carriage {
+    Untouched,
+    Inspected,
+}
+
+/// Serves one CONNECT request.
+pub(super) async fn serve_connect(
+    worker: Rc<Worker>,
+    caller: Rc<Caller>,
+    request: Box<Request>,
+    responder: Responder,
+) {
+    // Boxed, so that an open connection does not keep the memory that setting it up took.
+    let Some((mut call, carriage, application, stream)) =
+        Box::pin(answer(worker, caller, request, responder)).await
+    else {
+        return;
+    };
+    match carriage {
+        Carriage::Untouched => {
+            // It can fail only for a dead socket.
+            let _ = reset_on_close(&SockRef::from(&application), true);
+            let relay = stream.relay(Metered::server(application, &call.flow));
+            call.carry_untouched(relay).await;
+        }
+        Carriage::Inspected => {
+            let (near, far) = Pipe::pair();
+            let relay = stream.relay(far);
+            let inspection = Box::pin(call.inspect(Metered::client(near, &call.flow), application));
+            // The relay outlasts the inspection, to deliver what that wrote last.
+            let _ = tokio::join!(inspection, relay);
+        }
+    }
+}
+
+async fn answer(
+    worker: Rc<Worker>,
+    caller: Rc<Caller>,
+    request: Box<Request>,
+    responder: Responder,
+) -> Option<(Call, Carriage, TcpStream, Stream)> {
+    let (snapshot, uses_baggage) = (worker.snapshot(), worker.shared.response_baggage);
+    let forwarded = header(&request.headers, FORWARDED);
+    let inbound = match snapshot.inbound_hbone(
+        caller.accepted.ip(),
+        request.authority.as_bytes(),
+        forwarded,
+    ) {
+        Ok(inbound) => inbound,
+        Err(error) => {
+            caller.failed(&worker, &error);
+            responder
+                .reject(StatusCode::from_u16(error.status()).unwrap_or(StatusCode::BAD_REQUEST));
+            return None;
+        }
+    };
+
+    let baggage = header(&request.headers, BAGGAGE).filter(|_| uses_baggage);
+    let mut call = Call::new(worker, caller, &snapshot, &inbound, baggage);
+    let opened = tokio::select! {
+        biased;
+        error = responder.cancelled() => {
+            call.flow.close(Flag::Connect, Some(&error));
+            return None;
+        }
+        opened = call.open() => opened,
+    };
+    match opened {
+        Ok((carriage, application)) => {
+            let mut headers = HeaderMap::new();
+            headers.extend(
+                snapshot
+                    .baggage()
+                    .parse()
+                    .ok()
+                    .filter(|_| uses_baggage)
+                    .map(|value| (BAGGAGE, value)),
+            );
+            Some((call, carriage, application, responder.accept(headers)))
+        }
+        Err(status) => {
+            responder.reject(status);
+            None
+        }
+    }
+}
+
+/// Serves a connection from outside the mesh, to `port` or else to where it was redirected from.
+pub(super) async fn serve_plaintext(
+    worker: Rc<Worker>,
+    socket: TcpStream,
+    source: SocketAddr,
+    port: Option<u16>,
+) {
+    let accepted = match port {
+        Some(port) => socket
+            .local_addr()
+            .map(|local| SocketAddr::new(canonical(local).ip(), port)),
+        None => original_destination(&socket, source),
+    };
+    let Ok(accepted) = accepted else { return };
+    let caller = Rc::new(Caller {
+        source,
+        accepted,
+        identity: None,
+        server_name: None,
+    });
+
+    let mut call = {
+        let snapshot = worker.snapshot();
+        match snapshot.inbound_plaintext(accepted) {
+            Ok(inbound) => Call::new(worker, caller, &snapshot, &inbound, None),
+            Err(error) => return caller.failed(&worker, &error),
+        }
+    };
+    let Ok((carriage, application)) = Box::pin(call.open()).await else {
+        return;
+    };
+    let client = Metered::client(socket, &call.flow);
+    match carriage {
+        Carriage::Untouched => {
+            call.carry_untouched(Box::pin(inspect::relay(client, application)))
+                .await
+        }
+        Carriage::Inspected => Box::pin(call.inspect(client, application)).await,
+    }
+}
+
+impl Caller {
+    fn failed(&self, worker: &Worker, error: &dyn Display) {
+        worker.shared.telemetry.failed(
+            Reporter::Destination,
+            (self.source, self.accepted),
+            Flag::Connect,
+            error,
+        );
+    }
+}
+
+impl Call {
+    fn new(
+        worker: Rc<Worker>,
+        caller: Rc<Caller>,
+        snapshot: &Snapshot,
+        inbound: &Inbound,
+        baggage: Option<&[u8]>,
+    ) -> Self {
+        let ends = (caller.source, caller.accepted);
+        let flow = worker.shared.telemetry.inbound(
+            snapshot,
+            ends,
+            inbound,
+            caller.identity.as_ref(),
+            baggage,
+        );
+        Self {
+            snapshots: worker.shared.receivers.snapshot.clone(),
+            destination: inbound.destination,
+            application: inbound.application,
+            flow: Rc::new(flow),
+            worker,
+            caller,
+        }
+    }
+
+    /// Asks policy and dials the application. A failure is recorded, and gives CONNECT's status.
+    async fn open(&mut self) -> Result<(Carriage, TcpStream), StatusCode> {
+        let snapshot = self.snapshots.borrow_and_update().clone();
+        let carriage = match self.judge(&snapshot) {
+            None => Carriage::Inspected,
+            Some(verdict) => {
+                let Caller {
+                    source, identity, ..
+                } = &*self.caller;
+                self.worker.shared.inspection.observe_connection(
+                    *source,
+                    self.destination,
+                    identity.as_ref(),
+                    &verdict,
+                );
+                if !verdict.is_allowed() {
+                    self.flow.close(Flag::Deny, Some(&verdict));
+                    return Err(StatusCode::UNAUTHORIZED);
+                }
+                Carriage::Untouched
+            }
+        };
+
+        match self.dial()().await {
+            Ok(application) => Ok((carriage, application)),
+            Err(error) => {
+                let error = format_args!(
+                    "cannot connect to the application at {}: {error}",
+                    self.application
+                );
+                self.flow.close(Flag::Connect, Some(&error));
+                Err(StatusCode::SERVICE_UNAVAILABLE)
+            }
+        }
+    }
+
+    /// The verdict on the whole connection, or `None` if that depends on what it will carry.
+    fn judge<'a>(&self, snapshot: &'a Snapshot) -> Option<Verdict<'a>> {
+        let (policy, connection, port) = (
+            snapshot.policy(),
+            self.connection(),
+            self.destination.port(),
+        );
+        if policy.inspects(port) || (self.caller.identity.is_none() && policy.reads_sni(port)) {
+            return policy.check_peer(&connection);
+        }
+        Some(policy.check_tcp(&connection, &mut self.worker.scratch.borrow_mut()))
+    }
+
+    fn connection(&self) -> Connection {
+        let mut connection = Connection::new(self.caller.source.ip(), self.destination);
+        if let Some(identity) = &self.caller.identity {
+            connection = connection.with_principal(identity.principal());
+        }
+        match &self.caller.server_name {
+            Some(name) => connection.with_sni(name),
+            None => connection,
+        }
+    }
+
+    fn dial(&self) -> impl Fn() -> LocalBoxFuture<'static, io::Result<TcpStream>> + use<> {
+        let (dialler, application, caller) = (
+            self.worker.shared.dialler,
+            self.application,
+            self.caller.source.ip(),
+        );
+        move || dialler.dial(application, Some(caller)).boxed_local()
+    }
+
+    /// Waits for `relay` to end, or drops it when policy no longer lets it go on.
+    async fn carry_untouched<E: Display>(
+        &mut self,
+        mut relay: impl Future<Output = Result<(), E>> + Unpin,
+    ) {
+        loop {
+            tokio::select! {
+                biased;
+                Ok(()) = self.snapshots.changed() => {}
+                outcome = &mut relay => return self.flow.close(Flag::None, outcome.as_ref().err().map(|error| error as _)),
+            }
+            let snapshot = self.snapshots.borrow_and_update().clone();
+            let why = match self.judge(&snapshot) {
+                Some(verdict) if verdict.is_allowed() => continue,
+                Some(verdict) => verdict.to_string(),
+                // There is no telling where in its protocol the connection is.
+                None => "its port now has rules on what connections carry".to_owned(),
+            };
+            return self.flow.close(
+                Flag::Deny,
+                Some(&format_args!("closed after a change of policy: {why}")),
+            );
+        }
+    }
+
+    async fn inspect(&self, client: impl Endpoint, application: TcpStream) {
+        let context = inspect::Context {
+            connection: self.connection(),
+            source: self.caller.source,
+            destination: self.destination,
+            identity: self.caller.identity.clone(),
+            snapshots: self.snapshots.clone(),
+            dial: Box::new(self.dial()),
+            drain: self.worker.drain.clone(),
+            metrics: self.worker.shared.inspection.clone(),
+        };
+        match inspect::serve(client, application, context).await {
+            Ok(()) => self.flow.close(Flag::None, None),
+            Err(error) => self.flow.close(
+                if error.is_denial() {
+                    Flag::Deny
+                } else {
+                    Flag::None
+                },
+                Some(&error),
+            ),
+        }
+    }
+}

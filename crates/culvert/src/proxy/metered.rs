@@ -1,0 +1,135 @@
+//! Counts a connection's bytes as they flow.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use culvert_hbone::{Endpoint, Pipe};
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use super::sockets::reset_on_close;
+use crate::telemetry::Flow;
+
+/// An endpoint whose bytes are added to a [`Flow`].
+pub(super) struct Metered<E: Closing> {
+    endpoint: E,
+    flow: Rc<Flow>,
+    /// Whether the connection's client is at the other end, or its server.
+    faces_client: bool,
+    aborted: bool,
+}
+
+/// How an endpoint is told whether its flow ended cleanly.
+pub(super) trait Closing: Endpoint {
+    fn close_as(&mut self, reset: bool);
+}
+
+/// The socket must be one that [resets on close](reset_on_close).
+impl Closing for TcpStream {
+    fn close_as(&mut self, reset: bool) {
+        if !reset {
+            // If this fails, a clean end shows as a reset: wrong, but safe.
+            let _ = reset_on_close(&SockRef::from(&*self), false);
+        }
+    }
+}
+
+impl Closing for Pipe {
+    fn close_as(&mut self, reset: bool) {
+        if reset {
+            self.abort();
+        }
+    }
+}
+
+impl<E: Closing> Metered<E> {
+    pub(super) fn client(endpoint: E, flow: &Rc<Flow>) -> Self {
+        Self {
+            endpoint,
+            flow: flow.clone(),
+            faces_client: true,
+            aborted: false,
+        }
+    }
+
+    pub(super) fn server(endpoint: E, flow: &Rc<Flow>) -> Self {
+        Self {
+            endpoint,
+            flow: flow.clone(),
+            faces_client: false,
+            aborted: false,
+        }
+    }
+
+    fn count(&self, from_client: bool, len: usize) -> usize {
+        match from_client {
+            true => self.flow.add_received(len as u64),
+            false => self.flow.add_sent(len as u64),
+        }
+        len
+    }
+}
+
+impl<E: Closing> Drop for Metered<E> {
+    fn drop(&mut self) {
+        self.endpoint.close_as(self.aborted);
+    }
+}
+
+impl<E: Closing> Endpoint for Metered<E> {
+    fn abort(&mut self) {
+        self.aborted = true;
+    }
+
+    fn take_error(&mut self) -> Option<io::Error> {
+        self.endpoint.take_error()
+    }
+}
+
+impl<E: Closing> AsyncRead for Metered<E> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buf.filled().len();
+        ready!(Pin::new(&mut self.endpoint).poll_read(cx, buf))?;
+        self.count(self.faces_client, buf.filled().len() - before);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<E: Closing> AsyncWrite for Metered<E> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.endpoint).poll_write(cx, buf);
+        written.map_ok(|len| self.count(!self.faces_client, len))
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.endpoint).poll_write_vectored(cx, bufs);
+        written.map_ok(|len| self.count(!self.faces_client, len))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.endpoint.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.endpoint).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.endpoint).poll_shutdown(cx)
+    }
+}

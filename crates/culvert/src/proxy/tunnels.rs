@@ -1,0 +1,124 @@
+//! Inbound tunnels: the handshake, and for how long one takes new streams.
+
+use std::fmt::Display;
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use culvert_hbone::{ServerTunnel, TlsError, TunnelError, Violation};
+use culvert_identity::{Credentials, IdentityError};
+use culvert_mesh::canonical;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use rustls::pki_types::CertificateDer;
+use tokio::net::TcpStream;
+use tracing::debug;
+
+use super::inbound::{self, Caller};
+use super::worker::Worker;
+use crate::telemetry::{Flag, Reporter};
+
+pub(super) const BAGGAGE: HeaderName = HeaderName::from_static("baggage");
+
+pub(super) async fn serve(worker: Rc<Worker>, socket: TcpStream, source: SocketAddr) {
+    let shared = &*worker.shared;
+    let Ok(accepted) = socket.local_addr().map(canonical) else {
+        return;
+    };
+    let fail = |flag, error: &dyn Display| {
+        shared
+            .telemetry
+            .failed(Reporter::Destination, (source, accepted), flag, error)
+    };
+    let mut ticket = match shared.admissions.admit(source.ip()) {
+        Ok(ticket) => ticket,
+        Err(limit) => return fail(Flag::Connect, &limit),
+    };
+
+    let mut latest = shared.receivers.credentials.clone();
+    let credentials = latest.borrow_and_update().clone();
+    let handshake =
+        ServerTunnel::accept(socket, credentials.server_config(), shared.settings.clone());
+    let tunnel = match Box::pin(handshake).await {
+        Ok(tunnel) => tunnel,
+        Err(error) => {
+            let (flag, cause) = classify(&error);
+            // Whatever went wrong, it did so in the handshake.
+            return fail(
+                if flag == Flag::Connect {
+                    Flag::TlsFailure
+                } else {
+                    flag
+                },
+                cause,
+            );
+        }
+    };
+    let identity = match credentials.peer_identity(tunnel.peer_certificates()) {
+        Ok(identity) => identity,
+        Err(error) => return fail(Flag::IdentityError, &error),
+    };
+    ticket.end_handshake();
+    tunnel.retire_after(lifetime(&credentials, tunnel.peer_certificates()));
+    drop(credentials);
+
+    let server_name = tunnel.server_name().map(Into::into);
+    let caller = Rc::new(Caller {
+        source,
+        accepted,
+        identity: Some(identity),
+        server_name,
+    });
+    let on_request = |request, responder| {
+        worker.spawn(inbound::serve_connect(
+            worker.clone(),
+            caller.clone(),
+            Box::new(request),
+            responder,
+        ));
+    };
+    // New roots may not trust this caller, so it must shake hands again for any new stream.
+    let drain = async {
+        tokio::select! {
+            () = worker.drain.cancelled() => {}
+            Ok(()) = latest.changed() => {}
+        }
+    };
+    match tunnel.serve(on_request, drain).await {
+        end if end.is_hang_up() || matches!(end, TunnelError::Io(_)) => {
+            debug!(target: "proxy", %source, "an inbound tunnel ended: {end}");
+        }
+        end => fail(classify(&end).0, &end),
+    }
+}
+
+/// The metrics' flag for a tunnel's failure, and the clearest words for it.
+pub(super) fn classify(error: &TunnelError) -> (Flag, &dyn Display) {
+    let flag = match error {
+        TunnelError::Dial(error) if error.kind() == io::ErrorKind::TimedOut => Flag::NetworkPolicy,
+        TunnelError::Tls(TlsError::Rustls(error)) => match IdentityError::find(error) {
+            Some(error) => return (Flag::IdentityError, error),
+            None => Flag::TlsFailure,
+        },
+        TunnelError::Tls(_) | TunnelError::HandshakeTimeout => Flag::TlsFailure,
+        TunnelError::Http2(Violation::Preface) | TunnelError::PrefaceTimeout => {
+            Flag::H2HandshakeFailure
+        }
+        _ => Flag::Connect,
+    };
+    (flag, error)
+}
+
+/// How long a tunnel may take new streams: until either side's certificate expires.
+pub(super) fn lifetime(ours: &Credentials, theirs: &[CertificateDer<'_>]) -> Duration {
+    let theirs = culvert_identity::validity_of(theirs)
+        .map_or(SystemTime::UNIX_EPOCH, |validity| validity.not_after);
+    theirs
+        .min(ours.validity().not_after)
+        .duration_since(SystemTime::now())
+        .unwrap_or_default()
+}
+
+pub(super) fn header(headers: &HeaderMap, name: HeaderName) -> Option<&[u8]> {
+    headers.get(name).map(HeaderValue::as_bytes)
+}
