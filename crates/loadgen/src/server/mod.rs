@@ -1,5 +1,6 @@
 //! The servers: HTTP, gRPC, TCP and UDP echo, the redirector, the proxies and the report server.
 
+mod control;
 mod debug;
 mod echo;
 mod fanout;
@@ -20,6 +21,7 @@ use anyhow::{Context, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_rustls::TlsAcceptor;
 
+use self::control::Runs;
 use self::fanout::FanoutHandler;
 pub(crate) use self::flags::ServerFlags;
 use self::grpc::GrpcServer;
@@ -72,6 +74,7 @@ async fn serve(command: Command, flags: &Flags) -> anyhow::Result<()> {
             flags.server.allow_remote,
             &flags.server.base_url,
         )),
+        runs: Arc::default(),
         listening: 0,
     };
     match command {
@@ -92,6 +95,7 @@ async fn serve(command: Command, flags: &Flags) -> anyhow::Result<()> {
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }
+    servers.runs.finish().await;
     Ok(())
 }
 
@@ -100,6 +104,7 @@ struct Servers<'a> {
     flags: &'a Flags,
     workers: Workers,
     guard: Arc<Guard>,
+    runs: Arc<Runs>,
     listening: usize,
 }
 
@@ -116,7 +121,12 @@ impl Servers<'_> {
         } else {
             "http-echo"
         };
-        let routes = Routes::new(self.flags, self.workers.clone(), Arc::clone(&self.guard));
+        let routes = Routes::new(
+            self.flags,
+            self.workers.clone(),
+            Arc::clone(&self.guard),
+            Arc::clone(&self.runs),
+        );
         self.http(name, "-http-port", &server.http_port, routes, http_tls)?;
 
         let service = GrpcServer::new(&grpc.healthservice, server.grpc_max_streams, grpc_tls);

@@ -6,6 +6,7 @@ use std::time::Instant;
 use http::HeaderValue;
 use http::header::CONTENT_TYPE;
 
+use super::control::{Control, Runs};
 use super::debug;
 use super::echo::Echo;
 use super::guard::{self, Guard};
@@ -13,21 +14,30 @@ use super::http::{
     Handler, MAX_BODY, Refusal, Request, Response, TEXT, read_body, reply, see_other, whole,
 };
 use super::net::Workers;
+use super::saved::Saved;
 use crate::cli::Flags;
 
 pub(super) struct Routes {
     echo: Echo,
     debug_path: Option<String>,
     metrics_path: String,
+    /// `-ui-path`, without its final slash.
+    ui_path: Option<String>,
+    saved: Arc<Saved>,
+    control: Control,
+    runs: Arc<Runs>,
     guard: Arc<Guard>,
     workers: Workers,
     started: Instant,
 }
 
 impl Routes {
-    pub(super) fn new(flags: &Flags, workers: Workers, guard: Arc<Guard>) -> Self {
+    pub(super) fn new(flags: &Flags, workers: Workers, guard: Arc<Guard>, runs: Arc<Runs>) -> Self {
         let server = &flags.server;
         let max_size = flags.request.maxpayloadsizekb as usize * 1024;
+        let ui_path = format!("/{}", server.ui_path.trim_matches('/'));
+        let ui_path = ui_path.trim_end_matches('/');
+        let saved = Saved::new(flags, &format!("{ui_path}/"), true);
         Self {
             echo: Echo::new(
                 max_size,
@@ -36,9 +46,28 @@ impl Routes {
             ),
             debug_path: Some(server.echo_debug_path.clone()).filter(|path| !path.is_empty()),
             metrics_path: format!("{}/metrics", server.echo_debug_path.trim_end_matches('/')),
+            ui_path: (!server.ui_path.is_empty()).then(|| ui_path.to_owned()),
+            control: Control::new(
+                flags,
+                Arc::clone(&guard),
+                Arc::clone(&runs),
+                Arc::clone(&saved),
+            ),
+            saved,
+            runs,
             guard,
             workers,
             started: Instant::now(),
+        }
+    }
+
+    /// Answers for what follows `-ui-path` in the request's path.
+    async fn ui(&self, rest: String, request: Request) -> Result<Response, Refusal> {
+        match rest.strip_prefix('/') {
+            None => see_other(&format!("{}/", request.head.uri.path())),
+            Some(route @ ("browse" | "data")) => self.saved.answer(route, &request).await,
+            Some(route) if route.starts_with("data/") => self.saved.answer(route, &request).await,
+            Some(route) => self.control.answer(route, request).await,
         }
     }
 
@@ -73,10 +102,18 @@ impl Handler for Routes {
         if self.debug_path.as_deref() == Some(path) {
             Box::pin(self.debug(request)).await
         } else if path == self.metrics_path {
+            let (running, started) = self.runs.counts();
             Ok(reply(
                 "text/plain",
-                debug::metrics(0, 0, self.workers.tasks()),
+                debug::metrics(running, started, self.workers.tasks()),
             ))
+        } else if let Some(rest) = self
+            .ui_path
+            .as_ref()
+            .and_then(|root| path.strip_prefix(root))
+            && (rest.is_empty() || rest.starts_with('/'))
+        {
+            Box::pin(self.ui(rest.to_owned(), request)).await
         } else {
             self.echo.answer(request).await
         }

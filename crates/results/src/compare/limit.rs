@@ -71,14 +71,14 @@ impl Allowance {
     }
 }
 
-/// The allowed regressions: `10%`, or a list such as `p99=10%,service-p50=200us,qps=5%,errors=1%`.
+/// The allowed regressions: `10%`, or a list such as `p99=10%,service.p50=200us,qps=5%,errors=1%`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limits(Vec<(Metric, Allowance)>);
 
 /// Text that is not a list of limits.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "{0:?} is not a limit; write 10%, or a list such as p99=10%,service-p50=200us,qps=5%,errors=1%"
+    "{0:?} is not a limit; write 10%, or a list such as p99=10%,service.p50=200us,qps=5%,errors=1%"
 )]
 pub struct LimitError(String);
 
@@ -124,7 +124,7 @@ fn limit(name: &str, amount: &str) -> Option<(Metric, Allowance)> {
         .and_then(number)
         .map(|percent| percent / 100.0);
     let (figure, percentile) = name
-        .strip_prefix("service-")
+        .strip_prefix("service.")
         .map_or((Figure::Schedule, name), |rest| (Figure::Service, rest));
     let metric = match (name, percentile) {
         ("errors", _) => return Some((Metric::Errors, Allowance::Absolute(share?))),

@@ -1,0 +1,240 @@
+//! The parameters of a requested run, and the `load` flags that they stand for.
+
+use anyhow::{Context, anyhow, bail};
+use serde_json::Value;
+
+use crate::cli::{Flags, value};
+use crate::server::http::Query;
+
+/// Keys that are flags of the same name. None names a file: callers must not reach the disk.
+const VALUES: [&str; 13] = [
+    "c",
+    "n",
+    "p",
+    "labels",
+    "payload",
+    "X",
+    "timeout",
+    "resolve",
+    "connection-reuse",
+    "grpc-ping-delay",
+    "healthservice",
+    "content-type",
+    "s",
+];
+/// Likewise, where `on` is true.
+const SWITCHES: [&str; 9] = [
+    "jitter",
+    "uniform",
+    "nocatchup",
+    "stdclient",
+    "h2",
+    "https-insecure",
+    "sequential-warmup",
+    "log-errors",
+    "ping",
+];
+
+/// Keys and their values, those that take priority first. Empty values are left out.
+pub(super) struct Params(Vec<(String, String)>);
+
+impl Params {
+    pub(super) fn from_query(query: Query<'_>) -> Self {
+        let pairs = query.pairs().filter(|(_, value)| !value.is_empty());
+        Self(
+            pairs
+                .map(|(key, value)| (key.into_owned(), value.into_owned()))
+                .collect(),
+        )
+    }
+
+    /// Adds the fields of a posted form.
+    pub(super) fn add_form(&mut self, body: &[u8]) {
+        self.0
+            .extend(Self::from_query(Query(&String::from_utf8_lossy(body))).0);
+    }
+
+    /// Adds the object at `jsonPath` in a JSON body.
+    pub(super) fn add_json(&mut self, body: &[u8]) -> anyhow::Result<()> {
+        let mut object = &serde_json::from_slice::<Value>(body)?;
+        for step in self
+            .get("jsonPath")
+            .unwrap_or_default()
+            .split('.')
+            .filter(|step| !step.is_empty())
+        {
+            object = object
+                .get(step)
+                .with_context(|| format!("{step:?} not found in json"))?;
+        }
+        for (key, value) in object
+            .as_object()
+            .context("the parameters are not a JSON object")?
+        {
+            let (key, values) = match (&**key, value) {
+                ("headers", Value::Array(headers)) => ("H", &headers[..]),
+                ("headers", Value::String(_)) => {
+                    bail!("\"headers\" must be an array of \"Name: value\" strings")
+                }
+                (key, value) => (key, std::slice::from_ref(value)),
+            };
+            for value in values {
+                let text = match value {
+                    Value::String(text) => text.clone(),
+                    Value::Number(number) => number.to_string(),
+                    Value::Bool(true) => "on".to_owned(),
+                    Value::Array(_) | Value::Object(_) if key == "H" || VALUES.contains(&key) => {
+                        bail!("{key:?} must be a string")
+                    }
+                    _ => continue,
+                };
+                self.0
+                    .extend((!text.is_empty()).then(|| (key.to_owned(), text)));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn get(&self, key: &str) -> Option<&str> {
+        self.all(key).next()
+    }
+
+    pub(super) fn all(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.0
+            .iter()
+            .filter(move |(name, _)| name == key)
+            .map(|(_, value)| value.as_str())
+    }
+
+    pub(super) fn is_on(&self, key: &str) -> bool {
+        self.get(key) == Some("on")
+    }
+
+    /// The flags and the target of the run. TLS files, percentiles and the data directory are the
+    /// server's own.
+    pub(super) fn to_flags(
+        &self,
+        server: &Flags,
+        run_id: u64,
+        caller: &str,
+    ) -> anyhow::Result<(Flags, String)> {
+        let mut target = self
+            .get("url")
+            .map(str::trim)
+            .filter(|url| !url.is_empty())
+            .context("URL is required")?
+            .to_owned();
+        let mut words = vec![
+            format!("-runid={run_id}"),
+            format!("-p={}", server.output.percentiles),
+        ];
+        words.extend(
+            VALUES
+                .iter()
+                .filter_map(|key| Some(format!("-{key}={}", self.trimmed(key)?))),
+        );
+        words.extend(SWITCHES.map(|key| format!("-{key}={}", self.is_on(key))));
+        words.extend(self.all("H").map(|header| format!("-H={header}")));
+        // Here zero means the default, and not what it means as a flag.
+        for key in ["qps", "r"] {
+            words.extend(
+                self.trimmed(key)
+                    .filter(|text| value::float(text) != Ok(0.0))
+                    .map(|text| format!("-{key}={text}")),
+            );
+        }
+        match self.trimmed("t") {
+            _ if self.all("t").any(|text| text == "on") => words.push("-t=0".into()),
+            Some(text) if !value::long_duration(text).is_ok_and(|time| time.is_zero()) => {
+                words.push(format!("-t={text}"))
+            }
+            _ => {}
+        }
+        match self.get("runner") {
+            Some("grpc") => {
+                words.push("-grpc".into());
+                if self.is_on("grpc-secure") && !target.starts_with("https://") {
+                    target = format!("https://{}", target.trim_start_matches("http://"));
+                }
+            }
+            None | Some("http" | "tcp" | "udp") => words.extend([
+                "-allow-initial-errors".into(),
+                format!("-H=X-On-Behalf-Of:{caller}"),
+            ]),
+            Some(other) => bail!("unknown runner {other:?}; use http or grpc"),
+        }
+
+        let mut flags = Flags::parse(words).map_err(|fatal| anyhow!(fatal.message))?;
+        let insecure = flags.tls.insecure || server.tls.insecure;
+        flags.tls = server.tls.clone();
+        flags.tls.insecure = insecure;
+        flags.load.gomaxprocs = server.load.gomaxprocs;
+        flags.output.data_dir.clone_from(&server.output.data_dir);
+        flags.output.auto_save = self.is_on("save");
+        Ok((flags, target))
+    }
+
+    fn trimmed(&self, key: &str) -> Option<&str> {
+        self.get(key)
+            .map(|text| if key == "payload" { text } else { text.trim() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn flags(query: &str, json: &str) -> anyhow::Result<(Flags, String)> {
+        let mut params = Params::from_query(Query(query));
+        params.add_json(json.as_bytes())?;
+        params.to_flags(&Flags::parse(["-p=50"]).unwrap(), 1, "caller")
+    }
+
+    #[test]
+    fn the_query_wins_over_the_body() {
+        let json = r#"{"metadata": {"url": "a", "c": "2", "n": 7, "jitter": "on", "headers": ["A: b"], "other": {}}}"#;
+        let (flags, target) = flags("jsonPath=.metadata&c=3&n=&H=C:d", json).unwrap();
+        assert_eq!(
+            (
+                &*target,
+                flags.load.connections,
+                flags.load.exactly,
+                flags.load.jitter
+            ),
+            ("a", 3, 7, true)
+        );
+        assert_eq!(flags.request.headers.len(), 3);
+        assert_eq!(flags.output.percentiles, "50");
+    }
+
+    #[test]
+    fn zero_is_the_default_and_only_on_is_endless() {
+        let load = |query| flags(query, r#"{"url": "a"}"#).unwrap().0.load;
+        assert_eq!((load("qps=0").qps, load("qps=-1").qps), (8.0, -1.0));
+        assert_eq!(
+            (
+                load("t=0s").duration.as_secs(),
+                load("t=on").duration.as_secs()
+            ),
+            (5, 0)
+        );
+    }
+
+    #[test]
+    fn no_parameter_names_a_file() {
+        let (flags, _) = flags(
+            "url=a&payload-file=x&json=x&cacert=x&unix-socket=x&labels=+-json%3Dx",
+            "{}",
+        )
+        .unwrap();
+        assert_eq!(
+            [
+                flags.request.payload_file,
+                flags.output.json,
+                flags.tls.cacert,
+                flags.connection.unix_socket
+            ],
+            [""; 4]
+        );
+    }
+}

@@ -1,0 +1,212 @@
+//! The runs that were started over HTTP and have not ended.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{anyhow, ensure};
+use culvert_results::RunResult;
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use crate::cli::Flags;
+use crate::load::{self, Outputs, Plan, Stop};
+
+/// Each run has threads and connections of its own.
+const MAX_RUNS: usize = 64;
+/// Fortio's numbers for a run's state.
+const RUNNING: u8 = 2;
+const STOPPING: u8 = 3;
+
+#[derive(Default)]
+pub(in crate::server) struct Runs(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    last_id: u64,
+    started: u64,
+    active: BTreeMap<u64, Run>,
+}
+
+#[derive(Clone)]
+pub(super) struct Run {
+    pub(super) result_id: String,
+    /// Fortio's `RunnerOptions`.
+    options: Value,
+    state: u8,
+    stop: Stop,
+    /// Cancelled once the result is saved and the run is off the list.
+    pub(super) ended: CancellationToken,
+}
+
+/// A run that is under way. Dropping this does not stop it.
+pub(super) struct Started {
+    pub(super) id: u64,
+    pub(super) result_id: String,
+    outcome: oneshot::Receiver<anyhow::Result<RunResult>>,
+}
+
+impl Started {
+    pub(super) async fn result(self) -> anyhow::Result<RunResult> {
+        self.outcome.await?
+    }
+}
+
+/// Takes a run off the list however its thread ends.
+struct Listed(Arc<Runs>, u64);
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        if let Some(run) = self.0.state().active.remove(&self.1) {
+            run.ended.cancel();
+        }
+    }
+}
+
+impl Runs {
+    pub(super) fn next_id(&self) -> u64 {
+        let mut state = self.state();
+        state.last_id += 1;
+        state.last_id
+    }
+
+    /// Checks the flags and starts the run on a thread. It blocks while files are read.
+    pub(super) fn start(
+        self: &Arc<Self>,
+        id: u64,
+        flags: &Flags,
+        target: &str,
+    ) -> anyhow::Result<Started> {
+        let plan = Plan::new(flags, target).map_err(|fatal| anyhow!(fatal.message))?;
+        let outputs = Outputs::check(&plan).map_err(|fatal| anyhow!(fatal.message))?;
+        let result_id = plan.id().to_owned();
+        let (stop, ended) = (Stop::new(), CancellationToken::new());
+        let run = Run {
+            options: options(flags, &result_id),
+            result_id: result_id.clone(),
+            state: RUNNING,
+            stop: stop.clone(),
+            ended,
+        };
+        let listed = self.list(id, run)?;
+        let (sender, outcome) = oneshot::channel();
+        std::thread::Builder::new()
+            .name(format!("run-{id}"))
+            .spawn(move || {
+                let outcome = load::run(&plan, &stop).map(|mut result| {
+                    // A caller who waits still gets the result that could not be saved.
+                    if let Err(fatal) = outputs.write(&mut result) {
+                        log!(Error, "Run {id} was not saved: {}", fatal.message);
+                    }
+                    result
+                });
+                match &outcome {
+                    Ok(result) => log!(
+                        Info,
+                        "Run {id} ended after {} calls, {} of them failed",
+                        result.calls(),
+                        result.errors()
+                    ),
+                    Err(error) => log!(Error, "Run {id} failed: {error:#}"),
+                }
+                drop(listed);
+                let _ = sender.send(outcome);
+            })?;
+        Ok(Started {
+            id,
+            result_id,
+            outcome,
+        })
+    }
+
+    fn list(self: &Arc<Self>, id: u64, run: Run) -> anyhow::Result<Listed> {
+        let mut state = self.state();
+        ensure!(
+            state.active.len() < MAX_RUNS,
+            "{MAX_RUNS} runs are in progress; stop one first"
+        );
+        state.active.insert(id, run);
+        state.started += 1;
+        Ok(Listed(Arc::clone(self), id))
+    }
+
+    /// Tells run `id`, or with `None` every run, to stop. Returns those that had not been told.
+    pub(super) fn stop(&self, id: Option<u64>) -> Vec<Run> {
+        let mut state = self.state();
+        let chosen = state
+            .active
+            .iter_mut()
+            .filter(|(key, run)| id.is_none_or(|id| id == **key) && run.state == RUNNING);
+        let stop = |run: &mut Run| {
+            run.state = STOPPING;
+            run.stop.stop();
+            run.clone()
+        };
+        chosen.map(|(_, run)| stop(run)).collect()
+    }
+
+    /// Stops every run, and waits until their results are saved.
+    pub(in crate::server) async fn finish(&self) {
+        self.stop(None);
+        for run in self.active(None).into_values() {
+            run.ended.cancelled().await;
+        }
+    }
+
+    /// Run `id`, or with `None` every run.
+    pub(super) fn active(&self, id: Option<u64>) -> BTreeMap<u64, Run> {
+        let mut runs = self.state().active.clone();
+        runs.retain(|key, _| id.is_none_or(|id| id == *key));
+        runs
+    }
+
+    /// How many runs are in progress, and how many have been started.
+    pub(in crate::server) fn counts(&self) -> (usize, u64) {
+        let state = self.state();
+        (state.active.len(), state.started)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Run {
+    pub(super) fn status(&self, id: u64) -> Value {
+        json!({"RunID": id, "State": self.state, "RunnerOptions": self.options})
+    }
+}
+
+fn options(flags: &Flags, result_id: &str) -> Value {
+    let Flags { load, output, .. } = flags;
+    // Go writes a whole float without a point, and typed readers of ours may count on that.
+    let number = |value: f64| {
+        if value.fract() == 0.0 {
+            json!(value as i64)
+        } else {
+            json!(value)
+        }
+    };
+    let percentiles: Vec<Value> = output
+        .percentiles
+        .split(',')
+        .filter_map(|text| text.trim().parse().ok())
+        .map(number)
+        .collect();
+    json!({
+        "RunType": if flags.grpc.grpc { "GRPC" } else { "HTTP" },
+        "QPS": number(load.qps),
+        "Duration": if load.duration.is_zero() { -1 } else { load.duration.as_nanos() as i64 },
+        "NumThreads": load.connections,
+        "Percentiles": percentiles,
+        "Resolution": number(output.resolution),
+        "Labels": output.labels,
+        "Exactly": load.exactly,
+        "Jitter": load.jitter,
+        "Uniform": load.uniform,
+        "RunID": output.runid,
+        "Offset": output.offset,
+        "NoCatchUp": load.nocatchup,
+        "ID": result_id,
+    })
+}

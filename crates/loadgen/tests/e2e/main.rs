@@ -1,0 +1,5 @@
+//! Tests that need another program.
+
+mod browser;
+#[path = "../harness/mod.rs"]
+mod harness;

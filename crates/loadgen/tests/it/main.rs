@@ -1,0 +1,6 @@
+//! Tests of the `loadgen` binary.
+
+#[path = "../harness/mod.rs"]
+mod harness;
+mod serving;
+mod tools;

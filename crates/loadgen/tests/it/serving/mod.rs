@@ -1,0 +1,8 @@
+//! The servers, through their sockets.
+
+mod echo;
+mod guards;
+mod http2;
+mod ports;
+mod rest;
+mod saved;
