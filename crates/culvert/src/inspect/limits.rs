@@ -5,7 +5,7 @@ use std::time::Duration;
 /// The largest request or response head, and the largest set of trailers.
 pub(super) const HEAD_BYTES: usize = 64 * 1024;
 
-/// The most header lines in an HTTP/1 request. This is hyper's limit and Envoy's default.
+/// The most header lines in an HTTP/1 request. This is Envoy's default.
 pub(super) const REQUEST_HEADERS: usize = 100;
 
 /// From the first byte of a request head to its last.

@@ -5,10 +5,9 @@ use std::path::Path;
 use std::process::Command;
 
 use culvert_testkit::netns::PACKET_MARK;
-use socket2::{Domain, Socket, Type};
 
-use crate::harness::DEADLINE;
 use crate::harness::proxy::Proxy;
+use crate::harness::wire::dial;
 
 /// A proxy in ztunnel's dedicated mode, for the workload `namespace/name/account` of `mesh`.
 pub(crate) fn capturing_proxy(workload: &str, mesh: &str, cert_dir: &Path) -> Command {
@@ -36,13 +35,8 @@ pub(crate) fn workload(namespace: &str, account: &str, ips: &[IpAddr], services:
 
 /// Connects from `source`, in the calling thread's namespace. A mark exempts it from capture there.
 pub(crate) fn connect(source: IpAddr, destination: SocketAddr, marked: bool) -> TcpStream {
-    let socket = Socket::new(Domain::for_address(destination), Type::STREAM, None).unwrap();
-    if marked {
-        socket.set_mark(PACKET_MARK).unwrap();
-    }
-    socket.bind(&SocketAddr::new(source, 0).into()).unwrap();
-    socket
-        .connect_timeout(&destination.into(), DEADLINE)
-        .unwrap();
-    socket.into()
+    dial(destination, |socket| {
+        socket.set_mark(if marked { PACKET_MARK } else { 0 })?;
+        socket.bind(&SocketAddr::new(source, 0).into())
+    })
 }

@@ -144,7 +144,7 @@ impl Drop for Proxy {
             .unwrap_or_else(|poisoned| poisoned.into_inner());
         let panicked = log.iter().any(|line| line.contains("panicked at"));
         if panicked || std::thread::panicking() {
-            let tail = &log[log.len().saturating_sub(30)..];
+            let tail = &log[log.len().saturating_sub(10)..];
             eprintln!(
                 "--- the end of proxy {}'s log\n{}",
                 self.child.id(),

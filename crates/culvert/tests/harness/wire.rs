@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use socket2::SockRef;
+use socket2::{Domain, SockRef, Socket, Type};
 
 use super::DEADLINE;
 
@@ -76,8 +76,8 @@ pub(crate) struct Wire<S = TcpStream>(BufReader<S>);
 
 impl Wire {
     #[track_caller]
-    pub(crate) fn connect(address: impl ToSocketAddrs) -> Self {
-        Self::new(TcpStream::connect(address).unwrap())
+    pub(crate) fn connect(address: impl Into<SocketAddr>) -> Self {
+        Self::new(dial(address.into(), |_| Ok(())))
     }
 
     pub(crate) fn new(stream: TcpStream) -> Self {
@@ -270,6 +270,21 @@ impl<S: Write> Write for Wire<S> {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// Connects a socket that `prepare` has set up. A reset may come before the call returns, and then
+/// shows as an end without data.
+#[track_caller]
+pub(crate) fn dial(
+    address: SocketAddr,
+    prepare: impl FnOnce(&Socket) -> io::Result<()>,
+) -> TcpStream {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
+    prepare(&socket).unwrap();
+    if let Err(error) = socket.connect_timeout(&address.into(), DEADLINE) {
+        assert_eq!(error.kind(), ErrorKind::ConnectionReset, "{address}");
+    }
+    socket.into()
 }
 
 /// Shows that a connection carries bytes both ways.

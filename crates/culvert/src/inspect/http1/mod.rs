@@ -125,6 +125,8 @@ impl<D: Endpoint> Connection<D> {
                 .half_close(true)
                 .auto_date_header(false)
                 .header_read_timeout(None)
+                // One more for the `TE` that the guard adds.
+                .max_headers(limits::REQUEST_HEADERS + 1)
                 .preserve_header_case(true)
                 .max_buf_size(limits::HTTP1_BUFFER_BYTES)
                 .serve_connection(TokioIo::new(guard), service)

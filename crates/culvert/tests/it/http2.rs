@@ -1,0 +1,375 @@
+//! An inspected port carries HTTP/2 and gRPC, stream by stream and within limits.
+
+use bytes::Bytes;
+use http::{Request, Response};
+
+use crate::harness::frames::{self, CONTINUATION, Event, Frames, HEADERS, PING, PREFACE, SETTINGS};
+use crate::harness::pair::Pair;
+use crate::harness::wire::Wire;
+use crate::harness::{DEADLINE, pattern};
+use crate::rules::{bearer, check_tokens, deny_path, expired_bearer};
+
+pub(crate) const INTERNAL_ERROR: u32 = 2;
+const REFUSED_STREAM: u32 = 7;
+const CANCEL: u32 = 8;
+
+const GRPC: (&str, &str) = ("content-type", "application/grpc");
+
+/// Connects, and gets a first request, stream 1 for both ends, as far as the application.
+pub(crate) fn open(pair: &Pair, path: &str) -> (Frames, Frames) {
+    let (caller, application) = pair.connect();
+    let mut application = Frames::server(application);
+    let mut caller = Frames::client(caller);
+    caller.request(1, "POST", path, &[GRPC], false);
+    application.wire.expect(PREFACE);
+    assert_eq!(application.next().field(":path"), Some(path));
+    (caller, application)
+}
+
+/// Shows that stream 1 is still open in both directions.
+#[track_caller]
+pub(crate) fn expect_alive(caller: &mut Frames, application: &mut Frames) {
+    caller.data(1, "ping", false);
+    assert_eq!(application.next(), Event::data(1, "ping", false));
+}
+
+#[test]
+fn a_grpc_stream_flows_both_ways_and_ends_with_trailers() {
+    let pair = Pair::start(&check_tokens());
+    let (mut caller, mut application) = open(&pair, "/echo.Echo/Chat");
+    application.headers(1, &[(":status", "103"), ("link", "</a>")], false);
+    assert_eq!(caller.next().field("link"), Some("</a>"));
+    application.headers(1, &[(":status", "200"), GRPC], false);
+    let Event::Headers { fields, .. } = caller.next() else {
+        panic!()
+    };
+    assert_eq!(fields.len(), 2, "{fields:?}");
+    for _ in 0..3 {
+        expect_alive(&mut caller, &mut application);
+        application.data(1, "pong", false);
+        assert_eq!(caller.next(), Event::data(1, "pong", false));
+    }
+    caller.headers(1, &[("sum", "3"), ("x-user", "root")], true);
+    assert_eq!(
+        application.next(),
+        Event::Headers {
+            stream: 1,
+            fields: vec![("sum".into(), "3".into())],
+            end: true
+        }
+    );
+    application.headers(1, &[("grpc-status", "0")], true);
+    assert_eq!(caller.next().field("grpc-status"), Some("0"));
+}
+
+#[test]
+fn each_stream_is_judged_and_denials_look_like_istios() {
+    let pair = Pair::start(&(deny_path("/admin") + &check_tokens()));
+    let (mut caller, mut application) = open(&pair, "/open");
+    let expired = expired_bearer();
+
+    caller.request(3, "GET", "/x/../admin", &[], true);
+    assert_eq!(caller.next().field(":status"), Some("403"));
+    assert_eq!(caller.next(), Event::data(3, "RBAC: access denied", true));
+    caller.request(5, "GET", "/", &[("authorization", &expired)], true);
+    assert_eq!(caller.next().field(":status"), Some("401"));
+    assert_eq!(caller.next(), Event::data(5, "Jwt is expired", true));
+    for (stream, path, token, status, message) in [
+        (7, "/admin.Admin/Do", "", "7", "RBAC: access denied"),
+        (9, "/", &*expired, "16", "Jwt is expired"),
+    ] {
+        caller.request(
+            stream,
+            "POST",
+            path,
+            &[GRPC, ("authorization", token)],
+            true,
+        );
+        let denial = caller.next();
+        assert!(matches!(denial, Event::Headers { end: true, .. }));
+        let fields =
+            [":status", "grpc-status", "grpc-message"].map(|name| denial.field(name).unwrap());
+        assert_eq!(fields, ["200", status, message]);
+    }
+
+    caller.request(
+        11,
+        "GET",
+        "/a/./b",
+        &[
+            ("authorization", &bearer("ann")),
+            ("x-user", "root"),
+            ("x-team", " a "),
+        ],
+        true,
+    );
+    let request = application.next();
+    let fields = [
+        ":path",
+        ":authority",
+        "host",
+        "x-user",
+        "authorization",
+        "x-team",
+    ]
+    .map(|name| request.field(name));
+    assert_eq!(
+        fields,
+        [
+            Some("/a/b"),
+            Some("app"),
+            None,
+            Some("ann"),
+            None,
+            Some("a")
+        ]
+    );
+}
+
+#[test]
+fn a_request_has_one_host_and_is_no_connect() {
+    let pair = Pair::start(&deny_path("/admin"));
+    let (mut caller, mut application) = open(&pair, "/open");
+    caller.request(3, "HEAD", "/", &[("host", "internal")], true);
+    assert_eq!(caller.next().field(":status"), Some("400"));
+    caller.headers(
+        5,
+        &[
+            (":method", "HEAD"),
+            (":scheme", "http"),
+            (":path", "/"),
+            ("host", "only"),
+        ],
+        true,
+    );
+    assert_eq!(application.next().field(":authority"), Some("only"));
+    caller.headers(7, &[(":method", "CONNECT"), (":authority", "app:80")], true);
+    assert_eq!(caller.next().field(":status"), Some("400"));
+    expect_alive(&mut caller, &mut application);
+}
+
+#[test]
+fn resets_are_passed_on_with_their_codes() {
+    let pair = Pair::start(&deny_path("/admin"));
+    let (mut caller, mut application) = open(&pair, "/open");
+    caller.request(3, "GET", "/poll", &[], true);
+    application.next();
+    caller.reset(3, CANCEL);
+    assert_eq!(
+        application.next(),
+        Event::Reset {
+            stream: 3,
+            code: CANCEL
+        }
+    );
+
+    caller.request(5, "GET", "/busy", &[], true);
+    application.next();
+    application.reset(5, REFUSED_STREAM);
+    assert_eq!(
+        caller.next(),
+        Event::Reset {
+            stream: 5,
+            code: REFUSED_STREAM
+        }
+    );
+
+    caller.request(7, "GET", "/cut", &[], true);
+    application.next();
+    application.headers(7, &[(":status", "200")], false);
+    caller.next();
+    application.reset(7, 0);
+    assert_eq!(caller.next(), Event::Reset { stream: 7, code: 0 });
+
+    application.headers(1, &[(":status", "200")], false);
+    caller.next();
+    drop(application);
+    let reset = std::iter::repeat_with(|| caller.next())
+        .find(|event| !matches!(event, Event::GoAway { .. }));
+    assert_eq!(
+        reset,
+        Some(Event::Reset {
+            stream: 1,
+            code: INTERNAL_ERROR
+        })
+    );
+}
+
+#[test]
+fn an_early_answer_arrives_whole_although_the_upload_is_stopped() {
+    let pair = Pair::start(&deny_path("/admin"));
+    let (mut caller, mut application) = open(&pair, "/upload");
+    application.headers(1, &[(":status", "413")], false);
+    application.data(1, "too large", true);
+    application.reset(1, 0);
+    assert_eq!(caller.next().field(":status"), Some("413"));
+    assert_eq!(caller.next(), Event::data(1, "too large", true));
+    assert_eq!(caller.next(), Event::Reset { stream: 1, code: 0 });
+}
+
+#[test]
+fn the_applications_goaway_is_passed_on_and_a_crossing_request_is_served() {
+    let pair = Pair::start(&deny_path("/admin"));
+    let (mut caller, mut application) = open(&pair, "/open");
+    application.send(frames::GOAWAY, 0, 0, &[0, 0, 0, 1, 0, 0, 0, 0]);
+    assert_eq!(caller.next(), Event::GoAway { code: 0 });
+    caller.request(3, "GET", "/crossing", &[], true);
+    let mut second = Frames::server(pair.server.application.accept());
+    second.wire.expect(PREFACE);
+    assert_eq!(second.next().field(":path"), Some("/crossing"));
+    expect_alive(&mut caller, &mut application);
+}
+
+#[test]
+fn a_drain_says_goaway_and_lets_streams_finish() {
+    let mut pair = Pair::start(&deny_path("/admin"));
+    let (mut caller, mut application) = open(&pair, "/open");
+    pair.server.proxy.terminate();
+    assert_eq!(caller.next(), Event::GoAway { code: 0 });
+    caller.data(1, "last", true);
+    assert_eq!(application.next(), Event::data(1, "last", true));
+    application.headers(1, &[(":status", "204")], true);
+    let events: Vec<_> = std::iter::repeat_with(|| caller.next())
+        .take_while(|event| *event != Event::Closed)
+        .collect();
+    assert!(
+        events
+            .iter()
+            .any(|event| matches!(event, Event::Headers { end: true, .. })),
+        "{events:?}"
+    );
+    drop((caller, application));
+    assert!(pair.server.proxy.wait_for_exit().success());
+}
+
+#[test]
+fn floods_end_the_connection_and_spare_its_neighbour() {
+    let pair = Pair::start(&deny_path("/admin"));
+    let (mut neighbour, mut its_application) = open(&pair, "/open");
+    let request = frames::block(&[
+        (":method", "GET"),
+        (":scheme", "http"),
+        (":authority", "a"),
+        (":path", "/admin"),
+    ]);
+    let floods: [&dyn Fn(u32) -> Vec<u8>; 5] = [
+        &|_| frames::frame(PING, 0, 0, &[0; 8]),
+        &|_| frames::frame(SETTINGS, 0, 0, &[]),
+        &|_| frames::frame(0xf0, 0, 0, &[]),
+        &|n| frames::frame(if n == 1 { HEADERS } else { CONTINUATION }, 0, 1, &[]),
+        &|n| {
+            [
+                frames::frame(HEADERS, 4, n, &request),
+                frames::frame(frames::RST_STREAM, 0, n, &[0, 0, 0, 8]),
+            ]
+            .concat()
+        },
+    ];
+    for flood in floods {
+        let (caller, mut application) = pair.connect();
+        let mut caller = Frames::client(caller);
+        caller
+            .wire
+            .offer((1..40_000).step_by(2).flat_map(flood).collect::<Vec<_>>());
+        caller.wire.rest();
+        application.expect_nothing();
+        expect_alive(&mut neighbour, &mut its_application);
+    }
+}
+
+#[test]
+fn streams_and_header_lists_are_limited() {
+    let pair = Pair::start(&deny_path("/admin"));
+    let (mut caller, mut application) = open(&pair, "/open");
+    let long = "b".repeat(15_000);
+    let pseudo = frames::block(&[
+        (":method", "GET"),
+        (":scheme", "http"),
+        (":authority", "a"),
+        (":path", "/"),
+    ]);
+    caller.send(HEADERS, 1, 3, &pseudo);
+    for last in [false, false, false, false, true] {
+        caller.send(
+            CONTINUATION,
+            if last { 4 } else { 0 },
+            3,
+            &frames::block(&[("a", &long)]),
+        );
+    }
+    assert_eq!(caller.next().field(":status"), Some("431"));
+    expect_alive(&mut caller, &mut application);
+
+    (0..256).for_each(|n| caller.request(5 + 2 * n, "GET", "/", &[], true));
+    let refused = std::iter::repeat_with(|| caller.next())
+        .find(|event| !matches!(event, Event::Reset { stream: 3, .. }));
+    assert_eq!(
+        refused,
+        Some(Event::Reset {
+            stream: 5 + 2 * 255,
+            code: REFUSED_STREAM
+        })
+    );
+}
+
+#[tokio::test]
+async fn large_bodies_pass_while_other_streams_are_stalled() {
+    let pair = Pair::start(&deny_path("/admin"));
+    let (caller, application) = pair.connect();
+    let asynchronous = |wire: &Wire| {
+        let stream = wire.stream().try_clone().unwrap();
+        stream.set_nonblocking(true).unwrap();
+        tokio::net::TcpStream::from_std(stream).unwrap()
+    };
+    let (caller, application) = (asynchronous(&caller), asynchronous(&application));
+    let body = Bytes::from(pattern(3_000_001, 4));
+
+    // Echoes `/echo`, and never reads any other request.
+    tokio::spawn(async move {
+        let mut builder = h2::server::Builder::new();
+        let mut connection = builder
+            .initial_connection_window_size(1 << 30)
+            .handshake(application)
+            .await
+            .unwrap();
+        let mut stalled = Vec::new();
+        while let Some(Ok((request, mut respond))) = connection.accept().await {
+            if request.uri().path() != "/echo" {
+                stalled.push((request, respond));
+                continue;
+            }
+            tokio::spawn(async move {
+                let received = read_all(request.into_body()).await;
+                respond
+                    .send_response(Response::new(()), false)
+                    .unwrap()
+                    .send_data(Bytes::from(received), true)
+                    .unwrap();
+            });
+        }
+    });
+    let exchange = async {
+        let (mut sender, connection) = h2::client::handshake(caller).await.unwrap();
+        tokio::spawn(connection);
+        let mut open = Vec::new();
+        for path in ["/stall"; 40].into_iter().chain(["/echo"]) {
+            sender = sender.ready().await.unwrap();
+            let request = Request::post(format!("http://app{path}")).body(()).unwrap();
+            let (response, mut upload) = sender.send_request(request, false).unwrap();
+            upload.send_data(body.clone(), true).unwrap();
+            open.push((response, upload));
+        }
+        read_all(open.pop().unwrap().0.await.unwrap().into_body()).await
+    };
+    assert!(tokio::time::timeout(DEADLINE, exchange).await.unwrap() == body);
+}
+
+async fn read_all(mut body: h2::RecvStream) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    while let Some(data) = body.data().await {
+        let data = data.unwrap();
+        body.flow_control().release_capacity(data.len()).unwrap();
+        bytes.extend_from_slice(&data);
+    }
+    bytes
+}
