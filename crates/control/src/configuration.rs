@@ -69,7 +69,7 @@ impl Configuration {
         // `generate > policy.yaml` empties the file first, and leaves it so if the command fails.
         let mut files = inputs.policies.iter();
         if let Some(file) =
-            files.find(|file| file.bytes.is_empty() && self.current.filled.contains(&file.name))
+            files.find(|file| is_blank(file) && self.current.filled.contains(&file.name))
         {
             return Err(format!(
                 "{}: the file has become empty; to remove its policies, delete it or leave a comment in it",
@@ -85,6 +85,10 @@ impl Configuration {
         self.digest = digest;
         Ok(Reload::Applied)
     }
+}
+
+fn is_blank(file: &File) -> bool {
+    file.text().is_ok_and(|text| text.trim_start().is_empty())
 }
 
 /// The first few problems, on one line.
@@ -177,7 +181,7 @@ impl Inputs {
             authorization_policies: mesh.named_policies,
         };
         let engine = Engine::compile(&resources, &mesh.policies, &workload)?;
-        let filled = self.policies.iter().filter(|file| !file.bytes.is_empty());
+        let filled = self.policies.iter().filter(|file| !is_blank(file));
         Ok(Built {
             remote_keys: engine.remote_keys(),
             snapshot: Snapshot::new(mesh.registry, sources.exposure.clone(), engine),

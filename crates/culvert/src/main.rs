@@ -50,7 +50,13 @@ fn main() -> ExitCode {
         }
     };
     outcome.unwrap_or_else(|error| {
-        let _ = writeln!(io::stderr(), "error: {error:#}");
+        // Diagnostics with a snippet bring their own label.
+        let message = format!("{error:#}");
+        let _ = writeln!(
+            io::stderr(),
+            "error: {}",
+            message.trim_start_matches("error: ")
+        );
         ExitCode::FAILURE
     })
 }

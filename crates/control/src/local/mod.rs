@@ -145,7 +145,7 @@ fn workload(entry: schema::Workload) -> Result<Workload, InvalidSpiffeId> {
         services: entry
             .services
             .into_iter()
-            .map(|(host, ports)| (host.0, ports))
+            .map(|(host, ports)| (host.0, ports.0))
             .collect(),
     })
 }
@@ -173,7 +173,7 @@ fn service(entry: schema::Service) -> Service {
             .into_iter()
             .map(|OnNetwork(network, range)| (network, range))
             .collect(),
-        ports: entry.ports,
+        ports: entry.ports.0,
         // A ServiceEntry may list DNS names here too. No peer can prove those.
         subject_alt_names: entry
             .subject_alt_names

@@ -171,7 +171,23 @@ fn gateway_target<'de, D: Deserializer<'de>>(deserializer: D) -> Result<GatewayT
     })
 }
 
-pub(super) type Ports = BTreeMap<u16, u16>;
+/// Service ports and their targets. The numbers may be quoted, as JSON's keys must be.
+pub(super) struct Ports(pub(super) culvert_mesh::Ports);
+
+impl<'de> Deserialize<'de> for Ports {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let port = |text: &str| {
+            text.parse().map_err(|_| {
+                D::Error::custom(format!("{text:?} is not a port; give a number up to 65535"))
+            })
+        };
+        let written = BTreeMap::<String, String>::deserialize(deserializer)?;
+        let ports = written
+            .iter()
+            .map(|(service, target)| Ok((port(service)?, port(target)?)));
+        ports.collect::<Result<_, _>>().map(Self)
+    }
+}
 
 /// `namespace/hostname`.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

@@ -3,7 +3,7 @@ workloads:
   - {name: web, serviceAccount: web, namespace: shop, protocol: HBONE, workloadIps: [10.0.0.1, "fd00::1"], node: n1,
      locality: {region: eu, zone: a}, services: {shop/web.shop: {80: 8080}, shop/alias.shop: {81: 8080}, shop/self.shop: {}}}
   - {name: api, serviceAccount: api, namespace: shop, protocol: HBONE, workloadIps: [10.0.0.2, "fd00::2"],
-     services: {shop/api.shop: {81: 9091}, shop/v6.shop: {}, other/shared: {}, other/hidden: {}}}
+     services: {shop/api.shop: {"81": 9091}, shop/v6.shop: {}, other/shared: {}, other/hidden: {}}}
   - {name: legacy, namespace: shop, workloadIps: [10.0.0.3], services: {shop/shared: {}}}
   - {name: sick, serviceAccount: sick, namespace: shop, protocol: HBONE, workloadIps: [10.0.0.4], status: Unhealthy,
      services: {shop/api.shop: {}, shop/down.shop: {}, shop/any.shop: {}}}

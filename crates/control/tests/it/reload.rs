@@ -44,7 +44,10 @@ async fn bad_edits_keep_the_last_good_policy_and_count_once() {
     let mut control = site.load().unwrap();
     let (health, first) = (control.health(), snapshot(&control));
 
-    for (count, edit) in (1..).zip([allow("b").replace("principals", "principls"), String::new()]) {
+    for (count, edit) in (1..).zip([
+        allow("b").replace("principals", "principls"),
+        "\u{feff}\n".to_owned(),
+    ]) {
         site.write("policies/p.yaml", &edit);
         settle(&mut control).await;
         let health = &health.borrow().configuration;

@@ -79,13 +79,13 @@ fn expose(
     own.listen(inbound, hbone, Role::Hbone)?;
     for entry in &inbound.value.ports {
         if let Some(plaintext) = entry.value.plaintext {
-            own.listen(entry, plaintext.0, Role::Plaintext(entry.value.port.get()))?;
+            own.listen(entry, plaintext.0, Role::Plaintext(entry.value.port.0))?;
         }
     }
 
     let mut ports = BTreeMap::new();
     for entry in &inbound.value.ports {
-        let (port, to) = (entry.value.port.get(), entry.value.to.map(|to| to.0));
+        let (port, to) = (entry.value.port.0, entry.value.to.map(|to| to.0));
         if ports.insert(port, to).is_some() {
             return Err(own.error(entry, format!("port {port} is listed twice; remove one")));
         }

@@ -1,18 +1,18 @@
 //! The shape of the configuration file. A bad value is refused as it is read, which gives its line.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
-use std::num::NonZeroU16;
+use std::fmt;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use culvert_identity::SpiffeId;
 use culvert_policy::input::File;
 use culvert_policy::{Diagnostics, PathNormalization};
+use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::{Deserialize, Deserializer, de};
 use serde_saphyr::Spanned;
 
-use super::tuning::{MAX_SECONDS, MAX_WORKERS};
+use super::scalar::{
+    Admin, Deadline, Dial, Identity, Listen, Name, Number, Period, Switch, Version, Workers,
+};
 use super::{Endpoints, RecordLayer};
 
 pub(super) fn parse(file: &File) -> Result<Document, Diagnostics> {
@@ -95,11 +95,45 @@ pub(super) struct Inbound {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(remote = "Self", deny_unknown_fields)]
 pub(super) struct Port {
-    pub(super) port: NonZeroU16,
+    pub(super) port: Number,
     pub(super) to: Option<Dial>,
     pub(super) plaintext: Option<Listen>,
+}
+
+/// `80` is short for `{port: 80}`.
+impl<'de> Deserialize<'de> for Port {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+
+        impl<'de> de::Visitor<'de> for Either {
+            type Value = Port;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a port number, or a mapping like {port: 80, to: 127.0.0.1:8080}")
+            }
+
+            fn visit_u64<E: de::Error>(self, number: u64) -> Result<Port, E> {
+                self.visit_str(&number.to_string())
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Port, E> {
+                let port = Number::deserialize(StrDeserializer::new(text))?;
+                Ok(Port {
+                    port,
+                    to: None,
+                    plaintext: None,
+                })
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Port, A::Error> {
+                Port::deserialize(MapAccessDeserializer::new(map))
+            }
+        }
+
+        deserializer.deserialize_any(Either)
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -117,127 +151,5 @@ fn path<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<PathBuf>, D
         _ => Err(de::Error::custom(
             "the path is empty; give one, or remove the key",
         )),
-    }
-}
-
-/// Declares a scalar that is read by a function from `&str` to `Result<_, String>`.
-macro_rules! scalar {
-    ($(#[$attribute:meta])* $name:ident($inner:ty) = $parse:expr) => {
-        $(#[$attribute])*
-        pub(super) struct $name(pub(super) $inner);
-
-        impl<'de> Deserialize<'de> for $name {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                let parse: fn(&str) -> Result<$inner, String> = $parse;
-                parse(String::deserialize(deserializer)?.trim()).map(Self).map_err(de::Error::custom)
-            }
-        }
-    };
-}
-
-scalar!(
-    Version(()) = |text| match text {
-        "1" => Ok(()),
-        _ => Err(format!(
-            "version {text:?} is unknown; this Culvert reads `version: 1`"
-        )),
-    }
-);
-
-scalar!(
-    Name(String) = |text| {
-        let allowed =
-            |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-._".contains(&byte);
-        match (1..=253).contains(&text.len()) && text.bytes().all(allowed) {
-            true => Ok(text.to_owned()),
-            false => Err(format!(
-                "{text:?} is not a name; use lower-case letters, digits, `-` and `.`"
-            )),
-        }
-    }
-);
-
-scalar!(
-    Identity(SpiffeId) =
-        |text| SpiffeId::from_uri_or_principal(text).map_err(|error| error.to_string())
-);
-
-scalar!(
-    #[derive(Clone, Copy)]
-    Listen(SocketAddr) = address
-);
-
-scalar!(
-    #[derive(Clone, Copy)]
-    Dial(SocketAddr) = |text| match address(text)? {
-        address if address.port() != 0 && !address.ip().is_unspecified() => Ok(address),
-        _ => Err(format!(
-            "{text} cannot be dialled; give a particular IP and port"
-        )),
-    }
-);
-
-scalar!(#[derive(Clone, Copy)] Switch(Option<SocketAddr>) = address_or_off);
-
-scalar!(#[derive(Clone, Copy)] Admin(Option<SocketAddr>) = |text| match address_or_off(text)? {
-    Some(address) if !address.ip().is_loopback() => {
-        Err("whoever reaches the admin endpoint can stop the proxy; put it on 127.0.0.1 or [::1]".to_owned())
-    }
-    address => Ok(address),
-});
-
-scalar!(
-    #[derive(Clone, Copy)]
-    Workers(usize) = |text| match text.parse() {
-        Ok(count @ 0..=MAX_WORKERS) => Ok(count),
-        _ => Err(format!(
-            "give up to {MAX_WORKERS} workers, or 0 for one per core"
-        )),
-    }
-);
-
-scalar!(
-    #[derive(Clone, Copy)]
-    Deadline(Duration) = duration
-);
-
-scalar!(
-    #[derive(Clone, Copy)]
-    Period(Duration) = |text| match duration(text)? {
-        period if period.as_secs() == 0 => Err("give one second or more".to_owned()),
-        period => Ok(period),
-    }
-);
-
-fn address(text: &str) -> Result<SocketAddr, String> {
-    let parsed = match text.strip_prefix("localhost:") {
-        Some(port) => port
-            .parse()
-            .ok()
-            .map(|port| (Ipv4Addr::LOCALHOST, port).into()),
-        None => text.parse().ok().map(culvert_mesh::canonical),
-    };
-    parsed.ok_or_else(|| {
-        format!("{text:?} is not an address; write IP:PORT, like 127.0.0.1:8080 or \"[::1]:8080\"")
-    })
-}
-
-fn address_or_off(text: &str) -> Result<Option<SocketAddr>, String> {
-    // A YAML 1.1 tool rewrites `off` as `false`.
-    if ["off", "false"]
-        .iter()
-        .any(|word| text.eq_ignore_ascii_case(word))
-    {
-        return Ok(None);
-    }
-    address(text)
-        .map(Some)
-        .map_err(|message| format!("{message}, or `off`"))
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    match crate::duration::parse(text)? {
-        long if long.as_secs() > MAX_SECONDS => Err("give a year or less".to_owned()),
-        duration => Ok(duration),
     }
 }

@@ -7,6 +7,7 @@ mod env;
 mod explicit;
 mod file;
 mod plan;
+mod scalar;
 #[cfg(test)]
 mod tests;
 mod tuning;

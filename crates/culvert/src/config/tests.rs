@@ -1,8 +1,10 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use culvert_control::{LocalYaml, MeshSource};
+use culvert_control::{Control, LocalYaml, MeshSource};
 use culvert_mesh::Exposure;
+use culvert_policy::{Admission, Connection, Scratch};
+use culvert_testkit::certs::TestCa;
 
 use super::*;
 
@@ -60,7 +62,7 @@ forwards:
   - {listen: localhost:0, to: 192.0.2.2:80, identity: spiffe://td/ns/a/sa/b}
   - {listen: localhost:0, to: '[fd00::2]:80', identity: td/ns/a/sa/c, hbone: '[fd00::2]:9'}
 inbound:
-  ports: [{port: 80, to: 127.0.0.1:8080, plaintext: 0.0.0.0:80}, port: 81]
+  ports: [{port: 80, to: 127.0.0.1:8080, plaintext: 0.0.0.0:80}, 81]
 admin: off
 metrics: 0.0.0.0:15020
 workers: 3
@@ -145,8 +147,8 @@ fn a_bad_value_is_refused_with_its_line() {
         ("recordLayer: kernel", "rustls"),
         ("workload: {namespace: Shop}", "not a name"),
         ("inbound: {}", "no port"),
-        ("inbound: {ports: [port: 0]}", "nonzero"),
-        ("inbound: {ports: [port: 80, port: 80]}", "twice"),
+        ("inbound: {ports: [port: 0]}", "not a port"),
+        ("inbound: {ports: [80, port: '80']}", "twice"),
         (
             "inbound: {ports: [{port: 80, to: 0.0.0.0:80}]}",
             "cannot be dialled",
@@ -311,4 +313,49 @@ fn a_bad_or_unsupported_variable_is_named() {
             .unwrap_err()
             .contains("remove one")
     );
+}
+
+#[test]
+fn the_examples_load_and_let_in_only_the_client() {
+    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy/examples");
+    let certs = tempfile::tempdir().unwrap();
+    TestCa::new().write_dir("cluster.local/ns/default/sa/server", &certs);
+    let load = |config: Option<&str>, variables: &[(&str, &str)]| {
+        let config = config.map(|name| examples.join(name));
+        let flags = Flags {
+            config,
+            cert_dir: Some(certs.path().into()),
+            policies: None,
+        };
+        let plan = resolve(flags, &Env::new(variables.iter().copied())).unwrap();
+        let snapshot = Control::load(plan.sources.clone())
+            .unwrap()
+            .receivers()
+            .snapshot
+            .borrow()
+            .clone();
+        (plan, snapshot)
+    };
+    assert_eq!(
+        listeners(&load(Some("forward/client.yaml"), &[]).0),
+        ["forward 127.0.0.1:9000"]
+    );
+
+    let mesh = examples.join("capture/mesh.yaml");
+    let capture = [
+        ("PROXY_MODE", "dedicated"),
+        ("PROXY_WORKLOAD_INFO", "default/server/server"),
+        ("LOCAL_XDS_PATH", mesh.to_str().unwrap()),
+    ];
+    for (_, snapshot) in [load(Some("forward/server.yaml"), &[]), load(None, &capture)] {
+        let refused = ["client", "other"].map(|account| {
+            let connection = Connection::new([192, 0, 2, 1].into(), address("192.0.2.2:80"))
+                .with_principal(&format!("cluster.local/ns/default/sa/{account}"));
+            matches!(
+                snapshot.policy().admit(&connection, &mut Scratch::new()),
+                Admission::Refuse(_)
+            )
+        });
+        assert_eq!(refused, [false, true]);
+    }
 }
