@@ -32,6 +32,8 @@ pub(crate) struct Flags {
     #[command(flatten)]
     pub(crate) tls: TlsFlags,
     #[command(flatten)]
+    pub(crate) hbone: HboneFlags,
+    #[command(flatten)]
     pub(crate) server: ServerFlags,
     #[command(flatten)]
     pub(crate) tools: ToolFlags,
@@ -309,4 +311,18 @@ pub(crate) struct TlsFlags {
     /// For servers: require a client certificate signed by -cacert
     #[arg(long)]
     pub(crate) mtls: bool,
+}
+
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "HBONE")]
+pub(crate) struct HboneFlags {
+    /// Reach the target through this proxy's HBONE port, 15008 unless given
+    #[arg(long, value_name = "host:port", default_value = "")]
+    pub(crate) hbone: String,
+    /// The identity that the proxy must present
+    #[arg(long, value_name = "spiffe-id", default_value = "")]
+    pub(crate) hbone_identity: String,
+    /// Our own identity: a directory with cert-chain.pem, key.pem and root-cert.pem
+    #[arg(long, value_name = "directory", default_value = "")]
+    pub(crate) cert_dir: String,
 }

@@ -75,15 +75,16 @@ impl Command {
                     "gRPC",
                     "Connection",
                     "TLS",
+                    "HBONE",
                 ],
             ),
             Self::Curl => (
                 "curl -H 'X-Trace: 1' http://localhost:8080/debug",
-                &["Request", "HTTP", "Connection", "TLS"],
+                &["Request", "HTTP", "Connection", "TLS", "HBONE"],
             ),
             Self::Grpcping => (
                 "grpcping -n 5 localhost:8079",
-                &["Request", "gRPC", "Connection", "TLS"],
+                &["Request", "gRPC", "Connection", "TLS", "HBONE"],
             ),
             Self::Server => (
                 "server -http-port 127.0.0.1:8080 -grpc-port disabled",

@@ -6,18 +6,20 @@ use std::future::poll_fn;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::Pin;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use anyhow::Context as _;
-use culvert_results::Moments;
+use culvert_results::{Histogram, Moments};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, UdpSocket, UnixStream};
 use tokio_rustls::TlsConnector;
 
 use super::resolve::Resolver;
-use super::{Cause, ConnectTimes, Failure, Url};
+use super::tunnel::{Hbone, Tunnels};
+use super::{Cause, Failure, Url};
 use crate::cli::Flags;
 use crate::clock::{self, Nanos};
 
@@ -33,6 +35,7 @@ pub(crate) struct Route {
     resolver: Resolver,
     keep_address: bool,
     unix_socket: Option<String>,
+    hbone: Option<Hbone>,
     tls: Option<(TlsConnector, ServerName<'static>)>,
 }
 
@@ -51,13 +54,14 @@ impl Route {
             resolver: Resolver::new(connection, &host, url.port),
             keep_address: connection.no_reresolve,
             unix_socket: given(&connection.unix_socket),
+            hbone: Hbone::new(flags)?,
             tls: alpn.map(secure).transpose()?,
         })
     }
 
     /// Whether connections go straight to the target's address.
     pub(super) fn is_direct(&self) -> bool {
-        self.unix_socket.is_none()
+        self.unix_socket.is_none() && self.hbone.is_none()
     }
 
     /// Fails if the target's name has no address.
@@ -82,20 +86,28 @@ pub(crate) struct Usage {
     pub(crate) delivered: u64,
 }
 
+/// What the dialers of one thread share.
+#[derive(Default)]
+pub(crate) struct Dialers {
+    /// How long each connection took to open.
+    pub(crate) times: RefCell<Histogram>,
+    tunnels: Tunnels,
+}
+
 /// Opens one of `-c` connections, as often as it takes.
 pub(crate) struct Dialer {
     route: Arc<Route>,
     address: Cell<Option<SocketAddr>>,
-    times: ConnectTimes,
+    shared: Rc<Dialers>,
     pub(crate) usage: RefCell<Usage>,
 }
 
 impl Dialer {
-    pub(crate) fn new(route: Arc<Route>, times: ConnectTimes) -> Self {
+    pub(crate) fn new(route: Arc<Route>, shared: Rc<Dialers>) -> Self {
         Self {
             route,
             address: Cell::new(None),
-            times,
+            shared,
             usage: RefCell::default(),
         }
     }
@@ -135,6 +147,12 @@ impl Dialer {
             return Ok((Box::new(stream), attempt));
         }
         let address = self.address().await?;
+        if let Some(hbone) = &self.route.hbone {
+            let proxy = hbone.resolver.next().await?;
+            let attempt = self.attempt(address.to_string());
+            let stream = hbone.open(&self.shared.tunnels, proxy, address).await?;
+            return Ok((Box::new(stream), attempt));
+        }
         let attempt = self.attempt(address.to_string());
         let stream = TcpStream::connect(address).await;
         let stream = stream.map_err(|error| Failure::connecting(address, &error))?;
@@ -185,7 +203,7 @@ struct Attempt<'a> {
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         let time = clock::now() - self.start;
-        self.dialer.times.borrow_mut().record(time);
+        self.dialer.shared.times.borrow_mut().record(time);
         let mut usage = self.dialer.usage.borrow_mut();
         usage.sockets.record(clock::seconds(time));
     }

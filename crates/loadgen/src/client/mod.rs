@@ -7,6 +7,7 @@ pub(crate) mod grpc;
 pub(crate) mod http;
 mod outcome;
 mod resolve;
+mod tunnel;
 mod url;
 
 use std::cell::RefCell;
@@ -18,10 +19,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
-use culvert_results::Histogram;
 use tokio::runtime::{Builder, LocalOptions};
 
-pub(crate) use self::dial::{Dialer, Route, Usage};
+pub(crate) use self::dial::{Dialer, Dialers, Route, Usage};
 pub(crate) use self::outcome::{Cause, Failure, Outcome, Reply};
 pub(crate) use self::url::Url;
 use crate::cli::{Flags, RequestFlags};
@@ -163,9 +163,6 @@ impl Client {
         }
     }
 }
-
-/// The times that one thread's connections took to open.
-pub(crate) type ConnectTimes = Rc<RefCell<Histogram>>;
 
 /// Runs `future` on this thread, where it may spawn local tasks.
 pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {

@@ -68,17 +68,22 @@ impl Url {
     /// `host` (port 8079), `host:port`, `http://host` or `https://host`.
     pub(crate) fn parse_grpc(text: &str) -> anyhow::Result<Self> {
         let text = text.strip_prefix("dns:///").unwrap_or(text);
+        Self::parse_address(text, GRPC_PORT)
+    }
+
+    /// A host without a path, at `default_port` unless it has a port or a scheme.
+    pub(super) fn parse_address(text: &str, default_port: u16) -> anyhow::Result<Self> {
         let mut url = match text.parse::<Ipv6Addr>() {
             Ok(address) => Self::parse(&format!("[{address}]")),
             Err(_) => Self::parse(text),
         }?;
         ensure!(
             matches!(url.scheme, Scheme::Http | Scheme::Https) && url.path == "/",
-            "a gRPC target is host, host:port or https://host:port"
+            "expected a host or host:port, without a path"
         );
         if split_scheme(text).is_none() && split_host(&url.authority)?.1.is_none() {
-            url.port = GRPC_PORT;
-            url.authority = format!("{}:{GRPC_PORT}", url.authority.trim_end_matches(':'));
+            url.port = default_port;
+            url.authority = format!("{}:{default_port}", url.authority.trim_end_matches(':'));
         }
         Ok(url)
     }

@@ -16,7 +16,7 @@ use super::open_loop::{Pool, Share};
 use super::schedule::Schedule;
 use super::worker::{Shared, Worker};
 use super::{Plan, Stop};
-use crate::client::{self, ConnectTimes, Dialer, Failure, Protocol, Reply, Usage};
+use crate::client::{self, Dialer, Dialers, Failure, Protocol, Reply, Usage};
 use crate::clock::{self, Clock, Nanos};
 
 /// What calls in flight are given after a stop. Kubernetes allows 30 s before it kills.
@@ -85,11 +85,11 @@ impl Thread<'_> {
         });
         spawn_local(wind_down(shared.clone()));
 
-        let times = ConnectTimes::default();
+        let common = Rc::<Dialers>::default();
         let (mut dialers, mut workers) = (Vec::new(), Vec::new());
         let connections = plan.pacing.workers.div_ceil(plan.streams);
         for connection in (self.share.index..connections).step_by(self.share.of) {
-            let dialer = Rc::new(Dialer::new(plan.target.route.clone(), times.clone()));
+            let dialer = Rc::new(Dialer::new(plan.target.route.clone(), common.clone()));
             let first = connection * plan.streams;
             let ids = first..(first + plan.streams).min(plan.pacing.workers);
             let clients = ids.clone().zip(plan.target.clients(&dialer, ids));
@@ -117,7 +117,7 @@ impl Thread<'_> {
             .map(|(number, dialer)| (*number, dialer.usage.take()));
         Ok(Connections {
             usage: usage.collect(),
-            times: times.take(),
+            times: common.times.take(),
         })
     }
 
