@@ -29,15 +29,22 @@ pub(super) struct Hbone {
 impl Hbone {
     pub(super) fn new(flags: &Flags) -> anyhow::Result<Option<Self>> {
         let hbone = &flags.hbone;
-        let (proxy, directory, identity) = match [&hbone.hbone, &hbone.cert_dir, &hbone.hbone_identity].map(String::as_str) {
-            ["", "", ""] => return Ok(None),
-            given if given.contains(&"") => bail!("-hbone, -cert-dir and -hbone-identity go together; give all three"),
-            _ if !flags.connection.unix_socket.is_empty() => bail!("give only one of -hbone and -unix-socket"),
-            [proxy, directory, identity] => (proxy, directory, identity),
-        };
-        let proxy = Url::parse_address(proxy, HBONE_PORT).with_context(|| format!("bad -hbone {proxy:?}"))?;
+        let (proxy, directory, identity) =
+            match [&hbone.hbone, &hbone.cert_dir, &hbone.hbone_identity].map(String::as_str) {
+                ["", "", ""] => return Ok(None),
+                given if given.contains(&"") => {
+                    bail!("-hbone, -cert-dir and -hbone-identity go together; give all three")
+                }
+                _ if !flags.connection.unix_socket.is_empty() => {
+                    bail!("give only one of -hbone and -unix-socket")
+                }
+                [proxy, directory, identity] => (proxy, directory, identity),
+            };
+        let proxy = Url::parse_address(proxy, HBONE_PORT)
+            .with_context(|| format!("bad -hbone {proxy:?}"))?;
         let identity = SpiffeId::from_uri_or_principal(identity).context("bad -hbone-identity")?;
-        let credentials = Credentials::from_dir(Path::new(directory)).context("cannot use -cert-dir")?;
+        let credentials =
+            Credentials::from_dir(Path::new(directory)).context("cannot use -cert-dir")?;
         Ok(Some(Self {
             resolver: Resolver::new(&flags.connection, &proxy.host, proxy.port),
             config: credentials.client_config(&[identity]),
@@ -50,7 +57,12 @@ impl Hbone {
     }
 
     /// Opens a stream to `target` through `proxy`.
-    pub(super) async fn open(&self, tunnels: &Tunnels, proxy: SocketAddr, target: SocketAddr) -> Result<Pipe, Failure> {
+    pub(super) async fn open(
+        &self,
+        tunnels: &Tunnels,
+        proxy: SocketAddr,
+        target: SocketAddr,
+    ) -> Result<Pipe, Failure> {
         let dial = || {
             let (config, settings) = (self.config.clone(), self.settings.clone());
             async move {

@@ -41,12 +41,15 @@ pub(super) fn judge(schedule: &Schedule, tally: &Tally) -> Verdict {
         return invalid(Limit::Generator, reason);
     }
     if unanswered > 0.5 {
-        let reason = format!(
-            "{} of the calls got no usable reply, so the times are those of failures. \
-             See their causes.",
+        let explanation = format!(
+            "The target did not answer: {} of the calls got no usable reply, so the times are \
+             those of failures. See their causes.",
             percent(unanswered)
         );
-        return invalid(Limit::Target, reason);
+        return Verdict {
+            explanation,
+            ..invalid(Limit::Target, String::new())
+        };
     }
     match schedule.rate {
         Some(rate) => judge_paced(schedule, rate, tally, busy(tally.busiest_or_starved)),
@@ -209,3 +212,6 @@ fn percent(share: f64) -> String {
 fn time(nanos: f64) -> String {
     Unit::Seconds.format(nanos / 1e9)
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,5 +1,6 @@
 //! Tests of the `loadgen` binary.
 
+mod client;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod serving;

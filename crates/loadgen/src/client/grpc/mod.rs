@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http::{Method, StatusCode};
 use prost::Message;
 
-use super::http::{Exchange, Headers, Link};
+use super::http::{Headers, Link};
 use super::{Cause, Failure, Outcome, Reply, Target, Url};
 use crate::cli::Flags;
 use crate::clock;
@@ -160,18 +160,19 @@ impl Client {
             if head.status != StatusCode::OK {
                 return Err(from_http(head.status).into());
             }
-            Exchange::read(&mut body, |piece| {
-                deframer.push(piece);
-                while let Some(message) =
-                    deframer.next().map_err(|status| invalid(&status.message))?
-                {
-                    if reply.replace(message).is_some() {
-                        return Err(invalid("more than one message"));
+            exchange
+                .read(&mut body, |piece| {
+                    deframer.push(piece);
+                    while let Some(message) =
+                        deframer.next().map_err(|status| invalid(&status.message))?
+                    {
+                        if reply.replace(message).is_some() {
+                            return Err(invalid("more than one message"));
+                        }
                     }
-                }
-                Ok(())
-            })
-            .await?;
+                    Ok(())
+                })
+                .await?;
             status = body
                 .trailers()
                 .await?

@@ -17,7 +17,7 @@ pub(crate) use self::receiver::Print;
 use self::receiver::Receiver;
 pub(crate) use self::request::Headers;
 use self::request::{Prepared, Request};
-pub(super) use self::v2::Exchange;
+
 pub(crate) use self::v2::Link;
 use self::v2::Opened;
 use super::dial::Stream;
@@ -33,6 +33,8 @@ pub(crate) struct Setup {
     pub(crate) h2: bool,
     /// Whether to count and reconnect as Fortio's standard client does, not as its default one.
     pub(crate) standard: bool,
+
+    /// As the user gave it.
     pub(crate) content_type: String,
     gunzip: bool,
     half_close: bool,
@@ -51,11 +53,7 @@ impl Setup {
         Ok(Self {
             h2,
             standard: http.stdclient || h2 || http.follow_redirects,
-            content_type: request
-                .headers
-                .get("content-type")
-                .unwrap_or_default()
-                .into(),
+            content_type: request.content_type.clone(),
             gunzip: http.compression,
             half_close: http.halfclose && !keep_alive,
             lifetime: match http.connection_reuse {

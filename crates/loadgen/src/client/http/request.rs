@@ -117,6 +117,8 @@ pub(super) struct Request {
     pub(super) method: Method,
     pub(super) url: Url,
     pub(super) headers: Headers,
+    /// As given, without the default for a body.
+    pub(super) content_type: String,
     body: Template,
     http10: bool,
     h2: bool,
@@ -131,6 +133,7 @@ impl Request {
                 .context("-content-type cannot hold control characters")?;
             headers.set("content-type", &http.content_type);
         }
+        let content_type = headers.get("content-type").unwrap_or_default().to_owned();
         let body = Template::new(if http.stream { &[] } else { payload });
         if body.len() > 0 {
             headers.set_if_absent("content-type", "application/octet-stream");
@@ -156,6 +159,7 @@ impl Request {
             method,
             url: url.clone(),
             headers,
+            content_type,
             body,
             http10: http.http10 && !h2,
             h2,

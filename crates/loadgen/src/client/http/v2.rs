@@ -2,7 +2,9 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
+use std::io::{self, ErrorKind};
 use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
@@ -143,27 +145,39 @@ impl Exchange {
         if response.as_ref().err().is_none_or(stream_was_reset) {
             self.connection.answers.update(|answers| answers + 1);
         }
-        Ok(response?)
+        response.map_err(|error| self.explain(error, false))
     }
 
     /// Passes a reply's body to `take`, piece by piece.
     pub(in crate::client) async fn read(
+        &self,
         body: &mut RecvStream,
         mut take: impl FnMut(&[u8]) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         while let Some(piece) = body.data().await {
-            let piece = piece.map_err(|error| {
-                // h2 itself resets a stream that ends short of its Content-Length.
-                let short = error.is_library() && error.is_reset();
-                match Failure::from(error) {
-                    failure if short || failure.cause == Cause::Closed => Failure::ended(true),
-                    failure => failure,
-                }
-            })?;
+            let piece = piece.map_err(|error| self.explain(error, true))?;
             take(&piece)?;
             body.flow_control().release_capacity(piece.len())?;
         }
         Ok(())
+    }
+
+    /// The cause of a stream's `error`; `begun` tells whether its reply had begun.
+    fn explain(&self, error: h2::Error, begun: bool) -> Failure {
+        // h2 itself resets a stream that ends short of its Content-Length.
+        if begun && error.is_library() && error.is_reset() {
+            return Failure::ended(true);
+        }
+        let Some(kind) = error.get_io().map(io::Error::kind) else {
+            return error.into();
+        };
+        // A stream that a GOAWAY spared sees only the close that follows.
+        let cx = &mut Context::from_waker(Waker::noop());
+        match (self.connection.sender.clone().poll_ready(cx), kind) {
+            (Poll::Ready(Err(cause)), _) if cause.is_go_away() => cause.into(),
+            (_, ErrorKind::BrokenPipe | ErrorKind::UnexpectedEof) => Failure::ended(begun),
+            _ => error.into(),
+        }
     }
 }
 
@@ -183,7 +197,8 @@ pub(super) async fn call(
     receiver: &mut Receiver<'_>,
 ) -> Result<(), Failure> {
     let (head, body) = prepared.for_h2();
-    receive(exchange.send(head, body).await?, receiver).await
+    let response = exchange.send(head, body).await?;
+    receive(&exchange, response, receiver).await
 }
 
 /// Sends standard input as the body, while the reply is read.
@@ -193,7 +208,7 @@ pub(super) async fn stream_stdin(
     receiver: &mut Receiver<'_>,
 ) -> Result<(), Failure> {
     let (response, stream) = exchange.sender.send_request(prepared.for_h2().0, false)?;
-    let receiving = async { receive(exchange.answer(response).await?, receiver).await };
+    let receiving = async { receive(&exchange, exchange.answer(response).await?, receiver).await };
     tokio::select! {
         received = receiving => received,
         Err(error) = send_stdin(stream) => {
@@ -203,7 +218,7 @@ pub(super) async fn stream_stdin(
 }
 
 /// The stream's own errors are left for the reply to report.
-async fn send_stdin(mut stream: SendStream<Bytes>) -> std::io::Result<()> {
+async fn send_stdin(mut stream: SendStream<Bytes>) -> io::Result<()> {
     let (mut stdin, mut buffer) = (tokio::io::stdin(), vec![0; 16 << 10]);
     loop {
         stream.reserve_capacity(buffer.len());
@@ -221,11 +236,12 @@ async fn send_stdin(mut stream: SendStream<Bytes>) -> std::io::Result<()> {
 }
 
 async fn receive(
+    exchange: &Exchange,
     response: Response<RecvStream>,
     receiver: &mut Receiver<'_>,
 ) -> Result<(), Failure> {
     let (head, mut body) = response.into_parts();
     let header = |name: &str| head.headers.get(name).map(http::HeaderValue::as_bytes);
     receiver.begin(head.status.as_u16(), header);
-    Exchange::read(&mut body, |piece| receiver.body(piece)).await
+    exchange.read(&mut body, |piece| receiver.body(piece)).await
 }

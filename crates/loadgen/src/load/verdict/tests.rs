@@ -1,0 +1,135 @@
+use super::*;
+use crate::clock::SECOND;
+use crate::load::ledger::Sample;
+use crate::load::schedule::Pacing;
+
+/// A run of 10 s at 100 calls a second, unless a test changes it.
+struct Run {
+    schedule: Schedule,
+    tally: Tally,
+}
+
+impl Run {
+    fn new(workers: usize) -> Self {
+        let pacing = Pacing {
+            arrivals: Arrivals::Closed,
+            workers,
+            duration: None,
+            exactly: None,
+            uniform: false,
+            jitter: false,
+            catch_up: true,
+        };
+        let mut tally = Tally::new(true);
+        tally.elapsed = 10 * SECOND;
+        let schedule = Schedule::new(pacing, Some(100.0));
+        Self { schedule, tally }
+    }
+
+    /// Adds calls with this wait, lateness and service time, in milliseconds.
+    fn calls(self, count: u64, times: [u64; 3]) -> Self {
+        self.ending(count, times, Outcome::Http(200))
+    }
+
+    fn ending(mut self, count: u64, times: [u64; 3], outcome: Outcome) -> Self {
+        let [wait, lateness, service] = times.map(|time| time * MILLISECOND);
+        for index in 0..count {
+            self.tally.record(&Sample {
+                end: 0,
+                wait,
+                lateness,
+                service,
+                sleep: None,
+                worker: 0,
+                index,
+                reply: outcome.into(),
+            });
+        }
+        self
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Schedule, &mut Tally)) -> Self {
+        change(&mut self.schedule, &mut self.tally);
+        self
+    }
+
+    fn verdict(self) -> (Option<Limit>, Option<u64>) {
+        let verdict = judge(&self.schedule, &self.tally);
+        assert_eq!(verdict.valid, verdict.limit.is_none());
+        (verdict.limit, verdict.connections_needed)
+    }
+}
+
+#[test]
+fn hiccups_and_error_replies_leave_a_run_valid() {
+    let run = Run::new(2).calls(995, [0, 1, 1]).calls(5, [60, 60, 60]);
+    assert_eq!(run.verdict(), (None, None));
+    let run = Run::new(2).ending(1000, [0, 0, 1], Outcome::Http(503));
+    assert_eq!(run.verdict(), (None, None));
+}
+
+#[test]
+fn a_stall_is_blamed_on_whoever_stalled() {
+    let steady = || Run::new(2).calls(900, [0, 0, 1]);
+    let target = steady().calls(2, [0, 0, 1000]).calls(98, [500, 0, 1]);
+    assert_eq!(target.verdict(), (Some(Limit::Target), None));
+    let generator = steady().calls(100, [0, 500, 1]);
+    assert_eq!(generator.verdict(), (Some(Limit::Generator), None));
+}
+
+#[test]
+fn so_is_a_stall_whose_calls_were_dropped() {
+    for (stall, limit) in [
+        ([0, 0, 1000], Limit::Target),
+        ([0, 1000, 1], Limit::Generator),
+    ] {
+        let run = Run::new(2).calls(900, [0, 0, 1]).calls(2, stall);
+        let run =
+            run.with(|schedule, tally| (schedule.pacing.catch_up, tally.dropped) = (false, 98));
+        assert_eq!(run.verdict(), (Some(limit), None));
+    }
+}
+
+#[test]
+fn a_slow_but_steady_target_needs_more_connections() {
+    let run = Run::new(2).calls(400, [3000, 0, 50]);
+    assert_eq!(run.verdict(), (Some(Limit::Connections), Some(6)));
+}
+
+#[test]
+fn a_queue_in_the_target_is_not_a_lack_of_connections() {
+    let run = Run::new(8).calls(1, [0, 0, 20]).calls(499, [2000, 0, 160]);
+    assert_eq!(run.verdict(), (Some(Limit::Target), Some(18)));
+}
+
+#[test]
+fn random_arrivals_need_room_for_their_bursts() {
+    let run = Run::new(6).calls(900, [0, 0, 40]);
+    let run = run.with(|schedule, tally| {
+        (schedule.pacing.arrivals, tally.dropped) = (Arrivals::Poisson, 100)
+    });
+    assert_eq!(run.verdict(), (Some(Limit::Connections), Some(10)));
+}
+
+#[test]
+fn a_saturated_generator_says_so() {
+    let behind = Run::new(2).calls(400, [3000, 0, 50]);
+    let behind = behind.with(|_, tally| tally.busiest_or_starved = 10 * SECOND);
+    assert_eq!(behind.verdict(), (Some(Limit::Generator), None));
+    for (cpu, limit) in [(5, None), (10, Some(Limit::Generator))] {
+        let run = Run::new(2).calls(1000, [0, 0, 1]);
+        let run = run.with(|schedule, tally| (schedule.rate, tally.busiest) = (None, cpu * SECOND));
+        assert_eq!(run.verdict(), (limit, None));
+    }
+}
+
+#[test]
+fn failures_to_connect_are_no_measurement() {
+    for (cause, limit) in [
+        (Cause::Connect, Limit::Target),
+        (Cause::Resources, Limit::Generator),
+    ] {
+        let run = Run::new(2).ending(1000, [0, 0, 1], Outcome::Failed(cause));
+        assert_eq!(run.verdict(), (Some(limit), None));
+    }
+}

@@ -1,0 +1,144 @@
+//! TLS, mutual TLS and HBONE.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use culvert_hbone::{Request, Responder, ServerTunnel};
+use culvert_identity::Credentials;
+use culvert_testkit::certs::TestCa;
+use serde_json::json;
+use tempfile::TempDir;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::spawn_local;
+
+use super::{calls, every_server, load};
+use crate::harness::{FREE, Server};
+
+#[test]
+fn certificates_are_checked_both_ways() {
+    let (ca, directory) = (TestCa::new(), TempDir::new().unwrap());
+    let issued = ca.issue_for_names(&["svc.invalid", "127.0.0.1"]);
+    let write = |name: &str, pem: &str| {
+        let path = directory.path().join(name);
+        fs::write(&path, pem).unwrap();
+        path.display().to_string()
+    };
+    let (root, foreign) = (
+        write("root", ca.root_pem()),
+        write("foreign", TestCa::new().root_pem()),
+    );
+    let (cert, key) = (
+        write("cert", &issued.certificate),
+        write("key", &issued.key),
+    );
+    let server = Server::start(&[
+        "-cert",
+        &cert,
+        "-key",
+        &key,
+        "-cacert",
+        &root,
+        "-mtls",
+        "-grpc-port",
+        FREE,
+    ]);
+    let own = format!("-cert {cert} -key {key} -resolve 127.0.0.1");
+
+    for (protocol, port) in [("-stdclient", "http"), ("-h2", "http"), ("-grpc", "grpc")] {
+        let port = server.address(port).port();
+        for (flags, host, accepted) in [
+            (format!("{own} -cacert {root}"), "svc.invalid", true),
+            (
+                format!("{own} -cacert {root} -H Host:other.invalid"),
+                "127.0.0.1",
+                true,
+            ),
+            (format!("{own} -k"), "other.invalid", true),
+            (format!("{own} -cacert {root}"), "other.invalid", false),
+            (format!("{own} -cacert {foreign}"), "svc.invalid", false),
+            (own.clone(), "svc.invalid", false),
+        ] {
+            let result = calls(2, &format!("{protocol} {flags} https://{host}:{port}"));
+            let causes = if accepted {
+                json!({})
+            } else {
+                json!({"tls": 2})
+            };
+            assert_eq!(result["ErrorCauses"], causes, "{protocol} {flags} {host}");
+        }
+        // The server's alert races with its reset, so the cause may be either.
+        let anonymous = calls(
+            2,
+            &format!("{protocol} -cacert {root} https://127.0.0.1:{port}"),
+        );
+        assert_eq!(anonymous["ErrorsDurationHistogram"]["Count"], 2);
+    }
+}
+
+/// A proxy that relays to `allowed` addresses, and answers 401 for any other.
+fn hbone_proxy(credentials: Arc<Credentials>, allowed: [SocketAddr; 3]) -> SocketAddr {
+    let listener = std::net::TcpListener::bind(FREE).unwrap();
+    let address = listener.local_addr().unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let answer = move |request: Request, responder: Responder| {
+        let target = request.authority.parse().unwrap();
+        spawn_local(async move {
+            if !allowed.contains(&target) {
+                return responder.reject(http::StatusCode::UNAUTHORIZED);
+            }
+            let upstream = TcpStream::connect(target).await.unwrap();
+            let _ = responder
+                .accept(http::HeaderMap::new())
+                .relay(upstream)
+                .await;
+        });
+    };
+    std::thread::spawn(move || {
+        tokio::runtime::LocalRuntime::new()
+            .unwrap()
+            .block_on(async {
+                let listener = TcpListener::from_std(listener).unwrap();
+                while let Ok((socket, _)) = listener.accept().await {
+                    let accepted =
+                        ServerTunnel::accept(socket, credentials.server_config(), Arc::default());
+                    spawn_local(async move {
+                        if let Ok(tunnel) = accepted.await {
+                            tunnel.serve(answer, std::future::pending()).await;
+                        }
+                    });
+                }
+            });
+    });
+    address
+}
+
+#[test]
+fn load_goes_through_an_hbone_port_under_a_checked_identity() {
+    const PROXY: &str = "spiffe://cluster.local/ns/shop/sa/cart";
+    let (ca, directory, server) = (TestCa::new(), TempDir::new().unwrap(), every_server());
+    ca.write_dir("cluster.local/ns/shop/sa/load", &directory);
+    let [http, grpc, tcp] = ["http-echo", "grpc", "tcp-echo"].map(|name| server.address(name));
+    let proxy = hbone_proxy(ca.credentials(PROXY), [http, grpc, tcp]);
+    let through = format!(
+        "-hbone {proxy} -cert-dir {} -hbone-identity {PROXY}",
+        directory.path().display()
+    );
+
+    for target in [
+        format!("http://{http}/?size=200000"),
+        format!("-keepalive=false http://{http}/"),
+        format!("-h2 http://{http}/"),
+        format!("-grpc {grpc}"),
+        format!("tcp://{tcp}"),
+        format!("-bulk tcp://{tcp}"),
+    ] {
+        let result = load(&format!("-qps 0 -c 4 -n 12 {through} {target}"));
+        assert_eq!(result["ErrorCauses"], json!({}), "{target}");
+        assert_eq!(result["DurationHistogram"]["Count"], 12);
+    }
+    let impostor = calls(2, &format!("{through}-impostor http://{http}/"));
+    assert_eq!(impostor["ErrorCauses"], json!({"tls": 2}));
+    let denied = calls(2, &format!("{through} http://{proxy}/"));
+    assert_eq!(denied["ErrorCauses"], json!({"tunnel": 2}));
+}

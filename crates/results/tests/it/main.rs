@@ -1,0 +1,4 @@
+//! Tests of histograms and result files.
+
+mod files;
+mod histograms;
