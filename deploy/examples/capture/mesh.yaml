@@ -4,6 +4,7 @@ workloads:
     name: client
     namespace: default
     serviceAccount: client
+    node: client
     trustDomain: cluster.local
     workloadIps: [192.0.2.1]
     protocol: HBONE
@@ -12,6 +13,7 @@ workloads:
     name: server
     namespace: default
     serviceAccount: server
+    node: server
     trustDomain: cluster.local
     workloadIps: [192.0.2.2]
     protocol: HBONE

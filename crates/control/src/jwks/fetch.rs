@@ -1,5 +1,6 @@
 //! One fetch of a key set, bounded in time and size.
 
+use std::error::Error;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,8 +9,8 @@ use culvert_policy::{KeySet, KeySetError, KeySource, RemoteKeys};
 use http::header::{ACCEPT, HOST, LOCATION, USER_AGENT};
 use http::uri::Scheme;
 use http::{Request, Response, StatusCode, Uri};
-use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
-use hyper::body::Bytes;
+use http_body_util::{BodyExt, Empty};
+use hyper::body::{Bytes, Incoming};
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -161,9 +162,6 @@ async fn exchange(
     io: impl AsyncRead + AsyncWrite + Unpin,
     uri: &Uri,
 ) -> Result<Response<Bytes>, FetchError> {
-    fn failed(error: impl ToString) -> FetchError {
-        FetchError::Http(error.to_string())
-    }
     let request = Request::get(uri.path_and_query().map_or("/", |target| target.as_str()))
         .header(
             HOST,
@@ -182,11 +180,11 @@ async fn exchange(
             .await
             .map_err(failed)?
             .into_parts();
-        match Limited::new(body, MAX_BODY).collect().await {
-            Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
-            Err(error) if error.is::<LengthLimitError>() => Err(FetchError::TooLarge),
-            Err(error) => Err(failed(error)),
-        }
+        let body = match head.status {
+            StatusCode::OK => read(body).await?,
+            _ => Bytes::new(),
+        };
+        Ok(Response::from_parts(head, body))
     };
     // Driven here and not in a task, so that the deadline closes the socket too. A connection that
     // fails also fails the response.
@@ -198,6 +196,38 @@ async fn exchange(
         result = response => result,
         result = drive => result,
     }
+}
+
+async fn read(mut body: Incoming) -> Result<Bytes, FetchError> {
+    let mut text = Vec::new();
+    while let Some(frame) = body.frame().await {
+        let data = match frame {
+            Ok(frame) => frame.into_data().unwrap_or_default(),
+            // Some servers end a body by closing TLS without `close_notify`. JSON that was in fact
+            // cut short will not parse.
+            Err(error) if is_unexpected_eof(&error) => break,
+            Err(error) => return Err(failed(error)),
+        };
+        if text.len() + data.len() > MAX_BODY {
+            return Err(FetchError::TooLarge);
+        }
+        text.extend_from_slice(&data);
+    }
+    Ok(text.into())
+}
+
+fn is_unexpected_eof(error: &hyper::Error) -> bool {
+    let cause = error
+        .source()
+        .and_then(|cause| cause.downcast_ref::<io::Error>());
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
+}
+
+fn failed(error: impl Error) -> FetchError {
+    FetchError::Http(match error.source() {
+        Some(cause) => format!("{error}: {cause}"),
+        None => error.to_string(),
+    })
 }
 
 fn connector(roots: Vec<CertificateDer<'static>>) -> Result<TlsConnector, FetchError> {

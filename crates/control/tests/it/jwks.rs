@@ -66,7 +66,8 @@ impl Issuer {
         issuer
     }
 
-    /// Answers one request, then waits for the client to hang up.
+    /// Answers one request, then waits for the client to hang up. An HTTP/1.0 answer is instead
+    /// ended by closing the socket, with no `close_notify`.
     async fn answer(&self, stream: impl AsyncRead + AsyncWrite + Unpin) -> std::io::Result<()> {
         let mut lines = BufReader::new(stream).lines();
         let request = lines.next_line().await?.unwrap_or_default();
@@ -85,7 +86,10 @@ impl Issuer {
             answer.unwrap_or_else(|| "HTTP/1.1 503 Busy\r\ncontent-length: 0\r\n\r\n".to_owned());
         lines.get_mut().write_all(answer.as_bytes()).await?;
         lines.get_mut().flush().await?;
-        lines.next_line().await.map(drop)
+        if !answer.starts_with("HTTP/1.0") {
+            lines.next_line().await?;
+        }
+        Ok(())
     }
 
     fn raw(&self, path: &str, answer: String) {
@@ -115,6 +119,13 @@ impl Issuer {
             timeout: PATIENCE,
         }
     }
+}
+
+fn trusting(ca: &TestCa) -> Fetcher {
+    Fetcher::trusting(vec![
+        CertificateDer::from_pem_slice(ca.root_pem().as_bytes()).unwrap(),
+    ])
+    .unwrap()
 }
 
 struct Key(Ed25519KeyPair);
@@ -227,12 +238,6 @@ async fn keys_are_discovered_rotated_and_kept_through_failures() {
 #[tokio::test]
 async fn https_needs_a_trusted_root_and_never_falls_back_to_http() {
     let ca = TestCa::new();
-    let trusting = |ca: &TestCa| {
-        Fetcher::trusting(vec![
-            CertificateDer::from_pem_slice(ca.root_pem().as_bytes()).unwrap(),
-        ])
-        .unwrap()
-    };
     let (secure, plain, keys) = (
         Issuer::start(Some(&ca)).await,
         Issuer::start(None).await,
@@ -267,6 +272,25 @@ async fn https_needs_a_trusted_root_and_never_falls_back_to_http() {
             Err(FetchError::Downgrade(_))
         ));
     }
+}
+
+#[tokio::test]
+async fn a_body_may_end_with_the_connection_if_it_is_whole() {
+    let ca = TestCa::new();
+    let (issuer, keys) = (Issuer::start(Some(&ca)).await, Key::new().set());
+    issuer.raw("/whole", format!("HTTP/1.0 200 OK\r\n\r\n{keys}"));
+    issuer.raw(
+        "/cut",
+        format!("HTTP/1.0 200 OK\r\n\r\n{}", &keys[..keys.len() - 1]),
+    );
+    assert_eq!(
+        trusting(&ca).fetch(&issuer.uri("/whole")).await.unwrap().1,
+        keys
+    );
+    assert!(matches!(
+        trusting(&ca).fetch(&issuer.uri("/cut")).await,
+        Err(FetchError::Keys(_))
+    ));
 }
 
 #[tokio::test]
