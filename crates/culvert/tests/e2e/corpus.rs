@@ -13,7 +13,7 @@ use culvert_policy::cases::{self, Expected, Http, Request};
 use culvert_policy::input::File;
 use culvert_policy::{Decision, Workload};
 use culvert_testkit::certs::TestCa;
-use culvert_testkit::netns::Pods;
+use culvert_testkit::netns::{Pod, Pods};
 use serde::de::DeserializeOwned;
 
 use crate::harness::frames::{Event, Frames, PREFACE};
@@ -25,7 +25,7 @@ use crate::pods::{capturing_proxy, connect, workload};
 /// Marks an answer as the application's. It is no valid status line, frame or TLS record.
 const ANSWER: &str = "from-the-application";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Form {
     Tcp,
     Http1,
@@ -41,100 +41,110 @@ struct Suite {
 #[test]
 fn every_decision_holds_on_the_wire() {
     let suites = read_suites();
-    let requests = || {
-        suites
-            .iter()
-            .flat_map(|suite| &suite.cases)
-            .map(|(request, _)| request)
-    };
+    let cases = suites.iter().flat_map(|suite| &suite.cases);
+    let requests: Vec<_> = cases.map(|(request, _)| request).collect();
     let pods = Pods::new().unwrap();
     pods.server.capture().unwrap();
-    let sources: BTreeSet<_> = requests().map(|request| request.source.ip).collect();
-    let destinations: BTreeSet<_> = requests().map(|request| request.destination.ip).collect();
-    for (home, away, ips) in [
-        (&pods.client, &pods.server, &sources),
-        (&pods.server, &pods.client, &destinations),
-    ] {
-        for ip in ips {
-            let gateway = if ip.is_ipv4() {
-                IpAddr::from(home.ipv4())
-            } else {
-                home.ipv6().into()
-            };
-            home.run("ip", &format!("address add {ip} dev eth0"))
-                .unwrap();
-            away.run("ip", &format!("route add {ip} via {gateway}"))
-                .unwrap();
-        }
+    // The proxy dials from the caller's address. If it drew the port of one of the caller's own
+    // connections, connection tracking could not tell the two apart.
+    for (pod, range) in [(&pods.client, "16384 39999"), (&pods.server, "40000 65000")] {
+        pod.sysctl("net.ipv4.ip_local_port_range", range).unwrap();
     }
-    for port in requests()
-        .map(|request| request.destination.port)
-        .collect::<BTreeSet<_>>()
-    {
-        let listener = pods
-            .server
-            .enter(|| TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)))
-            .unwrap();
-        std::thread::spawn(move || {
-            for stream in listener.incoming() {
-                std::thread::spawn(|| answer(Wire::new(stream.unwrap())));
-            }
-        });
+    let destinations = distinct(requests.iter().map(|request| request.destination.ip));
+    let sources = distinct(requests.iter().map(|request| request.source.ip));
+    settle(&sources, &pods.client, &pods.server);
+    settle(&destinations, &pods.server, &pods.client);
+    for port in distinct(requests.iter().map(|request| request.destination.port)) {
+        pods.server.enter(|| start_application(port));
     }
 
     let (ca, dir) = (TestCa::new(), tempfile::tempdir().unwrap());
-    let principals: BTreeSet<_> = requests()
-        .filter_map(|request| request.source.principal.as_ref())
-        .collect();
-    let certificates = principals.into_iter().map(|principal| {
-        let issued = ca.issue_for_names(&[&format!("spiffe://{principal}")]);
-        (
-            principal.as_str(),
-            Certificate {
-                chain: issued.certificate,
-                key: issued.key.to_string(),
-            },
-        )
-    });
-    let certificates: HashMap<_, _> = certificates.collect();
-    let destinations = Vec::from_iter(destinations);
-
-    let (mut asked, mut wrong) = (HashMap::<Form, usize>::new(), Vec::new());
+    let (mut asked, mut wrong) = (Vec::new(), Vec::new());
     for suite in &suites {
         let _proxy = pods
             .server
             .enter(|| start_proxy(suite, &destinations, &ca, dir.path()));
+        let mut callers = Callers {
+            ca: &ca,
+            tunnels: HashMap::new(),
+        };
         pods.client.enter(|| {
-            for (request, expected) in &suite.cases {
-                let forms = if request.http.is_some() {
-                    &[Form::Http1, Form::Http2][..]
+            for (request, decision) in &suite.cases {
+                let expected = if has_mesh_identity(request) {
+                    *decision
                 } else {
-                    &[Form::Tcp]
+                    Decision::Deny
                 };
-                for &form in forms {
-                    *asked.entry(form).or_default() += 1;
-                    let got = decide(request, form, &certificates);
-                    if got != *expected {
-                        let suite = suite.folder.file_name().unwrap().display();
-                        wrong.push(format!(
-                            "{suite} {} as {form:?}: {got}, not {expected}",
-                            request.id
-                        ));
+                for &form in forms(request) {
+                    asked.push(form);
+                    let got = callers.decide(request, form);
+                    if got != expected {
+                        let (suite, id) =
+                            (suite.folder.file_name().unwrap().display(), &request.id);
+                        wrong.push(format!("{suite} {id} as {form:?}: {got}, not {expected}"));
                     }
                 }
             }
         });
     }
-    assert!(
-        wrong.is_empty(),
-        "{} decisions differ:\n{}",
-        wrong.len(),
-        wrong.join("\n")
-    );
+    assert!(wrong.is_empty(), "these differ:\n{}", wrong.join("\n"));
+    let count = |form| asked.iter().filter(|&&asked| asked == form).count();
     assert_eq!(
-        [Form::Tcp, Form::Http1, Form::Http2].map(|form| asked[&form]),
+        [Form::Tcp, Form::Http1, Form::Http2].map(count),
         [843, 4339, 4339]
     );
+    assert_eq!(
+        requests
+            .iter()
+            .filter(|request| !has_mesh_identity(request))
+            .count(),
+        8
+    );
+}
+
+/// HBONE knows only identities of the form `DOMAIN/ns/NAMESPACE/sa/ACCOUNT`. A sidecar accepts
+/// others too, and a few cases use them; here they must fail the handshake.
+fn has_mesh_identity(request: &Request) -> bool {
+    request.source.principal.as_ref().is_none_or(|principal| {
+        matches!(
+            principal.split('/').collect::<Vec<_>>()[..],
+            [_, "ns", _, "sa", _]
+        )
+    })
+}
+
+fn forms(request: &Request) -> &'static [Form] {
+    match request.http {
+        Some(_) => &[Form::Http1, Form::Http2],
+        None => &[Form::Tcp],
+    }
+}
+
+fn distinct<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
+    Vec::from_iter(BTreeSet::from_iter(items))
+}
+
+/// Gives `ips` to the pod `home`, and tells the pod `away` how to reach them.
+fn settle(ips: &[IpAddr], home: &Pod, away: &Pod) {
+    for ip in ips {
+        let gateway: IpAddr = match ip {
+            IpAddr::V4(_) => home.ipv4().into(),
+            IpAddr::V6(_) => home.ipv6().into(),
+        };
+        home.run("ip", &format!("address add {ip} dev eth0"))
+            .unwrap();
+        away.run("ip", &format!("route add {ip} via {gateway}"))
+            .unwrap();
+    }
+}
+
+fn start_application(port: u16) {
+    let listener = TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).unwrap();
+    std::thread::spawn(move || {
+        for stream in listener.incoming() {
+            std::thread::spawn(|| answer(Wire::new(stream.unwrap())));
+        }
+    });
 }
 
 fn read_suites() -> Vec<Suite> {
@@ -213,36 +223,45 @@ fn answer(mut wire: Wire) {
     wire.rest();
 }
 
-fn decide(request: &Request, form: Form, certificates: &HashMap<&str, Certificate>) -> Decision {
-    let destination = SocketAddr::new(request.destination.ip, request.destination.port);
-    let Some(principal) = request.source.principal.as_deref() else {
-        let opening = request
-            .sni
-            .as_deref()
-            .map_or(b"\0opaque".to_vec(), client_hello);
-        return ask(
-            Wire::new(connect(request.source.ip, destination, false)),
-            request,
-            form,
-            &opening,
-        );
-    };
-    let stream = connect(
-        request.source.ip,
-        SocketAddr::new(destination.ip(), 15008),
-        false,
-    );
-    let Ok(tunnel) = Tunnel::open(
-        stream,
-        Some(&certificates[principal]),
-        request.sni.as_deref(),
-    ) else {
-        return Decision::Deny;
-    };
-    match tunnel.connect(destination, b"") {
-        Ok(wire) => ask(wire, request, form, b"\0opaque"),
-        Err(None | Some(401)) => Decision::Deny,
-        Err(Some(status)) => panic!("CONNECT got {status} for {request:?}"),
+/// The callers of one suite. Requests that agree in addresses, identity and name share a tunnel.
+struct Callers<'a> {
+    ca: &'a TestCa,
+    tunnels: HashMap<TunnelKey<'a>, Option<Tunnel>>,
+}
+
+type TunnelKey<'a> = (IpAddr, IpAddr, &'a str, Option<&'a str>);
+
+impl<'a> Callers<'a> {
+    fn decide(&mut self, request: &'a Request, form: Form) -> Decision {
+        let (source, sni) = (request.source.ip, request.sni.as_deref());
+        let destination = SocketAddr::new(request.destination.ip, request.destination.port);
+        let Some(principal) = request.source.principal.as_deref() else {
+            let opening = sni.map_or(b"\0opaque".to_vec(), client_hello);
+            return ask(
+                Wire::new(connect(source, destination, false)),
+                request,
+                form,
+                &opening,
+            );
+        };
+        let key = (source, destination.ip(), principal, sni);
+        let tunnel = self.tunnels.entry(key).or_insert_with(|| {
+            let issued = self.ca.issue_for_names(&[&format!("spiffe://{principal}")]);
+            let certificate = Certificate {
+                chain: issued.certificate,
+                key: issued.key.to_string(),
+            };
+            let stream = connect(source, SocketAddr::new(destination.ip(), 15008), false);
+            Tunnel::open(stream, Some(&certificate), sni).ok()
+        });
+        match tunnel
+            .as_ref()
+            .map(|tunnel| tunnel.connect(destination, b""))
+        {
+            Some(Ok(wire)) => ask(wire, request, form, b"\0opaque"),
+            None | Some(Err(None | Some(401))) => Decision::Deny,
+            Some(Err(Some(status))) => panic!("CONNECT got {status} for {request:?}"),
+        }
     }
 }
 
