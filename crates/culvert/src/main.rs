@@ -5,6 +5,7 @@ mod ca;
 mod config;
 mod duration;
 mod inspect;
+mod policy_cli;
 mod proxy;
 mod proxy_cli;
 mod telemetry;
@@ -32,6 +33,8 @@ Example:
 enum Command {
     /// Run the proxy
     Proxy(proxy_cli::Args),
+    /// Check, validate and generate Istio security policies
+    Policy(policy_cli::Args),
     /// Make certificates for development and tests
     Ca(ca::Args),
     /// Print the version
@@ -42,6 +45,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Proxy(args) => proxy_cli::run(args).map(|()| ExitCode::SUCCESS),
+        Command::Policy(args) => Ok(policy_cli::run(args)),
         Command::Ca(args) => ca::run(args).map(|()| ExitCode::SUCCESS),
         Command::Version => {
             // A closed pipe is the reader's choice.

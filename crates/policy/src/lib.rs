@@ -43,6 +43,7 @@ mod request;
 mod resource;
 mod rule;
 mod scratch;
+mod signer;
 mod tables;
 mod verdict;
 
@@ -55,4 +56,5 @@ pub use jwt::{KeySet, KeySetError, KeySource, KeyStore, RemoteKeys, TokenError};
 pub use request::{BadRequest, PathNormalization};
 pub use resource::{Options, Resources};
 pub use scratch::Scratch;
+pub use signer::Signer;
 pub use verdict::{Decision, DryRun, Reason, RuleRef, Verdict};

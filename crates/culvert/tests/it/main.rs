@@ -11,6 +11,7 @@ mod http2;
 mod intruders;
 mod operations;
 mod policy_changes;
+mod policy_cli;
 mod remote_keys;
 mod rules;
 mod startup;

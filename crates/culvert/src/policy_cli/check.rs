@@ -1,0 +1,138 @@
+//! `culvert policy check`: builds the engine that a proxy would, for either form of the command.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::{Context, bail};
+use culvert_policy::{Engine, KeySet, KeyStore, Resources, Workload, cases};
+
+use super::{MeshArgs, batch, count, note, read_file, read_policies, single};
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLE)]
+pub(super) struct Args {
+    /// A file or folder of Istio resources; - is standard input. May be repeated
+    #[arg(long, value_name = "PATH", required = true)]
+    policies: Vec<PathBuf>,
+    /// A JSON or YAML file with the `namespace` and `labels` of the workload that is called
+    #[arg(long, value_name = "FILE", required_unless_present = "namespace")]
+    workload: Option<PathBuf>,
+    /// In place of --workload: a label of a workload in --namespace. May be repeated
+    #[arg(
+        long = "label",
+        short = 'l',
+        value_name = "KEY=VALUE",
+        value_delimiter = ','
+    )]
+    #[arg(value_parser = label, conflicts_with = "workload")]
+    labels: Vec<(String, String)>,
+    /// Use a file in place of the keys at a jwksUri, or those of an issuer without one. May be repeated
+    #[arg(long, value_name = "URL=FILE", value_parser = key_file)]
+    jwks: Vec<(String, PathBuf)>,
+    /// Fetch no keys; tokens that need them are refused
+    #[arg(long)]
+    offline: bool,
+    /// Check tokens as at this time, such as 2030-01-01T00:00:00Z
+    #[arg(long, value_name = "TIME")]
+    now: Option<jiff::Timestamp>,
+    #[command(flatten)]
+    batch: batch::Args,
+    #[command(flatten)]
+    single: single::Args,
+    #[command(flatten)]
+    mesh: MeshArgs,
+}
+
+const EXAMPLE: &str = "\
+Exits with 1 if a decision is not the expected one, with 2 if the check cannot be made, and otherwise with 0.
+
+Examples:
+  culvert policy check --policies policies/ --namespace foo --label app=httpbin \\
+      --principal cluster.local/ns/shop/sa/web --port 8080 --method POST --path /orders
+  culvert policy check --policies policies/ --workload workload.json \\
+      --requests requests.jsonl --expected expected.jsonl";
+
+pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let inputs = args
+        .policies
+        .iter()
+        .chain(&args.workload)
+        .chain(args.batch.inputs());
+    if inputs.filter(|path| path.as_os_str() == "-").count() > 1 {
+        bail!("only one input can be `-`; put the others in files");
+    }
+    let resources = Resources::parse(&read_policies(&args.policies)?, &args.mesh.options())?;
+    if !resources.warnings().is_empty() {
+        let warnings = count(resources.warnings().warnings(), "warning");
+        note(format_args!(
+            "note: the policies have {warnings}; see `culvert policy validate`"
+        ));
+    }
+    let workload = match &args.workload {
+        Some(path) => cases::read_workload(&read_file(path)?)?,
+        None => Workload {
+            namespace: args.mesh.namespace.clone().unwrap_or_default(),
+            labels: args.labels.iter().cloned().collect(),
+            ..Workload::default()
+        },
+    };
+    let engine = Engine::compile(&resources, &[], &workload)?;
+    let engine = engine.with_keys(&keys(args, &engine)?);
+    let now = args
+        .now
+        .map_or_else(|| Ok(SystemTime::now()), SystemTime::try_from)
+        .context("--now is out of range")?;
+
+    let is_as_expected = match &args.batch.requests {
+        Some(requests) => batch::run(requests, &args.batch, &engine, now)?,
+        None => single::run(&args.single, &engine, now)?,
+    };
+    Ok(if is_as_expected {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+fn keys(args: &Args, engine: &Engine) -> anyhow::Result<KeyStore> {
+    let mut wanted = engine.remote_keys();
+    let mut store = KeyStore::new();
+    for (url, path) in &args.jwks {
+        let keys = KeySet::parse(read_file(path)?.text()?.as_bytes());
+        let keys = Arc::new(keys.with_context(|| format!("{} is not a key set", path.display()))?);
+        let before = store.len();
+        let named = wanted.extract_if(.., |remote| remote.source.to_string() == *url);
+        store.extend(named.map(|remote| (remote.source, keys.clone())));
+        if store.len() == before {
+            bail!(
+                "no JWT rule of this workload gets its keys from {url}; give --jwks a rule's jwksUri, or its issuer if it has none"
+            );
+        }
+    }
+    if !args.offline && !wanted.is_empty() {
+        let (fetched, failures) =
+            culvert_control::jwks::fetch_once(&wanted).context("cannot fetch keys")?;
+        for failure in failures {
+            note(format_args!(
+                "warning: {failure}; its tokens are refused unless --jwks gives its keys"
+            ));
+        }
+        store.extend(fetched);
+    }
+    Ok(store)
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it like app=httpbin")?;
+    Ok((key.into(), value.into()))
+}
+
+/// A URL's query may hold `=` too, so the last one divides.
+fn key_file(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let (url, path) = text
+        .rsplit_once('=')
+        .ok_or("write it like https://login.example.com/keys=keys.json")?;
+    Ok((url.into(), path.into()))
+}
