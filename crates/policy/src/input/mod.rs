@@ -104,7 +104,7 @@ impl File {
 
     fn utf8<'a>(&self, bytes: &'a [u8]) -> Result<Cow<'a, str>, Diagnostics> {
         match str::from_utf8(bytes) {
-            Ok(text) => self.check_no_nul(text.into()),
+            Ok(text) => self.tidy(text.into()),
             Err(error) => Err(self.undecodable(&bytes[..error.valid_up_to()])),
         }
     }
@@ -118,13 +118,16 @@ impl File {
         if !odd.is_empty() {
             return Err(self.undecodable(text.as_bytes()));
         }
-        self.check_no_nul(text.into())
+        self.tidy(text.into())
     }
 
-    /// A YAML parser may take a NUL for the end of the input, and lose every rule after it.
-    fn check_no_nul<'a>(&self, text: Cow<'a, str>) -> Result<Cow<'a, str>, Diagnostics> {
+    fn tidy<'a>(&self, text: Cow<'a, str>) -> Result<Cow<'a, str>, Diagnostics> {
+        // Joining files leaves each one's byte-order mark at the start of a line.
+        const INNER_MARK: &str = "\n\u{feff}";
+        // A YAML parser may take a NUL for the end of the input, and lose every rule after it.
         match text.find('\0') {
             Some(at) => Err(self.undecodable(&text.as_bytes()[..at])),
+            None if text.contains(INNER_MARK) => Ok(text.replace(INNER_MARK, "\n").into()),
             None => Ok(text),
         }
     }

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
+
 use super::reader::{Reader, advice};
 use super::traps::PlaintextTraps;
 use super::{Options, Resource, Resources, authorization, metadata, peer, request_authentication};
@@ -47,13 +49,27 @@ pub(super) fn read(files: &[File], options: &Options, purpose: Purpose) -> Resou
         match file.text() {
             Ok(text) => loader.file(&mut Reader {
                 file: file.name.as_str().into(),
-                text: &text,
+                text: json_stream_as_array(&text).as_deref().unwrap_or(&text),
                 diagnostics: &mut diagnostics,
             }),
             Err(error) => diagnostics.append(error),
         }
     }
     loader.finish(files, diagnostics)
+}
+
+/// `jq` prints objects one after another, which `kubectl` reads but which is not YAML.
+/// As an array they keep their line numbers.
+fn json_stream_as_array(text: &str) -> Option<String> {
+    text.trim_start().starts_with('{').then_some(())?;
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let (mut objects, mut start) = (Vec::new(), 0);
+    while let Some(object) = stream.next() {
+        object.ok()?;
+        objects.push(&text[start..stream.byte_offset()]);
+        start = stream.byte_offset();
+    }
+    (objects.len() > 1).then(|| format!("[{}]", objects.join(",")))
 }
 
 struct Loader {

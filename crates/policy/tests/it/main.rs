@@ -1,3 +1,10 @@
 //! The policy engine through its public interface.
 
 mod corpus;
+mod equivalence;
+mod files;
+mod requests;
+mod support;
+mod tokens;
+mod traps;
+mod verdicts;

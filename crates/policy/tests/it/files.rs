@@ -1,0 +1,296 @@
+//! Files as people have them, and files that must be refused.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use culvert_policy::input::{self, File};
+use culvert_policy::{Options, Resources, Scratch};
+use serde_json::json;
+
+use crate::support::{engine, from, parse, policy};
+
+const CLEAN: &str = "\
+apiVersion: security.istio.io/v1
+kind: AuthorizationPolicy
+metadata:
+  name: p # café
+  namespace: foo
+spec:
+  rules:
+  - from:
+    - source:
+        namespaces: [shop]
+";
+
+fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(bytes).collect()
+}
+
+fn refusal(bytes: impl Into<Vec<u8>>) -> String {
+    let errors = parse(bytes).expect_err("it should be refused");
+    assert!(!errors.to_string().is_empty());
+    errors
+        .iter()
+        .map(|error| error.one_line())
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+#[test]
+fn every_form_of_a_file_gives_the_same_verdicts() {
+    let object = json!({
+        "apiVersion": "security.istio.io/v1", "kind": "AuthorizationPolicy",
+        "metadata": {
+            "name": "p", "namespace": "foo", "uid": "1", "generation": 2, "resourceVersion": "3",
+            "creationTimestamp": "2024-05-01T12:00:00Z", "labels": {"a": "b"}, "annotations": {"note": "SMILE"},
+            "managedFields": [{"fieldsV1": {"f:spec": {".": {}}}}],
+        },
+        "spec": {"selector": null, "rules": [{"from": [{"source": {"namespaces": ["shop"]}}]}]},
+        "status": {"conditions": [{"status": "True"}]},
+    });
+    let pretty = serde_json::to_string_pretty(&object).unwrap();
+    let other = "apiVersion: v1\nkind: Service\nmetadata: {name: a}\nspec: {ports: [{port: 80}]}\n";
+    let indented = CLEAN.replace('\n', "\n  ");
+    let forms: Vec<Vec<u8>> = vec![
+        CLEAN.into(),
+        CLEAN.replace('\n', "\r\n").into(),
+        CLEAN.replace("/v1", "/v1beta1").into(),
+        format!("\u{feff}{CLEAN}").into(),
+        format!("\u{feff}{other}---\n\u{feff}{CLEAN}").into(),
+        utf16(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes),
+        utf16(&format!("\u{feff}{CLEAN}"), u16::to_be_bytes),
+        utf16(CLEAN, u16::to_le_bytes),
+        format!("---\n# Source: empty.yaml\n---\n{other}---\n{CLEAN}---\n...\n").into(),
+        format!("{CLEAN}---\n{CLEAN}").into(),
+        format!("apiVersion: v1\nkind: List\nmetadata: {{resourceVersion: ''}}\nitems:\n- {indented}").into(),
+        CLEAN.replace("[shop]", "&all [shop]\n    - source: &s {namespaces: *all}\n    - source: {<<: *s}").into(),
+        CLEAN.replace("namespaces: [shop]", "<<: {namespaces: [other]}\n        namespaces: [shop]").into(),
+        object.to_string().into(),
+        object.to_string().replace("SMILE", r"\ud83d\ude00 \/").into(),
+        pretty.replace("  ", "\t").into(),
+        format!("{}\n{pretty}\n", json!({"apiVersion": "v1", "kind": "Service"})).into(),
+        json!([object]).to_string().into(),
+        json!({"apiVersion": "security.istio.io/v1", "kind": "AuthorizationPolicyList", "items": [object]}).to_string().into(),
+    ];
+    for form in forms {
+        let engine = engine(form.clone());
+        let allows = |namespace| {
+            engine
+                .check_tcp(&from(namespace, 80), &mut Scratch::new())
+                .is_allowed()
+        };
+        assert!(
+            allows("shop") && !allows("other"),
+            "{}",
+            String::from_utf8_lossy(&form)
+        );
+    }
+}
+
+#[test]
+fn a_missing_namespace_must_be_supplied() {
+    let files = [File::new("p.yaml", CLEAN.replace("  namespace: foo\n", ""))];
+    assert!(refusal(files[0].bytes.clone()).contains("no namespace"));
+    let options = Options {
+        default_namespace: Some("foo".into()),
+        ..Options::default()
+    };
+    assert_eq!(Resources::parse(&files, &options).unwrap().len(), 1);
+}
+
+#[test]
+fn ten_thousand_documents_fit_in_a_file() {
+    let yaml: String = (0..10_000)
+        .map(|i| policy(&format!("p{i}"), "{}"))
+        .collect();
+    assert_eq!(parse(yaml).unwrap().len(), 10_000);
+}
+
+#[test]
+fn a_slip_that_would_drop_a_policy_or_a_condition_is_an_error() {
+    let service = "apiVersion: v1\nkind: Service\nmetadata: {name: a}\n";
+    for (text, complaint) in [
+        (
+            CLEAN.replace("AuthorizationPolicy", "AuthorisationPolicy"),
+            "p.yaml:2: unknown kind `AuthorisationPolicy`; did you mean `AuthorizationPolicy`?",
+        ),
+        (
+            CLEAN.replace("security.istio.io", "security.istio.oi"),
+            "did you mean `security.istio.io/v1`?",
+        ),
+        (
+            CLEAN.replace("security.istio.io", "networking.istio.io"),
+            "did you mean `security.istio.io/v1`?",
+        ),
+        (CLEAN.replace("/v1", "/v2"), "unknown version `v2`"),
+        (CLEAN.replace("kind:", "Kind:"), "did you mean `kind`?"),
+        (CLEAN.replace("spec:", "spce:"), "did you mean `spec`?"),
+        (
+            CLEAN.replace("namespace: foo", "namepsace: foo"),
+            "did you mean `namespace`?",
+        ),
+        (
+            CLEAN.replace("namespace: foo", "namespace: Foo"),
+            "not a Kubernetes namespace",
+        ),
+        (CLEAN.replace("from:", "form:"), "did you mean `from`?"),
+        (
+            CLEAN.replace("spec:", "---\nspec:"),
+            "needs `apiVersion` and `kind`",
+        ),
+        (CLEAN.replace("[shop]", "shop"), "must be a list"),
+        (CLEAN.replace("[shop]", "[*shop]"), "not valid YAML"),
+        (
+            CLEAN.replace("[shop]", "[shop]\n        namespaces: [other]"),
+            "given twice",
+        ),
+        (
+            CLEAN.replace("  - from:", "  -\n  - from:"),
+            "a rule must be a mapping",
+        ),
+        (
+            format!("{service}{CLEAN}"),
+            "separate resources with a `---` line",
+        ),
+        (
+            format!("{CLEAN}---\n{}", CLEAN.replace("shop", "other")),
+            "already defined at p.yaml:1",
+        ),
+        (format!("{service}---\n\0{CLEAN}"), "p.yaml:5: not UTF-8"),
+        (
+            "workloads: []\npolicies: []\n".into(),
+            "not a Kubernetes resource",
+        ),
+        ("just some words".into(), "not a Kubernetes resource"),
+    ] {
+        let refusal = refusal(text);
+        assert!(
+            refusal.contains(complaint),
+            "{complaint} is not in: {refusal}"
+        );
+    }
+    assert!(refusal(*b"a: b\nc: caf\xE9").contains("p.yaml:2: not UTF-8"));
+}
+
+#[test]
+fn all_errors_are_reported_at_once() {
+    let first = policy(
+        "a",
+        "{action: DENI, rules: [{to: [operation: {ports: [80], path: [/]}]}]}",
+    );
+    let files = [
+        File::new("a.yaml", first + &policy("b", "{rule: []}")),
+        File::new("b.yaml", "a: ["),
+    ];
+    let errors = Resources::parse(&files, &Options::default()).unwrap_err();
+    let places: Vec<_> = errors
+        .iter()
+        .map(|error| (&*error.file, error.line.unwrap()))
+        .collect();
+    assert_eq!(
+        places,
+        [
+            ("a.yaml", 5),
+            ("a.yaml", 5),
+            ("a.yaml", 5),
+            ("a.yaml", 10),
+            ("b.yaml", 1)
+        ]
+    );
+}
+
+#[test]
+fn input_past_a_limit_is_refused() {
+    let mut bomb = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n".to_owned();
+    for level in 1..12 {
+        bomb += &format!(
+            "a{level}: &a{level} [{}]\n",
+            format!("*a{}, ", level - 1).repeat(9)
+        );
+    }
+    let chain: String = (1..100)
+        .map(|i| format!("a{i}: &a{i} [*a{}]\n", i - 1))
+        .collect();
+    for (text, complaint) in [
+        (bomb, "aliases expand past the limit"),
+        (
+            format!("a0: &a0 []\n{chain}"),
+            "nested deeper than the limit",
+        ),
+        ("- ".repeat(100_000), "limit"),
+        ("[".repeat(100_000), "limit"),
+        ("&a [*a]".into(), "alias"),
+        (
+            " ".repeat(input::MAX_BYTES + 1),
+            "larger than the limit of 64 MiB",
+        ),
+    ] {
+        let file = File::new("p.yaml", text);
+        let typed = file
+            .parse_yaml::<serde_json::Value>()
+            .unwrap_err()
+            .to_string();
+        assert!(typed.contains(complaint), "{typed}");
+        assert!(refusal(file.bytes).contains(complaint));
+    }
+}
+
+#[test]
+fn a_users_text_cannot_disturb_the_terminal() {
+    let text = policy("a", r#"{"\e[31m\nrules": [], "\u202e": 1}"#) + "---\n\"\u{1b}[2J\"\n";
+    let shown = parse(text).unwrap_err().to_string();
+    assert!(!shown.contains(['\u{1b}', '\u{202e}']), "{shown:?}");
+}
+
+#[test]
+fn a_config_map_is_read_once_and_from_its_current_version() {
+    let root = tempfile::tempdir().unwrap();
+    let path = |name: &str| root.path().join(name);
+    for (version, names) in [
+        ("..old", &["a.yaml"][..]),
+        ("..new", &["a.yaml", "added.yaml"]),
+    ] {
+        fs::create_dir(path(version)).unwrap();
+        names
+            .iter()
+            .for_each(|name| fs::write(path(version).join(name), version).unwrap());
+    }
+    symlink("..new", path("..data")).unwrap();
+    symlink("..data/a.yaml", path("a.yaml")).unwrap();
+    let expected =
+        ["a.yaml", "added.yaml"].map(|name| File::new(path(name).to_str().unwrap(), "..new"));
+    assert_eq!(input::read_path(root.path()).unwrap(), expected);
+}
+
+#[test]
+fn a_folder_is_searched_for_resource_files() {
+    let root = tempfile::tempdir().unwrap();
+    let path = |name: &str| root.path().join(name);
+    fs::create_dir(path("team")).unwrap();
+    for name in [
+        "b.YML",
+        "a.json",
+        "team/c.yaml",
+        "README.md",
+        ".a.yaml",
+        "a.yaml~",
+    ] {
+        fs::write(path(name), name).unwrap();
+    }
+    symlink("..", path("team/loop")).unwrap();
+    symlink("a.json", path("z.json")).unwrap();
+    let contents: Vec<_> = input::read_path(root.path())
+        .unwrap()
+        .into_iter()
+        .map(|file| file.bytes)
+        .collect();
+    assert_eq!(contents, [&b"a.json"[..], b"b.YML", b"team/c.yaml"]);
+
+    symlink("gone", path("broken.yaml")).unwrap();
+    assert!(
+        input::read_path(root.path())
+            .unwrap_err()
+            .to_string()
+            .contains("broken.yaml")
+    );
+}

@@ -1,0 +1,176 @@
+//! Each warning, beside the corrected policy that must draw none.
+
+use crate::support::{parse, policy, resource};
+
+fn warnings(yaml: &str) -> Vec<String> {
+    parse(yaml)
+        .unwrap()
+        .warnings()
+        .iter()
+        .map(|warning| warning.one_line())
+        .collect()
+}
+
+fn assert_trap(trap: &str, complaint: &str, fixed: &str) {
+    let found = warnings(trap);
+    assert!(
+        found.len() == 1 && found[0].contains(complaint),
+        "{trap}: {found:?}"
+    );
+    assert_eq!(warnings(fixed), [""; 0], "{fixed}");
+}
+
+#[test]
+fn values_that_do_not_match_what_they_seem_to() {
+    let rule = |side: &str, field: &str, values: &str| {
+        let entry = if side == "to" { "operation" } else { "source" };
+        policy(
+            "p",
+            format!("{{rules: [{side}: [{entry}: {{{field}: [{values}]}}]]}}"),
+        )
+    };
+    for (side, field, trap, complaint, fixed) in [
+        (
+            "to",
+            "paths",
+            "/a/*/b",
+            "has a star inside it",
+            "'/a/{*}/b', /a/*, '*.png'",
+        ),
+        ("to", "notPaths", "admin", "start it with `/`", "/admin"),
+        ("to", "paths", "/a/../%62", "write `/b`", "/b"),
+        ("to", "paths", "'/a?b=c'", "without their query", "/a"),
+        (
+            "to",
+            "hosts",
+            "example.com",
+            "also list `example.com:*`",
+            "example.com, 'example.com:*'",
+        ),
+        (
+            "to",
+            "hosts",
+            "'[::1]'",
+            "misses a Host header with a port",
+            "'[::1]:80'",
+        ),
+        (
+            "to",
+            "hosts",
+            "'*.example.com:*'",
+            "literal star",
+            "'*.example.com:80', '*.example.com'",
+        ),
+        ("to", "methods", "get", "upper case", "GET"),
+        (
+            "from",
+            "principals",
+            "'spiffe://cluster.local/ns/a/sa/b'",
+            "leave out `spiffe://`",
+            "cluster.*/ns/a/sa/b",
+        ),
+        (
+            "from",
+            "principals",
+            "cluster.local/ns/*/sa/b",
+            "literal star",
+            "'*/sa/b'",
+        ),
+        ("from", "namespaces", "'*a'", "every identity", "'*-qa'"),
+        (
+            "from",
+            "requestPrincipals",
+            "'https://login*'",
+            "no ordinary token",
+            "'https://login/*', '*'",
+        ),
+    ] {
+        assert_trap(
+            &rule(side, field, trap),
+            complaint,
+            &rule(side, field, fixed),
+        );
+    }
+}
+
+#[test]
+fn an_http_only_deny_closes_tcp_ports() {
+    let deny = |fields| {
+        policy(
+            "p",
+            format!("{{action: DENY, rules: [to: [operation: {{{fields}}}]]}}"),
+        )
+    };
+    assert_trap(
+        &deny("paths: [/admin]"),
+        "closes every TCP port",
+        &deny("paths: [/admin], ports: ['80']"),
+    );
+}
+
+#[test]
+fn a_stray_dash_splits_a_rule() {
+    let (from, to) = (
+        "from: [source: {namespaces: [a]}]",
+        "to: [operation: {paths: [/]}]",
+    );
+    let when = "when: [{key: source.ip, values: [10.0.0.1]}]";
+    let rules = |rules: String| policy("p", format!("{{rules: [{rules}]}}"));
+    assert_trap(
+        &rules(format!("{from}, {to}")),
+        "the dash before `to`",
+        &rules(format!("{{{from}, {to}}}, {to}")),
+    );
+    assert_trap(
+        &rules(format!("{{{from}, {to}}}, {when}")),
+        "the dash before `when`",
+        &rules(format!("{from}, {from}")),
+    );
+}
+
+#[test]
+fn plaintext_escapes_a_deny_unless_mtls_is_strict_throughout() {
+    let deny = policy(
+        "p",
+        "{action: DENY, rules: [from: [source: {namespaces: [a]}]]}",
+    );
+    let strict = deny.clone() + &resource("PeerAuthentication", "all", "{mtls: {mode: STRICT}}");
+    assert_trap(&deny, "plaintext caller", &strict);
+    let exception = "{selector: {matchLabels: {app: a}}, portLevelMtls: {80: {mode: PERMISSIVE}}}";
+    let relaxed = strict + &resource("PeerAuthentication", "one", exception);
+    assert_trap(
+        &relaxed,
+        "plaintext caller",
+        &deny.replace("namespaces", "notNamespaces"),
+    );
+}
+
+#[test]
+fn resources_that_are_not_enforced_as_written() {
+    let clean = policy("p", "{}");
+    assert_trap(
+        &policy("p", "{targetRefs: [{kind: Service, name: a}]}"),
+        "not enforced here",
+        &clean,
+    );
+    assert_trap(
+        &clean.replace(
+            "metadata: {",
+            "metadata: {annotations: {istio.io/dryrun: 'true'}, ",
+        ),
+        "is enforced",
+        &clean,
+    );
+    assert_trap(&policy("p", "{rules: [from: []]}"), "puts no limit", &clean);
+    assert_trap("# nothing\n", "everything is allowed", &clean);
+    let selecting = resource(
+        "PeerAuthentication",
+        "p",
+        "{selector: {matchLabels: {a: b}}}",
+    );
+    assert_trap(
+        &selecting.replace("foo", "istio-system"),
+        "is ignored",
+        &selecting,
+    );
+}
