@@ -175,6 +175,14 @@ impl Inputs {
         if let Some(path) = source.path.as_ref().filter(|_| resources.is_empty()) {
             warn!(target: "policy", path = %path.display(), "no Istio security resource found");
         }
+        let has_selector = |file: &File| file.text().is_ok_and(|text| text.contains("matchLabels"));
+        if source.labels.is_empty() && self.policies.iter().any(has_selector) {
+            warn!(
+                target: "policy",
+                "the workload has no labels, so policies with a selector do not apply to it; \
+                 set workload.labels or ISTIO_METAJSON_LABELS"
+            );
+        }
         let workload = culvert_policy::Workload {
             namespace: mesh.namespace,
             labels: source.labels.clone(),

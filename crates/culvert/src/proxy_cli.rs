@@ -72,12 +72,8 @@ async fn serve(plan: Plan, log_filter: log::Filter) -> Result<()> {
     let until_ready = async {
         // Ready before the first answer, the proxy would refuse good tokens during every rollout.
         let _ = health.wait_for(|health| health.keys_tried()).await;
-        if phase.send_if_modified(|phase| {
-            *phase == Phase::Starting && {
-                *phase = Phase::Ready;
-                true
-            }
-        }) {
+        if *phase.borrow() == Phase::Starting {
+            phase.send_replace(Phase::Ready);
             info!(target: "startup", version = env!("CARGO_PKG_VERSION"), workers = plan.workers, "ready");
         }
         std::future::pending().await

@@ -135,3 +135,14 @@ fn flags_override_the_file() {
     proxy.terminate();
     assert!(proxy.wait_for_exit().success());
 }
+
+#[test]
+fn a_selector_that_no_label_can_match_is_warned_of() {
+    let policy = authorization("p", "{selector: {matchLabels: {app: web}}}");
+    for (labels, warnings) in [("", 1), (r#"{"app":"web"}"#, 0)] {
+        let (dir, mut command) = site(&format!("{GOOD}policies: rules.yaml\n"));
+        fs::write(dir.path().join("rules.yaml"), &policy).unwrap();
+        let proxy = Proxy::start(command.env("ISTIO_METAJSON_LABELS", labels));
+        assert_eq!(proxy.logged(&["has no labels"]).len(), warnings);
+    }
+}
