@@ -17,6 +17,8 @@ pub(crate) struct Environment {
     pub(crate) cpu: String,
     /// How many this process may use.
     pub(crate) cores: usize,
+    /// The share of the machine that other work kept busy during the study.
+    pub(crate) other_work: Option<f64>,
     /// Whether meshbench, and so most likely the programs beside it, lack optimisation.
     pub(crate) debug_build: bool,
     pub(crate) programs: BTreeMap<&'static str, Program>,
@@ -46,8 +48,64 @@ impl Environment {
             kernel: kernel.map(|part| part.to_string_lossy()).join(" "),
             cpu: model.map_or("unknown", |(_, name)| name.trim()).to_owned(),
             cores: thread::available_parallelism().map_or(1, usize::from),
+            other_work: None,
             debug_build: cfg!(debug_assertions),
             programs: BTreeMap::new(),
         }
+    }
+}
+
+/// Clock ticks that the machine's cores have spent.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Ticks {
+    all: u64,
+    /// In any process, or in another guest of the host.
+    busy: u64,
+    /// In meshbench, and in its children that have ended.
+    ours: u64,
+}
+
+impl Ticks {
+    pub(crate) fn now() -> Option<Self> {
+        let [machine, own] = ["/proc/stat", "/proc/self/stat"].map(fs::read_to_string);
+        Self::parse(&machine.ok()?, &own.ok()?)
+    }
+
+    fn parse(machine: &str, own: &str) -> Option<Self> {
+        fn numbers<const N: usize>(text: &str, skip: usize) -> Option<[u64; N]> {
+            let words = text.split_whitespace().skip(skip).take(N);
+            let numbers: Vec<_> = words.map_while(|word| word.parse().ok()).collect();
+            numbers.try_into().ok()
+        }
+        let states @ [user, nice, system, _, _, _, _, steal] = numbers(machine, 1)?;
+        Some(Self {
+            all: states.iter().sum(),
+            busy: user + nice + system + steal,
+            ours: numbers::<4>(own.rsplit_once(')')?.1, 11)?.iter().sum(),
+        })
+    }
+
+    /// The share of the machine that other work has had since `earlier`.
+    pub(crate) fn other_work_since(self, earlier: Self) -> Option<f64> {
+        let others = (self.busy + earlier.ours).saturating_sub(earlier.busy + self.ours);
+        let all = self.all.checked_sub(earlier.all).filter(|all| *all > 0)?;
+        Some(others as f64 / all as f64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_work_is_what_neither_we_nor_our_children_did() {
+        let ticks = |machine, times| {
+            let own = format!("7 (a) b) S 1 7 7 0 -1 4 90 80 0 0 {times} 20 0");
+            Ticks::parse(machine, &own).unwrap()
+        };
+        let earlier = ticks("cpu  100 0 100 800 0 0 0 0 0 0\ncpu0 1", "1 1 0 0");
+        let later = ticks("cpu  190 10 160 820 0 0 10 10 0 0\ncpu0 1", "5 7 60 50");
+        assert_eq!(later.other_work_since(earlier), Some(0.25));
+        assert_eq!(later.other_work_since(later), None);
     }
 }

@@ -28,7 +28,7 @@ use clap::Parser;
 
 use crate::bench::Bench;
 use crate::cli::Command;
-use crate::environment::Environment;
+use crate::environment::{Environment, Ticks};
 use crate::output::Output;
 use crate::process::{interrupt, reaper};
 use crate::progress::say;
@@ -66,7 +66,9 @@ fn run(arguments: &cli::Run) -> Result<()> {
 
     let seed = arguments.seed.unwrap_or_else(rand::random);
     let mut results = Results::new(&study, Environment::observe(seed));
+    let ticks = Ticks::now();
     let outcome = runner::run(&bench, &mut results);
+    results.environment.other_work = ticks.and_then(|ticks| Ticks::now()?.other_work_since(ticks));
     results.stopped = outcome
         .as_ref()
         .err()

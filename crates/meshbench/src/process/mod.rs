@@ -122,13 +122,10 @@ impl Process {
     }
 
     fn ended(&self, status: ExitStatus) -> Ended {
-        let output = self.output();
-        let mut lines: Vec<_> = output.lines().rev().take(4).map(str::trim).collect();
-        lines.reverse();
         Ended {
             name: self.name.clone(),
             status,
-            last_words: lines.join(" ").chars().take(600).collect(),
+            last_words: last_words(&self.output()),
             log: self.log.clone(),
         }
     }
@@ -140,6 +137,19 @@ impl Drop for Process {
         let _ = child.kill();
         let _ = child.wait();
     }
+}
+
+/// The line most likely to say what went wrong.
+fn last_words(output: &str) -> String {
+    let mut lines = output
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty());
+    let error = lines
+        .clone()
+        .rfind(|line| line.to_lowercase().contains("error"));
+    let line = error.or(lines.next_back()).unwrap_or_default();
+    line.chars().take(400).collect()
 }
 
 /// A process failed, or ended when it should have run on.

@@ -16,6 +16,8 @@ pub(crate) use text::text;
 use crate::results::Results;
 
 const PROGRAM: &str = concat!("meshbench ", env!("CARGO_PKG_VERSION"));
+/// The share of the machine that other work may take before the reader is warned.
+const NOISY: f64 = 0.1;
 
 /// What a reader must know before trusting the figures.
 fn warnings(results: &Results) -> Vec<String> {
@@ -25,6 +27,12 @@ fn warnings(results: &Results) -> Vec<String> {
         .collect();
     if results.environment.debug_build {
         warnings.push("This is a debug build: its figures say nothing about speed.".to_owned());
+    }
+    if let Some(share @ NOISY..) = results.environment.other_work {
+        let percent = share * 100.0;
+        warnings.push(format!(
+            "Other work took {percent:.0}% of the machine; repeat the study when it is quiet."
+        ));
     }
     if let count @ 1.. = results.flagged_runs().count() {
         let all = results.runs.len();
