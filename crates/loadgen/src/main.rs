@@ -35,7 +35,7 @@ fn run(invocation: Invocation) -> Result<(), Fatal> {
         flags,
         args,
     } = invocation;
-    log::init(&flags.log);
+
     match command {
         Command::Load if !flags.load.curl => load::command(&flags, &args),
         Command::Load | Command::Curl => curl::command(flags, &args),

@@ -5,23 +5,28 @@ use percent_encoding::percent_decode_str;
 pub(crate) const REDACTED: &str = "REDACTED";
 
 /// Parts of the names under which secrets are passed.
-const HINTS: [&str; 13] = [
+const HINTS: &[&str] = &[
+    "accesskey",
+    "access_key",
     "apikey",
     "api_key",
     "api-key",
-    "auth",
+    "authorization",
     "bearer",
     "cookie",
     "credential",
     "jwt",
+    "passphrase",
     "passw",
-    "private",
+    "private key",
+    "private_key",
+    "privatekey",
     "pwd",
     "secret",
     "token",
 ];
-/// As parts, these would match too many ordinary words.
-const WORDS: [&str; 7] = ["code", "key", "pass", "sas", "session", "sig", "signature"];
+/// These count only as whole words of a parameter's name.
+const WORDS: &[&str] = &["auth", "key", "pass", "sas", "sig", "signature"];
 
 /// `url` without its credentials, and without the values of parameters that look secret.
 pub(crate) fn url(url: &str) -> String {
@@ -52,15 +57,8 @@ pub(crate) fn url(url: &str) -> String {
 pub(crate) fn holds_secret(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
     let lower = text.to_ascii_lowercase();
-    let is_field = |word: &&str| {
-        let after = lower
-            .match_indices(*word)
-            .map(|(at, _)| &lower[at + word.len()..]);
-        after.into_iter().any(|rest| rest.starts_with(['"', '=']))
-    };
-    has_jwt(&text)
-        || HINTS.iter().any(|hint| lower.contains(hint))
-        || ["pass", "key"].iter().any(is_field)
+    let fields = ["pass=", "\"pass\"", "auth=", "\"auth\""];
+    has_jwt(&text) || HINTS.iter().chain(&fields).any(|hint| lower.contains(hint))
 }
 
 fn names_secret(name: &str) -> bool {
@@ -103,6 +101,6 @@ mod tests {
     fn bodies_are_judged_by_their_field_names() {
         assert!(holds_secret(br#"{"user":"a","Password":"b"}"#));
         assert!(holds_secret(b"user=a&pass=b"));
-        assert!(!holds_secret(b"hello, passenger"));
+        assert!(!holds_secret(br#"{"key":"passenger","author":1}"#));
     }
 }

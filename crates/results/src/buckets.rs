@@ -324,7 +324,7 @@ impl HistogramData {
     }
 
     /// The values at several percentiles, or none of an empty histogram. They come from the HDR
-    /// data where there is some, and otherwise from Fortio's interpolation.
+    /// data where there is some, else from the file's list, else by Fortio's interpolation.
     pub fn percentiles_at(&self, percentiles: &[f64]) -> Vec<Percentile> {
         if self.count == 0 {
             return Vec::new();
@@ -332,7 +332,10 @@ impl HistogramData {
         let exact = self.histogram().zip(self.hdr.as_ref());
         let at = |percentile| match &exact {
             Some((histogram, (_, unit))) => unit.export(histogram.percentile(percentile) as f64),
-            None => self.interpolate(percentile),
+            None => {
+                let stated = self.percentiles.iter().find(|p| p.percentile == percentile);
+                stated.map_or_else(|| self.interpolate(percentile), |p| p.value)
+            }
         };
         let entry = |&percentile| Percentile {
             percentile,

@@ -179,7 +179,7 @@ pub(crate) struct RequestFlags {
     /// Basic authentication
     #[arg(long, value_name = "user:password", default_value = "")]
     pub(crate) user: String,
-    /// The time allowed for each call (default 3s; for gRPC, 30s plus -grpc-ping-delay)
+    /// The time allowed for each call (default 3s; for gRPC, 10s plus -grpc-ping-delay)
     #[arg(long, value_name = "duration", value_parser = value::long_duration)]
     pub(crate) timeout: Option<Duration>,
     /// The time allowed for each UDP call

@@ -122,9 +122,9 @@ pub(crate) struct Invocation {
     pub(crate) args: Vec<String>,
 }
 
-/// Parses the words of a command line, the program's name first.
+/// Parses the words of a command line, the program's name first, and sets the log level.
 pub(crate) fn parse(words: impl Iterator<Item = OsString>) -> Result<Invocation, Fatal> {
-    let mut words = words.skip(1).peekable();
+    let mut words = words.skip(1);
     let name = words.next().unwrap_or_default();
     let name = name.to_string_lossy();
     let command = match &*name {
@@ -132,7 +132,10 @@ pub(crate) fn parse(words: impl Iterator<Item = OsString>) -> Result<Invocation,
         "-version" | "--version" => Command::Version,
         _ => find_command(&name)?,
     };
+    // Older scripts call `version -s`.
+    let words = words.filter(|_| command != Command::Version);
     let line = syntax::parse(words, command.takes_flags_anywhere())?;
+    crate::log::init(&line.flags.log);
     for flag in line.ignored {
         log!(
             Warning,

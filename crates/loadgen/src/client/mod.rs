@@ -27,8 +27,8 @@ pub(crate) use self::url::Url;
 use crate::cli::{Flags, RequestFlags};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
-/// Fortio waits for a gRPC reply for ever. This is long enough for the runs that rely on that.
-const DEFAULT_GRPC_TIMEOUT: Duration = Duration::from_secs(30);
+/// Fortio waits for a gRPC reply for ever. This leaves slow methods more room than HTTP gets.
+const DEFAULT_GRPC_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What to call and how, checked and built once for all workers.
 pub(crate) struct Target {

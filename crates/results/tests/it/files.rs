@@ -66,13 +66,13 @@ fn fortios_text_and_percentiles_follow_from_its_buckets() {
         .iter()
         .filter(|path| !unfit.iter().any(|name| path.ends_with(name)))
     {
-        let data = RunResult::read(path).unwrap().duration_histogram;
+        let mut data = RunResult::read(path).unwrap().duration_histogram;
         let text = fs::read_to_string(path.with_extension("txt")).unwrap();
         assert!(
             text.contains(&format!("Aggregated Function Time : {data}\n")),
             "{path:?}: {data}"
         );
-        for stated in &data.percentiles {
+        for stated in std::mem::take(&mut data.percentiles) {
             assert!((data.percentile(stated.percentile).unwrap() - stated.value).abs() < 1e-12);
         }
     }

@@ -142,3 +142,39 @@ fn load_goes_through_an_hbone_port_under_a_checked_identity() {
     let denied = calls(2, &format!("{through} http://{proxy}/"));
     assert_eq!(denied["ErrorCauses"], json!({"tunnel": 2}));
 }
+
+#[test]
+fn a_self_signed_certificate_is_trusted_only_as_itself_and_in_date() {
+    let directory = TempDir::new().unwrap();
+    let make = |name: &str, last_year: i32| {
+        let key = rcgen::KeyPair::generate().unwrap();
+        let mut params = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+        let path = directory.path().join(name);
+        fs::write(
+            &path,
+            params.self_signed(&key).unwrap().pem() + &key.serialize_pem(),
+        )
+        .unwrap();
+        path.display().to_string()
+    };
+    let (current, other, expired) = (
+        make("current", 3000),
+        make("other", 3000),
+        make("expired", 2001),
+    );
+    for (served, trusted, host, errors) in [
+        (&current, &current, "127.0.0.1", 0),
+        (&current, &current, "localhost", 1),
+        (&current, &other, "127.0.0.1", 1),
+        (&expired, &expired, "127.0.0.1", 1),
+    ] {
+        let server = Server::start(&["-cert", served, "-key", served]);
+        let result = calls(
+            1,
+            &format!("-cacert {trusted} https://{host}:{}", server.http().port()),
+        );
+        assert_eq!(result["ErrorCauses"]["tls"].as_u64().unwrap_or(0), errors);
+    }
+}
