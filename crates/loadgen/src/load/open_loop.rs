@@ -10,6 +10,9 @@ use super::schedule::{Arrivals, Schedule};
 use super::worker::{Call, Shared, Worker};
 use crate::clock::{self, Alarm, Nanos, SECOND};
 
+/// A generator that has fallen behind by more arrivals than this drops the oldest in one step.
+const MAX_OVERDUE: u64 = 1000;
+
 /// One thread's workers, as its dispatcher sees them.
 pub(super) struct Pool {
     /// Oldest first, so that every open connection gets its share.
@@ -94,33 +97,36 @@ impl Pool {
         let count = total.map_or(u64::MAX, |total| ours(total.max(1)));
         let end = start.saturating_add(schedule.time_limit().unwrap_or(Nanos::MAX));
 
-        let mut offset = gap * share.index as f64 / share.of as f64;
-        for index in 0..count {
+        let (mut index, mut offset) = (0, gap * share.index as f64 / share.of as f64);
+        while index < count {
             offset += match index {
                 _ if poisson => -gap * (1.0 - rand::random::<f64>()).ln(),
                 0 => 0.0,
                 _ => gap,
             };
             let due = start.saturating_add(offset as Nanos);
-            let mut now = clock::now();
+            let now = clock::now();
             if due > now {
                 shared.clock.sleep_until(due.min(end)).await;
-                now = clock::now();
             } else if self.idle.borrow().is_empty() {
+                let overdue = (now.min(end).saturating_sub(due) as f64 / gap) as u64;
+                let excess = overdue.saturating_sub(MAX_OVERDUE).min(count - index);
+                if excess > 0 {
+                    shared.ledger.record_dropped(excess);
+                    index += excess;
+                    offset += gap * (excess - 1) as f64;
+                }
                 // Replies may have come in while the generator was behind.
                 tokio::task::yield_now().await;
+                if excess > 0 && !shared.stop.is_stopped() {
+                    continue;
+                }
             }
             if due >= end || shared.stop.is_stopped() {
                 break;
             }
-            if now > end.saturating_add(SECOND) {
-                // So far behind that even dropping them one by one would outlast the run.
-                shared
-                    .ledger
-                    .record_dropped(((end - due) as f64 / gap).ceil() as u64);
-                break;
-            }
             self.hand_out(shared, due);
+            index += 1;
         }
         // The last arrival has its gap too, or the rate would read too high.
         let last_gap = if poisson { 0.0 } else { gap / share.of as f64 };

@@ -96,6 +96,14 @@ fn judge_paced(schedule: &Schedule, rate: f64, tally: &Tally, busy: f64) -> Verd
         return valid("The calls were sent on schedule.");
     };
 
+    if busy > SATURATED {
+        let reason = format!(
+            "{symptom}. Its busiest thread ran or waited for a core {} of the time. \
+             Give it more cores, or merge several.",
+            percent(busy)
+        );
+        return invalid(Limit::Generator, reason);
+    }
     let fastest = tally
         .fastest_success
         .unwrap_or(tally.service.percentile(0.0)) as f64;
@@ -109,19 +117,17 @@ fn judge_paced(schedule: &Schedule, rate: f64, tally: &Tally, busy: f64) -> Verd
         "-c"
     };
     let count = needed(tally.service.mean().max(median));
-    let mut verdict = if too_few && busy <= SATURATED {
+    let mut verdict = if too_few {
         let reason = format!(
             "{symptom}. At {} a call, this rate needs {count} calls in flight and had {workers}. \
              Raise {remedy}.",
             time(tally.service.mean())
         );
         invalid(Limit::Connections, reason)
-    } else if busy > SATURATED || generator_explains(schedule, rate, tally) {
+    } else if generator_explains(schedule, rate, tally) {
         let reason = format!(
-            "{symptom}. Its own lateness reached {}, and its busiest thread ran or waited for a \
-             core {} of the time. Give it a core of its own, or lower the rate.",
-            time(tally.lateness.max() as f64),
-            percent(busy)
+            "{symptom}. It was held up for as much as {}. Give it a core of its own.",
+            time(tally.lateness.max() as f64)
         );
         return invalid(Limit::Generator, reason);
     } else {
