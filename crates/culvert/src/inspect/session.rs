@@ -277,10 +277,6 @@ pub(super) struct Admitted {
 }
 
 impl Admitted {
-    pub(super) fn is_revoked(&self) -> bool {
-        self.session.open.borrow()[self.key].revoked
-    }
-
     pub(super) fn poll_revoked(&self, cx: &task::Context<'_>) -> Poll<()> {
         let open = &mut self.session.open.borrow_mut()[self.key];
         if open.revoked {

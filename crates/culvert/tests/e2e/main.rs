@@ -1,8 +1,9 @@
-//! Tests of transparent capture, in network namespaces. They need root, `ip` and `iptables`.
+//! Tests of transparent capture, which need root, `ip` and `iptables`, and one that takes long.
 
 #[path = "../harness/mod.rs"]
 mod harness;
 
 mod capture;
 mod corpus;
+mod deadlines;
 mod pods;

@@ -3,9 +3,9 @@
 use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
-use crate::harness::pair::Pair;
+use crate::harness::pair::{Pair, Server};
 use crate::harness::wire::{End, Wire, converse, exchange_bulk};
-use crate::harness::{CLIENT, pattern};
+use crate::harness::{CLIENT, eventually, pattern};
 use crate::rules::deny_path;
 
 pub(crate) const WEBSOCKET_REQUEST: &str = "GET /chat HTTP/1.1\r\nHost: app\r\nConnection: keep-alive, Upgrade\r\nUpgrade: websocket\r\n\r\n";
@@ -16,6 +16,16 @@ fn inspected() -> (Pair, Wire, Wire) {
     let pair = Pair::start(&deny_path("/admin"));
     let (caller, application) = pair.connect();
     (pair, caller, application)
+}
+
+/// Returns how many mebibytes were taken before the writer had to wait.
+fn write_until_stalled(wire: &mut Wire) -> usize {
+    let patience = Some(Duration::from_millis(300));
+    wire.stream().set_write_timeout(patience).unwrap();
+    let block = vec![0; 1 << 20];
+    (0..256)
+        .take_while(|_| wire.write_all(&block).is_ok())
+        .count()
 }
 
 #[test]
@@ -188,19 +198,12 @@ fn a_reader_that_stops_holds_up_the_sender_and_its_reset_frees_both() {
     caller.send_get("/endless");
     application.message();
     application.send("HTTP/1.1 200 OK\r\nContent-Length: 1000000000000\r\n\r\n");
-    application
-        .stream()
-        .set_write_timeout(Some(Duration::from_millis(300)))
-        .unwrap();
-    let block = pattern(1 << 20, 0);
-    let mebibytes = (0..256)
-        .take_while(|_| application.write_all(&block).is_ok())
-        .count();
+    let mebibytes = write_until_stalled(&mut application);
     assert!(mebibytes < 64, "{mebibytes} MiB were buffered");
     caller.reset();
-    crate::harness::eventually("the application to be cut off", || {
+    eventually("the application to be cut off", || {
         application
-            .write(&block)
+            .write(b"more")
             .err()
             .filter(|error| error.kind() != ErrorKind::WouldBlock)
     });
@@ -249,6 +252,23 @@ fn a_denial_reaches_a_caller_that_is_still_uploading() {
         (403, Some("close"))
     );
     application.expect_nothing();
+}
+
+#[test]
+fn an_early_answer_is_not_lost_to_the_reset_that_follows_it() {
+    let answer = "HTTP/1.1 413 Too Large\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
+    for policies in [deny_path("/admin"), String::new()] {
+        let server = Server::start(&policies);
+        let (mut caller, mut application) =
+            (server.call_in_plaintext(), server.application.accept());
+        caller.send("PUT / HTTP/1.1\r\nHost: app\r\nContent-Length: 1000000000000\r\n\r\n");
+        application.head();
+        write_until_stalled(&mut caller);
+        application.send(answer);
+        // Closing with unread data is a reset.
+        drop(application);
+        caller.expect(answer);
+    }
 }
 
 #[test]

@@ -312,6 +312,29 @@ fn streams_and_header_lists_are_limited() {
     );
 }
 
+#[test]
+fn requests_wait_for_the_applications_stream_limit_and_cancelled_ones_vanish() {
+    let pair = Pair::start(&deny_path("/admin"));
+    let (mut caller, mut application) = open(&pair, "/open");
+    let one_stream_at_most = [0, 3, 0, 0, 0, 1];
+    application.send(SETTINGS, 0, 0, &one_stream_at_most);
+    application.headers(1, &[(":status", "200")], false);
+    caller.next();
+
+    for (stream, path) in [(3, "/cancelled"), (5, "/second"), (7, "/third")] {
+        caller.request(stream, "GET", path, &[], true);
+    }
+    expect_alive(&mut caller, &mut application);
+    caller.reset(3, CANCEL);
+    caller.data(1, "last", true);
+    assert_eq!(application.next(), Event::data(1, "last", true));
+    application.data(1, "", true);
+    for (stream, path) in [(3, "/second"), (5, "/third")] {
+        assert_eq!(application.next().field(":path"), Some(path));
+        application.headers(stream, &[(":status", "204")], true);
+    }
+}
+
 #[tokio::test]
 async fn large_bodies_pass_while_other_streams_are_stalled() {
     let pair = Pair::start(&deny_path("/admin"));

@@ -4,12 +4,13 @@
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use h2::client::{Builder, Connection, SendRequest};
 use tokio::net::TcpStream;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 
 use crate::inspect::link::{Link, poll_again};
 use crate::inspect::session::Session;
@@ -21,10 +22,43 @@ const ASSUMED_STREAMS: usize = 100;
 pub(super) struct Application {
     /// The connection made before the client spoke, until a request is allowed to use it.
     unused: RefCell<Option<Link<TcpStream>>>,
-    sender: RefCell<Option<SendRequest<Bytes>>>,
+    current: RefCell<Option<Current>>,
     connections: RefCell<Vec<Connection<Link<TcpStream>, Bytes>>>,
     connecting: Mutex<()>,
+    /// Wakes the requests that wait for a [`Slot`].
+    room: Notify,
     leaving: Cell<bool>,
+}
+
+/// The connection that takes new requests.
+struct Current {
+    sender: SendRequest<Bytes>,
+    link: Link<TcpStream>,
+    /// Each [`Slot`] holds a reference.
+    slots: Rc<()>,
+}
+
+impl Current {
+    fn has_room(&self) -> bool {
+        let taken = Rc::strong_count(&self.slots) - 1;
+        taken < self.sender.current_max_send_streams() && !self.link.side().blocked
+    }
+}
+
+/// Leave to open one stream now.
+///
+/// h2 would queue requests that cannot be sent yet, but it keeps those that are cancelled meanwhile
+/// and sends them later. A client could grow that queue without bound, so requests wait here.
+pub(super) struct Slot<'a> {
+    pub(super) sender: SendRequest<Bytes>,
+    room: &'a Notify,
+    _taken: Rc<()>,
+}
+
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        self.room.notify_one();
+    }
 }
 
 impl Application {
@@ -33,9 +67,10 @@ impl Application {
         link.side().settle();
         Self {
             unused: RefCell::new(Some(link)),
-            sender: RefCell::default(),
+            current: RefCell::default(),
             connections: RefCell::default(),
             connecting: Mutex::new(()),
+            room: Notify::new(),
             leaving: Cell::new(false),
         }
     }
@@ -47,34 +82,46 @@ impl Application {
 
     /// Moves bytes. Errors reach the streams that they affect.
     pub(super) fn drive(&self, cx: &mut Context<'_>) {
-        self.connections
-            .borrow_mut()
-            .retain_mut(|connection| Pin::new(connection).poll(cx).is_pending());
+        let mut connections = self.connections.borrow_mut();
+        connections.retain_mut(|connection| Pin::new(connection).poll(cx).is_pending());
+        let mut current = self.current.borrow_mut();
+        let refusing =
+            current.take_if(|current| matches!(current.sender.poll_ready(cx), Poll::Ready(Err(_))));
         let closed = self
             .unused
             .borrow_mut()
             .take_if(|link| has_closed(link, cx));
-        let refusing = self
-            .sender
-            .borrow_mut()
-            .take_if(|sender| matches!(sender.poll_ready(cx), Poll::Ready(Err(_))));
-        if closed.is_some() || refusing.is_some() {
+        if refusing.is_some() || closed.is_some() {
             self.leaving.set(true);
+            self.room.notify_waiters();
+        } else if current.as_ref().is_some_and(Current::has_room) {
+            self.room.notify_one();
         }
     }
 
-    pub(super) async fn sender(&self, session: &Session) -> Result<SendRequest<Bytes>, Error> {
-        let current = self.sender.borrow().clone();
-        match current {
-            Some(sender) => Ok(sender),
-            None => Box::pin(self.connect(session)).await,
+    pub(super) async fn slot(&self, session: &Session) -> Result<Slot<'_>, Error> {
+        loop {
+            let connected = match &*self.current.borrow() {
+                Some(current) if current.has_room() => {
+                    return Ok(Slot {
+                        sender: current.sender.clone(),
+                        room: &self.room,
+                        _taken: current.slots.clone(),
+                    });
+                }
+                current => current.is_some(),
+            };
+            match connected {
+                true => self.room.notified().await,
+                false => Box::pin(self.connect(session)).await?,
+            }
         }
     }
 
-    async fn connect(&self, session: &Session) -> Result<SendRequest<Bytes>, Error> {
+    async fn connect(&self, session: &Session) -> Result<(), Error> {
         let _turn = self.connecting.lock().await;
-        if let Some(sender) = &*self.sender.borrow() {
-            return Ok(sender.clone());
+        if self.current.borrow().is_some() {
+            return Ok(());
         }
         let link = match self.unused.take() {
             Some(link) => link,
@@ -89,23 +136,27 @@ impl Application {
             .max_header_list_size(limits::HEAD_BYTES as u32)
             .max_send_buffer_size(limits::STREAM_SEND_BYTES)
             .max_concurrent_reset_streams(limits::STREAMS as usize)
-            .handshake(link)
+            .handshake(link.clone())
             .await?;
         self.connections.borrow_mut().push(connection);
-        self.sender.replace(Some(sender.clone()));
+        self.current.replace(Some(Current {
+            sender,
+            link,
+            slots: Rc::default(),
+        }));
         poll_again().await;
-        Ok(sender)
+        Ok(())
     }
 
     /// Writes what is queued, resets included, and says GOAWAY. No stream may be left.
     pub(super) async fn close(&self) {
-        self.sender.take();
+        self.current.take();
+        self.unused.take();
         poll_fn(|cx| {
             self.drive(cx);
-            if self.connections.borrow().is_empty() {
-                Poll::Ready(())
-            } else {
-                Poll::Pending
+            match self.connections.borrow().is_empty() {
+                true => Poll::Ready(()),
+                false => Poll::Pending,
             }
         })
         .await;

@@ -42,19 +42,20 @@ pub(super) async fn serve(
         }
     };
 
-    let mut sender = pin!(application.sender(session));
-    let sender = poll_fn(|cx| match sender.as_mut().poll(cx) {
-        Poll::Ready(sender) => Poll::Ready(Some(sender)),
-        Poll::Pending => respond.poll_reset(cx).map(|_| None),
+    let mut slot = pin!(application.slot(session));
+    let slot = poll_fn(|cx| {
+        if admitted.poll_revoked(cx).is_ready() || respond.poll_reset(cx).is_ready() {
+            return Poll::Ready(None);
+        }
+        slot.as_mut().poll(cx).map(Some)
     });
-    let Some(sender) = sender.await else { return };
-    if admitted.is_revoked() {
+    let Some(slot) = slot.await else {
         return respond.send_reset(Reason::INTERNAL_ERROR);
-    }
+    };
     let ended = body.is_end_stream();
-    let sent = sender
-        .and_then(|mut sender| Ok(sender.send_request(Request::from_parts(head, ()), ended)?));
-    let (response, upload) = match sent {
+    let request = Request::from_parts(head, ());
+    let sent = slot.and_then(|mut slot| Ok((slot.sender.send_request(request, ended)?, slot)));
+    let ((response, upload), _slot) = match sent {
         Ok(sent) => sent,
         Err(error) => {
             session.application_failed(&error);
