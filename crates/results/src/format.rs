@@ -63,6 +63,14 @@ impl Unit {
             Self::Bytes => scaled(value, 1024.0, &[" B", " KiB", " MiB", " GiB", " TiB"]),
             Self::BitsPerSecond => scaled(value, 1e3, &[" bit/s", " kbit/s", " Mbit/s", " Gbit/s"]),
             Self::Ratio => (value, "×"),
+            // Nearly all must not read as all.
+            Self::Share if (0.999..1.0).contains(&value) => {
+                let decimals = (-(100.0 - value * 100.0).log10()).ceil().min(9.0) as usize + 1;
+                return format!(
+                    "{}%",
+                    without_zeros(&format!("{:.decimals$}", value * 100.0))
+                );
+            }
             Self::Share => (value * 100.0, "%"),
         };
         let whole =
@@ -174,6 +182,7 @@ mod tests {
             (Unit::Ratio, 1.0, "1.00×"),
             (Unit::Share, 0.000_012, "0.00120%"),
             (Unit::Share, 0.0, "0%"),
+            (Unit::Share, 0.999_987, "99.9987%"),
         ] {
             assert_eq!(unit.format(value), expected);
         }

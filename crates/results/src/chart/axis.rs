@@ -2,6 +2,9 @@
 
 use crate::format::{self, Unit};
 
+/// The leading digits of a round number.
+const ROUND: [f64; 3] = [1.0, 2.0, 5.0];
+
 /// A mapping from values to a percentage of the plot, with its labelled ticks.
 pub(super) struct Axis {
     low: f64,
@@ -41,30 +44,17 @@ impl Axis {
             return Self::linear([high].into_iter(), unit);
         }
         let decades = (high / low).log10();
-        let factors: &[f64] = if decades > 2.5 {
-            &[1.0]
-        } else {
-            &[1.0, 2.0, 5.0]
-        };
-        let candidates: Vec<f64> = (low.log10().floor() as i32..=high.log10().ceil() as i32)
-            .flat_map(|power| {
+        let powers = low.log10().floor() as i32..=high.log10().ceil() as i32;
+        let round = |factors: &'static [f64]| {
+            powers.clone().flat_map(move |power| {
                 factors
                     .iter()
                     .map(move |factor| factor * 10_f64.powi(power))
             })
-            .collect();
-        let low = candidates
-            .iter()
-            .copied()
-            .rfind(|tick| *tick <= low)
-            .unwrap_or(low);
-        let high = candidates
-            .iter()
-            .copied()
-            .find(|tick| *tick >= high)
-            .unwrap_or(high);
-        let ticks = candidates
-            .into_iter()
+        };
+        let low = round(&ROUND).rfind(|end| *end <= low).unwrap_or(low);
+        let high = round(&ROUND).find(|end| *end >= high).unwrap_or(high);
+        let ticks = round(if decades > 2.0 { &[1.0] } else { &ROUND })
             .filter(|tick| (low..=high).contains(tick))
             .step_by(1 + (decades.min(1000.0) / 10.0) as usize)
             .map(|tick| (tick, unit.brief(tick)))
@@ -159,7 +149,7 @@ pub(super) fn bounds(values: impl Iterator<Item = f64>) -> (f64, f64) {
 /// The smallest of 1, 2 or 5 times a power of ten that is at least `least`.
 fn round_step(least: f64) -> f64 {
     let power = 10_f64.powf(least.log10().floor());
-    [1.0, 2.0, 5.0]
+    ROUND
         .into_iter()
         .map(|factor| factor * power)
         .find(|step| *step >= least)
@@ -190,7 +180,7 @@ mod tests {
         assert_eq!(linear(14e6, Unit::Bytes), "0 B|5 MiB|10 MiB|15 MiB");
         assert_eq!(labels(&Axis::time(240.0)), "0 s|60 s|2m|3m|4m");
         assert_eq!(labels(&Axis::nines(3.2)), "p50|p90|p99|p99.9");
-        let wide = Axis::logarithmic([0.0002, 0.9].into_iter(), Unit::Seconds);
+        let wide = Axis::logarithmic([0.00011, 0.9].into_iter(), Unit::Seconds);
         assert_eq!(labels(&wide), "100 µs|1 ms|10 ms|100 ms|1 s");
         assert_eq!(wide.place(0.01), 50.0);
     }

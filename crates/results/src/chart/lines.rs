@@ -11,7 +11,7 @@ use crate::page::Html;
 
 /// The most tooltips that a chart has; a longer series gets evenly spaced ones.
 const MAX_TOOLTIPS: usize = 120;
-/// A series of at most this many points shows each as a dot.
+/// Where no series has more measured points than this, each is shown as a dot.
 const MAX_DOTS: usize = 16;
 
 /// One line of a [`LineChart`].
@@ -235,9 +235,14 @@ impl From<LineChart> for Html {
             Axis::linear(ys, chart.unit)
         };
         let place_x = |x| horizontal.place(across.value(x));
+        let dotted = !matches!(across, Across::Percentiles)
+            && chart
+                .series
+                .iter()
+                .all(|series| series.points.len() <= MAX_DOTS);
         let lines: Vec<Line> = (chart.series.iter().enumerate())
             .map(|(index, series)| {
-                Line::new(index, series, |(x, y)| {
+                Line::new(index, series, dotted, |(x, y)| {
                     (place_x(x), 100.0 - vertical.place(y))
                 })
             })
@@ -275,7 +280,12 @@ struct Line {
 }
 
 impl Line {
-    fn new(index: usize, series: &Series, place: impl Fn((f64, f64)) -> (f64, f64)) -> Self {
+    fn new(
+        index: usize,
+        series: &Series,
+        dotted: bool,
+        place: impl Fn((f64, f64)) -> (f64, f64),
+    ) -> Self {
         let colour = series.colour.unwrap_or(index);
         let dashes = series.dashes.unwrap_or(colour + colour / COLOURS);
         let (mut path, mut dots) = (String::new(), Vec::new());
@@ -283,7 +293,7 @@ impl Line {
             for (index, point) in stretch.iter().enumerate() {
                 let (x, y) = place(*point);
                 let _ = write!(path, "{}{x:.2} {y:.2}", if index == 0 { 'M' } else { 'L' });
-                if stretch.len() == 1 || series.points.len() <= MAX_DOTS {
+                if stretch.len() == 1 || dotted {
                     dots.push((x, y));
                 }
             }

@@ -227,24 +227,22 @@ fn printable(text: &str) -> String {
 
 impl From<&Comparison> for Html {
     fn from(comparison: &Comparison) -> Self {
-        let mut table = Table::new(
-            ["Figure"]
-                .into_iter()
-                .chain(comparison.names.iter().map(String::as_str)),
-        );
+        let mut headings = vec!["Figure"];
+        for (index, name) in comparison.names.iter().enumerate() {
+            headings.push(name);
+            headings.extend((index > 0).then_some("Change"));
+        }
+        let mut table = Table::new(headings);
         for row in &comparison.rows {
-            let cell = |index: usize| match (index, row.cells[index].1) {
-                (0, _) => Cell::number(row.value(0)),
-                (_, false) => Cell::number(row.value(index)).note(row.change(index)),
-                (_, true) => Cell::number(row.value(index))
-                    .note(row.change(index) + ", over the limit")
-                    .tone(Tone::Bad),
-            };
-            table.row(
-                [Cell::text(row.metric.name())]
-                    .into_iter()
-                    .chain((0..row.cells.len()).map(cell)),
-            );
+            let mut cells = vec![Cell::text(row.metric.name())];
+            for (index, (estimate, broke)) in row.cells.iter().enumerate() {
+                cells.push(Cell::estimate(*estimate, row.metric.unit()));
+                cells.extend((index > 0).then(|| match broke {
+                    false => Cell::number(row.change(index)),
+                    true => Cell::number(row.change(index) + ", over the limit").tone(Tone::Bad),
+                }));
+            }
+            table.row(cells);
         }
         let regressions = comparison
             .regressions

@@ -109,7 +109,14 @@ fn steps(page: &mut Page, result: &RunResult) {
         Unit::PerSecond,
         Unit::Seconds,
     );
+    let scope = match result.search {
+        Some(_) => {
+            "Each rate that the search tried. The rest of this page describes one of them: the highest that held, if any did."
+        }
+        None => "Each rate on its own. The rest of this page describes all the steps together.",
+    };
     page.section("Rate steps")
+        .push(Html::paragraph(scope))
         .push(chart.logarithmic().series([50.0, 99.0].map(line)))
         .push(tables::steps(&result.steps));
 }

@@ -44,7 +44,11 @@ pub(super) fn counts(heading: &str, counts: &BTreeMap<String, u64>, calls: u64) 
     rows.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
     let mut table = Table::new([heading, "Calls", "Share"]);
     for (name, count) in rows {
-        let name = if name == "-1" { "-1 (no reply)" } else { name };
+        let name = if name == "-1" {
+            "-1 (transport failure)"
+        } else {
+            name
+        };
         let share = Unit::Share.format(*count as f64 / calls as f64);
         table.row([
             Cell::text(name),
