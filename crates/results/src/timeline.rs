@@ -78,15 +78,18 @@ impl Timeline {
     ///
     /// No call is lost. An interval moves whole, to where its middle falls.
     pub fn merge<'a>(parts: impl IntoIterator<Item = (Duration, &'a Self)>) -> Self {
-        let mut all = Vec::new();
+        let (mut all, mut width) = (Vec::new(), 1);
         for (delay, timeline) in parts {
+            // Not the last interval's length: groups of that width would hold now one interval
+            // and now two, and a steady rate would seem to swing.
+            width = width.max(timeline.intervals.first().map_or(0, |first| first.length));
             all.extend(timeline.intervals.iter().map(|interval| Interval {
                 offset: interval.offset.saturating_add(nanos(delay)),
                 ..interval.clone()
             }));
         }
         let end = all.iter().map(Interval::end).max().unwrap_or(0);
-        let mut width = all.iter().map(|i| i.length).max().unwrap_or(0).max(1);
+
         while end / width > MAX_INTERVALS {
             width *= 2;
         }
@@ -96,7 +99,11 @@ impl Timeline {
     fn regroup(intervals: Vec<Interval>, width: u64, end: u64) -> Self {
         let mut groups = BTreeMap::<u64, Interval>::new();
         for interval in intervals {
-            let offset = interval.offset.saturating_add(interval.length / 2) / width * width;
+            // A long last interval must not skip a group.
+            let middle = interval
+                .offset
+                .saturating_add(interval.length.min(width) / 2);
+            let offset = middle / width * width;
             if let Some(group) = groups.get_mut(&offset) {
                 group.absorb(&interval);
                 continue;

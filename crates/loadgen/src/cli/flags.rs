@@ -135,6 +135,9 @@ pub(crate) struct OutputFlags {
     /// Text to keep in the result; by default the target and this host's name
     #[arg(long, value_name = "text", default_value = "")]
     pub(crate) labels: String,
+    /// Set for REST runs, whose labels have no default.
+    #[arg(skip)]
+    pub(crate) keep_empty_labels: bool,
     /// A number to keep in the result and its file name
     #[arg(long, value_name = "number", default_value = "0", value_parser = value::int::<i64>)]
     pub(crate) runid: i64,

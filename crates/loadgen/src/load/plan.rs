@@ -77,7 +77,7 @@ impl Plan {
             shown.insert_str(0, "http://");
         }
         let labels = match &*output.labels {
-            "" => default_labels(&shown),
+            "" if !output.keep_empty_labels => default_labels(&shown),
             labels => labels.to_owned(),
         };
 

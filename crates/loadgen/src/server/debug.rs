@@ -22,8 +22,9 @@ pub(super) fn describe(request: &Request, body: &[u8], uptime: Duration) -> Stri
         system.nodename().to_string_lossy(),
         request.peer,
         request
-            .cipher
-            .map(|cipher| format!(" https {}", cipher.replace("TLS13_", "TLS_")))
+            .tls
+            .as_ref()
+            .map(|session| format!(" https {session}"))
             .unwrap_or_default(),
         request.head.method,
         request.target(),

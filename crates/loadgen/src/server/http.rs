@@ -39,8 +39,8 @@ pub(super) struct Request {
     pub(super) head: Parts,
     pub(super) body: Incoming,
     pub(super) peer: Peer,
-    /// The cipher suite's name, under TLS.
-    pub(super) cipher: Option<&'static str>,
+    /// What [`Stream::tls`] says.
+    pub(super) tls: Option<Arc<str>>,
 }
 
 impl Request {
@@ -58,6 +58,10 @@ impl Request {
 
     pub(super) fn header(&self, name: &str) -> Option<&str> {
         self.head.headers.get(name)?.to_str().ok()
+    }
+
+    pub(super) fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
     }
 
     /// The path and the query.
@@ -214,6 +218,7 @@ pub(super) struct HttpServer<H> {
 struct Connection<H> {
     server: Arc<HttpServer<H>>,
     activity: Arc<Activity>,
+    tls: Option<Arc<str>>,
 }
 
 impl<H: Handler> HttpServer<H> {
@@ -249,10 +254,11 @@ impl<H: Handler> HttpServer<H> {
         stream: Stream,
     ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
         let stream = stream.secure(self.tls.as_ref()).await?;
-        let (peer, cipher, activity) = (stream.peer, stream.cipher, Arc::clone(&stream.activity));
+        let (peer, activity) = (stream.peer, Arc::clone(&stream.activity));
         let shared = Arc::new(Connection {
             server: Arc::clone(&self),
             activity: Arc::clone(&activity),
+            tls: stream.tls.clone(),
         });
         let service = service_fn(move |request: http::Request<Incoming>| {
             let shared = Arc::clone(&shared);
@@ -266,7 +272,7 @@ impl<H: Handler> HttpServer<H> {
                         head,
                         body,
                         peer,
-                        cipher,
+                        tls: shared.tls.clone(),
                     })
                     .await;
                 Ok::<_, Infallible>(answer.unwrap_or_else(Response::from))

@@ -18,6 +18,7 @@ mod wishes;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_rustls::TlsAcceptor;
 
@@ -61,6 +62,15 @@ async fn serve(command: Command, flags: &Flags) -> anyhow::Result<()> {
     let (mut interrupt, mut terminate) = (
         signal(SignalKind::interrupt())?,
         signal(SignalKind::terminate())?,
+    );
+    // As Go does: the usual soft limit of 1,024 is below what a load test opens.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
     );
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = usize::try_from(flags.load.gomaxprocs)

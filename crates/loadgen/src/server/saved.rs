@@ -61,11 +61,7 @@ impl Saved {
         }
         let scheme = request
             .header("x-forwarded-proto")
-            .unwrap_or(if request.cipher.is_some() {
-                "https"
-            } else {
-                "http"
-            });
+            .unwrap_or(request.scheme());
         let host = request.header("x-forwarded-host").unwrap_or(request.host());
         format!("{scheme}://{host}{}data/", self.root)
     }

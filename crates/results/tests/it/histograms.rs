@@ -89,3 +89,18 @@ fn a_soak_keeps_every_call_in_few_intervals() {
         );
     }
 }
+
+#[test]
+fn a_long_last_interval_does_not_make_a_merged_rate_swing() {
+    let mut recorder = TimelineRecorder::new(Duration::from_secs(1));
+    for tenth in 0..104 {
+        recorder.record(tenth * SECOND / 10, 100, None, false);
+    }
+    let run = recorder.finish(Duration::from_millis(10_400));
+    let both = Timeline::merge([(Duration::ZERO, &run); 2]);
+    let calls = both.intervals.iter().map(|interval| interval.calls);
+    assert_eq!(
+        Vec::from_iter(calls),
+        [20, 20, 20, 20, 20, 20, 20, 20, 20, 28]
+    );
+}

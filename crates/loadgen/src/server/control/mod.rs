@@ -190,7 +190,7 @@ impl Control {
             .map(|(id, run)| (id.to_string(), run.status(id)))
             .collect();
         let statuses = Some(statuses).filter(|statuses| wanted.is_none() || !statuses.is_empty());
-        Ok(json_reply(&json!({"Statuses": statuses})))
+        Ok(json_reply(&[("Statuses", json!(statuses))]))
     }
 
     /// The reply to a start or a stop. It names a result only when there is exactly one.
@@ -208,9 +208,13 @@ impl Control {
             ),
             _ => ("", String::new()),
         };
-        json_reply(
-            &json!({"message": message, "RunID": id, "Count": result_ids.len(), "ResultID": result_id, "ResultURL": url}),
-        )
+        json_reply(&[
+            ("message", json!(message)),
+            ("RunID", json!(id)),
+            ("Count", json!(result_ids.len())),
+            ("ResultID", json!(result_id)),
+            ("ResultURL", json!(url)),
+        ])
     }
 
     fn form(&self, request: &Request, refusal: Option<Refusal>) -> Response {
@@ -231,12 +235,8 @@ impl Control {
                     .map(|(id, run)| (id, run.result_id)),
             ),
         }
-        let scheme = if request.cipher.is_some() {
-            "https"
-        } else {
-            "http"
-        };
-        let target = format!("{scheme}://{}/echo?size=1024", request.host());
+
+        let target = format!("{}://{}/echo?size=1024", request.scheme(), request.host());
         page(document.push(Html::render(&RunForm { running, target })))
     }
 
@@ -286,18 +286,28 @@ async fn rest_dns(params: &Params) -> anyhow::Result<Response> {
     addresses.dedup();
     let (ipv4, ipv6): (Vec<_>, Vec<_>) =
         addresses.into_iter().partition(|address| address.is_ipv4());
-    Ok(json_reply(
-        &json!({"Name": name, "IPv4": ipv4, "IPv6": ipv6}),
-    ))
+    Ok(json_reply(&[
+        ("Name", json!(name)),
+        ("IPv4", json!(ipv4)),
+        ("IPv6", json!(ipv6)),
+    ]))
 }
 
-fn json_reply(value: &Value) -> Response {
-    reply(JSON, format!("{value}\n"))
+/// An object with its keys in the order given, which is Fortio's: scripts cut replies by position.
+fn json_reply(members: &[(&str, Value)]) -> Response {
+    let members: Vec<String> = members
+        .iter()
+        .map(|(key, value)| format!("\"{key}\":{value}"))
+        .collect();
+    reply(JSON, format!("{{{}}}", members.join(",")))
 }
 
 fn rest_error(status: StatusCode, message: &str, exception: &str) -> Response {
-    let mut response =
-        json_reply(&json!({"error": true, "message": message, "exception": exception}));
+    let mut response = json_reply(&[
+        ("error", json!(true)),
+        ("message", json!(message)),
+        ("exception", json!(exception)),
+    ]);
     *response.status_mut() = status;
     response
 }

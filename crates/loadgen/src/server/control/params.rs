@@ -170,6 +170,7 @@ impl Params {
         flags.tls.insecure = insecure;
         flags.load.gomaxprocs = server.load.gomaxprocs;
         flags.output.data_dir.clone_from(&server.output.data_dir);
+        flags.output.keep_empty_labels = true;
         flags.output.auto_save = self.is_on("save");
         Ok((flags, target))
     }

@@ -60,7 +60,7 @@ impl GrpcServer {
         let peer = stream.peer;
         let stream = match stream.secure(self.tls.as_ref()).await {
             Ok(stream) => stream,
-            Err(error) => return log!(Verbose, "TLS handshake with {peer} failed: {error}"),
+            Err(error) => return log!(Verbose, "gRPC connection from {peer} failed: {error}"),
         };
         let service = service_fn(|request| {
             let server = Arc::clone(&self);

@@ -57,8 +57,8 @@ impl<T: AsyncRead + AsyncWrite + Send> Transport for T {}
 pub(crate) struct Stream {
     transport: Pin<Box<dyn Transport>>,
     pub(crate) peer: Peer,
-    /// The cipher suite's name, under TLS.
-    pub(crate) cipher: Option<&'static str>,
+    /// Under TLS, the cipher suite and the subject of the client's certificate.
+    pub(crate) tls: Option<Arc<str>>,
     pub(crate) activity: Arc<Activity>,
 }
 
@@ -74,7 +74,7 @@ impl From<Accepted> for Stream {
         Self {
             transport,
             peer,
-            cipher: None,
+            tls: None,
             activity: Arc::default(),
         }
     }
@@ -87,15 +87,17 @@ impl Stream {
             return Ok(self);
         };
         let handshake = Box::pin(acceptor.accept(self.transport));
-        let tls = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await??;
-        let cipher = tls
-            .get_ref()
-            .1
-            .negotiated_cipher_suite()
-            .and_then(|suite| suite.suite().as_str());
+        let tls = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake)
+            .await?
+            .inspect_err(|error| {
+                // A probe that connects and leaves is no news; a refused certificate is.
+                if error.kind() == io::ErrorKind::InvalidData {
+                    log!(Warning, "TLS handshake with {} failed: {error}", self.peer);
+                }
+            })?;
         Ok(Self {
+            tls: Some(describe(tls.get_ref().1).into()),
             transport: Box::pin(tls),
-            cipher: Some(cipher.unwrap_or_default()),
             ..self
         })
     }
@@ -105,6 +107,19 @@ impl Stream {
             self.activity.moved.store(true, Relaxed);
         }
         poll
+    }
+}
+
+/// As Fortio's `/debug` words it: `TLS_AES_128_GCM_SHA256 "CN=client"`.
+fn describe(session: &rustls::ServerConnection) -> String {
+    let suite = session
+        .negotiated_cipher_suite()
+        .and_then(|suite| suite.suite().as_str());
+    let suite = suite.unwrap_or_default().replace("TLS13_", "TLS_");
+    let client = session.peer_certificates().and_then(<[_]>::first);
+    match client.map(|der| x509_parser::parse_x509_certificate(der)) {
+        Some(Ok((_, certificate))) => format!("{suite} {:?}", certificate.subject().to_string()),
+        _ => suite,
     }
 }
 

@@ -101,7 +101,10 @@ fn mutual_tls_admits_only_clients_of_the_authority() {
                 .chain(identity)
                 .chain([&*root, target])
                 .collect();
-            run_in(directory.path(), &args, code);
+            let (reply, _) = run_in(directory.path(), &args, code);
+            let names_the_client =
+                reply.contains(" https TLS_") && reply.contains("\"\n\nGET /debug");
+            assert_eq!(names_the_client, code == 0 && target == &https, "{reply}");
         }
     }
 }

@@ -52,7 +52,13 @@ fn a_run_replies_with_its_result_for_every_protocol() {
             (&codes, &json!("max")),
             "{result}"
         );
+        assert_eq!(result["Labels"], "");
     }
+    let stop = server.get("/fortio/rest/stop");
+    assert_eq!(
+        stop.text(),
+        r#"{"message":"stopping","RunID":0,"Count":0,"ResultID":"","ResultURL":""}"#
+    );
     assert_eq!(server.directory().read_dir().unwrap().count(), 0);
 }
 
