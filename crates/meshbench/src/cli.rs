@@ -42,7 +42,7 @@ pub(crate) struct Run {
     /// loadgen-h2c, loadgen-paced
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     measures: Vec<String>,
-    /// How often to run everything [default: 6 for quick, 10 for efficiency]
+    /// How often to run everything [default: 9 for quick, 10 for efficiency]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1000))]
     rounds: Option<u32>,
     /// The length of each run, such as 500ms or 3s [default: the study's own, 1s at most]

@@ -168,6 +168,11 @@ impl<'a> Results<'a> {
     }
 }
 
+/// Whether there were enough rounds to tell `estimate` from `parity`, and they did not.
+pub(crate) fn is_tie(estimate: Estimate, parity: f64) -> bool {
+    estimate.runs >= ROUNDS_FOR_A_VERDICT && !estimate.excludes(parity)
+}
+
 /// What a ratio's whole interval says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {

@@ -155,7 +155,7 @@ mod tests {
         };
         let steps = order(1);
         let rounds: BTreeSet<_> = steps.chunks(10).collect();
-        assert_eq!(rounds.len(), 6);
+        assert_eq!(rounds.len(), 9);
         for round in rounds {
             assert_eq!(round.iter().collect::<BTreeSet<_>>().len(), 10);
             assert_eq!(round.chunk_by(|one, next| one.0 == next.0).count(), 2);

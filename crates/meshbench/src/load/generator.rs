@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use culvert_results::{RunResult, go};
+use culvert_results::{Limit, RunResult, go};
 
 use super::requests::{Protocol, Requests};
 use super::{BODY_SIZE, Flag, Load, Metric, Sample};
@@ -81,7 +81,7 @@ pub(super) fn start(
 pub(super) fn report(site: &Site, load: &Requests, process: &Process) -> Result<Sample> {
     match load.generator {
         Generator::Wrk => from_wrk(&process.output(), load.connections),
-        _ => Ok(from_fortio(RunResult::read(result_file(site))?, load.rate)),
+        _ => Ok(from_fortio(RunResult::read(result_file(site))?, load)),
     }
 }
 
@@ -89,15 +89,14 @@ fn result_file(site: &Site) -> PathBuf {
     site.scratch().join("result.json")
 }
 
-fn from_fortio(result: RunResult, rate: Option<u32>) -> Sample {
-    let (calls, errors, achieved) = (result.calls(), result.errors(), result.actual_qps);
+fn from_fortio(result: RunResult, load: &Requests) -> Sample {
+    let (calls, errors) = (result.calls(), result.errors());
     let flag = if errors > 0 {
         let codes = result.ret_codes();
         let reason = format!("{errors} of {calls} requests failed, with codes {codes:?}");
         Some(Flag::Errors(reason))
     } else {
-        rate.filter(|&rate| achieved < f64::from(rate) * LEAST_SHARE_OF_RATE)
-            .map(|rate| Flag::Shortfall(format!("reached {achieved:.0} of {rate} requests/s")))
+        shortfall(&result, load).map(Flag::Shortfall)
     };
     let at = |metric, percentile| Some((metric, result.duration_histogram.percentile(percentile)?));
     let values = [at(Metric::P50, 50.0), at(Metric::P99, 99.0)];
@@ -106,6 +105,24 @@ fn from_fortio(result: RunResult, rate: Option<u32>) -> Sample {
         flag,
         result,
     }
+}
+
+/// Why a paced run was not the load asked for, if it was not. A target that stalled for a moment
+/// is no such reason: leaving those runs out would flatter it.
+fn shortfall(result: &RunResult, load: &Requests) -> Option<String> {
+    let rate = f64::from(load.rate?);
+    // Each connection loses up to one request to its staggered start, and one to rounding.
+    let due = rate * result.elapsed().as_secs_f64() - 2.0 * result.num_threads as f64;
+    if (result.calls() as f64) < due * LEAST_SHARE_OF_RATE {
+        return Some(format!(
+            "reached {:.0} of {rate} requests/s",
+            result.actual_qps
+        ));
+    }
+    // Where generators are compared, only ours would confess, and gain by it.
+    let limit = result.verdict.as_ref()?.limit?;
+    (limit == Limit::Generator && !load.pinned)
+        .then(|| "the load generator could not keep its schedule".to_owned())
 }
 
 /// wrk gives no histogram of what it timed, so its result holds only the rate.
@@ -132,7 +149,7 @@ fn from_wrk(output: &str, connections: u32) -> Result<Sample> {
 
 #[cfg(test)]
 mod tests {
-    use culvert_results::{Details, HttpDetails};
+    use culvert_results::{Details, HttpDetails, Verdict};
 
     use super::*;
 
@@ -153,21 +170,34 @@ mod tests {
 
     #[test]
     fn a_failed_request_or_a_missed_rate_flags_the_run() {
-        let flag = |code: &str, actual_qps| {
+        let flag = |code: &str, calls, limit: Option<Limit>| {
             let details = HttpDetails {
-                ret_codes: [(code.to_owned(), 1)].into(),
+                ret_codes: [(code.to_owned(), calls)].into(),
                 ..HttpDetails::default()
             };
-            let result = RunResult {
-                actual_qps,
+            let mut result = RunResult {
+                actual_duration: 125_000_000,
+                num_threads: 16,
                 details: Details::Http(details.into()),
+                verdict: Some(Verdict {
+                    valid: limit.is_none(),
+                    limit,
+                    explanation: String::new(),
+                    connections_needed: None,
+                }),
                 ..RunResult::default()
             };
-            from_fortio(result, Some(1000)).flag
+            result.duration_histogram.count = calls;
+            from_fortio(result, &Requests::PACED).flag
         };
-        assert_eq!(flag("200", 980.0), None);
-        assert!(matches!(flag("200", 700.0), Some(Flag::Shortfall(_))));
-        assert!(matches!(flag("403", 980.0), Some(Flag::Errors(_))));
-        assert!(matches!(flag("-1", 700.0), Some(Flag::Errors(_))));
+        assert_eq!(flag("200", 96, None), None);
+        assert_eq!(flag("200", 96, Some(Limit::Target)), None);
+        assert!(matches!(
+            flag("200", 96, Some(Limit::Generator)),
+            Some(Flag::Shortfall(_))
+        ));
+        assert!(matches!(flag("200", 70, None), Some(Flag::Shortfall(_))));
+        assert!(matches!(flag("403", 96, None), Some(Flag::Errors(_))));
+        assert!(matches!(flag("-1", 70, None), Some(Flag::Errors(_))));
     }
 }

@@ -37,6 +37,17 @@ impl Metric {
         }
     }
 
+    pub(crate) fn is_of_proxies(self) -> bool {
+        matches!(
+            self,
+            Self::ProxyCpuPerRequest
+                | Self::ProxyCpuPerGigabyte
+                | Self::ServerProxyCpuPerRequest
+                | Self::ResidentMemory
+                | Self::MemoryPerConnection
+        )
+    }
+
     pub(crate) fn higher_is_better(self) -> bool {
         matches!(self, Self::RequestsPerSecond | Self::BitsPerSecond)
     }

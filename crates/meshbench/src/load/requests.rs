@@ -44,6 +44,21 @@ struct Window {
 }
 
 impl Requests {
+    pub(crate) const FLAT_OUT: Self = Self {
+        generator: Generator::Wrk,
+        server: Server::Nginx,
+        protocol: Protocol::Http1,
+        connections: 64,
+        rate: None,
+        pinned: false,
+    };
+    pub(crate) const PACED: Self = Self {
+        generator: Generator::Loadgen,
+        connections: 16,
+        rate: Some(1000),
+        ..Self::FLAT_OUT
+    };
+
     pub(super) fn run(&self, site: &Site, variant: &Variant, length: Duration) -> Result<Sample> {
         let h2c = self.protocol == Protocol::H2c;
         let application = self.on_core(1, || self.server.start(site, h2c))?;

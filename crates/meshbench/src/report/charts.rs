@@ -1,23 +1,38 @@
 //! A measure's charts.
 
+use std::{iter, ptr};
+
 use culvert_results::chart::{Bar, BarChart, LineChart, Series, curve_percentiles};
 use culvert_results::format::Unit;
 use culvert_results::page::Html;
 use culvert_results::{HistogramData, Scale};
 
 use crate::load::Metric;
-use crate::results::Results;
+use crate::results::{Results, Row};
 use crate::study::{Figure, Measure, Trial};
 
-pub(super) fn charts(results: &Results, measure: &Measure) -> Vec<Html> {
-    let figures = measure.figures.iter();
-    let mut charts: Vec<_> = figures
-        .map(|figure| bars(results, measure, figure))
-        .collect();
-    if (measure.figures.iter()).any(|figure| figure.metric == Metric::P99) {
-        charts.extend(percentiles(results, measure));
-    }
-    charts
+/// Each figure's values, followed by its ratios against their goals.
+pub(super) fn figures(results: &Results, measure: &Measure) -> Vec<Html> {
+    let rows = results.rows();
+    let charts = measure.figures.iter().flat_map(|figure| {
+        let own = rows.iter().filter(move |row| ptr::eq(row.figure, figure));
+        iter::once(bars(results, measure, figure)).chain(own.filter_map(against_goal))
+    });
+    charts.collect()
+}
+
+fn against_goal(row: &Row) -> Option<Html> {
+    let (goal, (ratio, verdict)) = (row.goal?, row.outcome.as_ref().ok()?);
+    let title = format!("{}, against {}", row.figure.title, row.reference.label);
+    let bar = Bar::new(&row.subject.label, *ratio).colour(colour(row.measure, row.subject));
+    let note = format!(
+        "Must {}×, aim {}×: {}.",
+        goal.must,
+        goal.aim,
+        verdict.words()
+    );
+    let chart = BarChart::new(title, Unit::Ratio).note(note).bars([bar]);
+    Some(chart.mark(goal.must, "must").mark(goal.aim, "aim").into())
 }
 
 fn bars(results: &Results, measure: &Measure, figure: &Figure) -> Html {
@@ -28,15 +43,8 @@ fn bars(results: &Results, measure: &Measure, figure: &Figure) -> Html {
     };
     // With no proxy, nothing is added and there is no proxy to weigh.
     let applies = |trial: &&Trial| {
-        let of_proxies = !matches!(
-            figure.metric,
-            Metric::RequestsPerSecond
-                | Metric::BitsPerSecond
-                | Metric::GeneratorCpuPerRequest
-                | Metric::P50
-                | Metric::P99
-        );
-        trial.variant.pair.is_some() || (figure.baseline.is_none() && !of_proxies)
+        trial.variant.pair.is_some()
+            || !(figure.baseline.is_some() || figure.metric.is_of_proxies())
     };
     let better = if figure.metric.higher_is_better() {
         "Higher"
@@ -48,10 +56,7 @@ fn bars(results: &Results, measure: &Measure, figure: &Figure) -> Html {
         .baseline
         .map(|id| results.estimate(measure, figure, id))
     {
-        note += &format!(
-            " On top of {} with no proxy.",
-            Unit::format(unit, base.value)
-        );
+        note += &format!(" On top of {} with no proxy.", unit.format(base.value));
     }
     let chart = BarChart::new(figure.title, unit).note(note);
     chart
@@ -59,7 +64,12 @@ fn bars(results: &Results, measure: &Measure, figure: &Figure) -> Html {
         .into()
 }
 
-fn percentiles(results: &Results, measure: &Measure) -> Option<Html> {
+/// For a measure that looks at the tail.
+pub(super) fn percentiles(results: &Results, measure: &Measure) -> Option<Html> {
+    measure
+        .figures
+        .iter()
+        .find(|figure| figure.metric == Metric::P99)?;
     let series = |trial: &Trial| {
         let runs = results
             .clean_runs(measure, trial.id)

@@ -34,7 +34,10 @@ pub(crate) fn html(results: &Results) -> String {
     for measure in &study.measures {
         page.section(measure.title);
         page.push(Html::paragraph(measure.description));
-        page.push(Html::grid(charts::charts(results, measure)));
+        page.push(Html::grid(charts::figures(results, measure)));
+        if let Some(chart) = charts::percentiles(results, measure) {
+            page.push(chart);
+        }
     }
     proofs(&mut page, results);
     left_out(&mut page, results);
@@ -43,21 +46,13 @@ pub(crate) fn html(results: &Results) -> String {
 }
 
 fn summary(page: &mut Page, results: &Results) {
-    let legend = super::legend(results);
-    if let Some(table) = tables::targets(results) {
-        let rule = "A target is met or missed only if the ratio's whole interval says so.";
-        page.section("Targets")
-            .push(Html::paragraph(&format!("{legend} {rule}")));
-        page.push(convert(table));
-        return;
-    }
-    if let Some(table) = tables::overview(results) {
-        page.section("Results").push(Html::paragraph(&legend));
+    let legend = format!("{} {}", results.study.introduction, super::legend(results));
+    page.section("Results").push(Html::paragraph(&legend));
+    if let Some(table) = tables::targets(results).or_else(|| tables::overview(results)) {
         page.push(convert(table));
     }
     if let Some(table) = tables::differences(results) {
-        let rule =
-            "Each ratio compares runs of the same round. One whose interval includes 1 is a tie.";
+        let rule = "Each ratio compares runs of the same round. A tie is a ratio whose interval includes 1, or an added latency whose interval includes 0.";
         page.push(Html::paragraph(rule)).push(convert(table));
     }
 }

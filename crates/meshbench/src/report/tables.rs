@@ -4,7 +4,7 @@ use culvert_results::format::{MISSING, Unit};
 use culvert_results::page::Tone;
 use culvert_results::stats::Estimate;
 
-use crate::results::{Results, Row, Verdict};
+use crate::results::{Results, Row, Verdict, is_tie};
 use crate::study::{Figure, Measure, Trial};
 
 pub(super) struct Table {
@@ -133,7 +133,7 @@ pub(super) fn targets(results: &Results) -> Option<Table> {
             Ok((ratio, verdict)) => cells.extend([
                 estimate(results, ratio, Unit::Ratio),
                 Cell {
-                    note: if ratio.runs > 2 && !ratio.excludes(1.0) {
+                    note: if is_tie(ratio, 1.0) {
                         "the two tie"
                     } else {
                         ""
@@ -172,6 +172,10 @@ fn value(results: &Results, measure: &Measure, figure: &Figure, trial: &Trial) -
         Ok(own) if figure.baseline == Some(trial.id) => {
             Cell::number(MISSING, format!("base {}", unit.format(own.value)))
         }
+        Ok(added) if figure.baseline.is_some() && is_tie(added, 0.0) => Cell {
+            text: format!("{} tie", unit.format(added.value)),
+            ..estimate(results, added, unit)
+        },
         Ok(figure) => estimate(results, figure, unit),
         Err(_) => Cell::number(MISSING, ""),
     }

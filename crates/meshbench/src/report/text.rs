@@ -4,10 +4,8 @@ use super::tables::{self, Cell, Table};
 use crate::results::Results;
 
 pub(crate) fn text(results: &Results) -> String {
-    let tables = match tables::targets(results) {
-        Some(targets) => [Some(targets), None],
-        None => [tables::overview(results), tables::differences(results)],
-    };
+    let main = tables::targets(results).or_else(|| tables::overview(results));
+    let tables = [main, tables::differences(results)];
     let mut text: String = tables
         .iter()
         .flatten()

@@ -3,31 +3,17 @@
 use std::time::Duration;
 
 use super::{Figure, Goal, Measure, Study, Trial};
-use crate::load::{Generator, Load, Metric, Protocol, Requests, Server};
+use crate::load::{Generator, Load, Metric, Protocol, Requests};
 use crate::place::Place;
 use crate::plane::{Policy, Proxy, Rule, Variant};
 use crate::results::{Results, Verdict};
-
-const FLAT_OUT: Requests = Requests {
-    generator: Generator::Wrk,
-    server: Server::Nginx,
-    protocol: Protocol::Http1,
-    connections: 64,
-    rate: None,
-    pinned: false,
-};
-const PACED: Requests = Requests {
-    generator: Generator::Loadgen,
-    connections: 16,
-    rate: Some(1000),
-    ..FLAT_OUT
-};
 
 pub(super) fn study() -> Study {
     let measures = [against_ztunnel(), of_policy(), of_loadgen()];
     Study {
         name: "efficiency",
         title: "Efficiency against the targets",
+        introduction: "Each target is a ratio against a peer in the same round, and is met or missed only if its whole interval says so.",
         place: Place::Namespaces,
         rounds: 10,
         measures: measures.into_iter().flatten().collect(),
@@ -51,7 +37,7 @@ fn against_ztunnel() -> Vec<Measure> {
     let reconnecting = Requests {
         protocol: Protocol::Http1Close,
         connections: 16,
-        ..FLAT_OUT
+        ..Requests::FLAT_OUT
     };
     let mut measures = vec![
         measure(
@@ -66,7 +52,7 @@ fn against_ztunnel() -> Vec<Measure> {
         measure(
             ("requests", "Flat out"),
             "wrk asks nginx for 1 KiB, flat out on 64 connections. CPU is both proxies' together.",
-            Trial::each(both, Load::Requests(FLAT_OUT)),
+            Trial::each(both, Load::Requests(Requests::FLAT_OUT)),
             vec![
                 target("Requests/s", Metric::RequestsPerSecond, 1.7, 2.2),
                 target("Proxy CPU/request", Metric::ProxyCpuPerRequest, 0.5, 0.33),
@@ -75,7 +61,7 @@ fn against_ztunnel() -> Vec<Measure> {
         measure(
             ("latency", "Latency"),
             "loadgen asks nginx for 1 KiB, at 1,000 requests/s evenly spaced over 16 connections.",
-            Trial::each(&all, Load::Requests(PACED)),
+            Trial::each(&all, Load::Requests(Requests::PACED)),
             vec![
                 target("Added p50", Metric::P50, 0.8, 0.6).over_no_proxy(),
                 target("Added p99", Metric::P99, 0.8, 0.6).over_no_proxy(),
@@ -148,7 +134,7 @@ fn of_policy() -> Vec<Measure> {
         measure(
             ("rules", "Path rules"),
             "wrk, flat out on 64 connections, through a Culvert pair whose last rule matches, and through an Envoy pair that proxies HTTP with no policy.",
-            Trial::each(&rules, Load::Requests(FLAT_OUT)),
+            Trial::each(&rules, Load::Requests(Requests::FLAT_OUT)),
             vec![
                 cpu()
                     .compare("paths-10000", "envoy", goal(0.4, 0.2))
@@ -158,7 +144,7 @@ fn of_policy() -> Vec<Measure> {
         measure(
             ("jwt", "JWT issuers"),
             "wrk, flat out on 64 connections, through a Culvert pair. Every request carries the same RS256 token, from the last issuer.",
-            Trial::each(&issuers, Load::Requests(FLAT_OUT)),
+            Trial::each(&issuers, Load::Requests(Requests::FLAT_OUT)),
             vec![cpu().compare("issuers-100", "issuers-1", goal(1.15, 1.02))],
         ),
     ]
@@ -190,13 +176,13 @@ fn of_loadgen() -> Vec<Measure> {
     };
     let h2c = Requests {
         protocol: Protocol::H2c,
-        ..FLAT_OUT
+        ..Requests::FLAT_OUT
     };
     vec![
         measure(
             ("loadgen-http1", "loadgen on HTTP/1.1"),
             "Flat out on 64 connections, with no proxy. The generator and nginx have one core each.",
-            with(wrk, FLAT_OUT),
+            with(wrk, Requests::FLAT_OUT),
             vec![cpu("CPU/request, HTTP/1.1", "wrk", 1.05, 0.8)],
         ),
         measure(
@@ -208,7 +194,7 @@ fn of_loadgen() -> Vec<Measure> {
         measure(
             ("loadgen-paced", "loadgen at a fixed rate"),
             "1,000 requests/s with -uniform on 16 connections, with no proxy. The generator and nginx have one core each.",
-            with(fortio, PACED),
+            with(fortio, Requests::PACED),
             vec![
                 cpu("CPU/request, paced", "fortio", 0.6, 0.3),
                 Figure::new("Reported p50, paced", Metric::P50).compare(

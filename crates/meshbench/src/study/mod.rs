@@ -24,6 +24,8 @@ pub(crate) enum Name {
 pub(crate) struct Study {
     pub(crate) name: &'static str,
     pub(crate) title: &'static str,
+    /// Comes before the first table.
+    pub(crate) introduction: &'static str,
     pub(crate) place: Place,
     pub(crate) rounds: u32,
     pub(crate) measures: Vec<Measure>,

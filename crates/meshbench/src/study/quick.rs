@@ -5,7 +5,7 @@ use std::time::Duration;
 use culvert_results::format::Unit;
 
 use super::{Figure, Measure, Study, Trial};
-use crate::load::{Generator, Load, Metric, Protocol, Requests, Server};
+use crate::load::{Generator, Load, Metric, Requests, Server};
 use crate::place::Place;
 use crate::plane::{Policy, Proxy, Rule, Variant};
 use crate::results::{Results, Verdict};
@@ -25,16 +25,13 @@ pub(super) fn study() -> Study {
     ];
     variants.extend(WITH_RULES.map(|(id, rule)| {
         let policy = Policy::of(1000, rule);
-        pair(id, format!("mTLS + {}", policy.description()), policy)
+        pair(id, policy.description(), policy)
     }));
-    let trials = |connections, rate| {
+    let trials = |requests| {
         let requests = Requests {
             generator: Generator::Loadgen,
             server: Server::Echo,
-            protocol: Protocol::Http1,
-            connections,
-            rate,
-            pinned: false,
+            ..requests
         };
         Trial::each(&variants, Load::Requests(requests))
     };
@@ -45,8 +42,8 @@ pub(super) fn study() -> Study {
         id: "latency",
         title: "Latency",
         description: "loadgen sends 1,000 requests/s, evenly spaced over 16 connections, to its own server, which answers with 1 KiB.",
-        length: Duration::from_millis(750),
-        trials: trials(16, Some(1000)),
+        length: Duration::from_millis(500),
+        trials: trials(Requests::PACED),
         figures: vec![
             against_mtls(Figure::new("Added p50", Metric::P50).over_no_proxy()),
             Figure::new("Added p99", Metric::P99).over_no_proxy(),
@@ -57,8 +54,8 @@ pub(super) fn study() -> Study {
         id: "requests",
         title: "Flat out",
         description: "loadgen sends requests as fast as they are answered, on 64 connections. CPU and resident memory are both proxies' together.",
-        length: Duration::from_millis(400),
-        trials: trials(64, None),
+        length: Duration::from_millis(250),
+        trials: trials(Requests::FLAT_OUT),
         figures: vec![
             against_mtls(Figure::new("Requests/s", Metric::RequestsPerSecond)),
             against_mtls(Figure::new("Proxy CPU/request", Metric::ProxyCpuPerRequest)),
@@ -69,9 +66,10 @@ pub(super) fn study() -> Study {
     Study {
         name: "quick",
         title: "What mutual TLS and policy cost",
+        introduction: "The mTLS pair is two Culvert proxies. The variants with rules are the same pair, under Istio policies of which only the last rule matches.",
         place: Place::Loopback,
-        // The fewest that give a 95% interval for a median.
-        rounds: 6,
+        // The fewest in which one stray run does not set the interval.
+        rounds: 9,
         measures: vec![latency, requests],
         finding,
     }

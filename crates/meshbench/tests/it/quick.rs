@@ -93,7 +93,7 @@ fn the_study_runs_with_no_other_program_and_writes_everything() {
         "Added p99",
         "Requests/s",
         "Proxy CPU/request",
-        "mTLS + 1,000 path rules",
+        "1,000 path rules",
     ] {
         assert!(printed.contains(words) && report.contains(words), "{words}");
     }
