@@ -7,7 +7,7 @@ use std::rc::Rc;
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
-use super::forest::{AtomSet, Conjunction, Forest, Node, NodeId, SetId, Term, part};
+use super::forest::{AtomSet, Conjunction, Edge, Forest, Node, NodeId, SetId, Term, part};
 use super::{Atom, RuleId, Vocabulary};
 use crate::rule::{Attribute, Clause, Condition, Layer, Rule, Value};
 
@@ -212,7 +212,7 @@ impl<'r> Builder<'r> {
             if items.len() > LEAF_SIZE {
                 let guarded = self.take_guarded(&mut items);
                 guards = self.children(guarded, depth);
-                guards.sort_by_key(|&(_, child)| self.forest.nodes[child as usize].first);
+                guards.sort_by_key(|&(_, edge)| self.forest.first(edge));
             }
         }
         let forest = &mut self.forest;
@@ -232,23 +232,32 @@ impl<'r> Builder<'r> {
         id
     }
 
-    fn children(&mut self, mut filed: Vec<(Atom, Item)>, depth: usize) -> Vec<(Atom, NodeId)> {
+    fn children(&mut self, mut filed: Vec<(Atom, Item)>, depth: usize) -> Vec<(Atom, Edge)> {
         filed.sort_by_key(|(atom, _)| *atom);
         let mut children = Vec::new();
-        let mut previous: Option<(&[(Atom, Item)], NodeId)> = None;
+        let mut previous: Option<(&[(Atom, Item)], Edge)> = None;
         for group in filed.chunk_by(|a, b| a.0 == b.0) {
-            // The values of one condition are neighbours, and mostly lead to the same rules.
+            let (_, first) = &group[0];
             let child = match previous {
+                _ if self.is_settled(first) => Edge::Rule(first.conjunction.rule),
+                // The values of one condition are neighbours, and mostly lead to the same rules.
                 Some((items, child)) if are_same(items, group) => child,
-                _ => self.node(
+                _ => Edge::Node(self.node(
                     group.iter().map(|(_, item)| item.clone()).collect(),
                     depth + 1,
-                ),
+                )),
             };
             previous = Some((group, child));
             children.push((group[0].0, child));
         }
         children
+    }
+
+    /// Whether reaching `item` proves all its terms. A wide clause's anchor or one veto proves nothing.
+    fn is_settled(&self, item: &Item) -> bool {
+        let terms = part(&self.forest.terms, &item.conjunction.terms);
+        item.used.count_ones() as usize == terms.len()
+            && terms.iter().all(|term| matches!(term, Term::AnyOf(_)))
     }
 
     /// Files each item under every atom of the term that the fewest other items share.

@@ -13,13 +13,20 @@ pub(super) type SetId = u32;
 #[derive(Default)]
 pub(crate) struct Forest {
     pub(super) nodes: Vec<Node>,
-    /// The child to visit from a node when an atom is true.
-    pub(super) edges: HashMap<(NodeId, Atom), NodeId>,
-    /// Children to visit when an atom is false, for rules that have only negations left.
-    pub(super) guards: Vec<(Atom, NodeId)>,
+    /// Where to go from a node when an atom is true.
+    pub(super) edges: HashMap<(NodeId, Atom), Edge>,
+    /// Where to go when an atom is false, for rules that have only negations left.
+    pub(super) guards: Vec<(Atom, Edge)>,
     pub(super) candidates: Vec<Conjunction>,
     pub(super) terms: Vec<Term>,
     pub(super) sets: Vec<AtomSet>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Edge {
+    /// The atoms on the way here are all that this rule asks for, so nothing more need be read.
+    Rule(RuleId),
+    Node(NodeId),
 }
 
 pub(super) struct Node {
@@ -90,18 +97,33 @@ impl Forest {
         }
         if node.has_edges {
             for &atom in atoms {
-                if let Some(&child) = self.edges.get(&(id, atom)) {
-                    self.search(child, atoms, best);
+                if let Some(&edge) = self.edges.get(&(id, atom)) {
+                    self.follow(edge, atoms, best);
                 }
             }
         }
-        for &(atom, child) in part(&self.guards, &node.guards) {
-            if self.nodes[child as usize].first >= *best {
+        for &(atom, edge) in part(&self.guards, &node.guards) {
+            if self.first(edge) >= *best {
                 break;
             }
             if !contains(atoms, atom) {
-                self.search(child, atoms, best);
+                self.follow(edge, atoms, best);
             }
+        }
+    }
+
+    fn follow(&self, edge: Edge, atoms: &[Atom], best: &mut RuleId) {
+        match edge {
+            Edge::Rule(rule) => *best = rule.min(*best),
+            Edge::Node(child) => self.search(child, atoms, best),
+        }
+    }
+
+    /// The lowest rule that `edge` can lead to.
+    pub(super) fn first(&self, edge: Edge) -> RuleId {
+        match edge {
+            Edge::Rule(rule) => rule,
+            Edge::Node(child) => self.nodes[child as usize].first,
         }
     }
 

@@ -1,7 +1,7 @@
 //! Istio's namespace values, which are globs that may match anywhere in an identity.
 //!
-//! The stars cut `/ns/GLOB/` into literal pieces. Each glob is filed under its rarest piece, and is
-//! tried in full only on identities that contain that piece.
+//! A plain name is looked up by hash. Otherwise the stars cut `/ns/GLOB/` into literal pieces: the
+//! glob is filed under its rarest piece, and tried in full only on identities that contain it.
 
 use foldhash::HashMap;
 
@@ -12,6 +12,7 @@ use crate::linear::namespace_matches;
 const LEAD: &str = "/ns/";
 
 pub(super) struct Namespaces {
+    names: HashMap<Box<[u8]>, Atom>,
     /// Pieces that start with [`LEAD`], without it. They need trying at few offsets.
     leading: Prefixes,
     floating: Prefixes,
@@ -20,12 +21,14 @@ pub(super) struct Namespaces {
 
 struct Glob {
     atom: Atom,
-    /// `None` if there is no star, so that finding the one piece settles it.
-    text: Option<Box<str>>,
+    text: Box<str>,
 }
 
 impl Namespaces {
     pub(super) fn new<'g>(globs: impl IntoIterator<Item = (&'g str, Atom)>) -> Self {
+        let (globs, names): (Vec<_>, Vec<_>) = globs
+            .into_iter()
+            .partition(|(text, _)| text.contains(['*', '/']));
         let globs: Vec<_> = globs
             .into_iter()
             .map(|(text, atom)| (format!("{LEAD}{text}/"), text, atom))
@@ -42,7 +45,7 @@ impl Namespaces {
                 .min_by_key(|piece| (is_in_every_identity(piece), uses[piece]));
             let glob = Glob {
                 atom: *atom,
-                text: text.contains('*').then(|| (*text).into()),
+                text: (*text).into(),
             };
             shelves
                 .entry(rarest.unwrap_or_default())
@@ -59,6 +62,10 @@ impl Namespaces {
             }
         }
         Self {
+            names: names
+                .into_iter()
+                .map(|(name, atom)| (name.as_bytes().into(), atom))
+                .collect(),
             leading: Prefixes::new(leading),
             floating: Prefixes::new(floating),
             shelves,
@@ -66,28 +73,32 @@ impl Namespaces {
     }
 
     pub(super) fn find(&self, identity: &[u8], atoms: &mut Vec<Atom>) {
-        let mut try_shelf = |shelf: u32| {
-            let fits = |glob: &&Glob| {
-                glob.text
-                    .as_ref()
-                    .is_none_or(|text| namespace_matches(text, identity))
-            };
-            atoms.extend(
-                self.shelves[shelf as usize]
-                    .iter()
-                    .filter(fits)
-                    .map(|glob| glob.atom),
-            );
-        };
         for (start, window) in identity.windows(LEAD.len()).enumerate() {
-            if window == LEAD.as_bytes() {
-                self.leading
-                    .find(&identity[start + LEAD.len()..], &mut try_shelf);
+            if window != LEAD.as_bytes() {
+                continue;
             }
+            let rest = &identity[start + LEAD.len()..];
+            if let Some(end) = rest.iter().position(|&byte| byte == b'/') {
+                atoms.extend(self.names.get(&rest[..end]));
+            }
+            self.leading
+                .find(rest, |shelf| self.try_shelf(shelf, identity, atoms));
         }
         if !self.floating.is_empty() {
-            (0..identity.len())
-                .for_each(|start| self.floating.find(&identity[start..], &mut try_shelf));
+            for start in 0..identity.len() {
+                self.floating.find(&identity[start..], |shelf| {
+                    self.try_shelf(shelf, identity, atoms)
+                });
+            }
         }
+    }
+
+    fn try_shelf(&self, shelf: u32, identity: &[u8], atoms: &mut Vec<Atom>) {
+        let globs = self.shelves[shelf as usize].iter();
+        atoms.extend(
+            globs
+                .filter(|glob| namespace_matches(&glob.text, identity))
+                .map(|glob| glob.atom),
+        );
     }
 }

@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+const WORD: usize = size_of::<u128>();
+
 #[derive(Default)]
 pub(super) struct Trie<const FROM_END: bool> {
     /// The root, then each node's children side by side.
     nodes: Vec<Node>,
-    /// The byte that leads to each node, apart so that siblings are scanned in one cache line.
+    /// The byte that leads to each node, then a [`WORD`] of padding.
     leads: Vec<u8>,
     labels: Vec<u8>,
 }
@@ -64,6 +66,7 @@ impl<const FROM_END: bool> Trie<FROM_END> {
                 .push(first.get(depth).copied().unwrap_or_default());
             trie.nodes.push(node);
         }
+        trie.leads.extend([0; WORD]);
         trie
     }
 
@@ -97,15 +100,29 @@ impl<const FROM_END: bool> Trie<FROM_END> {
             } else {
                 text.split_first()?
             };
-            let first = node.children.start as usize;
-            let leads = &self.leads[first..node.children.end as usize];
-            node = &self.nodes[first + leads.iter().position(|byte| byte == lead)?];
+            node = self.child(node, *lead)?;
             text = if node.label.len() == 1 {
                 rest
             } else {
                 Self::strip(text, self.label(node))?
             };
         }
+    }
+
+    /// Compares a word of siblings at a time. A loop over bytes would mispredict its exit at each level.
+    fn child(&self, node: &Node, lead: u8) -> Option<&Node> {
+        const ONES: u128 = u128::MAX / 0xFF;
+        let siblings = node.children.start as usize..node.children.end as usize;
+        for start in siblings.clone().step_by(WORD) {
+            let differences = u128::from_le_bytes(*self.leads[start..].first_chunk()?)
+                ^ (ONES * u128::from(lead));
+            // The lowest bit set here is the top bit of the first byte that is zero.
+            let zeros = differences.wrapping_sub(ONES) & !differences & (ONES << 7);
+            if zeros != 0 {
+                return self.nodes[..siblings.end].get(start + zeros.trailing_zeros() as usize / 8);
+            }
+        }
+        None
     }
 
     fn label(&self, node: &Node) -> &[u8] {
@@ -117,6 +134,32 @@ impl<const FROM_END: bool> Trie<FROM_END> {
             text.strip_suffix(label)
         } else {
             text.strip_prefix(label)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_byte_finds_its_own_key_among_many_siblings() {
+        let is_key = |byte: &u8| byte % 3 != 1;
+        let keys = || {
+            (0..=u8::MAX)
+                .filter(is_key)
+                .map(|byte| (vec![b'a', byte, b'a'], byte.into()))
+                .collect()
+        };
+        let (prefixes, suffixes) = (Prefixes::new(keys()), Suffixes::new(keys()));
+        for byte in 0..=u8::MAX {
+            let mut found = Vec::new();
+            prefixes.find(&[b'a', byte, b'a', 0], |value| found.push(value));
+            suffixes.find(&[0, b'a', byte, b'a'], |value| found.push(value));
+            assert_eq!(
+                found,
+                vec![u32::from(byte); if is_key(&byte) { 2 } else { 0 }]
+            );
         }
     }
 }
