@@ -188,6 +188,9 @@ impl Inputs {
             labels: source.labels.clone(),
             authorization_policies: mesh.named_policies,
         };
+        if !resources.is_empty() && resources.selecting(&workload) == 0 {
+            warn!(target: "policy", "no Istio resource selects this workload; check its namespace and labels");
+        }
         let engine = Engine::compile(&resources, &mesh.policies, &workload)?;
         let filled = self.policies.iter().filter(|file| !is_blank(file));
         Ok(Built {

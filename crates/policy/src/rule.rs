@@ -119,6 +119,16 @@ pub(crate) enum Address {
 }
 
 impl Attribute {
+    /// Whether only a caller with a mesh certificate has it.
+    pub(crate) fn is_peer_identity(&self) -> bool {
+        matches!(
+            self,
+            Self::Text(Text::Principal | Text::TrustDomain)
+                | Self::Namespace
+                | Self::ServiceAccount
+        )
+    }
+
     pub(crate) fn layer(&self) -> Layer {
         match self {
             Self::Text(Text::Principal | Text::TrustDomain | Text::PeerNamespace | Text::Sni)

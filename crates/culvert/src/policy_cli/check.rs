@@ -63,13 +63,6 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if inputs.filter(|path| path.as_os_str() == "-").count() > 1 {
         bail!("only one input can be `-`; put the others in files");
     }
-    let resources = Resources::parse(&read_policies(&args.policies)?, &args.mesh.options())?;
-    if !resources.warnings().is_empty() {
-        let warnings = count(resources.warnings().warnings(), "warning");
-        note(format_args!(
-            "note: the policies have {warnings}; see `culvert policy validate`"
-        ));
-    }
     let workload = match &args.workload {
         Some(path) => cases::read_workload(&read_file(path)?)?,
         None => Workload {
@@ -78,7 +71,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
             ..Workload::default()
         },
     };
-    let engine = Engine::compile(&resources, &[], &workload)?;
+    let engine = Engine::compile(&resources(args, &workload)?, &[], &workload)?;
     let engine = engine.with_keys(&keys(args, &engine)?);
     let now = args
         .now
@@ -94,6 +87,25 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     } else {
         ExitCode::FAILURE
     })
+}
+
+fn resources(args: &Args, workload: &Workload) -> anyhow::Result<Resources> {
+    let mut options = args.mesh.options();
+    // As in the proxy, a resource that names no namespace is in the workload's.
+    options
+        .default_namespace
+        .get_or_insert_with(|| workload.namespace.clone());
+    let resources = Resources::parse(&read_policies(&args.policies)?, &options)?;
+    if !resources.warnings().is_empty() {
+        let warnings = count(resources.warnings().warnings(), "warning");
+        note(format_args!(
+            "note: the policies have {warnings}; see `culvert policy validate`"
+        ));
+    }
+    if resources.selecting(workload) == 0 && !resources.is_empty() {
+        note("warning: no resource selects this workload; check its namespace and labels");
+    }
+    Ok(resources)
 }
 
 fn keys(args: &Args, engine: &Engine) -> anyhow::Result<KeyStore> {

@@ -153,6 +153,32 @@ foo/orders rules[0] (p.yaml:7)
 }
 
 #[test]
+fn a_workload_that_nothing_selects_draws_a_warning() {
+    let folder = folder(&[
+        ("p.yaml", POLICIES),
+        ("shop", "{namespace: foo, labels: {app: shop}}"),
+        ("bare", "namespace: foo"),
+    ]);
+    let check = |workload| {
+        policy(
+            &folder,
+            &format!("check --policies p.yaml --workload {workload} --port 80"),
+        )
+    };
+    let (selected, open) = (check("shop"), check("bare"));
+    assert!(
+        selected.out.starts_with("deny") && selected.err.is_empty(),
+        "{}",
+        selected.err
+    );
+    assert!(
+        open.out.starts_with("allow") && open.err.contains("no resource selects"),
+        "{}",
+        open.err
+    );
+}
+
+#[test]
 fn validate_fails_on_errors_and_on_warnings_only_if_strict() {
     let bad = POLICIES
         .replace("namespaces", "namespace")

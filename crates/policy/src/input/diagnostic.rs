@@ -70,7 +70,11 @@ impl Diagnostic {
         let before = before.rsplit(['\n', '\r']).next().unwrap_or_default();
         let after = &text[start..text.floor_char_boundary(start + CONTEXT)];
         let after = after.split(['\n', '\r']).next().unwrap_or_default();
-        let length = after.floor_char_boundary(position.length as usize);
+        let length = match position.length {
+            // A mapping or list has no extent of its own, so its first word stands for it.
+            0 => after.find([':', ' ']).unwrap_or(after.len()),
+            length => after.floor_char_boundary(length as usize),
+        };
         self.excerpt = Some(Excerpt {
             text: format!("{before}{after}"),
             marked: before.len()..before.len() + length,

@@ -5,8 +5,9 @@
 //! it. A rule that finds no token, or whose first token is another issuer's, changes nothing in the
 //! first round. So rules are indexed by where they look and by issuer, and the rest are skipped.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use foldhash::{HashMap, HashSet};
 use http::request::Parts;
@@ -133,7 +134,17 @@ impl Authenticator {
     }
 
     pub(crate) fn remote_keys(&self) -> Vec<RemoteKeys> {
-        super::remote_keys(&self.rules)
+        let mut timeouts = BTreeMap::<_, Duration>::new();
+        for rule in &self.rules {
+            if let Keys::Remote(remote) = &rule.keys {
+                let timeout = timeouts.entry(remote.source.clone()).or_default();
+                *timeout = remote.timeout.max(*timeout);
+            }
+        }
+        timeouts
+            .into_iter()
+            .map(|(source, timeout)| RemoteKeys { source, timeout })
+            .collect()
     }
 
     pub(crate) fn keys(&self, store: &KeyStore) -> Arc<[Option<Arc<KeySet>>]> {

@@ -7,7 +7,7 @@ mod place;
 mod rule;
 mod token;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -93,23 +93,4 @@ impl TokenError {
             Self::Signature => "Jwt verification fails",
         }
     }
-}
-
-pub(crate) fn remote_keys<'r>(
-    rules: impl IntoIterator<Item = &'r Arc<JwtRule>>,
-) -> Vec<RemoteKeys> {
-    let mut timeouts = BTreeMap::<&KeySource, Duration>::new();
-    for rule in rules {
-        if let Keys::Remote(remote) = &rule.keys {
-            let timeout = timeouts.entry(&remote.source).or_default();
-            *timeout = remote.timeout.max(*timeout);
-        }
-    }
-    timeouts
-        .into_iter()
-        .map(|(source, timeout)| RemoteKeys {
-            source: source.clone(),
-            timeout,
-        })
-        .collect()
 }

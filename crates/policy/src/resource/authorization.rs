@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use super::metadata::forbid_dry_run;
 use super::reader::Reader;
 use super::value::{self, Context};
 use super::{Metadata, Options, traps};
@@ -114,12 +115,32 @@ pub(super) fn read(
     if reader.diagnostics.errors() == errors {
         traps::check_rules(reader, nodes, &rules, action);
     }
+    for (node, rule) in nodes
+        .iter()
+        .zip(&rules)
+        .filter(|_| action == Action::Custom)
+    {
+        let is_authenticated = |attribute: &Attribute| {
+            attribute.is_peer_identity()
+                || matches!(attribute, Attribute::RequestPrincipal | Attribute::Claim(_))
+        };
+        if rule
+            .conditions()
+            .any(|condition| is_authenticated(&condition.attribute))
+        {
+            reader.error(
+                node,
+                "a CUSTOM rule cannot test identities or tokens",
+                "use ALLOW or DENY",
+            );
+        }
+    }
     Policy {
         namespace: metadata.namespace.clone(),
         name: metadata.name.clone(),
         file: Some(metadata.file.clone()),
         action,
-        dry_run: metadata.dry_run,
+        dry_run: metadata.dry_run == Some(true),
         rules,
     }
 }
@@ -136,9 +157,8 @@ fn check_action(
         let help = "add the rule `{}` to match every request";
         reader.error(at, "this action does nothing without rules", help);
     }
-    if metadata.dry_run && matches!(action, Action::Audit | Action::Custom) {
-        let message = "only ALLOW and DENY policies can be dry runs";
-        reader.warn(at, message, "remove the `istio.io/dry-run` annotation");
+    if matches!(action, Action::Audit | Action::Custom) {
+        forbid_dry_run(reader, at, metadata);
     }
     match (spec.get("provider"), action) {
         (Some(provider), Action::Custom) => {

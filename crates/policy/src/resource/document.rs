@@ -10,7 +10,7 @@ use super::reader::{Reader, advice};
 use super::traps::PlaintextTraps;
 use super::{Options, Resource, Resources, authorization, metadata, peer, request_authentication};
 use crate::input::yaml::{Documents, Node, Value};
-use crate::input::{Diagnostic, Diagnostics, File, Position, Severity, quoted};
+use crate::input::{Diagnostic, Diagnostics, File, Severity, quoted};
 
 const GROUP: &str = "security.istio.io";
 const VERSIONS: [&str; 2] = ["v1", "v1beta1"];
@@ -175,6 +175,9 @@ impl Loader {
         let (file, line) = (reader.file.clone(), metadata.line);
         self.defined.insert(key, Definition { file, line, digest });
 
+        if kind != Kind::Authorization {
+            metadata::forbid_dry_run(reader, node, &metadata);
+        }
         match kind {
             Kind::Authorization => {
                 let policy = authorization::read(reader, spec, &metadata, options);
@@ -258,10 +261,11 @@ fn classify(
 }
 
 fn not_a_resource(reader: &Reader<'_>, node: &Node<'_>, severity: Severity) -> Diagnostic {
-    let at = Position {
-        length: 1,
-        ..node.position
-    };
     let help = "a resource is a mapping with `apiVersion` and `kind`";
-    reader.describe(severity, at, "this is not a Kubernetes resource", help)
+    reader.describe(
+        severity,
+        node.position,
+        "this is not a Kubernetes resource",
+        help,
+    )
 }

@@ -44,7 +44,8 @@ pub(crate) struct Metadata {
     pub file: Arc<str>,
     pub line: u32,
     pub created: Option<Timestamp>,
-    pub dry_run: bool,
+    /// `None` without the annotation.
+    pub dry_run: Option<bool>,
     /// The labels that a workload needs. `None` for a resource meant for a gateway or waypoint.
     pub selector: Option<Vec<(String, String)>>,
 }
@@ -84,7 +85,7 @@ pub(super) fn read(
         file: reader.file.clone(),
         line: resource.position.line,
         created: None,
-        dry_run: false,
+        dry_run: None,
         selector: selector(reader, spec),
     };
     let Some(node) = resource.get("metadata") else {
@@ -120,9 +121,7 @@ pub(super) fn read(
     metadata.created = node
         .get("creationTimestamp")
         .and_then(|stamp| timestamp(reader, stamp));
-    metadata.dry_run = node
-        .get("annotations")
-        .is_some_and(|all| dry_run(reader, all));
+    metadata.dry_run = node.get("annotations").and_then(|all| dry_run(reader, all));
     metadata
 }
 
@@ -152,25 +151,31 @@ fn timestamp(reader: &mut Reader<'_>, node: &Node<'_>) -> Option<Timestamp> {
     parsed
 }
 
-fn dry_run(reader: &mut Reader<'_>, annotations: &Node<'_>) -> bool {
+fn dry_run(reader: &mut Reader<'_>, annotations: &Node<'_>) -> Option<bool> {
     for (name, key, _) in reader.entries(annotations, "`annotations`") {
         if name != DRY_RUN && name.len() < 32 && strsim::damerau_levenshtein(name, DRY_RUN) <= 2 {
             let message = format!("{} has no effect, so the policy is enforced", quoted(name));
             reader.warn(key, message, format!("did you mean `{DRY_RUN}`?"));
         }
     }
-    let Some((_, node)) = annotations.entry(DRY_RUN) else {
-        return false;
-    };
-    match reader.string(node, DRY_RUN) {
-        Some("1" | "t" | "T" | "true" | "True" | "TRUE") => return true,
-        Some("0" | "f" | "F" | "false" | "False" | "FALSE") | None => {}
-        Some(other) => {
+    let (_, node) = annotations.entry(DRY_RUN)?;
+    match reader.string(node, DRY_RUN)? {
+        "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
+        "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
+        other => {
             let message = format!("`{DRY_RUN}` must be a boolean, but is {}", quoted(other));
             reader.error(node, message, "write \"true\" or \"false\"");
+            None
         }
     }
-    false
+}
+
+/// Refuses the annotation on a resource that would be enforced in spite of it.
+pub(super) fn forbid_dry_run(reader: &mut Reader<'_>, at: &Node<'_>, metadata: &Metadata) {
+    if metadata.dry_run.is_some() {
+        let message = "only an ALLOW or DENY AuthorizationPolicy can be a dry run";
+        reader.error(at, message, format!("remove the `{DRY_RUN}` annotation"));
+    }
 }
 
 fn selector(reader: &mut Reader<'_>, spec: &Node<'_>) -> Option<Vec<(String, String)>> {

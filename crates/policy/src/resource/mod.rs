@@ -15,10 +15,10 @@ use std::sync::Arc;
 pub(crate) use metadata::Metadata;
 pub(crate) use peer::{Mode, PeerAuthentication, PeerModes};
 
-use crate::PathNormalization;
 use crate::input::{self, Diagnostics, File};
-use crate::jwt::{self, JwtRule, RemoteKeys};
+use crate::jwt::JwtRule;
 use crate::rule::Policy;
+use crate::{PathNormalization, Workload};
 
 /// The mesh's settings, which give resources their meaning.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,12 +110,12 @@ impl Resources {
         self.len() == 0
     }
 
-    /// The key sets that must be fetched for any of the JWT rules, each once.
-    pub fn remote_keys(&self) -> Vec<RemoteKeys> {
-        let selecting = self
-            .request
-            .iter()
-            .filter(|r| r.metadata.selector.is_some());
-        jwt::remote_keys(selecting.flat_map(|resource| &resource.spec))
+    /// How many of them apply to `workload`. With none, it is open to everyone.
+    pub fn selecting(&self, workload: &Workload) -> usize {
+        let all = self.authorization.iter().map(|resource| &resource.metadata);
+        let all = all.chain(self.peer.iter().map(|resource| &resource.metadata));
+        let all = all.chain(self.request.iter().map(|resource| &resource.metadata));
+        all.filter(|metadata| metadata.selects(workload, &self.options))
+            .count()
     }
 }

@@ -10,7 +10,7 @@ use crate::input::yaml::{Node, Value as Yaml};
 use crate::input::{Diagnostic, Diagnostics, Severity, quoted};
 use crate::request::normalize_path;
 use crate::rule::{
-    Action, Attribute, Clause, Condition, Layer, Pattern, Policy, Rule, Text, Value,
+    Action, Address, Attribute, Clause, Condition, Layer, Pattern, Policy, Rule, Text, Value,
 };
 
 pub(super) fn in_value(
@@ -37,6 +37,12 @@ pub(super) fn in_value(
         }
         _ => return None,
     };
+    if matches!(attribute, Attribute::Claim(_)) && matches!(text, "true" | "false") {
+        return trap(
+            "matches only a string, never a boolean claim",
+            "copy a boolean with `outputClaimToHeaders`, and test that header",
+        );
+    }
     let literal = pattern.literal();
     let Attribute::Text(attribute) = attribute else {
         return None;
@@ -128,9 +134,28 @@ pub(super) fn check_rules(
     action: Action,
 ) {
     for (node, rule) in nodes.iter().zip(rules) {
-        if action == Action::Deny && closes_tcp(rule) {
+        if action != Action::Audit && trusts_forwarded_for(rule) {
             let message =
-                "on TCP this DENY rule loses its HTTP fields, and so closes every TCP port";
+                "the remote address is the last in `x-forwarded-for`, which any caller can write";
+            reader.warn(
+                node,
+                message,
+                "use `ipBlocks`, or also name the gateway by its identity or address",
+            );
+        }
+        if action == Action::Deny && closes_tcp(rule) {
+            let is_limited = rule
+                .clauses
+                .iter()
+                .any(|clause| always_has(clause, |c| c.attribute.layer() < Layer::Http));
+            let whom = if is_limited {
+                " to the callers that its other fields match"
+            } else {
+                ""
+            };
+            let message = format!(
+                "on TCP this DENY rule loses its HTTP fields, and so closes every TCP port{whom}"
+            );
             reader.warn(
                 node,
                 message,
@@ -167,6 +192,18 @@ fn closes_tcp(rule: &Rule) -> bool {
             .any(|clause| always_has(clause, is_port))
 }
 
+/// Whether a rule tests the remote address without saying who may report it.
+fn trusts_forwarded_for(rule: &Rule) -> bool {
+    let has = |test: fn(&Attribute) -> bool| {
+        rule.conditions()
+            .any(|condition| test(&condition.attribute))
+    };
+    has(|attribute| attribute.layer() == Layer::Forwarded)
+        && !has(|attribute| {
+            attribute.is_peer_identity() || *attribute == Attribute::Address(Address::Source)
+        })
+}
+
 fn always_has(clause: &Clause, test: impl Fn(&Condition) -> bool) -> bool {
     clause
         .entries
@@ -190,15 +227,8 @@ impl PlaintextTraps {
         policy: &Policy,
         index: usize,
     ) {
-        let needs_identity = |condition: &Condition| {
-            !condition.negated
-                && matches!(
-                    condition.attribute,
-                    Attribute::Text(Text::Principal | Text::TrustDomain)
-                        | Attribute::Namespace
-                        | Attribute::ServiceAccount
-                )
-        };
+        let needs_identity =
+            |condition: &Condition| !condition.negated && condition.attribute.is_peer_identity();
         let is_escaped = |rule: &Rule| {
             rule.clauses
                 .iter()

@@ -7,7 +7,7 @@ use culvert_policy::input::{self, File};
 use culvert_policy::{Options, Resources, Scratch};
 use serde_json::json;
 
-use crate::support::{engine, from, parse, policy};
+use crate::support::{dry_run, engine, from, parse, policy, resource};
 
 const CLEAN: &str = "\
 apiVersion: security.istio.io/v1
@@ -160,6 +160,11 @@ fn a_slip_that_would_drop_a_policy_or_a_condition_is_an_error() {
         (
             "workloads: []\npolicies: []\n".into(),
             "not a Kubernetes resource",
+        ),
+        (dry_run(policy("p", "{action: AUDIT}")), "can be a dry run"),
+        (
+            dry_run(resource("PeerAuthentication", "p", "{}")),
+            "can be a dry run",
         ),
         ("just some words".into(), "not a Kubernetes resource"),
     ] {

@@ -94,6 +94,30 @@ fn values_that_do_not_match_what_they_seem_to() {
 }
 
 #[test]
+fn conditions_that_are_easy_to_misread() {
+    let claim = |value| {
+        policy(
+            "p",
+            format!(
+                "{{rules: [when: [{{key: 'request.auth.claims[admin]', values: [{value}]}}]]}}"
+            ),
+        )
+    };
+    assert_trap(&claim("'true'"), "never a boolean claim", &claim("admin"));
+    let remote = |more| {
+        policy(
+            "p",
+            format!("{{rules: [from: [source: {{remoteIpBlocks: [10.0.0.1]{more}}}]]}}"),
+        )
+    };
+    assert_trap(
+        &remote(""),
+        "any caller can write",
+        &remote(", namespaces: [edge]"),
+    );
+}
+
+#[test]
 fn an_http_only_deny_closes_tcp_ports() {
     let deny = |fields| {
         policy(
