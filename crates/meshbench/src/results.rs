@@ -143,7 +143,7 @@ impl<'a> Results<'a> {
             (subject.iter()).filter_map(|(round, value)| Some((*value, *reference.get(round)?)));
         // Noise can make an added latency negative, and a ratio to that would read as a triumph.
         Estimate::paired_ratio(pairs.filter(|(_, reference)| *reference > 0.0))
-            .ok_or_else(|| "no round in which the two can be compared".to_owned())
+            .ok_or_else(|| "no ratio: in no round can the two be compared".to_owned())
     }
 
     fn by_round(

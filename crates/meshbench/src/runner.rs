@@ -43,7 +43,7 @@ pub(crate) fn run(bench: &Bench, results: &mut Results) -> Result<()> {
         let obstacle = match missing(bench, &trial.tools()) {
             Some(reason) => Some(reason),
             None => (!prove(bench, results, &trial.variant, false)?)
-                .then(|| format!("{} failed its proof", trial.variant.label)),
+                .then(|| format!("the proof of `{}` failed", trial.variant.id)),
         };
         (results.not_run).extend(obstacle.map(|reason| ((measure.id, trial.id), reason)));
     }

@@ -39,13 +39,9 @@ fn bars(results: &Results, measure: &Measure, figure: &Figure) -> Html {
     let unit = figure.metric.unit();
     let bar = |trial: &Trial| match results.estimate(measure, figure, trial.id) {
         Ok(estimate) => Bar::new(&trial.label, estimate).colour(colour(measure, trial)),
-        Err(reason) => Bar::missing(&trial.label, reason.split(':').next().unwrap_or_default()),
+        Err(reason) => Bar::missing(&trial.label, super::gist(&reason)),
     };
-    // With no proxy, nothing is added and there is no proxy to weigh.
-    let applies = |trial: &&Trial| {
-        trial.variant.pair.is_some()
-            || !(figure.baseline.is_some() || figure.metric.is_of_proxies())
-    };
+    let applies = |trial: &&Trial| figure.applies_to(trial);
     let better = if figure.metric.higher_is_better() {
         "Higher"
     } else {

@@ -76,14 +76,10 @@ fn proofs(page: &mut Page, results: &Results) {
 }
 
 fn left_out(page: &mut Page, results: &Results) {
-    let not_run = results.study.trials().filter_map(|(measure, trial)| {
-        let reason = results.not_run.get(&(measure.id, trial.id))?;
-        Some(format!("{}, {}: {reason}.", measure.title, trial.label))
-    });
     let flagged =
         (results.flagged_runs()).map(|(run, flag)| format!("{}: {}.", run.file, flag.reason()));
     for (heading, items) in [
-        ("What did not run", not_run.collect::<Vec<_>>()),
+        ("What did not run", Vec::from_iter(super::not_run(results))),
         ("Flagged runs", flagged.collect()),
     ] {
         if !items.is_empty() {

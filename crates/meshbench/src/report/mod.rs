@@ -26,7 +26,7 @@ fn warnings(results: &Results) -> Vec<String> {
         .map(|why| format!("The study stopped early: {why}."))
         .collect();
     if results.environment.debug_build {
-        warnings.push("This is a debug build: its figures say nothing about speed.".to_owned());
+        warnings.push("meshbench is a debug build; if the programs are too, the figures say nothing about speed.".to_owned());
     }
     if let Some(share @ NOISY..) = results.environment.other_work {
         let percent = share * 100.0;
@@ -41,6 +41,20 @@ fn warnings(results: &Results) -> Vec<String> {
         ));
     }
     warnings
+}
+
+/// The few words that begin the reason why a figure is missing.
+fn gist(reason: &str) -> &str {
+    reason.split(':').next().unwrap_or_default()
+}
+
+/// What could not run, and why.
+fn not_run(results: &Results) -> BTreeSet<String> {
+    let lines = results.study.trials().filter_map(|(measure, trial)| {
+        let reason = results.not_run.get(&(measure.id, trial.id))?;
+        Some(format!("{}, not run: {reason}.", trial.label))
+    });
+    lines.collect()
 }
 
 /// Says what the figures are, at the confidence that the number of rounds allows.

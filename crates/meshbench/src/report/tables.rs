@@ -4,12 +4,12 @@ use culvert_results::format::{MISSING, Unit};
 use culvert_results::page::Tone;
 use culvert_results::stats::Estimate;
 
+use super::gist;
 use crate::results::{Results, Row, Verdict, is_tie};
 use crate::study::{Figure, Measure, Trial};
 
 pub(super) struct Table {
     pub(super) headings: Vec<String>,
-    /// The last cell of a short row spans the remaining columns.
     pub(super) rows: Vec<Vec<Cell>>,
 }
 
@@ -43,22 +43,13 @@ impl Cell {
 pub(super) fn overview(results: &Results) -> Option<Table> {
     let study = results.study;
     let row = |trial: &Trial| {
-        let mut cells = vec![Cell::text(&trial.label)];
-        let reason = |measure: &Measure| results.not_run.get(&(measure.id, trial.id));
-        match study
-            .measures
-            .iter()
-            .map(reason)
-            .collect::<Option<Vec<_>>>()
-        {
-            Some(reasons) => cells.push(Cell::text(format!("not run: {}", reasons[0]))),
-            None => cells.extend(
-                study
-                    .figures()
-                    .map(|(measure, figure)| value(results, measure, figure, trial)),
-            ),
-        }
-        cells
+        let values = study
+            .figures()
+            .map(|(measure, figure)| value(results, measure, figure, trial));
+        [Cell::text(&trial.label)]
+            .into_iter()
+            .chain(values)
+            .collect()
     };
     let titles = study.figures().map(|(_, figure)| figure.title);
     Some(Table {
@@ -120,7 +111,22 @@ pub(super) fn targets(results: &Results) -> Option<Table> {
             note: format!("{} against {}", row.subject.label, row.reference.label),
             ..Cell::text(row.figure.title)
         };
-        let mut cells = vec![title, own(row.subject), own(row.reference)];
+        let mut cells = vec![title];
+        cells.extend(match &row.outcome {
+            Ok((ratio, verdict)) => [
+                estimate(results, *ratio, Unit::Ratio),
+                Cell {
+                    note: String::from(if is_tie(*ratio, 1.0) {
+                        "the two tie"
+                    } else {
+                        ""
+                    }),
+                    tone: tone(*verdict),
+                    ..Cell::text(verdict.words())
+                },
+            ],
+            Err(reason) => [Cell::number(MISSING, ""), Cell::text(gist(reason))],
+        });
         let bound = if row.figure.metric.higher_is_better() {
             '≥'
         } else {
@@ -129,27 +135,12 @@ pub(super) fn targets(results: &Results) -> Option<Table> {
         cells.extend(
             [goal.must, goal.aim].map(|ratio| Cell::number(format!("{bound}{ratio}×"), "")),
         );
-        match row.outcome {
-            Ok((ratio, verdict)) => cells.extend([
-                estimate(results, ratio, Unit::Ratio),
-                Cell {
-                    note: if is_tie(ratio, 1.0) {
-                        "the two tie"
-                    } else {
-                        ""
-                    }
-                    .to_owned(),
-                    tone: tone(verdict),
-                    ..Cell::text(verdict.words())
-                },
-            ]),
-            Err(reason) => cells.push(Cell::text(reason)),
-        }
+        cells.extend([row.subject, row.reference].map(own));
         Some(cells)
     };
     let rows: Vec<_> = results.rows().into_iter().filter_map(line).collect();
     let headings = [
-        "Target", "Ours", "Against", "Must", "Aim", "Ratio", "Verdict",
+        "Target", "Ratio", "Verdict", "Must", "Aim", "Ours", "Against",
     ];
     (!rows.is_empty()).then(|| Table {
         headings: headings.map(Into::into).into(),
@@ -177,6 +168,7 @@ fn value(results: &Results, measure: &Measure, figure: &Figure, trial: &Trial) -
             ..estimate(results, added, unit)
         },
         Ok(figure) => estimate(results, figure, unit),
+        Err(reason) if figure.applies_to(trial) => Cell::number(MISSING, gist(&reason)),
         Err(_) => Cell::number(MISSING, ""),
     }
 }

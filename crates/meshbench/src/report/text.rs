@@ -1,6 +1,6 @@
 //! The report on the terminal.
 
-use super::tables::{self, Cell, Table};
+use super::tables::{self, Table};
 use crate::results::Results;
 
 pub(crate) fn text(results: &Results) -> String {
@@ -16,6 +16,7 @@ pub(crate) fn text(results: &Results) -> String {
         (results.flagged_runs()).map(|(run, flag)| format!("  {}: {}", run.file, flag.reason()));
     for line in [finding, super::legend(results)]
         .into_iter()
+        .chain(super::not_run(results))
         .chain(super::warnings(results))
         .chain(flagged)
     {
@@ -27,7 +28,6 @@ pub(crate) fn text(results: &Results) -> String {
 fn draw(table: &Table) -> String {
     let width = |text: &str| text.chars().count();
     let columns = table.headings.len();
-    let spans = |row: &[Cell], column| row.len() < columns && column + 1 == row.len();
     let mut widths: Vec<_> = table
         .headings
         .iter()
@@ -35,11 +35,7 @@ fn draw(table: &Table) -> String {
         .collect();
     let mut numeric = vec![false; columns];
     for row in &table.rows {
-        for (column, cell) in row
-            .iter()
-            .enumerate()
-            .filter(|(column, _)| !spans(row, *column))
-        {
+        for (column, cell) in row.iter().enumerate() {
             widths[column] = widths[column].max(width(&cell.text)).max(width(&cell.note));
             numeric[column] |= cell.is_number;
         }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use culvert_results::format::Unit;
+
 use super::{Figure, Goal, Measure, Study, Trial};
 use crate::load::{Generator, Load, Metric, Protocol, Requests};
 use crate::place::Place;
@@ -13,7 +15,7 @@ pub(super) fn study() -> Study {
     Study {
         name: "efficiency",
         title: "Efficiency against the targets",
-        introduction: "Each target is a ratio against a peer in the same round, and is met or missed only if its whole interval says so.",
+        introduction: "A target is met or missed only if its ratio's whole interval says so. Ratios are taken within each round, so they can differ from the quotient of the two medians beside them.",
         place: Place::Namespaces,
         rounds: 10,
         measures: measures.into_iter().flatten().collect(),
@@ -46,7 +48,7 @@ fn against_ztunnel() -> Vec<Measure> {
             Trial::each(both, Load::Bulk),
             vec![
                 target("Bulk throughput", Metric::BitsPerSecond, 1.5, 2.0),
-                target("Proxy CPU/GB", Metric::ProxyCpuPerGigabyte, 0.7, 0.5),
+                target("Proxy CPU per GB", Metric::ProxyCpuPerGigabyte, 0.7, 0.5),
             ],
         ),
         measure(
@@ -55,7 +57,12 @@ fn against_ztunnel() -> Vec<Measure> {
             Trial::each(both, Load::Requests(Requests::FLAT_OUT)),
             vec![
                 target("Requests/s", Metric::RequestsPerSecond, 1.7, 2.2),
-                target("Proxy CPU/request", Metric::ProxyCpuPerRequest, 0.5, 0.33),
+                target(
+                    "Proxy CPU per request",
+                    Metric::ProxyCpuPerRequest,
+                    0.5,
+                    0.33,
+                ),
             ],
         ),
         measure(
@@ -72,7 +79,7 @@ fn against_ztunnel() -> Vec<Measure> {
             "wrk opens a connection for each request, 16 at a time.",
             Trial::each(both, Load::Requests(reconnecting)),
             vec![target(
-                "New connections/s",
+                "New connections",
                 Metric::RequestsPerSecond,
                 1.25,
                 2.0,
@@ -85,7 +92,7 @@ fn against_ztunnel() -> Vec<Measure> {
             vec![
                 target("Idle RSS", Metric::ResidentMemory, 0.75, 0.5),
                 target(
-                    "Memory/idle connection",
+                    "Memory per idle connection",
                     Metric::MemoryPerConnection,
                     0.5,
                     0.25,
@@ -129,7 +136,12 @@ fn of_policy() -> Vec<Measure> {
         culvert("issuers-100", 100, Rule::JwtIssuer),
         culvert("issuers-1", 1, Rule::JwtIssuer),
     ];
-    let cpu = || Figure::new("Server proxy CPU/request", Metric::ServerProxyCpuPerRequest);
+    let cpu = || {
+        Figure::new(
+            "Server proxy CPU per request",
+            Metric::ServerProxyCpuPerRequest,
+        )
+    };
     vec![
         measure(
             ("rules", "Path rules"),
@@ -181,22 +193,22 @@ fn of_loadgen() -> Vec<Measure> {
     vec![
         measure(
             ("loadgen-http1", "loadgen on HTTP/1.1"),
-            "Flat out on 64 connections, with no proxy. The generator and nginx have one core each.",
+            "Flat out on 64 connections, with no proxy. The generator and nginx have one core each. CPU is per request.",
             with(wrk, Requests::FLAT_OUT),
-            vec![cpu("CPU/request, HTTP/1.1", "wrk", 1.05, 0.8)],
+            vec![cpu("Generator CPU, HTTP/1.1", "wrk", 1.05, 0.8)],
         ),
         measure(
             ("loadgen-h2c", "loadgen on h2c"),
-            "Flat out on 64 connections of one stream, with no proxy. The generator and nginx have one core each.",
+            "Flat out on 64 connections of one stream, with no proxy. The generator and nginx have one core each. CPU is per request.",
             with(fortio, h2c),
-            vec![cpu("CPU/request, h2c", "fortio", 0.7, 0.45)],
+            vec![cpu("Generator CPU, h2c", "fortio", 0.7, 0.45)],
         ),
         measure(
             ("loadgen-paced", "loadgen at a fixed rate"),
-            "1,000 requests/s with -uniform on 16 connections, with no proxy. The generator and nginx have one core each.",
+            "1,000 requests/s with -uniform on 16 connections, with no proxy. The generator and nginx have one core each. CPU is per request.",
             with(fortio, Requests::PACED),
             vec![
-                cpu("CPU/request, paced", "fortio", 0.6, 0.3),
+                cpu("Generator CPU, paced", "fortio", 0.6, 0.3),
                 Figure::new("Reported p50, paced", Metric::P50).compare(
                     "loadgen",
                     "fortio",
@@ -252,9 +264,20 @@ fn finding(results: &Results) -> String {
         (count > 0).then(|| format!("{count} {words}"))
     });
     let plural = if rows.len() == 1 { "" } else { "s" };
-    format!(
-        "Of {} target{plural}, {}.",
-        rows.len(),
-        tally.collect::<Vec<_>>().join(", ")
-    )
+    let tally = tally.collect::<Vec<_>>().join(", ");
+    let mut text = format!("Of {} target{plural}, {tally}.", rows.len());
+    let missed = rows.iter().filter_map(|row| match row.outcome {
+        Ok((ratio, Verdict::MustMissed)) => {
+            let ratio = Unit::Ratio.format(ratio.value);
+            Some(format!(
+                "{} ({ratio} against {})",
+                row.figure.title, row.reference.label
+            ))
+        }
+        _ => None,
+    });
+    if let missed @ [_, ..] = &missed.collect::<Vec<_>>()[..] {
+        text += &format!(" Missed: {}.", missed.join("; "));
+    }
+    text
 }

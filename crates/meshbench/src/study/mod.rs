@@ -151,6 +151,11 @@ impl Figure {
         }
     }
 
+    /// With no proxy, nothing is added and there is no proxy to weigh.
+    pub(crate) fn applies_to(&self, trial: &Trial) -> bool {
+        trial.variant.pair.is_some() || !(self.baseline.is_some() || self.metric.is_of_proxies())
+    }
+
     fn over_no_proxy(mut self) -> Self {
         self.baseline = Some(Variant::direct().id);
         self

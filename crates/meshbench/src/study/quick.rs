@@ -58,7 +58,10 @@ pub(super) fn study() -> Study {
         trials: trials(Requests::FLAT_OUT),
         figures: vec![
             against_mtls(Figure::new("Requests/s", Metric::RequestsPerSecond)),
-            against_mtls(Figure::new("Proxy CPU/request", Metric::ProxyCpuPerRequest)),
+            against_mtls(Figure::new(
+                "Proxy CPU per request",
+                Metric::ProxyCpuPerRequest,
+            )),
             Figure::new("Proxy memory", Metric::ResidentMemory),
         ],
         interoperation: Vec::new(),

@@ -92,7 +92,7 @@ fn the_study_runs_with_no_other_program_and_writes_everything() {
     for words in [
         "Added p99",
         "Requests/s",
-        "Proxy CPU/request",
+        "Proxy CPU per request",
         "1,000 path rules",
     ] {
         assert!(printed.contains(words) && report.contains(words), "{words}");
