@@ -10,7 +10,6 @@ mod curl;
 mod grpc;
 mod grpcping;
 mod load;
-mod redact;
 mod server;
 mod tls;
 mod tools;

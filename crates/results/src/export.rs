@@ -34,7 +34,7 @@ pub fn runs_csv(results: &[RunResult]) -> String {
             &result.run_type,
             result.target(),
         ];
-        let mut cells = texts.map(|value| text(&result.redacted(value))).to_vec();
+        let mut cells = texts.map(text).to_vec();
         cells.extend([
             result.start_time.to_string(),
             result.elapsed().as_secs_f64().to_string(),

@@ -76,7 +76,8 @@ impl RunResult {
         })
     }
 
-    /// Parses what [`Self::to_json`] or Fortio wrote. Unknown keys are ignored.
+    /// Parses what [`Self::to_json`] or Fortio wrote. Unknown keys are ignored, and secrets in
+    /// the target are dropped.
     pub fn from_json(json: &[u8]) -> Result<Self, ParseError> {
         #[derive(Deserialize)]
         struct Version {
@@ -105,6 +106,7 @@ impl RunResult {
             Some("TCP" | "UDP") => Details::Socket(part(json)?),
             _ => Details::Http(part(json)?),
         };
+        result.redact();
         let mut hdr = part::<Hdr>(json)?.by_name;
         for (name, unit, data) in result.histograms() {
             data.hdr = hdr.remove(name).map(|packed| (packed, unit));

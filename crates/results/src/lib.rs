@@ -15,6 +15,7 @@ mod histogram;
 pub mod merge;
 mod packed;
 pub mod page;
+pub mod redact;
 pub mod report;
 mod result;
 pub mod stats;

@@ -87,7 +87,7 @@ pub fn merge(
             "max".to_owned()
         },
         requested_duration: match exactly {
-            Some(calls) => format!("exactly {calls} calls"),
+            Some(calls) => RunResult::exact_duration(calls as u64, duration_histogram.count),
             None if overlap(&parts)
                 && parts
                     .iter()

@@ -158,6 +158,14 @@ impl RunResult {
         Duration::from_nanos(self.actual_duration)
     }
 
+    /// The `RequestedDuration` of a run that was asked for a number of calls.
+    pub fn exact_duration(asked: u64, made: u64) -> String {
+        match asked == made {
+            true => format!("exactly {asked} calls"),
+            false => format!("exactly {asked} calls, interrupted after {made}"),
+        }
+    }
+
     /// Fortio's `ID`: the time, the run's number unless 0, and the labels as a file name.
     pub fn make_id(time: StartTime, run_id: i64, labels: &str) -> String {
         let local = time.offset.to_datetime(time.timestamp);
@@ -271,7 +279,7 @@ pub struct Generator {
 pub struct Threshold {
     /// As given, such as `p99<20ms`.
     pub rule: String,
-    /// Seconds, percent or calls per second. Null when there were no calls to measure.
+    /// Seconds, percent or calls per second. Null when it could not be measured.
     pub measured: Option<f64>,
     /// Whether the rule held.
     pub passed: bool,
@@ -291,7 +299,7 @@ pub struct Step {
     pub errors: u64,
     /// Calls that were due and never sent.
     pub dropped: u64,
-    /// Service time, in Fortio's buckets and with the run's percentiles.
+    /// Service time, in Fortio's buckets and with the run's percentiles, p50 and p99.
     pub service: HistogramData,
     /// Latency from the schedule, likewise.
     pub schedule: HistogramData,

@@ -49,34 +49,15 @@ impl RunResult {
         self.errors() as f64 / self.calls() as f64
     }
 
-    /// `text` without the `user:password@` of the target, which Fortio's files keep in their URL
-    /// and in the labels made from it.
-    pub(crate) fn redacted(&self, text: &str) -> String {
-        let target = self.target();
-        let after_scheme = target.split_once("://").map_or(target, |(_, rest)| rest);
-        let authority = after_scheme
-            .split(['/', '?', '#'])
-            .next()
-            .unwrap_or_default();
-        match authority.rfind('@') {
-            Some(at) => text.replace(&authority[..=at], ""),
-            None => text.to_owned(),
-        }
-    }
-
     /// What to call the run: its labels, or failing those its target.
     pub(crate) fn title(&self) -> String {
         const LONGEST: usize = 100;
         let names = [self.labels.trim(), self.target(), &self.id];
-        let name = self.redacted(
-            names
-                .into_iter()
-                .find(|name| !name.is_empty())
-                .unwrap_or("Unnamed run"),
-        );
+        let name = names.into_iter().find(|name| !name.is_empty());
+        let name = name.unwrap_or("Unnamed run");
         match name.char_indices().nth(LONGEST) {
             Some((end, _)) => format!("{}…", &name[..end]),
-            None => name,
+            None => name.to_owned(),
         }
     }
 }

@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 
-use super::value;
+use super::{Fatal, value};
 use crate::load::{Arrivals, Rule};
 use crate::log::LogFlags;
 use crate::server::ServerFlags;
 use crate::tools::ToolFlags;
+
+pub(crate) const DEFAULT_PERCENTILES: &str = "50,75,90,99,99.9";
 
 #[derive(Clone, Debug, Args)]
 pub(crate) struct Flags {
@@ -142,7 +144,7 @@ pub(crate) struct OutputFlags {
     #[arg(long, value_name = "number", default_value = "0", value_parser = value::int::<i64>)]
     pub(crate) runid: i64,
     /// The percentiles to report
-    #[arg(long = "p", value_name = "list", default_value = "50,75,90,99,99.9")]
+    #[arg(long = "p", value_name = "list", default_value = DEFAULT_PERCENTILES)]
     pub(crate) percentiles: String,
     /// The width of the narrowest printed buckets; percentiles do not depend on it
     #[arg(long = "r", value_name = "seconds", default_value = "0.001", value_parser = value::float)]
@@ -159,6 +161,14 @@ pub(crate) struct OutputFlags {
     /// The access log's format: json or influx
     #[arg(long, value_name = "format", default_value = "json")]
     pub(crate) access_log_format: String,
+}
+
+impl OutputFlags {
+    /// `-p`, whose faults are Fortio's status 1 and not a flag's status 2.
+    pub(crate) fn percentile_list(&self) -> Result<Vec<f64>, Fatal> {
+        value::percentiles(&self.percentiles)
+            .map_err(|why| Fatal::usage(format!("bad -p {:?}: {why}", self.percentiles)))
+    }
 }
 
 #[derive(Clone, Debug, Args)]

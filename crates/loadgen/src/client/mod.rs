@@ -19,6 +19,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
+use culvert_results::redact;
 use tokio::runtime::{Builder, LocalOptions};
 
 pub(crate) use self::dial::{Dialer, Dialers, Route, Usage};
@@ -29,6 +30,7 @@ use crate::cli::{Flags, RequestFlags};
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Fortio waits for a gRPC reply for ever. This leaves slow methods more room than HTTP gets.
 const DEFAULT_GRPC_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_DATAGRAM: usize = 65_507;
 
 /// What to call and how, checked and built once for all workers.
 pub(crate) struct Target {
@@ -55,7 +57,7 @@ impl Target {
             true => Url::parse_grpc(target),
             false => Url::parse(target),
         };
-        let url = url.with_context(|| format!("bad target {:?}", crate::redact::url(target)))?;
+        let url = url.with_context(|| format!("bad target {:?}", redact::url(target)))?;
         let mut timeout = flags.request.timeout.filter(|timeout| !timeout.is_zero());
         anyhow::ensure!(
             !flags.extra.bulk || url.scheme == url::Scheme::Tcp,
@@ -77,6 +79,11 @@ impl Target {
                 timeout = Some(flags.request.udp_timeout).filter(|timeout| !timeout.is_zero());
                 let route = Route::new(flags, &url, None)?;
                 anyhow::ensure!(route.is_direct(), "UDP cannot use -unix-socket or -hbone");
+                anyhow::ensure!(
+                    payload.len() <= MAX_DATAGRAM,
+                    "the payload has {} bytes, and a UDP datagram holds {MAX_DATAGRAM}",
+                    payload.len()
+                );
                 (Protocol::Udp, route)
             }
             url::Scheme::Http | url::Scheme::Https => {

@@ -4,13 +4,12 @@ use std::num::NonZero;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use culvert_results::{RunResult, Scale, StartTime};
+use culvert_results::{RunResult, Scale, StartTime, redact};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::schedule::{Arrivals, Pacing};
-use crate::cli::{Fatal, Flags, value};
+use crate::cli::{Fatal, Flags};
 use crate::client::{Protocol, Target, Url};
-use crate::redact;
 
 /// Each takes a few kilobytes, and more connections than this need more than one source address.
 const MAX_WORKERS: usize = 100_000;
@@ -68,8 +67,7 @@ impl Rates {
 impl Plan {
     pub(crate) fn new(flags: &Flags, given: &str) -> Result<Self, Fatal> {
         let (load, output) = (&flags.load, &flags.output);
-        let percentiles = value::percentiles(&output.percentiles)
-            .map_err(|why| Fatal::usage(format!("bad -p {:?}: {why}", output.percentiles)))?;
+        let percentiles = output.percentile_list()?;
         let target = Target::new(flags, given)?;
         let mut shown = redact::url(given);
         if matches!(target.protocol, Protocol::Http(_)) && Url::lacks_scheme(given) {

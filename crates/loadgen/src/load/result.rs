@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::Engine;
+use culvert_results::redact::{self, REDACTED};
 use culvert_results::{
     Bulk, Details, FORMAT_VERSION, Generator, GrpcDetails, Histogram, HistogramData, HttpDetails,
-    RetCodes, RunResult, Scale, SocketDetails, Step, Threshold, Unit, go,
+    RetCodes, RunResult, Scale, SocketDetails, Step, Unit, go,
 };
 
 use super::plan::Rates;
@@ -17,7 +18,6 @@ use super::{Plan, Rule};
 use crate::client::grpc::{self, Call};
 use crate::client::{Cause, Outcome, Protocol, Usage, http};
 use crate::clock;
-use crate::redact::{self, REDACTED};
 
 /// A larger payload would make the file too large to read back.
 const MAX_SAVED_PAYLOAD: usize = 16 << 20;
@@ -25,17 +25,16 @@ const MAX_SAVED_PAYLOAD: usize = 16 << 20;
 const DEFAULT_SEARCH_ERRORS: f64 = 0.01;
 
 pub(super) fn build(plan: &Plan, measured: Measured, connections: &Connections) -> RunResult {
-    let thresholds = thresholds(plan, &measured);
     let Measured {
         schedule,
         tally,
         verdict,
+        thresholds,
         course,
     } = measured;
     let pacing = &schedule.pacing;
     let requested_duration = match (pacing.exactly, pacing.duration) {
-        (Some(calls), _) if calls == tally.calls() => format!("exactly {calls} calls"),
-        (Some(calls), _) => format!("exactly {calls} calls, interrupted after {}", tally.calls()),
+        (Some(calls), _) => RunResult::exact_duration(calls, tally.calls()),
         (None, Some(duration)) => go::duration(duration),
         (None, None) if schedule.rate.is_some() => "until stop".into(),
         (None, None) => String::new(),
@@ -95,27 +94,27 @@ pub(super) fn step(plan: &Plan, measured: &Measured) -> Step {
     let errors_allowed = !matches!(plan.rates, Rates::Search(_))
         || plan.flags.extra.thresholds.iter().any(Rule::limits_errors)
         || tally.share(|outcome| !outcome.is_success()) <= DEFAULT_SEARCH_ERRORS;
-    let within_limits = thresholds(plan, measured)
-        .iter()
-        .all(|threshold| threshold.passed);
+    let within_limits = measured.thresholds.iter().all(|threshold| threshold.passed);
+    // A step saves no HDR data, and its row in a report shows these two whatever `-p` says.
+    let mut percentiles = plan.percentiles.clone();
+    percentiles.extend(
+        [50.0, 99.0]
+            .iter()
+            .filter(|p| !plan.percentiles.contains(p)),
+    );
+    let durations =
+        |histogram: &Histogram| histogram.export(Unit::Seconds, plan.scale, &percentiles);
     Step {
         rate: measured.schedule.rate.unwrap_or(0.0),
         achieved: tally.rate(),
         calls: tally.calls(),
         errors: tally.errors.count(),
         dropped: tally.dropped,
-        service: durations(plan, &tally.service),
-        schedule: durations(plan, tally.schedule()),
+        service: durations(&tally.service),
+        schedule: durations(tally.schedule()),
         verdict: measured.verdict.clone(),
         passed: measured.verdict.valid && within_limits && errors_allowed,
     }
-}
-
-fn thresholds(plan: &Plan, measured: &Measured) -> Vec<Threshold> {
-    let rules = plan.flags.extra.thresholds.iter();
-    rules
-        .map(|rule| rule.check(&measured.tally, &measured.verdict))
-        .collect()
 }
 
 fn durations(plan: &Plan, histogram: &Histogram) -> HistogramData {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use culvert_results::{RunResult, Search, StartTime, TimelineRecorder, Verdict};
+use culvert_results::{RunResult, Search, StartTime, Threshold, TimelineRecorder, Verdict};
 
 use super::access_log::AccessLog;
 use super::crew::Crew;
@@ -12,7 +12,7 @@ use super::progress::Progress;
 use super::schedule::{Pacing, Schedule};
 use super::tally::Tally;
 use super::thread::{Connections, Event, Order};
-use super::{Plan, Stop, result, search, text, verdict};
+use super::{Plan, Stop, result, search, text, threshold, verdict};
 use crate::client::{self, Outcome, Protocol};
 use crate::clock::{self, MILLISECOND, Nanos};
 
@@ -30,6 +30,7 @@ pub(super) struct Measured {
     pub(super) schedule: Schedule,
     pub(super) tally: Tally,
     pub(super) verdict: Verdict,
+    pub(super) thresholds: Vec<Threshold>,
     pub(super) course: Course,
 }
 
@@ -207,15 +208,18 @@ impl Session<'_> {
             tally.busiest = tally.busiest.max(effort.cpu);
             tally.busiest_or_starved = tally.busiest_or_starved.max(effort.cpu + effort.starved);
         }
+        let verdict = verdict::judge(&schedule, &tally);
         Ok(Measured {
-            verdict: verdict::judge(&schedule, &tally),
+            thresholds: threshold::check_all(&self.plan.flags.extra.thresholds, &tally, &verdict),
+            verdict,
             schedule,
             tally,
             course,
         })
     }
 
-    /// Runs each rate in turn, and joins them into one measurement.
+    /// Runs each rate in turn, and joins them into one measurement. The first step that fails a
+    /// threshold or the verdict speaks for the whole, where good steps would hide it.
     fn steps(
         &mut self,
         rates: &[f64],
@@ -229,10 +233,22 @@ impl Session<'_> {
             all.tally.merge(&step.tally);
             all.schedule.workers = all.schedule.workers.max(step.schedule.workers);
             all.course = step.course;
+            for (so_far, latest) in all.thresholds.iter_mut().zip(step.thresholds) {
+                if so_far.passed {
+                    *so_far = latest;
+                }
+            }
         }
         if let Some(step) = steps.iter().find(|step| !step.verdict.valid) {
             all.verdict = step.verdict.clone();
             all.verdict.explanation += &format!(" That was at {} calls a second.", step.rate);
+        }
+        let rules = &self.plan.flags.extra.thresholds;
+        let overall = threshold::check_all(rules, &all.tally, &all.verdict);
+        for (by_step, overall) in all.thresholds.iter_mut().zip(overall) {
+            if by_step.passed {
+                *by_step = overall;
+            }
         }
         let sum: f64 = steps.iter().map(|step| step.rate).sum();
         all.schedule.rate = Some(sum / steps.len() as f64);

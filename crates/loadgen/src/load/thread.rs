@@ -101,6 +101,10 @@ impl Thread<'_> {
             let event = match order {
                 Order::WarmUp(which) => Event::WarmedUp(self.warm_up(&mut workers, which).await),
                 Order::Run(schedule, start) => {
+                    // What a timed warm-up delivered is not this run's.
+                    for (_, dialer) in &dialers {
+                        dialer.usage.borrow_mut().delivered = 0;
+                    }
                     let (cpu, starved) = (clock::thread_cpu(), starved_so_far());
                     self.run(&shared, &mut workers, schedule, start).await;
                     Event::Ran(Effort {

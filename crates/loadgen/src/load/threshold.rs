@@ -6,6 +6,7 @@ use culvert_results::format::Unit;
 use culvert_results::{Threshold, Verdict, go};
 
 use super::tally::Tally;
+use super::verdict::TOLERATED;
 
 const FORMS: &str = "expected a rule such as p99<20ms, service.p50<1ms, mean<5ms, max<1s, \
                      errors<0.1%, dropped<1%, qps>990 or valid";
@@ -87,14 +88,22 @@ impl FromStr for Rule {
     }
 }
 
+pub(super) fn check_all(rules: &[Rule], tally: &Tally, verdict: &Verdict) -> Vec<Threshold> {
+    rules
+        .iter()
+        .map(|rule| rule.check(tally, verdict))
+        .collect()
+}
+
 impl Rule {
     pub(super) fn limits_errors(&self) -> bool {
         self.measure == Measure::Errors
     }
 
     /// A rule fails where there is nothing to measure. So a target that refuses every
-    /// connection at once does not pass for a fast one.
-    pub(super) fn check(&self, tally: &Tally, verdict: &Verdict) -> Threshold {
+    /// connection at once does not pass for a fast one, nor does one whose stall kept the slow
+    /// calls from being sent.
+    fn check(&self, tally: &Tally, verdict: &Verdict) -> Threshold {
         let time = |histogram: &culvert_results::Histogram, percentile: Option<f64>| {
             let nanos = percentile.map_or(histogram.mean(), |p| histogram.percentile(p) as f64);
             tally.fastest_success.map(|_| nanos / 1e9)
@@ -102,6 +111,7 @@ impl Rule {
         let percent = |part: u64, whole: u64| 100.0 * part as f64 / whole as f64;
         let measured = match self.measure {
             _ if tally.calls() == 0 => None,
+            Measure::Schedule(_) if tally.dropped_share() > TOLERATED => None,
             Measure::Schedule(percentile) => time(tally.schedule(), percentile),
             Measure::Service(percentile) => time(&tally.service, percentile),
             Measure::Errors => Some(percent(tally.errors.count(), tally.calls())),
@@ -123,6 +133,9 @@ impl Rule {
     /// A measured value in words.
     pub(super) fn describe(&self, measured: Option<f64>) -> String {
         match (self.measure, measured) {
+            (Measure::Schedule(_), None) => {
+                "no call succeeded, or too many were never sent to tell".into()
+            }
             (_, None) => "no call succeeded".into(),
             (Measure::Schedule(_) | Measure::Service(_), Some(value)) => {
                 Unit::Seconds.format(value)

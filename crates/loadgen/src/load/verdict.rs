@@ -12,7 +12,7 @@ use crate::clock::{self, MILLISECOND, Nanos};
 /// A shared machine's ordinary hiccups stay below them.
 const DELAY_BOUNDS: [(f64, Nanos); 2] = [(99.0, 50 * MILLISECOND), (90.0, 10 * MILLISECOND)];
 /// The share of calls that may be dropped, or fail for want of this machine's resources.
-const TOLERATED: f64 = 0.01;
+pub(super) const TOLERATED: f64 = 0.01;
 /// A thread or a worker that is busy for more of the time than this has no room to catch up.
 const SATURATED: f64 = 0.9;
 /// Below this length, a run's processor time is mostly its start.

@@ -22,6 +22,9 @@ pub(crate) struct ServerFlags {
     /// For UDP echo
     #[arg(long, value_name = "port", default_value = "8078")]
     pub(super) udp_port: Port,
+    /// For -bulk: a TCP port that reads everything and sends nothing
+    #[arg(long, value_name = "port", default_value = "disabled")]
+    pub(super) discard_port: Port,
     /// For redirects from http:// to https://
     #[arg(long, value_name = "port", default_value = "8081")]
     pub(super) redirect_port: Port,

@@ -149,6 +149,12 @@ impl Servers<'_> {
         tolerate(self.tcp_echo());
         tolerate(self.udp_echo());
         tolerate(self.redirector());
+        tolerate(self.listen(
+            "discard",
+            "-discard-port",
+            &server.discard_port,
+            sockets::discard,
+        ));
         Ok(())
     }
 

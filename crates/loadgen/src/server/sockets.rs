@@ -1,4 +1,4 @@
-//! The servers below HTTP: TCP echo, UDP echo and the TCP proxy of `-P`.
+//! The servers below HTTP: TCP and UDP echo, discard, and the TCP proxy of `-P`.
 
 use std::io;
 use std::str::FromStr;
@@ -18,10 +18,18 @@ const LARGEST_BUFFER: usize = 256 << 10;
 const RELAY_BUFFER: usize = 32 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) async fn echo_tcp(mut stream: Stream) {
+pub(super) async fn echo_tcp(stream: Stream) {
+    read_to_end(stream, true).await;
+}
+
+pub(super) async fn discard(stream: Stream) {
+    read_to_end(stream, false).await;
+}
+
+async fn read_to_end(mut stream: Stream, echo: bool) {
     let mut buffer = vec![0; FIRST_BUFFER];
     while let Ok(length @ 1..) = stream.read(&mut buffer).await {
-        if stream.write_all(&buffer[..length]).await.is_err() {
+        if echo && stream.write_all(&buffer[..length]).await.is_err() {
             return;
         }
         if length == buffer.len() && length < LARGEST_BUFFER {

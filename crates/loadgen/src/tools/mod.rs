@@ -126,7 +126,11 @@ pub(crate) fn export(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
 
 pub(crate) fn merge(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
     let Inputs { paths, results } = Inputs::read(args)?;
-    let merged = merge::merge(&results, &flags.output.labels, &[]).map_err(|error| {
+    let percentiles = match &*flags.output.percentiles {
+        cli::DEFAULT_PERCENTILES => Vec::new(),
+        _ => flags.output.percentile_list()?,
+    };
+    let merged = merge::merge(&results, &flags.output.labels, &percentiles).map_err(|error| {
         Fatal::new(
             1,
             format!("cannot merge {}: {error}", paths[error.index].display()),

@@ -58,6 +58,7 @@ fn save(path: &Path, start: u32, millis: &[u64], errors: usize) {
             ..Default::default()
         })),
         format_version: Some(1),
+        dropped: Some(0),
         timeline: timeline.finish(Duration::from_secs(10)),
         ..Default::default()
     };
@@ -117,6 +118,17 @@ fn merging_gives_what_one_generator_would_have_recorded() {
             .collect::<Vec<_>>(),
         [100; 10]
     );
+}
+
+#[test]
+fn merging_gives_any_percentile() {
+    let all = merged(&results(), &["-p", "90,90.1", "fast.json", "slow.json"]);
+    let millis = all
+        .duration_histogram
+        .percentiles
+        .iter()
+        .map(|p| (p.value * 1e3).round());
+    assert_eq!(Vec::from_iter(millis), [1.0, 500.0]);
 }
 
 #[test]
@@ -197,6 +209,9 @@ fn compare_fails_only_beyond_a_limit() {
     save(&directory.path().join("slower.json"), 0, &[2; 900], 0);
     save(&directory.path().join("failing.json"), 0, &[1; 900], 9);
     save(&directory.path().join("empty.json"), 0, &[], 0);
+    let fast = fs::read_to_string(directory.path().join("fast.json")).unwrap();
+    let dropping = fast.replace("\"Dropped\": 0", "\"Dropped\": 100");
+    fs::write(directory.path().join("dropping.json"), dropping).unwrap();
     for (index, millis) in [1, 1, 50].into_iter().enumerate() {
         save(
             &directory.path().join(format!("repeats/{index}.json")),
@@ -221,6 +236,8 @@ fn compare_fails_only_beyond_a_limit() {
         ),
         ("p95=900us", "slower.json", 3, "p95 from schedule went"),
         ("p99=10%", "failing.json", 3, "errors went from 0% to 1%"),
+        ("p99=10%", "dropping.json", 3, "dropped went from 0% to 10%"),
+        ("dropped=10%", "dropping.json", 0, "+10 points"),
         ("errors=1%", "failing.json", 0, "+1 points"),
         (
             "qps=50%,errors=100%",
@@ -285,6 +302,22 @@ fn csv_has_a_row_for_each_run_and_no_formula() {
             .starts_with("\"\",0,1,10,7,0,500"),
         "{timeline}"
     );
+}
+
+#[test]
+fn the_secrets_in_fortios_files_are_not_passed_on() {
+    let directory = results();
+    let path = directory.path().join("fortio.json");
+    let mut file: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    file["URL"] = json!("http://me:hunter2@shop/cart?token=hunter2&n=1");
+    file["Labels"] = json!("me:hunter2@shop/cart?token=hunter2&n=1 , pod");
+    file["ID"] = json!("2026-01-01-000000_me_hunter2_shop_cart_token_hunter2_n_1_pod");
+    fs::write(&path, file.to_string()).unwrap();
+    for flag in ["-csv", "-html"] {
+        let (text, _) = run_in(directory.path(), &["export", flag, "-", "fortio.json"], 0);
+        assert!(text.contains("shop/cart?token=REDACTED"), "{text}");
+        assert!(!text.contains("hunter2"), "{text}");
+    }
 }
 
 #[test]

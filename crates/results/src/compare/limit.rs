@@ -7,6 +7,8 @@ use crate::{Figure, RunResult, go};
 
 /// A candidate that fails fast has fine latencies, so errors are limited even when nobody asks.
 const DEFAULT_ERROR_RISE: f64 = 0.001;
+/// So has one whose stall kept the slow calls from being sent.
+const DEFAULT_DROP_RISE: f64 = 0.01;
 
 /// Something that runs are compared on.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -14,6 +16,7 @@ pub(super) enum Metric {
     Latency(Figure, f64),
     Rate,
     Errors,
+    Dropped,
 }
 
 impl Metric {
@@ -22,6 +25,10 @@ impl Metric {
             Self::Latency(figure, percent) => figure.of(result).percentile(percent),
             Self::Rate => Some(result.actual_qps),
             Self::Errors => Some(result.error_share()),
+            Self::Dropped => {
+                let dropped = result.dropped? as f64;
+                Some(dropped / (dropped + result.calls() as f64))
+            }
         }
     }
 
@@ -29,7 +36,7 @@ impl Metric {
         match self {
             Self::Latency(..) => Unit::Seconds,
             Self::Rate => Unit::PerSecond,
-            Self::Errors => Unit::Share,
+            Self::Errors | Self::Dropped => Unit::Share,
         }
     }
 
@@ -43,6 +50,7 @@ impl Metric {
             }
             Self::Rate => "rate".to_owned(),
             Self::Errors => "errors".to_owned(),
+            Self::Dropped => "dropped".to_owned(),
         }
     }
 }
@@ -106,8 +114,13 @@ impl FromStr for Limits {
                     .push(limit(name, amount.trim()).ok_or_else(|| LimitError(entry.to_owned()))?);
             }
         }
-        if !limits.iter().any(|(metric, _)| *metric == Metric::Errors) {
-            limits.push((Metric::Errors, Allowance::Absolute(DEFAULT_ERROR_RISE)));
+        for (implied, rise) in [
+            (Metric::Errors, DEFAULT_ERROR_RISE),
+            (Metric::Dropped, DEFAULT_DROP_RISE),
+        ] {
+            if !limits.iter().any(|(metric, _)| *metric == implied) {
+                limits.push((implied, Allowance::Absolute(rise)));
+            }
         }
         Ok(Self(limits))
     }
@@ -128,6 +141,7 @@ fn limit(name: &str, amount: &str) -> Option<(Metric, Allowance)> {
         .map_or((Figure::Schedule, name), |rest| (Figure::Service, rest));
     let metric = match (name, percentile) {
         ("errors", _) => return Some((Metric::Errors, Allowance::Absolute(share?))),
+        ("dropped", _) => return Some((Metric::Dropped, Allowance::Absolute(share?))),
         ("qps", _) => return Some((Metric::Rate, Allowance::Relative(share?))),
         (_, "max") => Metric::Latency(figure, 100.0),
         _ => Metric::Latency(
@@ -151,7 +165,7 @@ mod tests {
     fn a_bare_percentage_limits_latency_and_rate() {
         assert_eq!(
             "10%".parse::<Limits>(),
-            "p50=10%, p99=10%, qps=10%, errors=0.1%".parse()
+            "p50=10%, p99=10%, qps=10%, errors=0.1%, dropped=1%".parse()
         );
         for bad in [
             "", "10", "p99", "p999=1%", "p99=5", "p99=-1%", "p99=NaN%", "qps=1ms", "mean=1%", "=1%",

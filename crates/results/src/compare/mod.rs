@@ -45,8 +45,14 @@ impl Comparison {
     /// Compares every later side with the first. Without `limits` nothing is a regression.
     pub fn new(sides: &[Side], limits: Option<&Limits>) -> Self {
         let figure = Figure::shared_by(sides.iter().flat_map(|side| &side.runs));
-        let limits: Vec<_> = limits.iter().flat_map(|limits| limits.on(figure)).collect();
+        let mut limits: Vec<_> = limits.iter().flat_map(|limits| limits.on(figure)).collect();
         let mut metrics = vec![Metric::Rate, Metric::Errors];
+        // Fortio does not count its drops.
+        let mut runs = sides.iter().flat_map(|side| &side.runs);
+        match runs.all(|run| run.dropped.is_some()) {
+            true => metrics.push(Metric::Dropped),
+            false => limits.retain(|limit| limit.0 != Metric::Dropped),
+        }
         let latencies = [figure, Figure::Service]
             .into_iter()
             .flat_map(|figure| PERCENTILES.map(|percent| Metric::Latency(figure, percent)));
@@ -128,7 +134,9 @@ impl Row {
         let difference = candidate.value - baseline.value;
         match self.metric {
             _ if difference == 0.0 => "same".to_owned(),
-            Metric::Errors => format!("{} points", Unit::Count.signed(difference * 100.0)),
+            Metric::Errors | Metric::Dropped => {
+                format!("{} points", Unit::Count.signed(difference * 100.0))
+            }
             _ if baseline.value == 0.0 => self.metric.unit().signed(difference),
             _ if candidate.value >= baseline.value * 10.0 => {
                 format!("{}×", format::number(candidate.value / baseline.value))

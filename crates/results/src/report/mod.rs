@@ -42,7 +42,7 @@ fn heading(results: &[RunResult]) -> (String, String) {
     let subtitle = format!(
         "{} load on {}, {}",
         result.run_type,
-        result.redacted(result.target()),
+        result.target(),
         started(result)
     );
     (result.title(), subtitle)

@@ -124,8 +124,8 @@ pub(super) fn settings(result: &RunResult) -> Html {
         "Fortio"
     };
     let mut facts = vec![
-        ("Target", result.redacted(result.target())),
-        ("Labels", result.redacted(&result.labels)),
+        ("Target", result.target().to_owned()),
+        ("Labels", result.labels.clone()),
         ("Protocol", result.run_type.clone()),
         ("Started", super::started(result)),
         (

@@ -4,7 +4,7 @@
 //! `avg`, and a percentile followed by `%`.
 
 use culvert_results::go::float;
-use culvert_results::{Details, HistogramData, RunResult, Step};
+use culvert_results::{Details, HistogramData, Limit, RunResult, Step};
 
 use crate::load::Plan;
 use crate::log::{Level, enabled};
@@ -38,6 +38,22 @@ pub(super) fn write(text: &mut String, plan: &Plan, result: &RunResult) {
         ),
         Some((None, _)) => put!(text, "Highest rate: none passed"),
         None => {}
+    }
+    let failed_rate = result
+        .search
+        .as_ref()
+        .and_then(|search| search.lowest_failed_rate);
+    if let Some(step) = result
+        .steps
+        .iter()
+        .find(|step| Some(step.rate) == failed_rate)
+        && matches!(
+            step.verdict.limit,
+            Some(Limit::Generator | Limit::Connections)
+        )
+    {
+        let (rate, why) = (step.rate, &step.verdict.explanation);
+        put!(text, "The target may hold {rate} calls a second. {why}");
     }
     if let (Some(bulk), Details::Socket(details)) = (&result.bulk, &result.details) {
         let echoed = if details.bytes_received > 0 {

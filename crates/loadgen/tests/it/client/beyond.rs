@@ -138,6 +138,33 @@ fn thresholds_decide_the_exit_status() {
 }
 
 #[test]
+fn a_stall_that_keeps_calls_from_being_sent_fails_a_rule_on_latency() {
+    let mock = Mock::delaying(|number| if number == 3 { 1000 } else { 0 });
+    let flags = "-qps 100 -c 1 -t 500ms -timeout 60s -threshold p50<30s,service.p50<30s";
+    let (_, text) = run(&format!("load {flags} {}", mock.url()), 3);
+    assert_contains(&text, "Threshold p50<30s: FAILED");
+    assert_contains(&text, "Threshold service.p50<30s: passed");
+}
+
+#[test]
+fn one_bad_step_fails_a_threshold() {
+    let mock = Mock::answering(OK);
+    // The first step makes under 10 calls a second, and both together far more.
+    let flags = "-qps-steps 4,400 -c 1 -t 500ms -p 90 -timeout 60s -threshold qps>10";
+    let (json, _) = run(&format!("load -json - {flags} {}", mock.url()), 3);
+    let result = RunResult::from_json(json.as_bytes()).unwrap();
+    assert_eq!(
+        result.thresholds[0].measured,
+        Some(result.steps[0].achieved)
+    );
+    let saved = result.steps[0].schedule.percentiles.iter();
+    assert_eq!(
+        Vec::from_iter(saved.map(|p| p.percentile)),
+        [90.0, 50.0, 99.0]
+    );
+}
+
+#[test]
 fn a_signal_ends_the_run_with_a_full_result() {
     for (signal, pacing) in [
         (Signal::INT, "-qps=0.001"),

@@ -53,6 +53,7 @@ fn mistakes_are_named_before_any_call() {
         ("load -arrivals even -qps 0 URL", 1, "-qps"),
         ("load -qps-search 1:2 URL", 1, "-threshold"),
         ("load -bulk URL", 1, "tcp://"),
+        ("load -payload-size 70000 udp://127.0.0.1:1", 1, "datagram"),
         ("load -hbone 127.0.0.1 URL", 1, "-cert-dir"),
         ("load http://127.0.0.1:99999", 1, "port"),
         ("load ftp://127.0.0.1", 1, "scheme"),

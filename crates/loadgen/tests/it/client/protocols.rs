@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::mock::{H2, Mock};
 use super::{assert_contains, calls, every_server, load, run};
+use crate::harness::{FREE, Server};
 
 #[test]
 fn any_unary_method_is_found_by_reflection() {
@@ -93,6 +94,18 @@ fn an_echo_larger_than_the_sockets_buffers_does_not_stall() {
     let result = calls(1, &format!("{flags} tcp://{}", server.address("tcp-echo")));
     assert_eq!(result["RetCodes"], json!({"OK": 1}));
     assert_eq!(result["BytesReceived"], 30_000_000);
+}
+
+#[test]
+fn bulk_leaves_the_warm_up_out() {
+    let server = Server::start(&["-discard-port", FREE]);
+    let result = calls(
+        10,
+        &format!("-bulk -warmup 100ms tcp://{}", server.address("discard")),
+    );
+    assert_eq!(result["Bulk"]["Bytes"], 10 << 17);
+    assert!(result["BytesSent"].as_u64() > Some(10 << 17));
+    assert_eq!(result["BytesReceived"], 0);
 }
 
 #[test]

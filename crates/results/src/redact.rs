@@ -2,7 +2,10 @@
 
 use percent_encoding::percent_decode_str;
 
-pub(crate) const REDACTED: &str = "REDACTED";
+use crate::{Details, RunResult};
+
+/// What stands in place of a secret.
+pub const REDACTED: &str = "REDACTED";
 
 /// Parts of the names under which secrets are passed.
 const HINTS: &[&str] = &[
@@ -26,10 +29,10 @@ const HINTS: &[&str] = &[
     "token",
 ];
 /// These count only as whole words of a parameter's name.
-const WORDS: &[&str] = &["auth", "key", "pass", "sas", "sig", "signature"];
+const WORDS: &[&str] = &["auth", "key", "pass", "pw", "sas", "sig", "signature"];
 
 /// `url` without its credentials, and without the values of parameters that look secret.
-pub(crate) fn url(url: &str) -> String {
+pub fn url(url: &str) -> String {
     let url = url.split('#').next().unwrap_or(url);
     let (base, query) = url.split_at(url.find('?').unwrap_or(url.len()));
     let (scheme, rest) = base.split_at(base.find("://").map_or(0, |at| at + 3));
@@ -54,11 +57,39 @@ pub(crate) fn url(url: &str) -> String {
 }
 
 /// Whether a body or a value seems to carry a secret: by a telling name, or by a JWT's shape.
-pub(crate) fn holds_secret(bytes: &[u8]) -> bool {
+pub fn holds_secret(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
     let lower = text.to_ascii_lowercase();
     let fields = ["pass=", "\"pass\"", "auth=", "\"auth\""];
     has_jwt(&text) || HINTS.iter().chain(&fields).any(|hint| lower.contains(hint))
+}
+
+impl RunResult {
+    /// Fortio saves a target as it was given, and makes the labels and the `ID` from it. A report
+    /// or an export would pass their secrets on.
+    pub(crate) fn redact(&mut self) {
+        let target = match &mut self.details {
+            Details::Http(http) => &mut http.url,
+            Details::Grpc(grpc) => &mut grpc.destination,
+            Details::Socket(socket) => &mut socket.destination,
+        };
+        let given = std::mem::take(target);
+        *target = url(&given);
+        let given = without_scheme(&given);
+        if without_scheme(target) != given && self.labels.contains(given) {
+            self.labels = self.labels.replace(given, without_scheme(target));
+            self.id = Self::make_id(self.start_time, self.run_id, &self.labels);
+        }
+        if let Some((method, payload)) = self.run_type.split_once(" and Payload ")
+            && holds_secret(payload.as_bytes())
+        {
+            self.run_type = format!("{method} and Payload {REDACTED}");
+        }
+    }
+}
+
+fn without_scheme(url: &str) -> &str {
+    url.split_once("://").map_or(url, |(_, rest)| rest)
 }
 
 fn names_secret(name: &str) -> bool {
