@@ -25,6 +25,7 @@ pub(crate) struct Configuration {
 /// A snapshot that has no remote JWT keys yet, and where to get them.
 pub(crate) struct Built {
     pub(crate) snapshot: Snapshot,
+    pub(crate) registry: Arc<Registry>,
     pub(crate) remote_keys: Vec<RemoteKeys>,
     /// The policy files that had any text.
     filled: Vec<String>,
@@ -46,6 +47,10 @@ impl Configuration {
             watch,
             hasher,
         })
+    }
+
+    pub(crate) fn exposure(&self) -> Arc<culvert_mesh::Exposure> {
+        self.sources.exposure.clone().into()
     }
 
     /// Builds again at the next poll, because the workload's identity has changed.
@@ -148,11 +153,11 @@ impl Inputs {
                 unreachable!("`read` gives the local YAML with its source")
             }
         };
-        if mesh.identity != self.id {
+        if mesh.local.identity != self.id {
             warn!(
                 target: "reload",
                 certificate = %self.id,
-                workload = %mesh.identity,
+                workload = %mesh.local.identity,
                 "the certificate is not for this workload's identity, so peers will refuse it"
             );
         }
@@ -186,7 +191,7 @@ impl Inputs {
         let workload = culvert_policy::Workload {
             namespace: mesh.namespace,
             labels: source.labels.clone(),
-            authorization_policies: mesh.named_policies,
+            authorization_policies: mesh.local.policies.clone(),
         };
         if !resources.is_empty() && resources.selecting(&workload) == 0 {
             warn!(target: "policy", "no Istio resource selects this workload; check its namespace and labels");
@@ -195,7 +200,8 @@ impl Inputs {
         let filled = self.policies.iter().filter(|file| !is_blank(file));
         Ok(Built {
             remote_keys: engine.remote_keys(),
-            snapshot: Snapshot::new(mesh.registry, sources.exposure.clone(), engine),
+            snapshot: Snapshot::new(mesh.local, sources.exposure.clone().into(), engine),
+            registry: Arc::new(mesh.registry),
             filled: filled.map(|file| file.name.clone()).collect(),
         })
     }
@@ -236,11 +242,10 @@ impl Inputs {
             ..Workload::new(name, self.id.clone())
         };
         local::Mesh {
-            registry: Registry::new(Arc::new(workload), &[], Vec::new()),
-            identity: self.id.clone(),
+            registry: Registry::default(),
+            local: Arc::new(workload),
             namespace: namespace.to_owned(),
             policies: Vec::new(),
-            named_policies: Vec::new(),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use culvert_identity::{Credentials, CredentialsError};
-use culvert_mesh::Snapshot;
+use culvert_mesh::{Registry, Snapshot, View};
 use culvert_policy::Diagnostics;
 use tokio::sync::watch;
 use tokio::time::{self, Instant};
@@ -25,6 +25,7 @@ pub struct Control {
     keys: Refresher,
     credentials: watch::Sender<Arc<Credentials>>,
     snapshot: watch::Sender<Arc<Snapshot>>,
+    registry: watch::Sender<Arc<Registry>>,
     health: watch::Sender<Health>,
 }
 
@@ -33,8 +34,20 @@ pub struct Control {
 pub struct Receivers {
     /// The workload's certificate and roots.
     pub credentials: watch::Receiver<Arc<Credentials>>,
-    /// The mesh and the policy.
+    /// The workload and its policy.
     pub snapshot: watch::Receiver<Arc<Snapshot>>,
+    /// The rest of the mesh.
+    pub registry: watch::Receiver<Arc<Registry>>,
+}
+
+impl Receivers {
+    /// The mesh as the workload sees it now.
+    pub fn view(&self) -> View {
+        View::new(
+            self.registry.borrow().clone(),
+            self.snapshot.borrow().clone(),
+        )
+    }
 }
 
 /// Why the sources could not be loaded. The message names the file.
@@ -58,6 +71,7 @@ impl Control {
         Ok(Self {
             credentials: watch::Sender::new(certificates.current.clone()),
             snapshot: watch::Sender::new(Arc::new(configuration.current.snapshot.clone())),
+            registry: watch::Sender::new(configuration.current.registry.clone()),
             health: watch::Sender::new(Health {
                 certificates: ReloadHealth::default(),
                 certificate_expiry: certificates.current.validity().not_after,
@@ -75,6 +89,7 @@ impl Control {
         Receivers {
             credentials: self.credentials.subscribe(),
             snapshot: self.snapshot.subscribe(),
+            registry: self.registry.subscribe(),
         }
     }
 
@@ -123,6 +138,8 @@ impl Control {
         {
             if outcome == Ok(Reload::Applied) {
                 self.keys.want(&self.configuration.current.remote_keys);
+                self.registry
+                    .send_replace(self.configuration.current.registry.clone());
                 self.publish_snapshot();
             }
             self.health.send_modify(|health| {
@@ -135,7 +152,10 @@ impl Control {
     fn publish_snapshot(&self) {
         let snapshot = &self.configuration.current.snapshot;
         let policy = snapshot.policy().with_keys(self.keys.store());
-        self.snapshot
-            .send_replace(Arc::new(snapshot.with_policy(policy)));
+        self.snapshot.send_replace(Arc::new(Snapshot::new(
+            snapshot.local().clone(),
+            self.configuration.exposure(),
+            policy,
+        )));
     }
 }

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use culvert_mesh::{Outbound, Route, RouteError, Snapshot};
+use culvert_mesh::{Outbound, Route, RouteError, View};
 use tokio::net::lookup_host;
 use tokio::time::timeout;
 
@@ -13,13 +13,11 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 ///
 /// This is ready at once, unless the chosen workload has a DNS name in place of an address.
 pub async fn route(
-    snapshot: &Snapshot,
+    view: &View,
     source: IpAddr,
     destination: SocketAddr,
 ) -> Result<Route, RouteError> {
-    let outbound = snapshot
-        .registry()
-        .outbound(source, destination, &mut rand::rng())?;
+    let outbound = view.outbound(source, destination, &[], &mut rand::rng())?;
     let lookup = match outbound {
         Outbound::Ready(route) => return Ok(route),
         Outbound::Lookup(lookup) => lookup,
@@ -29,9 +27,7 @@ pub async fn route(
         let addresses = resolve(&lookup.hostname)
             .await
             .map_err(|cause| RouteError::Unresolved(lookup.hostname.clone(), cause))?;
-        snapshot
-            .registry()
-            .resolved(lookup, &addresses, &mut rand::rng())
+        view.resolved(lookup, &addresses, &mut rand::rng())
     })
     .await
 }

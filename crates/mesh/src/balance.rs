@@ -4,26 +4,32 @@ use std::sync::Arc;
 
 use rand::{Rng, RngExt};
 
-use crate::registry::{Backends, target_port};
-use crate::{Balancing, Place, Scope, Workload};
+use crate::{Balancing, Place, Scope, Service, View, Workload};
+
+/// The chance in a choice of endpoint, and the endpoints that are out of the running.
+pub(crate) struct Draw<'a, R> {
+    pub(crate) avoid: &'a [Arc<Workload>],
+    pub(crate) rng: &'a mut R,
+}
 
 /// Picks among the best-placed usable endpoints, by capacity. Gives the workload and its port.
 pub(crate) fn pick<'a>(
-    backends: &'a Backends,
+    view: &'a View,
+    service: &'a Service,
     port: u16,
-    caller: &Place,
-    rng: &mut impl Rng,
+    Draw { avoid, rng }: Draw<'_, impl Rng>,
 ) -> Option<(&'a Arc<Workload>, u16)> {
-    let service = &backends.service;
-    let candidates = backends.endpoints.iter().filter_map(|endpoint| {
-        let workload = &endpoint.workload;
+    let caller = &view.local().place;
+    let endpoints = view.registry().endpoints(service);
+    let endpoints = endpoints.filter(|(it, _)| avoid.iter().all(|failed| failed.uid != it.uid));
+    let candidates = endpoints.filter_map(|(workload, ports)| {
         let reachable = !workload.addresses.is_empty()
             || workload.hostname.is_some()
             || workload.place.network != caller.network;
         if !reachable || workload.capacity == 0 || !(workload.healthy || service.allow_unhealthy) {
             return None;
         }
-        let port = target_port(service, Some(&endpoint.ports), port)?;
+        let port = service.target_port(Some(ports), port)?;
         Some((
             rank(&service.balancing, caller, &workload.place)?,
             workload,

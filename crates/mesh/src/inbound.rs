@@ -5,8 +5,8 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use crate::registry::target_port;
-use crate::{CAPTURE_PORTS, Registry, Service, canonical, forwarded};
+use crate::registry::Listed;
+use crate::{CAPTURE_PORTS, Service, View, canonical, forwarded};
 
 /// The longest DNS name, a colon and a port.
 const MAX_AUTHORITY: usize = 253 + 6;
@@ -101,18 +101,19 @@ impl InboundError {
     }
 }
 
-impl Registry {
-    pub(crate) fn inbound_hbone(
+impl View {
+    /// Routes a CONNECT request, given its `:authority` and `forwarded` header, that came through a
+    /// tunnel accepted at the local IP `dialled`.
+    pub fn inbound_hbone(
         &self,
-        exposure: &Exposure,
         dialled: IpAddr,
         authority: &[u8],
         forwarded: Option<&[u8]>,
     ) -> Result<Inbound, InboundError> {
-        if self.local.application_tunnel {
+        if self.local().application_tunnel {
             return Err(InboundError::ApplicationTunnel);
         }
-        let dialled = dialled.to_canonical();
+        let (dialled, exposure) = (dialled.to_canonical(), &*self.exposure);
         let authority = self.parse_authority(authority)?;
         let (port, service) = match &authority {
             &Authority::Address(authority) if authority.ip() != dialled => {
@@ -124,11 +125,11 @@ impl Registry {
             ),
             Authority::Service(service, port) => {
                 let own = self
-                    .local_services
-                    .iter()
-                    .find(|(own, _)| Arc::ptr_eq(own, service));
-                let target =
-                    target_port(service, own.map(|(_, ports)| ports), *port).ok_or_else(|| {
+                    .local_services()
+                    .find(|(own, _)| Arc::ptr_eq(&own.service, service));
+                let target = service
+                    .target_port(own.map(|(_, ports)| ports), *port)
+                    .ok_or_else(|| {
                         InboundError::UnmappedPort(service.name.hostname.clone(), *port)
                     })?;
                 (target, Some(service.clone()))
@@ -149,15 +150,12 @@ impl Registry {
         })
     }
 
-    pub(crate) fn inbound_plaintext(
-        &self,
-        exposure: &Exposure,
-        destination: SocketAddr,
-    ) -> Result<Inbound, InboundError> {
+    /// Routes a plaintext connection that was made to `destination`.
+    pub fn inbound_plaintext(&self, destination: SocketAddr) -> Result<Inbound, InboundError> {
         let destination = canonical(destination);
         Ok(Inbound {
             destination,
-            application: exposure.application(destination)?,
+            application: self.exposure.application(destination)?,
             authority: None,
             service: self.local_service(destination.port(), None),
         })
@@ -190,21 +188,18 @@ impl Registry {
         Ok(Authority::Service(service.clone(), port))
     }
 
-    /// The local workload's service that is called `host`, or else one that leads to `port`.
+    /// The local workload's service that is called `host`, or else the first that leads to `port`.
     fn local_service(&self, port: u16, host: Option<&str>) -> Option<Arc<Service>> {
-        let mut services = self.local_services.iter();
-        let named = services
-            .clone()
-            .find(|(service, _)| host == Some(&service.name.hostname));
-        let found = named.or_else(|| {
-            services.find(|(service, own)| {
-                service
-                    .ports
-                    .keys()
-                    .any(|&declared| target_port(service, Some(own), declared) == Some(port))
-            })
+        let services = self.local_services();
+        let mut named = services.clone();
+        let leading = services.filter(|(Listed { service, .. }, own)| {
+            let mut declared = service.ports.keys();
+            declared.any(|&declared| service.target_port(Some(own), declared) == Some(port))
         });
-        found.map(|(service, _)| service.clone())
+        named
+            .find(|(listed, _)| host == Some(&listed.service.name.hostname))
+            .or_else(|| leading.min_by_key(|(listed, _)| listed.order))
+            .map(|(listed, _)| listed.service.clone())
     }
 }
 

@@ -1,15 +1,17 @@
-//! One immutable snapshot of workloads, services and policy, and routing over it.
+//! Immutable snapshots of workloads, services and policy, and routing over them.
 //!
 //! Nothing here touches a socket, a file or the clock.
 
 mod balance;
 mod forwarded;
 mod inbound;
+mod index;
 mod model;
 mod outbound;
 mod profile;
 mod registry;
 mod snapshot;
+mod view;
 
 use std::net::SocketAddr;
 
@@ -22,7 +24,8 @@ pub use model::{
 pub use outbound::{Lookup, Outbound, Route, RouteError, Tunnel};
 pub use profile::{Profile, ProfileFields};
 pub use registry::Registry;
-pub use snapshot::Snapshot;
+pub use snapshot::{Awaited, Snapshot};
+pub use view::View;
 
 /// Where captured outbound connections arrive.
 pub const OUTBOUND_PORT: u16 = 15001;

@@ -17,7 +17,7 @@ pub type Ports = BTreeMap<u16, u16>;
 #[derive(Debug, Clone)]
 pub struct Workload {
     /// The control plane's id for it.
-    pub uid: String,
+    pub uid: Arc<str>,
     /// The pod's name.
     pub name: String,
     /// The identity that its proxy proves.
@@ -45,7 +45,9 @@ pub struct Workload {
     /// The waypoint for traffic sent to its addresses.
     pub waypoint: Option<Gateway>,
     /// The services that it is an endpoint of, with its own target ports.
-    pub services: BTreeMap<NamespacedHost, Ports>,
+    pub services: Vec<(NamespacedHost, Ports)>,
+    /// The policies that select it, each as `namespace/name`.
+    pub policies: Vec<String>,
 }
 
 impl Workload {
@@ -57,7 +59,7 @@ impl Workload {
             ..ProfileFields::default()
         };
         Self {
-            uid: String::new(),
+            uid: Arc::default(),
             name: name.to_owned(),
             profile: Profile::new(fields),
             identity,
@@ -71,7 +73,17 @@ impl Workload {
             healthy: true,
             capacity: 1,
             waypoint: None,
-            services: BTreeMap::new(),
+            services: Vec::new(),
+            policies: Vec::new(),
+        }
+    }
+
+    /// The addresses that identify it.
+    pub(crate) fn own_addresses(&self) -> &[IpAddr] {
+        if self.host_network {
+            &[]
+        } else {
+            &self.addresses
         }
     }
 }
@@ -145,6 +157,14 @@ pub struct Service {
     pub canonical: bool,
     /// Whether it is hidden from other namespaces.
     pub namespace_only: bool,
+}
+
+impl Service {
+    /// The port on which an endpoint with `own` mappings serves `port`.
+    pub(crate) fn target_port(&self, own: Option<&Ports>, port: u16) -> Option<u16> {
+        let usable = |ports: &Ports| ports.get(&port).copied().filter(|&target| target != 0);
+        own.and_then(usable).or_else(|| usable(&self.ports))
+    }
 }
 
 /// A service as metrics name it.

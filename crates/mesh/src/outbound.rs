@@ -7,9 +7,10 @@ use culvert_identity::SpiffeId;
 use rand::Rng;
 use rand::seq::IteratorRandom;
 
-use crate::registry::{Backends, Named};
+use crate::balance::Draw;
+use crate::view::Named;
 use crate::{
-    Balancing, CAPTURE_PORTS, Family, Gateway, HBONE_PORT, Registry, Service, Workload, balance,
+    Balancing, CAPTURE_PORTS, Family, Gateway, HBONE_PORT, Service, View, Workload, balance,
 };
 
 /// How to reach a destination.
@@ -43,7 +44,7 @@ pub enum Outbound {
     Lookup(Lookup),
 }
 
-/// A route that waits for a DNS answer. [`Registry::resolved`] completes it.
+/// A route that waits for a DNS answer. [`View::resolved`] completes it.
 #[derive(Debug)]
 pub struct Lookup {
     /// The name to resolve.
@@ -92,12 +93,15 @@ pub enum RouteError {
     Unsupported(String, &'static str),
 }
 
-impl Registry {
+impl View {
     /// Routes a connection that the local workload made from `source` to `destination`.
+    ///
+    /// A service's endpoints in `avoid` are passed over.
     pub fn outbound(
         &self,
         source: IpAddr,
         destination: SocketAddr,
+        avoid: &[Arc<Workload>],
         rng: &mut impl Rng,
     ) -> Result<Outbound, RouteError> {
         let destination = crate::canonical(destination);
@@ -105,12 +109,11 @@ impl Registry {
         if (ip.is_loopback() || ip.is_unspecified()) && CAPTURE_PORTS.contains(&port) {
             return Err(RouteError::OwnPort(destination));
         }
+        let draw = Draw { avoid, rng };
         let hop = match self.at(ip) {
-            Some(Named::Service(backends)) => {
-                self.to_service(backends, source, destination, rng)?
-            }
+            Some(Named::Service(service)) => self.to_service(service, source, destination, draw)?,
             Some(Named::Workload(workload)) => {
-                Some(self.to_workload(workload, source, destination, rng)?)
+                Some(self.to_workload(workload, source, destination, draw)?)
             }
             None => match self.service_with_range(ip) {
                 Some(service) => return Err(unsupported(&service.name.hostname, "a CIDR address")),
@@ -153,24 +156,23 @@ impl Registry {
     /// `None` leaves the connection to go where it was going.
     fn to_service(
         &self,
-        backends: &Backends,
+        service: &Arc<Service>,
         source: IpAddr,
         destination: SocketAddr,
-        rng: &mut impl Rng,
+        draw: Draw<'_, impl Rng>,
     ) -> Result<Option<Hop>, RouteError> {
-        let service = &backends.service;
         if service.weighted_waypoints {
             return Err(unsupported(&service.name.hostname, "weighted waypoints"));
         }
         let hop = if let Some(waypoint) = &service.waypoint {
-            self.to_waypoint(waypoint, destination, rng)?
+            self.to_waypoint(waypoint, destination, draw)?
         } else if service.balancing == Balancing::Passthrough {
             let Some(workload) = self.workload_at(destination.ip()) else {
                 return Ok(None);
             };
-            self.to_workload(workload, source, destination, rng)?
+            self.to_workload(workload, source, destination, draw)?
         } else {
-            self.to_endpoint(backends, destination.port(), destination, rng)?
+            self.to_endpoint(service, destination.port(), destination, draw)?
         };
         Ok(Some(Hop {
             addressed: Some(service.clone()),
@@ -180,16 +182,15 @@ impl Registry {
 
     fn to_endpoint(
         &self,
-        backends: &Backends,
+        service: &Arc<Service>,
         port: u16,
         destination: SocketAddr,
-        rng: &mut impl Rng,
+        draw: Draw<'_, impl Rng>,
     ) -> Result<Hop, RouteError> {
-        let service = &backends.service;
         if !service.ports.contains_key(&port) {
             return Err(RouteError::UnknownPort(service.name.hostname.clone(), port));
         }
-        let (workload, port) = balance::pick(backends, port, &self.local.place, rng)
+        let (workload, port) = balance::pick(self, service, port, draw)
             .ok_or_else(|| RouteError::NoEndpoint(service.name.hostname.clone(), port))?;
         Ok(Hop {
             picked_from: Some(service.clone()),
@@ -202,11 +203,11 @@ impl Registry {
         workload: &Arc<Workload>,
         source: IpAddr,
         destination: SocketAddr,
-        rng: &mut impl Rng,
+        draw: Draw<'_, impl Rng>,
     ) -> Result<Hop, RouteError> {
         match &workload.waypoint {
             Some(waypoint) if !self.is_waypoint(waypoint, source.to_canonical()) => {
-                self.to_waypoint(waypoint, destination, rng)
+                self.to_waypoint(waypoint, destination, draw)
             }
             _ => Ok(Hop::direct(workload, destination.port(), destination)),
         }
@@ -216,11 +217,11 @@ impl Registry {
         &self,
         waypoint: &Gateway,
         destination: SocketAddr,
-        rng: &mut impl Rng,
+        draw: Draw<'_, impl Rng>,
     ) -> Result<Hop, RouteError> {
         let hop = match self.gateway(&waypoint.target) {
-            Some(Named::Service(backends)) => {
-                self.to_endpoint(backends, waypoint.port, destination, rng)?
+            Some(Named::Service(service)) => {
+                self.to_endpoint(service, waypoint.port, destination, draw)?
             }
             Some(Named::Workload(workload)) => Hop::direct(workload, waypoint.port, destination),
             None => return Err(RouteError::UnknownWaypoint(waypoint.target.to_string())),
@@ -234,13 +235,12 @@ impl Registry {
     /// Whether the local workload, calling from `source`, is itself `waypoint`.
     fn is_waypoint(&self, waypoint: &Gateway, source: IpAddr) -> bool {
         let is_local = |workload: &Workload| {
-            workload.identity == self.local.identity && workload.addresses.contains(&source)
+            workload.identity == self.local().identity && workload.addresses.contains(&source)
         };
         match self.gateway(&waypoint.target) {
-            Some(Named::Service(backends)) => backends
-                .endpoints
-                .iter()
-                .any(|endpoint| is_local(&endpoint.workload)),
+            Some(Named::Service(service)) => {
+                self.endpoints(service).any(|endpoint| is_local(endpoint))
+            }
             Some(Named::Workload(workload)) => is_local(workload),
             None => false,
         }
@@ -248,7 +248,7 @@ impl Registry {
 
     fn choose_address(&self, hop: Hop) -> Result<Outbound, RouteError> {
         let workload = &hop.workload;
-        if workload.place.network != self.local.place.network {
+        if workload.place.network != self.local().place.network {
             return Err(unsupported(&workload.name, "a gateway to another network"));
         }
         let dialled = hop.destination.ip();

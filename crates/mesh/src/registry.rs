@@ -1,185 +1,277 @@
-//! Workloads and services, indexed as one workload sees them.
+//! Every workload and service of the mesh, indexed.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use rpds::HashTrieMapSync;
 
-use crate::{GatewayTarget, NamespacedHost, Ports, Service, Workload};
+use crate::index::{Index, Tally};
+use crate::{Ports, Profile, Service, Workload};
 
-/// The mesh from the local workload's point of view: addresses are those of its network, and where
-/// several resources share a key, the one that it would choose is kept.
-#[derive(Debug)]
+/// The mesh at one moment.
+///
+/// A clone shares everything, and a change costs about the same however large the mesh is. So the
+/// control plane changes its own copy and publishes clones, and readers never wait for it.
+#[derive(Clone, Default)]
 pub struct Registry {
-    pub(crate) local: Arc<Workload>,
-    /// The services that the local workload is an endpoint of.
-    pub(crate) local_services: Vec<(Arc<Service>, Ports)>,
-    workloads_by_ip: HashMap<IpAddr, Arc<Workload>>,
-    workloads_by_host: HashMap<NamespacedHost, Arc<Workload>>,
-    services_by_key: HashMap<NamespacedHost, Arc<Backends>>,
-    services_by_vip: HashMap<IpAddr, Arc<Backends>>,
-    services_by_hostname: HashMap<String, Arc<Backends>>,
-    ranges: Vec<(IpNet, Arc<Service>)>,
+    workloads: HashTrieMapSync<Arc<str>, Arc<Workload>>,
+    workloads_by_name: Index<String, Arc<Workload>>,
+    pub(crate) workloads_by_ip: Index<IpAddr, Arc<Workload>>,
+    pub(crate) workloads_by_hostname: Index<String, Arc<Workload>>,
+    /// By the service's hostname. A workload may arrive before its services.
+    endpoints: Index<String, Endpoint>,
+    profiles: Tally<Profile>,
+    /// The [`subnet`]s of workloads that take HBONE.
+    subnets: Tally<IpNet>,
+
+    pub(crate) services_by_hostname: Index<String, Listed>,
+    pub(crate) services_by_vip: Index<IpAddr, Listed>,
+    /// The few that have address ranges.
+    pub(crate) services_with_ranges: Index<(), Listed>,
+    services_seen: u64,
 }
 
-/// A service with its endpoints.
-#[derive(Debug)]
-pub(crate) struct Backends {
+#[derive(Clone)]
+pub(crate) struct Listed {
     pub(crate) service: Arc<Service>,
-    pub(crate) endpoints: Vec<Endpoint>,
+    /// Lower for a service that came earlier. An update does not change it.
+    pub(crate) order: u64,
 }
 
-#[derive(Debug)]
-pub(crate) struct Endpoint {
-    pub(crate) workload: Arc<Workload>,
-    pub(crate) ports: Ports,
-}
-
-/// What an address or a hostname stands for.
-pub(crate) enum Named<'a> {
-    Service(&'a Backends),
-    Workload(&'a Arc<Workload>),
+#[derive(Clone)]
+struct Endpoint {
+    workload: Arc<Workload>,
+    /// Where the service is among the workload's.
+    position: usize,
 }
 
 impl Registry {
-    /// Indexes `workloads` and `services` for `local`, which may be among the workloads.
-    pub fn new(local: Arc<Workload>, workloads: &[Arc<Workload>], services: Vec<Service>) -> Self {
-        let mut registry = Self {
-            local,
-            local_services: Vec::new(),
-            workloads_by_ip: HashMap::new(),
-            workloads_by_host: HashMap::new(),
-            services_by_key: HashMap::new(),
-            services_by_vip: HashMap::new(),
-            services_by_hostname: HashMap::new(),
-            ranges: Vec::new(),
+    /// Adds a workload, in place of any with its uid.
+    pub fn insert_workload(&mut self, workload: Arc<Workload>) {
+        self.remove_workload(&workload.uid);
+        self.workloads_by_name.add(&workload.name, workload.clone());
+        if let Some(hostname) = &workload.hostname {
+            self.workloads_by_hostname.add(hostname, workload.clone());
+        }
+        for ip in workload.own_addresses() {
+            self.workloads_by_ip.add(ip, workload.clone());
+            if workload.hbone {
+                self.subnets.add(&subnet(*ip));
+            }
+        }
+        for (position, (service, _)) in workload.services.iter().enumerate() {
+            let workload = workload.clone();
+            self.endpoints
+                .add(&service.hostname, Endpoint { workload, position });
+        }
+        self.profiles.add(&workload.profile);
+        self.workloads.insert_mut(workload.uid.clone(), workload);
+    }
+
+    /// Adds a service, in place of any with its namespace and hostname.
+    pub fn insert_service(&mut self, service: Service) {
+        self.services_seen += 1;
+        let replaced = self.remove_service(&service.name.namespace, &service.name.hostname);
+        let listed = Listed {
+            order: replaced.map_or(self.services_seen, |old| old.order),
+            service: Arc::new(service),
         };
-        let mut endpoints = HashMap::<_, Vec<_>>::new();
-        for workload in workloads {
-            registry.add_workload(workload);
-            for (key, ports) in &workload.services {
-                let endpoint = Endpoint {
-                    workload: workload.clone(),
-                    ports: ports.clone(),
-                };
-                endpoints.entry(key).or_default().push(endpoint);
-            }
-        }
-        for service in services {
-            let key = NamespacedHost {
-                namespace: service.name.namespace.clone(),
-                hostname: service.name.hostname.clone(),
-            };
-            let endpoints = endpoints.remove(&key).unwrap_or_default();
-            registry.add_service(
-                key,
-                Arc::new(Backends {
-                    service: Arc::new(service),
-                    endpoints,
-                }),
-            );
-        }
-        registry
-    }
-
-    fn add_workload(&mut self, workload: &Arc<Workload>) {
-        if let Some(hostname) = workload.hostname.clone() {
-            let key = NamespacedHost {
-                namespace: workload.identity.namespace().to_owned(),
-                hostname,
-            };
-            self.workloads_by_host
-                .entry(key)
-                .or_insert_with(|| workload.clone());
-        }
-        if workload.host_network || workload.place.network != self.local.place.network {
-            return;
-        }
-        let rank = |workload: &Workload| (workload.uid.contains("//Pod/"), workload.hbone);
-        for &ip in &workload.addresses {
-            let held = self
-                .workloads_by_ip
-                .entry(ip)
-                .or_insert_with(|| workload.clone());
-            if rank(workload) > rank(held) {
-                *held = workload.clone();
-            }
-        }
-    }
-
-    fn add_service(&mut self, key: NamespacedHost, backends: Arc<Backends>) {
-        let service = &backends.service;
-        let (namespace, network) = (self.local.identity.namespace(), &self.local.place.network);
-        if let Some(ports) = self.local.services.get(&key) {
-            self.local_services.push((service.clone(), ports.clone()));
-        }
-        if !service.namespace_only || key.namespace == namespace {
-            let rank = |service: &Service| (service.name.namespace == namespace, service.canonical);
-            let prefer = |held: &mut Arc<Backends>| {
-                if rank(service) > rank(&held.service) {
-                    *held = backends.clone();
-                }
-            };
-            for &(_, vip) in service.vips.iter().filter(|(on, _)| on == network) {
-                prefer(
-                    self.services_by_vip
-                        .entry(vip)
-                        .or_insert_with(|| backends.clone()),
-                );
-            }
-            prefer(
-                self.services_by_hostname
-                    .entry(key.hostname.clone())
-                    .or_insert_with(|| backends.clone()),
-            );
-            for &(_, range) in service.cidr_vips.iter().filter(|(on, _)| on == network) {
-                self.ranges.push((range, service.clone()));
-            }
-        }
-        self.services_by_key.insert(key, backends);
-    }
-
-    pub(crate) fn workload_at(&self, ip: IpAddr) -> Option<&Arc<Workload>> {
-        self.workloads_by_ip.get(&ip)
-    }
-
-    pub(crate) fn at(&self, ip: IpAddr) -> Option<Named<'_>> {
-        match self.services_by_vip.get(&ip) {
-            Some(backends) => Some(Named::Service(backends)),
-            None => self.workload_at(ip).map(Named::Workload),
-        }
-    }
-
-    pub(crate) fn service_named(&self, hostname: &str) -> Option<&Arc<Service>> {
+        let service = &listed.service;
         self.services_by_hostname
-            .get(hostname)
-            .map(|backends| &backends.service)
-    }
-
-    pub(crate) fn service_with_range(&self, ip: IpAddr) -> Option<&Service> {
-        self.ranges
-            .iter()
-            .find(|(range, _)| range.contains(&ip))
-            .map(|(_, service)| &**service)
-    }
-
-    pub(crate) fn gateway(&self, target: &GatewayTarget) -> Option<Named<'_>> {
-        match target {
-            GatewayTarget::Address(network, ip) if *network == self.local.place.network => {
-                self.at(*ip)
-            }
-            GatewayTarget::Address(..) => None,
-            GatewayTarget::Host(key) => match self.services_by_key.get(key) {
-                Some(backends) => Some(Named::Service(backends)),
-                None => self.workloads_by_host.get(key).map(Named::Workload),
-            },
+            .add(&service.name.hostname, listed.clone());
+        for (_, vip) in &service.vips {
+            self.services_by_vip.add(vip, listed.clone());
         }
+        if !service.cidr_vips.is_empty() {
+            self.services_with_ranges.add(&(), listed);
+        }
+    }
+
+    /// Removes the workload with this uid, or else the service `namespace/hostname`.
+    pub fn remove(&mut self, name: &str) {
+        if self.remove_workload(name).is_none()
+            && let Some((namespace, hostname)) = name.split_once('/')
+        {
+            self.remove_service(namespace, hostname);
+        }
+    }
+
+    fn remove_workload(&mut self, uid: &str) -> Option<Arc<Workload>> {
+        let workload = self.workloads.get(uid)?.clone();
+        let is_it = |other: &Arc<Workload>| Arc::ptr_eq(other, &workload);
+        self.workloads.remove_mut(uid);
+        self.workloads_by_name.remove(&workload.name, is_it);
+        if let Some(hostname) = &workload.hostname {
+            self.workloads_by_hostname.remove(hostname, is_it);
+        }
+        for ip in workload.own_addresses() {
+            self.workloads_by_ip.remove(ip, is_it);
+            if workload.hbone {
+                self.subnets.remove(&subnet(*ip));
+            }
+        }
+        for (service, _) in &workload.services {
+            self.endpoints
+                .remove(&service.hostname, |endpoint| is_it(&endpoint.workload));
+        }
+        self.profiles.remove(&workload.profile);
+        Some(workload)
+    }
+
+    fn remove_service(&mut self, namespace: &str, hostname: &str) -> Option<Listed> {
+        let listed = self.listed(namespace, hostname)?.clone();
+        let is_it = |other: &Listed| other.order == listed.order;
+        let service = &listed.service;
+        self.services_by_hostname
+            .remove(&service.name.hostname, is_it);
+        for (_, vip) in &service.vips {
+            self.services_by_vip.remove(vip, is_it);
+        }
+        if !service.cidr_vips.is_empty() {
+            self.services_with_ranges.remove(&(), is_it);
+        }
+        Some(listed)
+    }
+
+    /// Every workload, in no order.
+    pub fn workloads(&self) -> impl Iterator<Item = &Arc<Workload>> {
+        self.workloads.values()
+    }
+
+    /// Every service, in no order.
+    pub fn services(&self) -> impl Iterator<Item = &Arc<Service>> {
+        self.services_by_hostname
+            .values()
+            .map(|listed| &listed.service)
+    }
+
+    /// The workload with this uid.
+    pub fn workload(&self, uid: &str) -> Option<&Arc<Workload>> {
+        self.workloads.get(uid)
+    }
+
+    /// The workloads called `name`, in any namespace, the latest last.
+    pub fn workloads_named(&self, name: &str) -> &[Arc<Workload>] {
+        self.workloads_by_name.get(name)
+    }
+
+    /// The service with this namespace and hostname.
+    pub fn service(&self, namespace: &str, hostname: &str) -> Option<&Arc<Service>> {
+        self.listed(namespace, hostname)
+            .map(|listed| &listed.service)
+    }
+
+    pub(crate) fn listed(&self, namespace: &str, hostname: &str) -> Option<&Listed> {
+        let named = self.services_by_hostname.get(hostname);
+        named
+            .iter()
+            .find(|listed| listed.service.name.namespace == namespace)
+    }
+
+    /// The workloads behind `service`, each with its own target ports.
+    pub fn endpoints<'a>(
+        &'a self,
+        service: &'a Service,
+    ) -> impl Iterator<Item = (&'a Arc<Workload>, &'a Ports)> + Clone {
+        let endpoints = self.endpoints.get(&service.name.hostname);
+        endpoints
+            .iter()
+            .filter_map(|Endpoint { workload, position }| {
+                let (key, ports) = &workload.services[*position];
+                (key.namespace == service.name.namespace).then_some((workload, ports))
+            })
+    }
+
+    /// Whether any workload has these labels.
+    pub fn has_profile(&self, profile: &Profile) -> bool {
+        self.profiles.contains(profile)
+    }
+
+    /// Whether `ip` is so close to a workload of the mesh that it may be a new one's.
+    pub fn is_near_mesh(&self, ip: IpAddr) -> bool {
+        self.subnets.contains(&subnet(ip.to_canonical()))
     }
 }
 
-/// The port that an endpoint with `own` mappings serves `port` of `service` on.
-pub(crate) fn target_port(service: &Service, own: Option<&Ports>, port: u16) -> Option<u16> {
-    let usable = |ports: &Ports| ports.get(&port).copied().filter(|&target| target != 0);
-    own.and_then(usable).or_else(|| usable(&service.ports))
+/// The range that Kubernetes gives to a node's pods by default.
+fn subnet(ip: IpAddr) -> IpNet {
+    IpNet::new_assert(ip, if ip.is_ipv4() { 24 } else { 64 }).trunc()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use rand::rngs::Xoshiro256PlusPlus;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::NamespacedHost;
+
+    fn workload(uid: u8, rng: &mut Xoshiro256PlusPlus) -> Workload {
+        let id = "spiffe://cluster.local/ns/shop/sa/web".parse().unwrap();
+        let mut small = || rng.random_range(0..3u8);
+        let host = NamespacedHost {
+            namespace: "shop".into(),
+            hostname: small().to_string(),
+        };
+        Workload {
+            uid: uid.to_string().into(),
+            addresses: (0..small()).map(|_| [10, 0, small(), 1].into()).collect(),
+            hostname: Some(small().to_string()),
+            hbone: small() > 0,
+            host_network: small() == 0,
+            services: vec![(host, Ports::new())],
+            ..Workload::new(&small().to_string(), id)
+        }
+    }
+
+    /// What each index holds under each key that `workload` can make.
+    fn contents(registry: &Registry) -> Vec<String> {
+        let mut lines = Vec::new();
+        for n in 0..3u8 {
+            let (name, ip) = (n.to_string(), IpAddr::from([10, 0, n, 1]));
+            let endpoints = registry.endpoints.get(&name).iter();
+            let endpoints: Vec<_> = endpoints.map(|e| e.workload.clone()).collect();
+            let lists = [
+                registry.workloads_named(&name),
+                registry.workloads_by_ip.get(&ip),
+                registry.workloads_by_hostname.get(&name),
+                &endpoints,
+            ];
+            for (index, list) in lists.iter().enumerate() {
+                lines.extend(list.iter().map(|w| format!("{n} {index} {w:?}")));
+            }
+            let id = "spiffe://cluster.local/ns/shop/sa/web".parse().unwrap();
+            let has_profile = registry.has_profile(&Workload::new(&name, id).profile);
+            lines.push(format!("{n} {has_profile} {}", registry.is_near_mesh(ip)));
+        }
+        lines.sort();
+        lines
+    }
+
+    #[test]
+    fn any_history_gives_the_indexes_of_its_end_state_and_spares_earlier_copies() {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(5);
+        let (mut registry, mut held) = (Registry::default(), BTreeMap::new());
+        for _ in 0..300 {
+            let (copy, before) = (registry.clone(), contents(&registry));
+            let uid = rng.random_range(0..5);
+            if rng.random_bool(0.5) {
+                let workload = Arc::new(workload(uid, &mut rng));
+                held.insert(uid, workload.clone());
+                registry.insert_workload(workload);
+            } else {
+                held.remove(&uid);
+                registry.remove(&uid.to_string());
+            }
+
+            let mut fresh = Registry::default();
+            held.values()
+                .for_each(|workload| fresh.insert_workload(workload.clone()));
+            assert_eq!(contents(&registry), contents(&fresh));
+            assert_eq!(contents(&copy), before);
+        }
+    }
 }

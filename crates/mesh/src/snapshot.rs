@@ -1,44 +1,54 @@
-//! Everything that a connection is decided by, frozen.
+//! One local workload and its policy, frozen.
 
-use std::net::{IpAddr, SocketAddr};
+use std::fmt;
 use std::sync::Arc;
 
 use culvert_policy::Engine;
 
-use crate::{Exposure, Inbound, InboundError, Registry, Workload};
+use crate::{Exposure, Workload};
 
-/// The mesh and the local workload's policy at one moment. A change makes a new snapshot.
+/// A local workload and its policy at one moment. A change makes a new snapshot.
+///
+/// The rest of the mesh is kept apart, because each new snapshot has every open connection to the
+/// workload judged again.
 #[derive(Clone)]
 pub struct Snapshot {
-    registry: Arc<Registry>,
-    exposure: Arc<Exposure>,
+    local: Arc<Workload>,
+    pub(crate) exposure: Arc<Exposure>,
     policy: Engine,
     baggage: Arc<str>,
+    awaited: Option<Awaited>,
+}
+
+/// What the control plane has yet to send. New connections wait for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    /// The local workload itself, without which nothing can be routed.
+    Workload,
+    /// A policy that the workload names, without which no caller can be judged.
+    Policy(String),
 }
 
 impl Snapshot {
-    /// `policy` must have been compiled for the registry's local workload.
-    pub fn new(registry: Registry, exposure: Exposure, policy: Engine) -> Self {
-        let local = &registry.local;
+    /// `policy` must have been compiled for `local`.
+    pub fn new(local: Arc<Workload>, exposure: Arc<Exposure>, policy: Engine) -> Self {
         Self {
             baggage: local.profile.baggage(&local.kind).into(),
-            registry: Arc::new(registry),
-            exposure: Arc::new(exposure),
+            local,
+            exposure,
             policy,
+            awaited: None,
         }
     }
 
-    /// The same mesh under another policy.
-    pub fn with_policy(&self, policy: Engine) -> Self {
-        Self {
-            policy,
-            ..self.clone()
-        }
+    /// The same, but not to be used for new connections if something is awaited.
+    pub fn awaiting(self, awaited: Option<Awaited>) -> Self {
+        Self { awaited, ..self }
     }
 
-    /// The workload that this proxy serves.
+    /// The workload that is served.
     pub fn local(&self) -> &Arc<Workload> {
-        &self.registry.local
+        &self.local
     }
 
     /// Its `baggage` header, for CONNECT requests and their responses.
@@ -51,30 +61,17 @@ impl Snapshot {
         &self.policy
     }
 
-    /// The workloads and services, for outbound routing.
-    pub fn registry(&self) -> &Registry {
-        &self.registry
+    /// What is missing, if anything.
+    pub fn awaited(&self) -> Option<&Awaited> {
+        self.awaited.as_ref()
     }
+}
 
-    /// The workload that has `ip` on the local network.
-    pub fn workload_at(&self, ip: IpAddr) -> Option<&Arc<Workload>> {
-        self.registry.workload_at(ip.to_canonical())
-    }
-
-    /// Routes a CONNECT request, given its `:authority` and `forwarded` header, that came through a
-    /// tunnel accepted at the local IP `dialled`.
-    pub fn inbound_hbone(
-        &self,
-        dialled: IpAddr,
-        authority: &[u8],
-        forwarded: Option<&[u8]>,
-    ) -> Result<Inbound, InboundError> {
-        self.registry
-            .inbound_hbone(&self.exposure, dialled, authority, forwarded)
-    }
-
-    /// Routes a plaintext connection that was made to `destination`.
-    pub fn inbound_plaintext(&self, destination: SocketAddr) -> Result<Inbound, InboundError> {
-        self.registry.inbound_plaintext(&self.exposure, destination)
+impl fmt::Display for Awaited {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Workload => f.write_str("this workload"),
+            Self::Policy(name) => write!(f, "the policy {name}"),
+        }
     }
 }

@@ -2,7 +2,6 @@
 
 mod schema;
 
-use std::collections::HashSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -24,10 +23,9 @@ use crate::WorkloadInfo;
 /// The mesh, and what the policy engine needs to know of the local workload.
 pub(crate) struct Mesh {
     pub(crate) registry: Registry,
-    pub(crate) identity: SpiffeId,
+    pub(crate) local: Arc<Workload>,
     pub(crate) namespace: String,
     pub(crate) policies: Vec<Policy>,
-    pub(crate) named_policies: Vec<String>,
 }
 
 pub(crate) fn load(file: &File, info: &WorkloadInfo) -> Result<Mesh, Diagnostics> {
@@ -36,13 +34,12 @@ pub(crate) fn load(file: &File, info: &WorkloadInfo) -> Result<Mesh, Diagnostics
         file.error_at(at.line() as usize, at.column() as usize, message)
     };
 
-    let (mut workloads, mut local, mut uids) = (Vec::new(), None, HashSet::new());
-    for mut entry in document.workloads {
+    let (mut registry, mut local) = (Registry::default(), None);
+    for (index, entry) in document.workloads.into_iter().enumerate() {
         let at = entry.referenced;
-        let named_policies = std::mem::take(&mut entry.value.authorization_policies);
-        let workload =
-            Arc::new(workload(entry.value).map_err(|invalid| error(at, invalid.to_string()))?);
-        if !workload.uid.is_empty() && !uids.insert(workload.uid.clone()) {
+        let workload = workload(entry.value, index);
+        let workload = Arc::new(workload.map_err(|invalid| error(at, invalid.to_string()))?);
+        if registry.workload(&workload.uid).is_some() {
             return Err(error(
                 at,
                 format!(
@@ -55,15 +52,15 @@ pub(crate) fn load(file: &File, info: &WorkloadInfo) -> Result<Mesh, Diagnostics
         let is_local = workload.name == info.name
             && id.namespace() == info.namespace
             && id.service_account() == info.service_account;
-        if is_local && local.replace((workload.clone(), named_policies)).is_some() {
+        if is_local && local.replace(workload.clone()).is_some() {
             return Err(error(
                 at,
                 "a second workload matches PROXY_WORKLOAD_INFO; rename one".to_owned(),
             ));
         }
-        workloads.push(workload);
+        registry.insert_workload(workload);
     }
-    let Some((local, named_policies)) = local else {
+    let Some(local) = local else {
         let WorkloadInfo {
             namespace,
             name,
@@ -76,28 +73,27 @@ pub(crate) fn load(file: &File, info: &WorkloadInfo) -> Result<Mesh, Diagnostics
         return Err(file.error(message));
     };
 
-    let (mut services, mut keys) = (Vec::new(), HashSet::new());
     for entry in document.services {
-        let key = format!("{}/{}", entry.value.namespace, entry.value.hostname);
-        if let Some(key) = keys.replace(key) {
+        let (namespace, hostname) = (&entry.value.namespace, &entry.value.hostname);
+        if registry.service(namespace, hostname).is_some() {
+            let key = format!("{namespace}/{hostname}");
             return Err(error(
                 entry.referenced,
                 format!("the service {key:?} is listed twice; merge the entries"),
             ));
         }
-        services.push(service(entry.value));
+        registry.insert_service(service(entry.value));
     }
     Ok(Mesh {
-        identity: local.identity.clone(),
+        local,
         namespace: info.namespace.clone(),
-        registry: Registry::new(local, &workloads, services),
+        registry,
         policies: document.policies,
-        named_policies,
     })
 }
 
 /// The trust domain and the service account get the defaults that they have over xDS.
-fn workload(entry: schema::Workload) -> Result<Workload, InvalidSpiffeId> {
+fn workload(entry: schema::Workload, index: usize) -> Result<Workload, InvalidSpiffeId> {
     let given = |value: Option<String>| value.filter(|value| !value.is_empty());
     let identity = SpiffeId::new(
         given(entry.trust_domain)
@@ -124,7 +120,9 @@ fn workload(entry: schema::Workload) -> Result<Workload, InvalidSpiffeId> {
         zone: &place.zone,
     });
     Ok(Workload {
-        uid: entry.uid.unwrap_or_default(),
+        uid: given(entry.uid)
+            .unwrap_or_else(|| format!("workloads[{index}]"))
+            .into(),
         name: entry.name.unwrap_or_default(),
         identity,
         profile,
@@ -147,6 +145,7 @@ fn workload(entry: schema::Workload) -> Result<Workload, InvalidSpiffeId> {
             .into_iter()
             .map(|(host, ports)| (host.0, ports.0))
             .collect(),
+        policies: entry.authorization_policies,
     })
 }
 

@@ -1,7 +1,7 @@
 use culvert_control::LocalYaml;
-use culvert_mesh::{Exposure, Inbound, InboundError, Snapshot};
+use culvert_mesh::{Exposure, Inbound, InboundError, View};
 
-use crate::{Site, mesh, snapshot};
+use crate::{Site, mesh};
 
 /// `DESTINATION APPLICATION [SERVICE]`, or the status of the refusal.
 fn describe(outcome: Result<Inbound, InboundError>) -> String {
@@ -21,7 +21,7 @@ fn describe(outcome: Result<Inbound, InboundError>) -> String {
     }
 }
 
-fn connect(mesh: &Snapshot, dialled: &str, authority: &str) -> String {
+fn connect(mesh: &View, dialled: &str, authority: &str) -> String {
     describe(mesh.inbound_hbone(dialled.parse().unwrap(), authority.as_bytes(), None))
 }
 
@@ -97,16 +97,16 @@ fn only_listed_ports_are_exposed() {
     let mut site = Site::new();
     site.sources.exposure =
         Exposure::Listed([(80, "127.0.0.1:8080".parse().ok()), (81, None)].into());
-    let snapshot = snapshot(&site.load().unwrap());
+    let view = site.view();
     assert_eq!(
-        connect(&snapshot, "10.0.0.1", "10.0.0.1:80"),
+        connect(&view, "10.0.0.1", "10.0.0.1:80"),
         "10.0.0.1:80 127.0.0.1:8080"
     );
     assert_eq!(
-        connect(&snapshot, "10.0.0.1", "10.0.0.1:81"),
+        connect(&view, "10.0.0.1", "10.0.0.1:81"),
         "10.0.0.1:81 10.0.0.1:81"
     );
-    assert_eq!(connect(&snapshot, "10.0.0.1", "10.0.0.1:8080"), "503");
+    assert_eq!(connect(&view, "10.0.0.1", "10.0.0.1:8080"), "503");
 }
 
 #[test]
@@ -114,11 +114,6 @@ fn a_workload_with_an_application_tunnel_takes_no_tunnelled_traffic() {
     let yaml =
         "workloads: [{name: web, serviceAccount: web, namespace: shop, workloadIps: [10.0.0.1],
                 applicationTunnel: {protocol: PROXY, port: 15088}}]";
-    let snapshot = snapshot(
-        &Site::new()
-            .with_mesh(LocalYaml::Inline(yaml.into()))
-            .load()
-            .unwrap(),
-    );
-    assert_eq!(connect(&snapshot, "10.0.0.1", "10.0.0.1:80"), "503");
+    let view = Site::new().with_mesh(LocalYaml::Inline(yaml.into())).view();
+    assert_eq!(connect(&view, "10.0.0.1", "10.0.0.1:80"), "503");
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use culvert_control::{
     Control, LoadError, LocalYaml, MeshSource, PolicySource, Sources, WorkloadInfo,
 };
-use culvert_mesh::{Exposure, Snapshot};
+use culvert_mesh::{Exposure, Snapshot, View};
 use culvert_testkit::certs::TestCa;
 use tempfile::TempDir;
 
@@ -61,6 +61,10 @@ impl Site {
         std::fs::write(self.dir.path().join(name), text).unwrap();
     }
 
+    fn view(&self) -> View {
+        self.load().unwrap().receivers().view()
+    }
+
     fn load(&self) -> Result<Control, LoadError> {
         Control::load(self.sources.clone())
     }
@@ -71,11 +75,7 @@ fn snapshot(control: &Control) -> Arc<Snapshot> {
 }
 
 /// The mesh of `mesh.yaml`, as its workload `web` sees it.
-fn mesh() -> Arc<Snapshot> {
-    snapshot(
-        &Site::new()
-            .with_mesh(LocalYaml::Inline(include_str!("mesh.yaml").into()))
-            .load()
-            .unwrap(),
-    )
+fn mesh() -> View {
+    let yaml = LocalYaml::Inline(include_str!("mesh.yaml").into());
+    Site::new().with_mesh(yaml).view()
 }

@@ -1,5 +1,5 @@
 use culvert_control::LocalYaml;
-use culvert_mesh::{Outbound, Route, Snapshot};
+use culvert_mesh::{Outbound, Route, View};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
@@ -22,11 +22,12 @@ fn describe(route: &Route) -> String {
     text
 }
 
-fn route(mesh: &Snapshot, destination: &str, seed: u64) -> String {
+fn route(mesh: &View, destination: &str, seed: u64) -> String {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
-    match mesh.registry().outbound(
+    match mesh.outbound(
         "10.0.0.1".parse().unwrap(),
         destination.parse().unwrap(),
+        &[],
         &mut rng,
     ) {
         Ok(Outbound::Ready(route)) => describe(&route),
@@ -100,16 +101,17 @@ fn a_mesh_peer_is_never_dialled_in_plaintext() {
         ("10.0.2.1:80", "10.0.2.1:15008 10.0.2.1:80 as near for pass"),
     ]);
     let (mesh, mut rng) = (mesh(), Xoshiro256PlusPlus::seed_from_u64(0));
-    let outbound = mesh.registry().outbound(
+    let outbound = mesh.outbound(
         "10.0.0.1".parse().unwrap(),
         "10.1.0.10:80".parse().unwrap(),
+        &[],
         &mut rng,
     );
     let Ok(Outbound::Lookup(lookup)) = outbound else {
         panic!("{outbound:?}")
     };
     let found = ["fd00::9", "10.0.0.2"].map(|ip| ip.parse().unwrap());
-    let route = mesh.registry().resolved(lookup, &found, &mut rng).unwrap();
+    let route = mesh.resolved(lookup, &found, &mut rng).unwrap();
     assert_eq!(
         describe(&route),
         "10.0.0.2:15008 10.0.0.2:8080 as api for dns"

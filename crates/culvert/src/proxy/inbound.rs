@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use culvert_hbone::{Endpoint, Pipe, Request, Responder, Stream};
 use culvert_identity::SpiffeId;
-use culvert_mesh::{Inbound, Snapshot, canonical};
+use culvert_mesh::{Inbound, Snapshot, View, canonical};
 use culvert_policy::{Connection, Verdict};
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use http::header::FORWARDED;
@@ -90,7 +90,7 @@ async fn answer(
     request: Box<Request>,
     responder: Responder,
 ) -> Option<(Call, Carriage, TcpStream, Stream)> {
-    let (snapshot, uses_baggage) = (worker.snapshot(), worker.shared.response_baggage);
+    let (snapshot, uses_baggage) = (worker.view(), worker.shared.response_baggage);
     let forwarded = header(&request.headers, FORWARDED);
     let inbound = match snapshot.inbound_hbone(
         caller.accepted.ip(),
@@ -158,7 +158,7 @@ pub(super) async fn serve_plaintext(
     });
 
     let mut call = {
-        let snapshot = worker.snapshot();
+        let snapshot = worker.view();
         match snapshot.inbound_plaintext(accepted) {
             Ok(inbound) => Call::new(worker, caller, &snapshot, &inbound, None),
             Err(error) => return caller.failed(&worker, &error),
@@ -192,7 +192,7 @@ impl Call {
     fn new(
         worker: Rc<Worker>,
         caller: Rc<Caller>,
-        snapshot: &Snapshot,
+        snapshot: &View,
         inbound: &Inbound,
         baggage: Option<&[u8]>,
     ) -> Self {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use culvert_hbone::{ClientTunnel, FlowError, Request, Response, Stream, TunnelError};
 use culvert_identity::SpiffeId;
-use culvert_mesh::{OUTBOUND_PORT, Route, RouteError, Snapshot, Tunnel, canonical, forwarded};
+use culvert_mesh::{OUTBOUND_PORT, Route, RouteError, Tunnel, View, canonical, forwarded};
 use http::header::FORWARDED;
 use http::{HeaderMap, StatusCode};
 use tokio::net::TcpStream;
@@ -67,8 +67,7 @@ async fn open(
     source: SocketAddr,
     role: &Role,
 ) -> Option<(Flow, Way)> {
-    let (started, snapshot, telemetry) =
-        (Instant::now(), worker.snapshot(), &worker.shared.telemetry);
+    let (started, view, telemetry) = (Instant::now(), worker.view(), &worker.shared.telemetry);
     let route = match role {
         Role::Forward(route) => route.clone(),
         _ => {
@@ -78,16 +77,16 @@ async fn open(
             let destination = original_destination(socket, source)
                 .inspect_err(|error| fail(source, error))
                 .ok()?;
-            route(&snapshot, socket, source, destination)
+            route(&view, socket, source, destination)
                 .await
                 .inspect_err(|error| fail(destination, error))
                 .ok()?
         }
     };
 
-    let flow = |baggage| telemetry.outbound(&snapshot, source, &route, baggage, started);
+    let flow = |baggage| telemetry.outbound(&view, source, &route, baggage, started);
     match &route.tunnel {
-        Some(tunnel) => match connect(worker, &snapshot, source, &route, tunnel).await {
+        Some(tunnel) => match connect(worker, &view, source, &route, tunnel).await {
             Ok((response, stream)) => {
                 return Some((
                     flow(header(&response.headers, BAGGAGE)),
@@ -112,7 +111,7 @@ async fn open(
 }
 
 async fn route(
-    snapshot: &Snapshot,
+    view: &View,
     socket: &TcpStream,
     source: SocketAddr,
     destination: SocketAddr,
@@ -123,25 +122,19 @@ async fn route(
     {
         return Err(RouteError::OwnPort(destination));
     }
-    culvert_control::route(snapshot, source.ip(), destination).await
+    culvert_control::route(view, source.ip(), destination).await
 }
 
 /// Sends the CONNECT request, on a pooled tunnel or a new one.
 async fn connect(
     worker: &Worker,
-    snapshot: &Snapshot,
+    view: &View,
     source: SocketAddr,
     route: &Route,
     tunnel: &Tunnel,
 ) -> Result<(Response, Stream), FlowError> {
     let mut headers = HeaderMap::with_capacity(2);
-    headers.extend(
-        snapshot
-            .baggage()
-            .parse()
-            .ok()
-            .map(|value| (BAGGAGE, value)),
-    );
+    headers.extend(view.baggage().parse().ok().map(|value| (BAGGAGE, value)));
     headers.extend(
         forwarded(source, route.service.as_deref())
             .try_into()

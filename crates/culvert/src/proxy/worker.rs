@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use culvert_control::Receivers;
 use culvert_hbone::{Pool, Settings};
-use culvert_mesh::Snapshot;
+use culvert_mesh::View;
 use culvert_policy::Scratch;
 use tokio::net::TcpStream;
 use tokio::task::spawn_local;
@@ -102,8 +102,8 @@ impl Worker {
         spawn_local(self.tasks.track_future(task));
     }
 
-    pub(super) fn snapshot(&self) -> Arc<Snapshot> {
-        self.shared.receivers.snapshot.borrow().clone()
+    pub(super) fn view(&self) -> View {
+        self.shared.receivers.view()
     }
 
     /// Has new connections use new certificates and roots at once.

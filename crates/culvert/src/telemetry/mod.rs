@@ -19,7 +19,7 @@ use std::time::Instant;
 
 use culvert_control::Health;
 use culvert_identity::SpiffeId;
-use culvert_mesh::{Authority, Inbound, Profile, Route, Snapshot};
+use culvert_mesh::{Authority, Inbound, Profile, Route, View};
 use prometheus::core::Collector;
 use prometheus::{Registry, TextEncoder};
 use tokio::sync::watch;
@@ -77,7 +77,7 @@ impl Telemetry {
     /// Call it once the dial has ended either way, with the `baggage` of the CONNECT response.
     pub(crate) fn outbound(
         &self,
-        snapshot: &Snapshot,
+        view: &View,
         source: SocketAddr,
         route: &Route,
         baggage: Option<&[u8]>,
@@ -97,13 +97,13 @@ impl Telemetry {
         let labels = Labels {
             reporter: Reporter::Source,
             mutual_tls: route.tunnel.is_some(),
-            source: Side::of(snapshot.local()),
+            source: Side::of(view.local()),
             destination,
             service: route.service.as_ref().map(|service| service.name.clone()),
         };
         let ends = Ends {
             source,
-            source_workload: Some(snapshot.local().clone()),
+            source_workload: Some(view.local().clone()),
             destination: route.next_hop,
             destination_workload: route.workload.clone(),
             authority: route
@@ -120,14 +120,14 @@ impl Telemetry {
     /// destination. `peer` is the identity that the caller proved, and `baggage` its request's header.
     pub(crate) fn inbound(
         &self,
-        snapshot: &Snapshot,
+        view: &View,
         (source, accepted): (SocketAddr, SocketAddr),
         inbound: &Inbound,
         peer: Option<&SpiffeId>,
         baggage: Option<&[u8]>,
     ) -> Flow {
         // An address is believed only if it agrees with the certificate, and never gives a principal.
-        let workload = snapshot
+        let workload = view
             .workload_at(source.ip())
             .filter(|known| peer.is_none_or(|peer| *peer == known.identity));
         let caller = match (workload, peer) {
@@ -141,14 +141,14 @@ impl Telemetry {
             reporter: Reporter::Destination,
             mutual_tls: peer.is_some(),
             source: caller,
-            destination: Side::of(snapshot.local()),
+            destination: Side::of(view.local()),
             service: inbound.service.as_ref().map(|service| service.name.clone()),
         };
         let ends = Ends {
             source,
             source_workload: workload.cloned(),
             destination: accepted,
-            destination_workload: Some(snapshot.local().clone()),
+            destination_workload: Some(view.local().clone()),
             authority: inbound.authority.clone(),
         };
         Flow::open(

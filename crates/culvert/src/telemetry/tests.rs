@@ -1,6 +1,6 @@
 use std::time::SystemTime;
 
-use culvert_mesh::{Exposure, Tunnel, Workload};
+use culvert_mesh::{Exposure, Snapshot, Tunnel, Workload};
 use culvert_policy::{Engine, Options, Resources};
 use culvert_testkit::certs::id;
 
@@ -20,7 +20,7 @@ fn telemetry() -> Telemetry {
 }
 
 /// The workload `web` at 10.0.0.1, which knows `api` at 10.0.0.2.
-fn snapshot() -> Snapshot {
+fn snapshot() -> View {
     let web = Arc::new(Workload::new("web", id("cluster.local/ns/shop/sa/web")));
     let api = Arc::new(Workload {
         addresses: vec![[10, 0, 0, 2].into()],
@@ -32,16 +32,18 @@ fn snapshot() -> Snapshot {
         &Default::default(),
     )
     .unwrap();
-    Snapshot::new(
-        culvert_mesh::Registry::new(web, &[api], Vec::new()),
-        Exposure::Listed([(80, None)].into()),
-        policy,
+    let mut registry = culvert_mesh::Registry::default();
+    registry.insert_workload(api);
+    let exposure = Exposure::Listed([(80, None)].into());
+    View::new(
+        registry.into(),
+        Snapshot::new(web, exposure.into(), policy).into(),
     )
 }
 
 fn from_api_address(
     telemetry: &Telemetry,
-    snapshot: &Snapshot,
+    snapshot: &View,
     peer: Option<&str>,
     baggage: &str,
 ) -> Flow {
