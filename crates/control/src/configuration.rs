@@ -193,8 +193,8 @@ impl Inputs {
             labels: source.labels.clone(),
             authorization_policies: mesh.local.policies.clone(),
         };
-        if !resources.is_empty() && resources.selecting(&workload) == 0 {
-            warn!(target: "policy", "no Istio resource selects this workload; check its namespace and labels");
+        if let Some(miss) = resources.miss(&workload) {
+            warn!(target: "policy", "{miss}");
         }
         let engine = Engine::compile(&resources, &mesh.policies, &workload)?;
         let filled = self.policies.iter().filter(|file| !is_blank(file));

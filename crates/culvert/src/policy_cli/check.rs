@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use anyhow::{Context, bail};
 use culvert_policy::{Engine, KeySet, KeyStore, Resources, Workload, cases};
 
-use super::{MeshArgs, batch, count, note, read_file, read_policies, single};
+use super::{MeshArgs, batch, count, namespace, note, read_file, read_policies, single};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE)]
@@ -64,7 +64,12 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         bail!("only one input can be `-`; put the others in files");
     }
     let workload = match &args.workload {
-        Some(path) => cases::read_workload(&read_file(path)?)?,
+        Some(path) => {
+            let file = read_file(path)?;
+            let workload = cases::read_workload(&file)?;
+            namespace(&workload.namespace).map_err(|problem| file.error(problem))?;
+            workload
+        }
         None => Workload {
             namespace: args.mesh.namespace.clone().unwrap_or_default(),
             labels: args.labels.iter().cloned().collect(),
@@ -96,14 +101,16 @@ fn resources(args: &Args, workload: &Workload) -> anyhow::Result<Resources> {
         .default_namespace
         .get_or_insert_with(|| workload.namespace.clone());
     let resources = Resources::parse(&read_policies(&args.policies)?, &options)?;
-    if !resources.warnings().is_empty() {
+    if resources.is_empty() {
+        note("warning: no Istio security resource was found, so everything is allowed");
+    } else if !resources.warnings().is_empty() {
         let warnings = count(resources.warnings().warnings(), "warning");
         note(format_args!(
             "note: the policies have {warnings}; see `culvert policy validate`"
         ));
     }
-    if resources.selecting(workload) == 0 && !resources.is_empty() {
-        note("warning: no resource selects this workload; check its namespace and labels");
+    if let Some(miss) = resources.miss(workload) {
+        note(format_args!("warning: {miss}"));
     }
     Ok(resources)
 }

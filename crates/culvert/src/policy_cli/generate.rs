@@ -12,8 +12,9 @@ use culvert_policy::Signer;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::{note, print, read_file};
+use super::{namespace, note, print, read_file};
 
+const NAMESPACE: &str = "twopods-istio";
 /// Stops a slip of the finger from filling a disk. It is several times what a proxy will read.
 const MAX_VALUES: u64 = 10_000_000;
 
@@ -139,7 +140,13 @@ fn write_token(request: &Request, signer: &Signer, path: &Path) -> anyhow::Resul
 
 impl Config {
     fn new(written: Json) -> anyhow::Result<Self> {
-        let config: Self = serde_json::from_value(respell_keys(written))?;
+        ensure!(
+            written.is_object(),
+            "the configuration must be a JSON object"
+        );
+        let written = respell_keys(written);
+        check_counts(&written)?;
+        let config: Self = serde_json::from_value(written)?;
         let (authz, peer, request) = (&config.auth_z, &config.peer_auth_n, &config.request_auth_n);
         ensure!(
             ["", "ALLOW", "DENY"].contains(&&*authz.action),
@@ -149,13 +156,7 @@ impl Config {
             ["", "STRICT", "PERMISSIVE", "DISABLE"].contains(&&*peer.mtls_mode),
             "peerAuthN.mtlsMode must be STRICT, PERMISSIVE or DISABLE"
         );
-        ensure!(
-            config
-                .namespace
-                .bytes()
-                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')),
-            "namespace may have only lower-case letters, digits and `-`"
-        );
+        namespace(or(&config.namespace, NAMESPACE)).map_err(anyhow::Error::msg)?;
         let values = [authz.num_paths, authz.num_values]
             .into_iter()
             .chain(authz.sources())
@@ -229,11 +230,7 @@ impl Config {
                 "apiVersion: security.istio.io/v1\nkind: {kind}\nmetadata:"
             )?;
             writeln!(out, "  name: test-{}-{number}", kind.to_lowercase())?;
-            writeln!(
-                out,
-                "  namespace: \"{}\"",
-                or(&self.namespace, "twopods-istio")
-            )?;
+            writeln!(out, "  namespace: \"{}\"", or(&self.namespace, NAMESPACE))?;
             rest(out)?;
             writeln!(out, "---")?;
         }
@@ -331,6 +328,18 @@ fn respell_keys(value: Json) -> Json {
         .filter(|(_, value)| !value.is_null())
         .map(|(key, value)| (respell(key), respell_keys(value)))
         .collect()
+}
+
+/// Serde's own error would not say which count is wrong.
+fn check_counts(value: &Json) -> anyhow::Result<()> {
+    for (key, member) in value.as_object().into_iter().flatten() {
+        ensure!(
+            !key.starts_with("num") || u32::deserialize(member).is_ok(),
+            "{key:?} must be a whole number up to {MAX_VALUES}, but is {member}"
+        );
+        check_counts(member)?;
+    }
+    Ok(())
 }
 
 fn or<'a>(text: &'a str, default: &'a str) -> &'a str {

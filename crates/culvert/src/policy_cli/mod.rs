@@ -57,10 +57,11 @@ pub(crate) fn run(args: Args) -> ExitCode {
 #[command(next_help_heading = "Mesh")]
 struct MeshArgs {
     /// The namespace of resources that name none
-    #[arg(long, short = 'n', value_name = "NAME")]
+    #[arg(long, short = 'n', value_name = "NAME", value_parser = namespace)]
     namespace: Option<String>,
     /// The namespace whose policies apply to every workload
-    #[arg(long, value_name = "NAME", default_value_t = Options::default().root_namespace)]
+    #[arg(long, value_name = "NAME", value_parser = namespace)]
+    #[arg(default_value_t = Options::default().root_namespace)]
     root_namespace: String,
     /// Peers from any other trust domain are refused
     #[arg(long, value_name = "NAME", default_value_t = Options::default().trust_domain)]
@@ -78,6 +79,17 @@ impl MeshArgs {
             trust_domain: self.trust_domain.clone(),
             path_normalization: self.path_normalization,
         }
+    }
+}
+
+/// No policy can be in a namespace with any other name, so its workloads would seem open.
+fn namespace(name: &str) -> Result<String, String> {
+    let fits = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+    match !name.is_empty() && name.bytes().all(fits) {
+        true => Ok(name.into()),
+        false => Err(format!(
+            "{name:?} is not a namespace; use lower-case letters, digits and `-`"
+        )),
     }
 }
 

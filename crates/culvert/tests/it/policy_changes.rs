@@ -30,6 +30,16 @@ fn each_request_of_a_connection_meets_the_policy_of_its_time() {
 }
 
 #[test]
+fn policies_for_another_namespace_draw_a_warning() {
+    let pair = Pair::start(&deny_path("/a"));
+    let warning = ["no resource selects this workload", "are in `elsewhere`"];
+    assert!(pair.server.proxy.logged(&warning[..1]).is_empty());
+    let moved = deny_path("/a").replace("foo", "elsewhere");
+    pair.server.set_policies(&moved);
+    pair.server.proxy.wait_for_log(&warning);
+}
+
+#[test]
 fn a_bad_edit_keeps_the_last_good_set_and_shows() {
     let pair = Pair::start(&deny_path("/a"));
     let proxy = &pair.server.proxy;

@@ -158,6 +158,7 @@ fn a_workload_that_nothing_selects_draws_a_warning() {
         ("p.yaml", POLICIES),
         ("shop", "{namespace: foo, labels: {app: shop}}"),
         ("bare", "namespace: foo"),
+        ("typo", "namespace: Foo"),
     ]);
     let check = |workload| {
         policy(
@@ -165,7 +166,12 @@ fn a_workload_that_nothing_selects_draws_a_warning() {
             &format!("check --policies p.yaml --workload {workload} --port 80"),
         )
     };
-    let (selected, open) = (check("shop"), check("bare"));
+    let (selected, open, typo) = (check("shop"), check("bare"), check("typo"));
+    assert!(
+        typo.out.is_empty() && typo.err.contains("is not a namespace"),
+        "{}",
+        typo.err
+    );
     assert!(
         selected.out.starts_with("deny") && selected.err.is_empty(),
         "{}",
@@ -256,6 +262,11 @@ fn generated_policies_accept_the_generated_token() {
 fn generate_refuses_a_configuration_that_it_cannot_follow() {
     for (config, complaint) in [
         ("{}", "nothing to generate"),
+        ("", "must be a JSON object"),
+        (
+            r#"{"authZ": {"numPaths": "3"}}"#,
+            r#""numPaths" must be a whole number"#,
+        ),
         (
             r#"{"authZ": {"numPolicies": 1}}"#,
             "a DENY policy needs a rule",

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
-use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, Span, StrInput};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, Span, StrInput};
 
 use super::{Diagnostic, Position, Severity};
 
@@ -187,6 +187,10 @@ impl<'t> Documents<'t> {
             Ok(event) => Ok(event.map(|(event, span)| (event, position(span)))),
             Err(error) => {
                 let at = Position::find(self.text, error.marker().line(), error.marker().col() + 1);
+                // The scanner reads ahead of us, and has a looser limit of its own.
+                if matches!(error.kind(), ErrorKind::RecursionLimitExceeded { .. }) {
+                    check_depth(usize::MAX, at)?;
+                }
                 let message = format!("not valid YAML: {}", error.info());
                 let help =
                     "check the indentation, and quote values that start with `*`, `{` or `[`";

@@ -309,6 +309,9 @@ fn condition(
 ) -> Option<Condition> {
     let (key, _) = parent.entry(field)?;
     let words = reader.words(parent, field);
+    if !negated {
+        traps::check_blank(reader, parent, field);
+    }
     let mut values = Vec::with_capacity(words.len());
     for (text, node) in &words {
         match value::parse(attribute, text, context) {

@@ -132,7 +132,7 @@ impl Loader {
             return;
         };
         let kind_name = kind.text().unwrap_or_default();
-        if kind_name.ends_with("List") && node.entry("items").is_some() {
+        if kind_name == "List" || (kind_name.ends_with("List") && node.entry("items").is_some()) {
             reader.fields(node, "a list", &["apiVersion", "kind", "metadata", "items"]);
             for item in reader.list(node, "items") {
                 self.document(reader, item);

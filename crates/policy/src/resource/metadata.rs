@@ -220,10 +220,20 @@ fn labels(reader: &mut Reader<'_>, selector: &Node<'_>) -> Vec<(String, String)>
                 "a label's value has at most 63 characters",
                 "shorten it",
             );
+        } else if !is_label_value(text) {
+            let message = format!("no pod can have the label value {}", quoted(text));
+            let help = "use letters and digits, with `-`, `_` or `.` only between them";
+            reader.warn(value, message, help);
         }
         labels.push((name.to_owned(), text.to_owned()));
     }
     labels
+}
+
+fn is_label_value(text: &str) -> bool {
+    const MARKS: [char; 3] = ['-', '_', '.'];
+    let fits = |c: char| c.is_ascii_alphanumeric() || MARKS.contains(&c);
+    text.chars().all(fits) && text.trim_matches(MARKS) == text
 }
 
 fn target(reader: &mut Reader<'_>, node: &Node<'_>) {

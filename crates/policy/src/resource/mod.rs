@@ -6,6 +6,7 @@ mod metadata;
 mod peer;
 mod reader;
 mod request_authentication;
+mod scope;
 mod traps;
 mod value;
 
@@ -110,12 +111,10 @@ impl Resources {
         self.len() == 0
     }
 
-    /// How many of them apply to `workload`. With none, it is open to everyone.
-    pub fn selecting(&self, workload: &Workload) -> usize {
-        let all = self.authorization.iter().map(|resource| &resource.metadata);
-        let all = all.chain(self.peer.iter().map(|resource| &resource.metadata));
-        let all = all.chain(self.request.iter().map(|resource| &resource.metadata));
-        all.filter(|metadata| metadata.selects(workload, &self.options))
-            .count()
+    /// A warning if none of them applies to `workload`, or none of the AuthorizationPolicies does.
+    ///
+    /// A wrong namespace or label is no error, and leaves the workload open to every caller.
+    pub fn miss(&self, workload: &Workload) -> Option<String> {
+        scope::miss(self, workload)
     }
 }

@@ -220,7 +220,19 @@ fn claim_headers(reader: &mut Reader<'_>, node: &Node<'_>) -> Vec<(HeaderName, B
             .fields(item, "a claim header", &["header", "claim"])
             .then_some(())?;
         let claim = reader.required(item, "claim");
-        reader.required(item, "header")?;
+        let name = reader.required(item, "header")?;
+        if !name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        {
+            let message = format!("{} is not a name for a claim's header", quoted(name));
+            reader.error(
+                item.get("header")?,
+                message,
+                "use letters, digits, `-` and `_`",
+            );
+            return None;
+        }
         Some((output_header(reader, item.get("header")?)?, claim?.into()))
     };
     items.iter().filter_map(&mut read).collect()

@@ -32,6 +32,14 @@ pub(super) fn in_value(
                 "use a longer suffix",
             );
         }
+        Value::Glob(glob)
+            if glob.contains(|c: char| c.is_ascii_uppercase() || c == ',' || c.is_whitespace()) =>
+        {
+            return trap(
+                "never matches",
+                "write each namespace as a value of its own, in lower case",
+            );
+        }
         Value::Pair(pair) if *attribute == Attribute::RequestPrincipal => {
             return in_request_principal(text, pair);
         }
@@ -48,6 +56,14 @@ pub(super) fn in_value(
         return None;
     };
     match attribute {
+        Text::Method | Text::Principal | Text::Host | Text::Sni
+            if literal.contains(|c: char| c == ',' || c.is_whitespace()) =>
+        {
+            trap(
+                "never matches",
+                "write each as a value of its own, without commas or spaces",
+            )
+        }
         Text::Path if literal.contains('*') => trap(
             "has a star inside it, which matches only a literal star",
             "use `{*}` for one segment or `{**}` for several",
@@ -60,6 +76,7 @@ pub(super) fn in_value(
         Text::Principal if literal.starts_with("spiffe://") => {
             trap("never matches", "leave out `spiffe://`")
         }
+        Text::Principal => in_principal(text, pattern, options),
         Text::Sni if literal.contains(|c: char| c.is_ascii_uppercase()) => {
             trap("never matches", "write it in lower case")
         }
@@ -72,6 +89,15 @@ pub(super) fn in_value(
 
 fn in_path(text: &str, pattern: &Pattern, options: &Options) -> Option<Problem> {
     let trap = |help: &str| Some(Problem::new(text, "never matches", help));
+    // A sample of text stands in for the star.
+    let unclean = |before: &str, literal: &str, after: &str| {
+        let sample = [before, literal, after].concat();
+        let clean = normalize_path(&sample, options.path_normalization).ok()?;
+        let clean = clean.strip_prefix(before)?.strip_suffix(after)?;
+        (clean != literal).then_some(())?;
+        let fixed = quoted(&text.replacen(literal, clean, 1));
+        trap(&format!("requests are cleaned first, so write {fixed}"))
+    };
     match pattern {
         _ if text.contains('?') => {
             trap("paths are compared without their query; test `request.headers[:path]`")
@@ -79,15 +105,26 @@ fn in_path(text: &str, pattern: &Pattern, options: &Options) -> Option<Problem> 
         Pattern::Exact(path) | Pattern::Prefix(path) if !path.starts_with('/') => {
             trap("start it with `/`")
         }
-        Pattern::Exact(path) => match normalize_path(path, options.path_normalization) {
-            Ok(clean) if clean != **path => trap(&format!(
-                "requests are cleaned first, so write {}",
-                quoted(&clean)
-            )),
-            _ => None,
-        },
-        _ => None,
+        Pattern::Exact(path) => unclean("", path, ""),
+        Pattern::Prefix(path) => unclean("", path, "x"),
+        Pattern::Suffix(path) => unclean("/x", path, ""),
+        Pattern::NonEmpty => None,
     }
+}
+
+fn in_principal(text: &str, pattern: &Pattern, options: &Options) -> Option<Problem> {
+    let Pattern::Exact(identity) = pattern else {
+        return None;
+    };
+    let own = &options.trust_domain;
+    let help = match identity.split('/').collect::<Vec<_>>()[..] {
+        [domain, "ns", _, "sa", _] if domain == own => return None,
+        [_, "ns", _, "sa", _] => {
+            format!("callers from outside the mesh's trust domain, `{own}`, are refused first")
+        }
+        _ => format!("write it like `{own}/ns/NAMESPACE/sa/ACCOUNT`"),
+    };
+    Some(Problem::new(text, "never matches", help))
 }
 
 fn in_request_principal(text: &str, (issuer, subject): &(Pattern, Pattern)) -> Option<Problem> {
@@ -96,6 +133,16 @@ fn in_request_principal(text: &str, (issuer, subject): &(Pattern, Pattern)) -> O
     let has_literal_star = issuer.literal().contains('*') || subject.literal().contains('*');
     (is_cut_in_scheme || has_literal_star || *subject == Pattern::Exact("".into()))
         .then(|| Problem::new(text, "matches no ordinary token", help))
+}
+
+/// A template whose variable is unset leaves a field like this, which reads as "nobody".
+pub(super) fn check_blank(reader: &mut Reader<'_>, parent: &Node<'_>, field: &str) {
+    if let Some((key, value)) = parent.entry(field)
+        && (value.is_null() || matches!(&value.value, Yaml::List(items) if items.is_empty()))
+    {
+        let message = format!("an empty `{field}` puts no limit on the rule");
+        reader.warn(key, message, "add a value, or remove it");
+    }
 }
 
 /// Clients put the port in `Host` unless it is the scheme's default, and it is not removed.

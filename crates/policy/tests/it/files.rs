@@ -122,6 +122,18 @@ fn a_slip_that_would_drop_a_policy_or_a_condition_is_an_error() {
             CLEAN.replace("security.istio.io", "networking.istio.io"),
             "did you mean `security.istio.io/v1`?",
         ),
+        (
+            "{apiVersion: v1, kind: List, item: []}".into(),
+            "did you mean `items`?",
+        ),
+        (
+            resource(
+                "RequestAuthentication",
+                "r",
+                "{jwtRules: [{issuer: i, outputClaimToHeaders: [{header: x.user, claim: sub}]}]}",
+            ),
+            "not a name for a claim's header",
+        ),
         (CLEAN.replace("/v1", "/v2"), "unknown version `v2`"),
         (CLEAN.replace("kind:", "Kind:"), "did you mean `kind`?"),
         (CLEAN.replace("spec:", "spce:"), "did you mean `spec`?"),
@@ -223,7 +235,7 @@ fn input_past_a_limit_is_refused() {
             "nested deeper than the limit",
         ),
         ("- ".repeat(100_000), "limit"),
-        ("[".repeat(100_000), "limit"),
+        ("[".repeat(100_000), "limit of 64 levels"),
         ("&a [*a]".into(), "alias"),
         (
             " ".repeat(input::MAX_BYTES + 1),

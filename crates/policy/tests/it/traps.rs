@@ -1,6 +1,6 @@
 //! Each warning, beside the corrected policy that must draw none.
 
-use crate::support::{parse, policy, resource};
+use crate::support::{parse, policy, resource, workload};
 
 fn warnings(yaml: &str) -> Vec<String> {
     parse(yaml)
@@ -39,6 +39,14 @@ fn values_that_do_not_match_what_they_seem_to() {
         ),
         ("to", "notPaths", "admin", "start it with `/`", "/admin"),
         ("to", "paths", "/a/../%62", "write `/b`", "/b"),
+        (
+            "to",
+            "paths",
+            "/café/*",
+            "write `/caf%C3%A9/*`",
+            "/caf%C3%A9/*, /a/.*",
+        ),
+        ("to", "paths", "'*%2Epng'", "write `*.png`", "'*..', '*/'"),
         ("to", "paths", "'/a?b=c'", "without their query", "/a"),
         (
             "to",
@@ -76,6 +84,28 @@ fn values_that_do_not_match_what_they_seem_to() {
             "literal star",
             "'*/sa/b'",
         ),
+        (
+            "to",
+            "methods",
+            "'GET, POST'",
+            "a value of its own",
+            "GET, POST",
+        ),
+        (
+            "from",
+            "principals",
+            "cluster.local/ns/a/b",
+            "/ns/NAMESPACE/sa/ACCOUNT",
+            "cluster.local/ns/a/*",
+        ),
+        (
+            "from",
+            "principals",
+            "other.org/ns/a/sa/b",
+            "trust domain",
+            "cluster.local/ns/a/sa/b",
+        ),
+        ("from", "namespaces", "'a,b'", "a value of its own", "a, b"),
         ("from", "namespaces", "'*a'", "every identity", "'*-qa'"),
         (
             "from",
@@ -115,6 +145,47 @@ fn conditions_that_are_easy_to_misread() {
         "any caller can write",
         &remote(", namespaces: [edge]"),
     );
+}
+
+#[test]
+fn a_blank_field_lets_everyone_through() {
+    let source = |field| {
+        policy(
+            "p",
+            format!("{{rules: [from: [source: {{{field}, ipBlocks: [10.0.0.0/8]}}]]}}"),
+        )
+    };
+    for blank in ["principals: []", "principals: null"] {
+        assert_trap(
+            &source(blank),
+            "an empty `principals` puts no limit",
+            &source("notPrincipals: []"),
+        );
+    }
+}
+
+#[test]
+fn resources_that_pass_the_workload_by() {
+    let miss = |yaml: &str| parse(yaml).unwrap().miss(&workload());
+    let (own, selector) = (policy("p", "{}"), "{selector: {matchLabels: {app: a}}}");
+    let elsewhere = own.replace("foo", "bar");
+    let mesh = |spec| resource("PeerAuthentication", "m", spec).replace("foo", "istio-system");
+    for quiet in [String::new(), mesh("{}"), own.clone() + &elsewhere] {
+        assert_eq!(miss(&quiet), None, "{quiet}");
+    }
+    for (yaml, kind, advice) in [
+        (elsewhere.clone(), "resource", "those loaded are in `bar`"),
+        (
+            elsewhere + &mesh("{}"),
+            "AuthorizationPolicy",
+            "those loaded are in `bar`",
+        ),
+        (policy("p", selector), "resource", "check their selectors"),
+    ] {
+        let warning =
+            format!("no {kind} selects this workload (namespace `foo`, no labels); {advice}");
+        assert_eq!(miss(&yaml), Some(warning));
+    }
 }
 
 #[test]
@@ -186,6 +257,14 @@ fn resources_that_are_not_enforced_as_written() {
         &clean,
     );
     assert_trap(&policy("p", "{rules: [from: []]}"), "puts no limit", &clean);
+    let label = |value| {
+        policy(
+            "p",
+            format!("{{selector: {{matchLabels: {{app: '{value}'}}}}}}"),
+        )
+    };
+    assert_trap(&label("web "), "no pod can have", &label("Web_1.a"));
+    assert_trap(&label("web."), "no pod can have", &label(""));
     assert_trap("# nothing\n", "everything is allowed", &clean);
     let selecting = resource(
         "PeerAuthentication",
