@@ -8,6 +8,7 @@ mod configuration;
 mod control;
 mod health;
 pub mod jwks;
+pub mod kube;
 mod local;
 mod route;
 mod sources;

@@ -3,3 +3,4 @@
 pub use culvert_netns as netns;
 
 pub mod certs;
+pub mod kube;

@@ -230,7 +230,7 @@ fn failed(error: impl Error) -> FetchError {
     })
 }
 
-fn connector(roots: Vec<CertificateDer<'static>>) -> Result<TlsConnector, FetchError> {
+pub(crate) fn connector(roots: Vec<CertificateDer<'static>>) -> Result<TlsConnector, FetchError> {
     let mut store = RootCertStore::empty();
     store.add_parsable_certificates(roots);
     if store.is_empty() {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use culvert_policy::{KeySource, KeyStore, RemoteKeys};
 use tokio::task::JoinSet;
 
+pub(crate) use self::fetch::connector;
 pub use self::fetch::{FetchError, Fetcher};
 pub(crate) use self::refresh::Refresher;
 

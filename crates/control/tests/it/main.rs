@@ -3,6 +3,7 @@
 mod ca_service;
 mod inbound;
 mod jwks;
+mod kube;
 mod outbound;
 mod reload;
 

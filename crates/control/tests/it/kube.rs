@@ -1,0 +1,348 @@
+//! The Kubernetes watch, against a scripted API server.
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::Duration;
+
+use culvert_control::kube::{self, Cluster, KubeSource, PodPolicies};
+use culvert_policy::input::File;
+use culvert_policy::{Options, Resources};
+use culvert_testkit::certs::TestCa;
+use culvert_testkit::kube::{AUTHENTICATIONS, AUTHORIZATIONS, ApiServer, PODS, Request};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// A cluster with the pod `shop/web`, labelled `app: web`, on the node `here`.
+struct Scene {
+    api: ApiServer,
+    source: KubeSource,
+    cluster: watch::Sender<Option<Arc<Cluster>>>,
+    _dir: TempDir,
+}
+
+impl Scene {
+    fn new() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let api = ApiServer::start(TcpListener::bind("127.0.0.1:0").unwrap(), dir.path());
+        api.apply(&pod("web", "here", "{app: web}"));
+        let address = api.address().to_string().parse().unwrap();
+        Self {
+            source: KubeSource::new(address, dir.path(), "here".into()),
+            api,
+            cluster: watch::Sender::new(None),
+            _dir: dir,
+        }
+    }
+
+    fn follow(&self) {
+        tokio::spawn(kube::follow(self.source.clone(), self.cluster.clone()));
+    }
+
+    async fn synced() -> Self {
+        let scene = Self::new();
+        scene.api.apply(&policy("shop", "first", "{}"));
+        scene.follow();
+        scene.replaces(&["shop/first"]).await;
+        for collection in [PODS, AUTHORIZATIONS, AUTHENTICATIONS] {
+            scene.asked(collection, 1, Request::is_watch).await;
+        }
+        scene
+    }
+
+    async fn until(&self, test: impl Fn(&Cluster) -> bool) -> Arc<Cluster> {
+        let mut receiver = self.cluster.subscribe();
+        let wait = receiver.wait_for(|cluster| cluster.as_deref().is_some_and(&test));
+        let cluster = timeout(DEADLINE, wait).await.unwrap().unwrap().clone();
+        cluster.unwrap()
+    }
+
+    /// Waits until exactly these AuthorizationPolicies select the pod.
+    async fn replaces(&self, names: &[&str]) -> PodPolicies {
+        let matches = |found: PodPolicies| found.replaces.iter().eq(names);
+        let cluster = self.until(|cluster| web(cluster).is_some_and(matches));
+        web(&*cluster.await).unwrap()
+    }
+
+    /// Waits for the `nth` request that passes `test`, counting from one.
+    async fn asked(
+        &self,
+        collection: &str,
+        nth: usize,
+        test: impl Fn(&Request) -> bool,
+    ) -> Request {
+        let wait = async {
+            loop {
+                let requests = self.api.requests(collection).into_iter();
+                match requests.filter(&test).nth(nth - 1) {
+                    Some(request) => return request,
+                    None => sleep(Duration::from_millis(5)).await,
+                }
+            }
+        };
+        timeout(DEADLINE, wait).await.unwrap()
+    }
+
+    fn lists(&self, collection: &str) -> Vec<Request> {
+        let mut requests = self.api.requests(collection);
+        requests.retain(|request| !request.is_watch());
+        requests
+    }
+}
+
+fn web(cluster: &Cluster) -> Option<PodPolicies> {
+    cluster.for_pod("shop", "web", "istio-system")
+}
+
+fn pod(name: &str, node: &str, labels: &str) -> String {
+    format!(
+        "{{kind: Pod, metadata: {{namespace: shop, name: {name}, labels: {labels}}}, spec: {{nodeName: {node}}}}}"
+    )
+}
+
+/// More metadata may follow the name.
+fn policy(namespace: &str, name: &str, spec: &str) -> String {
+    format!(
+        "{{kind: AuthorizationPolicy, metadata: {{namespace: {namespace}, name: {name}}}, spec: {spec}}}"
+    )
+}
+
+fn parse(found: &PodPolicies) -> Result<Resources, culvert_policy::Diagnostics> {
+    let files: Vec<File> = found
+        .documents
+        .iter()
+        .map(|file| (**file).clone())
+        .collect();
+    Resources::parse(&files, &Options::default())
+}
+
+fn document(found: &PodPolicies, index: usize) -> Value {
+    serde_json::from_slice(&found.documents[index].bytes).unwrap()
+}
+
+#[tokio::test]
+async fn a_pod_gets_the_resources_that_istio_would_apply_to_it() {
+    let scene = Scene::new();
+    let selector = |labels| format!("{{selector: {{matchLabels: {labels}}}}}");
+    for yaml in [
+        policy("istio-system", "mesh", "null"),
+        policy("istio-system", "mesh-web", &selector("{app: web}")),
+        policy("istio-system", "mesh-db", &selector("{app: db}")),
+        policy("shop", "all", "{targetRefs: []}"),
+        policy("shop", "web", &selector("{app: web}")),
+        policy("shop", "web-v2", &selector("{app: web, version: v2}")),
+        policy("shop", "ours, labels: {istio.io/rev: default}", "{}"),
+        policy("shop", "theirs, labels: {istio.io/rev: canary}", "{}"),
+        policy("shop", "one", "{targetRef: {kind: Service, name: web}}"),
+        policy("shop", "many", "{targetRefs: [{kind: Service, name: web}]}"),
+        policy("elsewhere", "all", "{}"),
+        policy(
+            "shop",
+            "jwt",
+            "{jwtRules: [{issuer: i, jwksUri: 'https://i.test'}]}",
+        )
+        .replace("AuthorizationPolicy", "RequestAuthentication"),
+        pod("far", "there", "{app: web}"),
+    ] {
+        scene.api.apply(&yaml);
+    }
+    scene.follow();
+
+    let cluster = scene.until(|_| true).await;
+    let found = web(&cluster).unwrap();
+    assert_eq!(
+        Vec::from_iter(&found.replaces),
+        [
+            "istio-system/mesh",
+            "istio-system/mesh-web",
+            "shop/all",
+            "shop/ours",
+            "shop/web"
+        ]
+    );
+    assert_eq!(found.documents[5].name, "RequestAuthentication/shop/jwt");
+    assert_eq!(parse(&found).unwrap().len(), 6);
+    assert_eq!(found.labels["app"], "web");
+    assert_eq!(cluster.for_pod("shop", "far", "istio-system"), None);
+    let in_root = cluster.for_pod("shop", "web", "shop").unwrap();
+    assert_eq!(in_root.documents.len(), 4);
+
+    let list = &scene.lists(PODS)[0];
+    assert!(list.headers["accept"].contains("as=PartialObjectMetadataList;"));
+    let watch = scene.asked(PODS, 1, Request::is_watch).await;
+    assert!(watch.headers["accept"].contains("as=PartialObjectMetadata;"));
+    assert_eq!(watch.query["fieldSelector"], "spec.nodeName=here");
+}
+
+#[tokio::test]
+async fn a_document_keeps_only_what_bears_on_verdicts() {
+    let scene = Scene::new();
+    let extras = "uid: u, labels: {team: a}, managedFields: [{manager: m}]";
+    for (name, dry_run) in [("a", "'True'"), ("b", "''")] {
+        let name = format!("{name}, {extras}, annotations: {{istio.io/dry-run: {dry_run}, x: z}}");
+        scene
+            .api
+            .apply(&policy("shop", &name, "{action: DENY, rules: [{}]}"));
+    }
+    scene.follow();
+    let found = scene.replaces(&["shop/a", "shop/b"]).await;
+    assert_eq!(
+        document(&found, 0),
+        json!({
+            "apiVersion": "security.istio.io/v1",
+            "kind": "AuthorizationPolicy",
+            "metadata": {
+                "namespace": "shop",
+                "name": "a",
+                "creationTimestamp": "2024-05-01T12:00:00Z",
+                "annotations": {"istio.io/dry-run": "true"},
+            },
+            "spec": {"action": "DENY", "rules": [{}]},
+        })
+    );
+    assert_eq!(document(&found, 1)["metadata"].get("annotations"), None);
+    parse(&found).unwrap();
+}
+
+#[tokio::test]
+async fn an_unreadable_selector_reaches_the_parser() {
+    let scene = Scene::synced().await;
+    scene
+        .api
+        .apply(&policy("shop", "odd", "{selector: {matchLabels: [app]}}"));
+    let found = scene.replaces(&["shop/first", "shop/odd"]).await;
+    let error = parse(&found).unwrap_err().to_string();
+    assert!(error.contains("AuthorizationPolicy/shop/odd"), "{error}");
+}
+
+#[tokio::test]
+async fn changes_to_policies_and_labels_are_followed() {
+    let scene = Scene::synced().await;
+    let before = scene.replaces(&["shop/first"]).await;
+    scene
+        .api
+        .apply(&policy("shop", "first, labels: {team: a}", "{}"));
+    scene.api.apply(&policy(
+        "shop",
+        "v2",
+        "{selector: {matchLabels: {version: v2}}}",
+    ));
+    scene.api.apply(&pod("web", "here", "{version: v2}"));
+    let after = scene.replaces(&["shop/first", "shop/v2"]).await;
+    assert!(Arc::ptr_eq(&before.documents[0], &after.documents[0]));
+
+    scene.api.apply(&policy(
+        "shop",
+        "v2",
+        "{targetRefs: [{kind: Service, name: web}]}",
+    ));
+    scene.replaces(&["shop/first"]).await;
+    scene.api.delete(AUTHORIZATIONS, "shop/first");
+    scene.replaces(&[]).await;
+    scene.api.delete(PODS, "shop/web");
+    scene.until(|cluster| web(cluster).is_none()).await;
+    assert_eq!(scene.lists(AUTHORIZATIONS).len(), 1);
+}
+
+#[tokio::test]
+async fn nothing_is_published_until_every_page_of_every_list_is_in() {
+    for (collection, status) in [(PODS, 403), (AUTHENTICATIONS, 404), (AUTHORIZATIONS, 410)] {
+        let scene = Scene::new();
+        for name in ["a", "b", "c"] {
+            scene.api.apply(&policy("shop", name, "{}"));
+        }
+        scene.api.refuse(move |request| {
+            let is_hit = status != 410 || request.query.contains_key("continue");
+            (request.collection == collection && is_hit).then_some(status)
+        });
+        scene.follow();
+        scene
+            .asked(collection, 3, |request| request.status == status)
+            .await;
+        assert!(scene.cluster.borrow().is_none());
+
+        scene.api.relent();
+        scene.replaces(&["shop/a", "shop/b", "shop/c"]).await;
+    }
+}
+
+#[tokio::test]
+async fn a_watch_resumes_from_its_bookmark_with_the_new_token() {
+    let scene = Scene::synced().await;
+    let version = scene.api.bookmark(AUTHORIZATIONS);
+    scene.api.rotate_token("second-token");
+    scene.api.end_watches();
+    let watch = scene.asked(AUTHORIZATIONS, 2, Request::is_watch).await;
+    assert_eq!(watch.query["resourceVersion"], version);
+    assert_eq!(watch.headers["authorization"], "Bearer second-token");
+    assert_eq!(scene.lists(AUTHORIZATIONS).len(), 1);
+}
+
+#[tokio::test]
+async fn a_lost_watch_keeps_its_value_and_then_finds_what_it_missed() {
+    let scene = Scene::synced().await;
+    scene.api.apply(&policy("shop", "gone", "{}"));
+    let before = scene.replaces(&["shop/first", "shop/gone"]).await;
+    scene.api.refuse(|_| Some(503));
+    scene.api.end_watches();
+    scene
+        .asked(AUTHORIZATIONS, 1, |request| request.status == 503)
+        .await;
+    scene.api.delete(AUTHORIZATIONS, "shop/gone");
+    scene.api.apply(&policy("shop", "new", "{}"));
+    scene.api.compact();
+    let stale = scene.until(|cluster| !cluster.is_current()).await;
+    assert_eq!(web(&stale).unwrap(), before);
+
+    scene.api.relent();
+    let after = scene.replaces(&["shop/first", "shop/new"]).await;
+    assert!(Arc::ptr_eq(&before.documents[0], &after.documents[0]));
+    scene.until(Cluster::is_current).await;
+    let pod_lists = scene.asked(PODS, 2, |request| !request.is_watch()).await;
+    assert_eq!(pod_lists.query.get("resourceVersion"), None);
+}
+
+#[tokio::test]
+async fn an_event_that_cannot_be_used_is_not_skipped_but_leads_to_a_list() {
+    for text in [
+        "{\"type\": \"ADDED\"}\n".to_owned(),
+        "<html>\n".to_owned(),
+        " ".repeat(9 << 20),
+    ] {
+        let scene = Scene::synced().await;
+        scene.api.send(AUTHORIZATIONS, text);
+        scene.api.apply(&policy("shop", "next", "{}"));
+        scene.replaces(&["shop/first", "shop/next"]).await;
+        assert_eq!(scene.lists(AUTHORIZATIONS).len(), 2);
+    }
+}
+
+#[tokio::test]
+async fn a_watch_that_overruns_in_silence_is_replaced() {
+    let mut scene = Scene::new();
+    scene.source.watch_time = Duration::ZERO;
+    scene.source.patience = Duration::from_secs(2);
+    scene.follow();
+    let watch = scene.asked(PODS, 2, Request::is_watch).await;
+    assert_eq!(watch.query["timeoutSeconds"], "1");
+}
+
+#[tokio::test]
+async fn the_token_goes_only_to_a_server_that_the_ca_file_vouches_for() {
+    let scene = Scene::synced().await;
+    let root = std::fs::read(&scene.source.ca_file).unwrap();
+    std::fs::write(&scene.source.ca_file, TestCa::new().root_pem()).unwrap();
+    // Long enough that the end of the watch is not itself a failure.
+    sleep(Duration::from_millis(1500)).await;
+    let asked = scene.api.requests(PODS).len();
+    scene.api.end_watches();
+    scene.until(|cluster| !cluster.is_current()).await;
+    sleep(Duration::from_millis(300)).await;
+    assert_eq!(scene.api.requests(PODS).len(), asked);
+
+    std::fs::write(&scene.source.ca_file, root).unwrap();
+    scene.until(Cluster::is_current).await;
+}
