@@ -25,6 +25,8 @@ pub(crate) struct Plan {
     pub(super) target: Target,
     /// The target as given, without its secrets.
     pub(super) shown: String,
+    /// The same without a scheme that was only assumed.
+    pub(super) as_given: String,
     pub(super) labels: String,
     id: String,
     pub(super) percentiles: Vec<f64>,
@@ -69,7 +71,8 @@ impl Plan {
         let (load, output) = (&flags.load, &flags.output);
         let percentiles = output.percentile_list()?;
         let target = Target::new(flags, given)?;
-        let mut shown = redact::url(given);
+        let as_given = redact::url(given);
+        let mut shown = as_given.clone();
         if matches!(target.protocol, Protocol::Http(_)) && Url::lacks_scheme(given) {
             log!(Warning, "Assuming http:// on missing scheme for '{shown}'");
             shown.insert_str(0, "http://");
@@ -92,6 +95,7 @@ impl Plan {
             flags: flags.clone(),
             target,
             shown,
+            as_given,
             labels,
             percentiles,
             scale: Scale {
@@ -112,6 +116,7 @@ impl Plan {
                 uniform: load.uniform,
                 jitter: load.jitter,
                 catch_up: !load.nocatchup,
+                stretch: matches!(rates, Rates::One(_)),
             },
             rates,
         })

@@ -37,6 +37,9 @@ pub(super) struct Pacing {
     pub(super) uniform: bool,
     pub(super) jitter: bool,
     pub(super) catch_up: bool,
+    /// Whether to widen the gaps, as Fortio does, so that the last call falls at the very end. The
+    /// target then gets less than the rate, which a step must not be credited with.
+    pub(super) stretch: bool,
 }
 
 /// One stretch of load at one rate.
@@ -111,14 +114,20 @@ impl Schedule {
             0.0
         };
         let first = start.saturating_add(shift as Nanos);
-        // The gaps are stretched so that the last call falls at the very end.
         let stretch = match (count, self.pacing.duration) {
-            (Some(count @ 2..), Some(_)) => count as f64 / (count - 1) as f64,
+            (Some(count @ 2..), Some(_)) if self.pacing.stretch => {
+                count as f64 / (count - 1) as f64
+            }
             _ => 1.0,
         };
+        let period = gap * self.workers as f64 * stretch;
+        let length = count
+            .filter(|_| !self.pacing.stretch)
+            .map(|count| count as f64 * period);
         Slots {
             first,
-            period: gap * self.workers as f64 * stretch,
+            period,
+            close: length.map(|length| start.saturating_add(length as Nanos)),
             count: count.unwrap_or(u64::MAX),
             end: first.saturating_add(self.time_limit().unwrap_or(Nanos::MAX)),
         }
@@ -132,6 +141,8 @@ pub(super) struct Slots {
     period: f64,
     pub(super) count: u64,
     pub(super) end: Nanos,
+    /// Without the stretch the last call has its gap too, which ends here.
+    pub(super) close: Option<Nanos>,
 }
 
 impl Slots {
@@ -167,6 +178,7 @@ mod tests {
             uniform: false,
             jitter: false,
             catch_up: true,
+            stretch: true,
         }
     }
 
@@ -198,6 +210,17 @@ mod tests {
             [0, 8, 3 * SECOND].map(|now| slots.due_before(now)),
             [0, 1, 50]
         );
+    }
+
+    #[test]
+    fn a_step_has_the_gaps_of_its_rate() {
+        let step = Pacing {
+            stretch: false,
+            ..pacing(50, 1, None)
+        };
+        let slots = Schedule::new(step, Some(100.0)).slots(0, 0);
+        assert_eq!((slots.count, slots.due(1)), (2, SECOND / 2));
+        assert_eq!(slots.close, Some(SECOND));
     }
 
     #[test]

@@ -208,7 +208,10 @@ impl Session<'_> {
             tally.busiest = tally.busiest.max(effort.cpu);
             tally.busiest_or_starved = tally.busiest_or_starved.max(effort.cpu + effort.starved);
         }
-        let verdict = verdict::judge(&schedule, &tally);
+        let verdict = match self.plan.flags.extra.bulk {
+            true => verdict::judge_bulk(&schedule, &tally),
+            false => verdict::judge(&schedule, &tally),
+        };
         Ok(Measured {
             thresholds: threshold::check_all(&self.plan.flags.extra.thresholds, &tally, &verdict),
             verdict,

@@ -144,7 +144,8 @@ impl Rule {
                 format!("{} percent", go::float_digits(value, 4))
             }
             (Measure::Rate, Some(value)) => format!("{value:.1} calls a second"),
-            (Measure::Valid, Some(_)) => "see the verdict".into(),
+            (Measure::Valid, Some(0.0)) => "not valid".into(),
+            (Measure::Valid, Some(_)) => "valid".into(),
         }
     }
 }

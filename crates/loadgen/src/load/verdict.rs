@@ -61,8 +61,25 @@ pub(super) fn judge(schedule: &Schedule, tally: &Tally) -> Verdict {
             );
             invalid(Limit::Generator, reason)
         }
+        // That is no fault where generator and target are meant to share a machine.
+        None if busy(tally.busiest_or_starved) > SATURATED => valid(&format!(
+            "A thread of the generator ran {} of the time, and waited for a core for most of the \
+             rest. With cores of its own, it may get more from the target.",
+            percent(busy(tally.busiest))
+        )),
         None => valid("The generator had processor time to spare."),
     }
+}
+
+/// A single failure loses all the bytes of its connection, however many blocks went before.
+pub(super) fn judge_bulk(schedule: &Schedule, tally: &Tally) -> Verdict {
+    let verdict = judge(schedule, tally);
+    if !verdict.valid || tally.errors.count() == 0 {
+        return verdict;
+    }
+    let reason = "a transfer failed, and none of its bytes are counted. See the causes. \
+                  A slow path needs a longer -timeout to drain.";
+    invalid(Limit::Target, reason.into())
 }
 
 fn judge_paced(schedule: &Schedule, rate: f64, tally: &Tally, busy: f64) -> Verdict {

@@ -92,6 +92,10 @@ impl Worker {
             let sleep = (index > 0).then(|| due.wrapping_sub(now) as i64);
             if due > now {
                 self.shared.clock.sleep_until(due).await;
+                // The stop, and not a backlog, has taken the call that it was waiting for.
+                if self.shared.stop.is_stopped() {
+                    return;
+                }
                 now = clock::now();
             }
             if self.shared.stop.is_stopped() || slots.is_over(index, now) {
@@ -115,6 +119,9 @@ impl Worker {
                     .record_dropped(slots.due_before(now) - index);
                 index = slots.due_before(now);
             }
+        }
+        if let Some(close) = slots.close {
+            self.shared.clock.sleep_until(close).await;
         }
     }
 

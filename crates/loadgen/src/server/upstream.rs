@@ -18,6 +18,7 @@ use super::http::{MAX_BODY, read_body};
 use super::net::Peer;
 use super::sockets;
 use crate::cli::TlsFlags;
+use crate::client::Url;
 use crate::tls;
 
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -41,7 +42,11 @@ type Sender = SendRequest<Full<Bytes>>;
 /// Parses an http or https URL; one with no scheme is http.
 pub(super) fn parse_url(text: &str) -> anyhow::Result<Uri> {
     let text = text.trim();
-    let scheme = if text.contains("://") { "" } else { "http://" };
+    let scheme = if Url::lacks_scheme(text) {
+        "http://"
+    } else {
+        ""
+    };
     let url: Uri = format!("{scheme}{text}")
         .parse()
         .with_context(|| format!("{text:?} is not a URL"))?;

@@ -35,7 +35,7 @@ pub(super) fn banner(plan: &Plan) {
         float(plan.rates.first().unwrap_or(plan.flags.load.qps.min(0.0))),
         cores(),
         max_threads(&plan.flags),
-        plan.shown,
+        plan.as_given,
     ));
 }
 

@@ -19,6 +19,7 @@ impl Run {
             uniform: false,
             jitter: false,
             catch_up: true,
+            stretch: true,
         };
         let mut tally = Tally::new(true);
         tally.elapsed = 10 * SECOND;
@@ -121,6 +122,24 @@ fn a_saturated_generator_says_so() {
         let run = run.with(|schedule, tally| (schedule.rate, tally.busiest) = (None, cpu * SECOND));
         assert_eq!(run.verdict(), (limit, None));
     }
+}
+
+#[test]
+fn a_generator_that_waits_for_a_core_claims_no_time_to_spare() {
+    let run = Run::new(2).calls(1000, [0, 0, 1]).with(|schedule, tally| {
+        schedule.rate = None;
+        (tally.busiest, tally.busiest_or_starved) = (5 * SECOND, 10 * SECOND);
+    });
+    let explanation = judge(&run.schedule, &run.tally).explanation;
+    assert!(explanation.contains("ran 50.0 percent"), "{explanation}");
+}
+
+#[test]
+fn one_failure_spoils_a_bulk_transfer() {
+    let run = Run::new(1).calls(1000, [0, 0, 1]);
+    assert!(judge_bulk(&run.schedule, &run.tally).valid);
+    let run = run.ending(1, [0, 0, 1], Outcome::Failed(Cause::Reset));
+    assert!(!judge_bulk(&run.schedule, &run.tally).valid);
 }
 
 #[test]

@@ -130,5 +130,6 @@ fn bulk_counts_only_what_the_target_has_read() {
     });
     let result = calls(2, &format!("-bulk -timeout 50ms tcp://{}", deaf.address));
     assert_eq!(result["Bulk"]["Bytes"], 0);
+    assert_eq!(result["Verdict"]["Valid"], false);
     assert!(result["ErrorCauses"]["timeout"].as_u64() >= Some(1));
 }

@@ -172,7 +172,7 @@ fn the_form_starts_and_stops_runs() {
 fn fetch_passes_a_reply_on() {
     let (server, origin) = (Server::start(&[]), Server::start(&[]));
     let reply = server.get(&format!(
-        "/fortio/fetch/{}/x?status=404&size=3&header=A:b",
+        "/fortio/fetch/{}/x?status=404&size=3&header=A:b&next=http://a",
         origin.http()
     ));
     assert_eq!(
