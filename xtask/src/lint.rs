@@ -1,4 +1,4 @@
-//! `cargo xtask lint`: formatting, clippy and shellcheck.
+//! `cargo xtask lint`: formatting, clippy, shellcheck and the Helm chart.
 
 use std::fs::File;
 use std::io::Read;
@@ -10,6 +10,7 @@ use xshell::cmd;
 pub(crate) fn run() -> Result<()> {
     crate::require(&crate::missing_programs(&[
         ("git", "Debian: git"),
+        ("helm", "conda-forge: kubernetes-helm"),
         ("shellcheck", "Debian: shellcheck"),
     ]))?;
     let (sh, cargo) = (crate::workspace()?, crate::cargo());
@@ -20,6 +21,12 @@ pub(crate) fn run() -> Result<()> {
         .split_terminator('\0')
         .filter(|file| is_shell_script(&sh.current_dir().join(file)));
     cmd!(sh, "shellcheck {scripts...}").run()?;
+    let values = "image=culvert,l7Policy.enabled=true,podMonitor.enabled=true";
+    cmd!(
+        sh,
+        "helm lint --strict --quiet deploy/charts/culvert --set {values}"
+    )
+    .run()?;
 
     // `--all-targets` leaves out targets with `test = false`.
     for targets in ["--all-targets", "--test=e2e"] {

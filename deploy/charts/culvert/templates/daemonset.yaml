@@ -1,0 +1,101 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "culvert.metadata" . | nindent 2 }}
+spec:
+  # The CNI agent and istioctl know a node proxy by this label. A selector cannot be changed, so having the one of
+  # Istio's chart also lets a release roll from that chart to this one and back.
+  selector:
+    matchLabels:
+      app: ztunnel
+  updateStrategy:
+    type: {{ .Values.updateStrategy.type }}
+    {{- if eq .Values.updateStrategy.type "RollingUpdate" }}
+    rollingUpdate: {{- toYaml .Values.updateStrategy.rollingUpdate | nindent 6 }}
+    {{- end }}
+  template:
+    metadata:
+      {{- $mesh := dict "app" "ztunnel" "istio.io/dataplane-mode" "none" "sidecar.istio.io/inject" "false" }}
+      labels: {{- merge $mesh (include "culvert.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ .Values.name | quote }}
+      automountServiceAccountToken: {{ .Values.l7Policy.enabled }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
+      {{- range $key := list "priorityClassName" "nodeSelector" "affinity" "tolerations" }}
+      {{- with get $.Values $key }}
+      {{- dict $key . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      containers:
+        # The name in Istio's chart, which its dashboards and bug reports look for.
+        - name: istio-proxy
+          image: {{ required "set `image` to a Culvert image; `cargo xtask images` builds one" .Values.image | quote }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          args: [proxy, ztunnel]
+          env:
+            {{- include "culvert.env" . | trim | nindent 12 }}
+            {{- range $name, $field := dict "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" "NODE_NAME" "spec.nodeName" "INSTANCE_IP" "status.podIP" "SERVICE_ACCOUNT" "spec.serviceAccountName" }}
+            - name: {{ $name }}
+              valueFrom: {fieldRef: {fieldPath: {{ $field }}}}
+            {{- end }}
+            {{- if ((.Values.resources).limits).cpu }}
+            - name: ZTUNNEL_RESOURCE_CPU_LIMIT
+              valueFrom: {resourceFieldRef: {resource: limits.cpu, divisor: "1"}}
+            {{- end }}
+            {{- if ((.Values.resources).requests).cpu }}
+            - name: ZTUNNEL_RESOURCE_CPU_REQUEST
+              valueFrom: {resourceFieldRef: {resource: requests.cpu, divisor: "1"}}
+            {{- end }}
+          ports:
+            - {name: ztunnel-stats, containerPort: 15020, protocol: TCP}
+          # There is no liveness probe: a restart cuts every connection on the node, and what makes the proxy
+          # unready, such as an absent CNI agent, is not mended by one.
+          readinessProbe:
+            httpGet: {path: /healthz/ready, port: 15021}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          resources: {{- .Values.resources | default dict | toYaml | nindent 12 }}
+          securityContext:
+            # Root owns the CNI agent's socket, and only one user can share a pod's ports during a rollout.
+            runAsUser: 0
+            runAsGroup: 1337
+            runAsNonRoot: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add:
+                - SYS_ADMIN # to make sockets in pods' network namespaces
+                - NET_ADMIN # to mark them, and to dial from the caller's address
+            seccompProfile: {type: RuntimeDefault}
+            {{- with .Values.seLinuxOptions }}
+            seLinuxOptions: {{- toYaml . | nindent 14 }}
+            {{- end }}
+          volumeMounts:
+            - {name: istiod-root, mountPath: /var/run/secrets/istio, readOnly: true}
+            - {name: istiod-token, mountPath: /var/run/secrets/tokens, readOnly: true}
+            - {name: cni-socket, mountPath: /var/run/ztunnel, readOnly: true}
+            {{- with .Values.volumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: istiod-root
+          configMap:
+            name: {{ .Values.istio.rootConfigMap | quote }}
+        - name: istiod-token
+          projected:
+            sources:
+              - serviceAccountToken: {path: istio-token, audience: istio-ca, expirationSeconds: 43200}
+        - name: cni-socket
+          hostPath: {path: /var/run/ztunnel, type: DirectoryOrCreate}
+        {{- with .Values.volumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

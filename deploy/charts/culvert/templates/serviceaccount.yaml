@@ -1,0 +1,3 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "culvert.metadata" . | nindent 2 }}

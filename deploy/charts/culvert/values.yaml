@@ -1,0 +1,76 @@
+# Required: the whole reference, like registry.example/mesh/culvert:0.1.0. `cargo xtask images` builds it.
+image: ""
+imagePullPolicy: IfNotPresent
+# Names of Secrets in the release's namespace.
+imagePullSecrets: []
+
+# Names the DaemonSet and its service account. istiod gives other pods' certificates only to the account in its
+# `trustedZtunnelName`, and `istioctl ztunnel-config` looks for a DaemonSet called ztunnel.
+name: ztunnel
+
+l7Policy:
+  # Enforce HTTP and JWT rules at the node. This lets the proxy list and watch every Pod, AuthorizationPolicy and
+  # RequestAuthentication in the cluster.
+  enabled: false
+  # The mesh's root namespace. Empty means `istio.namespace`.
+  rootNamespace: ""
+
+# These must agree with istiod.
+istio:
+  namespace: istio-system
+  revision: ""
+  # HOST:PORT. Empty means istiod, by the two settings above.
+  xdsAddress: ""
+  caAddress: ""
+  # The ConfigMap, in the release's namespace, whose root-cert.pem verifies istiod.
+  rootConfigMap: istio-ca-root-cert
+  clusterName: Kubernetes
+  clusterDomain: cluster.local
+  network: ""
+
+log:
+  # A level and SCOPE=LEVEL pairs. `info,access=error` keeps only the access log's failures.
+  level: info
+  # plain or json
+  format: plain
+
+# A memory limit would let the kernel cut every connection on the node, and a CPU limit would delay them all.
+resources:
+  requests:
+    cpu: 200m
+    memory: 128Mi
+
+# Open connections may continue for 5 s less than this when a proxy is replaced.
+terminationGracePeriodSeconds: 30
+
+# The new proxy must be ready before the old one stops.
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxSurge: 1
+    maxUnavailable: 0
+
+# Further variables, by name: see docs/configuration.md.
+env: {}
+# For a private root that JWT keys are fetched under, say.
+volumes: []
+volumeMounts: []
+
+podLabels: {}
+podAnnotations:
+  prometheus.io/scrape: "true"
+  prometheus.io/port: "15020"
+podMonitor:
+  # For the Prometheus Operator, which ignores those annotations.
+  enabled: false
+  labels: {}
+
+priorityClassName: system-node-critical
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+# Every node that runs a pod of the mesh needs the proxy, whatever its taints.
+tolerations:
+  - operator: Exists
+# Under SELinux, `type: spc_t` lets the proxy open the CNI agent's socket.
+seLinuxOptions: {}
