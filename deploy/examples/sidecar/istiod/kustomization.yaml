@@ -1,0 +1,5 @@
+namespace: sidecar
+resources: [../base, policy.yaml]
+patches:
+  - path: sidecar.yaml
+    target: {kind: Deployment}

@@ -1,0 +1,12 @@
+# Only the client may call the server.
+apiVersion: security.istio.io/v1
+kind: AuthorizationPolicy
+metadata: {name: server, namespace: sidecar}
+spec:
+  selector:
+    matchLabels: {app: server}
+  action: ALLOW
+  rules:
+    - from:
+        - source:
+            principals: [cluster.local/ns/sidecar/sa/client]
