@@ -2,11 +2,9 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use anyhow::{Context, Result};
 
 /// Build culvert, loadgen and meshbench, then run `meshbench run quick`
 #[derive(clap::Args)]
@@ -25,29 +23,12 @@ pub(crate) struct Bench {
 
 impl Bench {
     pub(crate) fn run(self) -> Result<()> {
-        let meshbench = build(&self.profile)?;
+        let programs = ["culvert", "loadgen", "meshbench"];
+        let meshbench = crate::programs::build(&self.profile, &programs)?.join("meshbench");
         // Replacing this process leaves signals and the exit status to meshbench.
         let error = Command::new(&meshbench).args(arguments(self.args)).exec();
         Err(error).with_context(|| format!("cannot run {}", meshbench.display()))
     }
-}
-
-/// Returns meshbench's path as cargo reports it, wherever the target directory is.
-fn build(profile: &str) -> Result<PathBuf> {
-    let output = Command::new(crate::cargo())
-        .args(["build", "--profile", profile])
-        .args(["culvert", "loadgen", "meshbench"].map(|name| format!("--bin={name}")))
-        .args(["--workspace", "--message-format=json-render-diagnostics"])
-        .stderr(Stdio::inherit())
-        .output()
-        .context("cannot run cargo")?;
-    ensure!(output.status.success(), "the build failed; see above");
-    String::from_utf8_lossy(&output.stdout)
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-        .filter(|message| message["target"]["name"] == "meshbench")
-        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .context("cargo did not say where it put meshbench")
 }
 
 fn arguments(given: Vec<OsString>) -> Vec<OsString> {

@@ -1,8 +1,11 @@
 //! Chores that need the checkout.
 
 mod bench;
+mod cluster;
 mod e2e;
+mod images;
 mod lint;
+mod programs;
 
 use std::env;
 use std::ffi::OsString;
@@ -18,7 +21,9 @@ use xshell::Shell;
 #[command(bin_name = "cargo xtask", after_help = "Example:\n  cargo xtask bench")]
 enum Task {
     Bench(bench::Bench),
-    /// Run rustfmt, clippy with warnings denied, and shellcheck
+    Images(images::Images),
+    Cluster(cluster::Cluster),
+    /// Run rustfmt, clippy with warnings denied, shellcheck and `helm lint`
     #[command(after_help = "Example:\n  cargo xtask lint")]
     Lint,
     /// Run the tests that need root or another program
@@ -33,6 +38,8 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Bench(bench) => bench.run(),
+        Task::Images(images) => images.run(),
+        Task::Cluster(cluster) => cluster.run(),
         Task::Lint => lint::run(),
         Task::E2e { args } => e2e::run(&args),
     };
@@ -58,12 +65,20 @@ fn cargo() -> PathBuf {
     env::var_os("CARGO").map_or_else(|| "cargo".into(), PathBuf::from)
 }
 
-/// Describes each of `programs`, given with where to get it, that is not on `PATH`.
-fn missing_programs(programs: &[(&str, &str)]) -> Vec<String> {
+/// The first file called `name` on `PATH`, or in the folders that only root's `PATH` has.
+fn find_program(name: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path)
+        .chain(["/usr/sbin", "/sbin"].map(PathBuf::from))
+        .map(|dir| dir.join(name))
+        .find(|file| file.is_file())
+}
+
+/// Describes each of `programs`, given with where to get it, that is not installed.
+fn missing_programs(programs: &[(&str, &str)]) -> Vec<String> {
     programs
         .iter()
-        .filter(|(name, _)| !env::split_paths(&path).any(|dir| dir.join(name).is_file()))
+        .filter(|(name, _)| find_program(name).is_none())
         .map(|(name, source)| format!("`{name}` on PATH ({source})"))
         .collect()
 }
@@ -71,10 +86,7 @@ fn missing_programs(programs: &[(&str, &str)]) -> Vec<String> {
 /// Fails unless `missing` is empty, naming everything at once.
 fn require(missing: &[String]) -> Result<()> {
     if !missing.is_empty() {
-        bail!(
-            "this task needs:\n  {}\nOn Debian, `.ci/run` installs every program.",
-            missing.join("\n  ")
-        );
+        bail!("this task needs:\n  {}", missing.join("\n  "));
     }
     Ok(())
 }

@@ -1,0 +1,29 @@
+# shellcheck shell=bash
+# Culvert on n1 and ztunnel on n2: traffic and policy in both directions.
+source deploy/cluster/lib.sh
+
+start_with ztunnel
+release culvert --set updateStrategy.type=OnDelete --set updateStrategy.rollingUpdate=null
+kubectl -n istio-system delete pod "$(proxy_on n1)" >/dev/null
+expect "n1 runs Culvert" '^istio_build.*tag="culvert' metrics_of n1
+expect "n2 runs ztunnel" '^localhost/ztunnel:dev$' \
+    kubectl -n istio-system get pod "$(proxy_on n2)" -o 'jsonpath={.spec.containers[0].image}'
+
+require_mtls
+answers "Culvert calls ztunnel" 200 client http://server/
+answers "ztunnel calls Culvert" 200 server http://client/
+expect "ztunnel sees the identity from Culvert" 'src.identity="[^"]*/sa/client".*direction="inbound"' log_of n2
+expect "Culvert sees the identity from ztunnel" 'src.identity="[^"]*/sa/server".*direction="inbound"' log_of n1
+for call in "client http://server/" "server http://client/"; do
+    expect "$call echoes 200 calls of 256 KiB" '^Code 200 : 200 ' \
+        k exec "${call% *}" -- fortio load -qps 0 -c 8 -n 200 -timeout 30s -payload-size 262144 -httpbufferkb 512 "${call#* }"
+done
+
+deny client server
+answers "ztunnel refuses a caller behind Culvert" cut client http://server/
+expect "as a policy rejection" 'sa/client".*policy rejection' log_of n2
+answers "and allows another" 200 other http://server/
+deny other client
+answers "Culvert refuses a caller behind ztunnel" cut other http://client/
+expect "as a policy rejection" 'sa/other".*policy rejection' log_of n1
+answers "and allows another" 200 server http://client/

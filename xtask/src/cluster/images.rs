@@ -1,0 +1,64 @@
+//! Images of the programs that a cluster is given, since it can pull none.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::cmd;
+
+use crate::images::{Image, Rootfs};
+
+/// What every cluster needs: the process that holds a pod's namespaces, and DNS.
+pub(super) fn system(out: &Path) -> Result<Vec<PathBuf>> {
+    let sh = crate::workspace()?;
+    let scratch = sh.create_temp_dir()?;
+    let pause = scratch.path().join("pause");
+    let compile = cmd!(sh, "cc -Os -s -o {pause} deploy/cluster/pause.c");
+    compile.quiet().run()?;
+    let coredns = crate::find_program("coredns").context("cannot find `coredns`")?;
+    Ok(vec![
+        alone("pause", &["/pause"], &pause, out)?,
+        alone("coredns", &["/coredns"], &coredns, out)?,
+    ])
+}
+
+/// Istio's three images, from the programs in `bin`.
+pub(super) fn istio(bin: &Path, out: &Path) -> Result<Vec<PathBuf>> {
+    const AGENT: Image = Image {
+        name: "install-cni",
+        command: &["/usr/local/bin/install-cni"],
+        workdir: "/opt/cni/bin",
+        ..Image::DEFAULT
+    };
+    let agent = Rootfs::new(out, AGENT.name)?;
+    agent.program(&bin.join("install-cni"), AGENT.command[0])?;
+    agent.program(&bin.join("istio-cni"), "/opt/cni/bin/istio-cni")?;
+    agent.iptables()?;
+    // The agent mounts over this file.
+    agent.text("/etc/nsswitch.conf", "")?;
+
+    let pilot = bin.join("pilot-discovery");
+    Ok(vec![
+        AGENT.write(&agent, "localhost", "dev")?,
+        alone("pilot", &["/pilot-discovery"], &pilot, out)?,
+        alone("ztunnel", &["/ztunnel"], &bin.join("ztunnel"), out)?,
+    ])
+}
+
+/// An image of one program.
+fn alone(
+    name: &'static str,
+    entrypoint: &'static [&'static str; 1],
+    program: &Path,
+    out: &Path,
+) -> Result<PathBuf> {
+    let root = Rootfs::new(out, name)?;
+    root.program(program, entrypoint[0])?;
+    let image = Image {
+        name,
+        // Istio's chart refuses to run istiod as root, and sets ztunnel's user itself.
+        user: "1337:1337",
+        entrypoint,
+        ..Image::DEFAULT
+    };
+    image.write(&root, "localhost", "dev")
+}

@@ -1,0 +1,196 @@
+//! `cargo xtask images`: container images, made with no registry and no daemon.
+
+mod archive;
+mod rootfs;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+pub(crate) use self::archive::Image;
+pub(crate) use self::rootfs::Rootfs;
+
+/// Pack the culvert, culvert-capture and loadgen images
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cargo xtask images
+  cargo xtask images --repository registry.example/mesh --tag 0.1.0
+  cargo xtask images --bin-dir target/debug")]
+pub(crate) struct Images {
+    #[command(flatten)]
+    programs: Programs,
+    /// Where to write NAME.tar, and its files unpacked as NAME.rootfs
+    #[arg(long, value_name = "DIR", default_value = "target/images")]
+    out: PathBuf,
+    /// What precedes each image's name
+    #[arg(long, default_value = "localhost", value_parser = repository)]
+    repository: String,
+    /// What follows it
+    #[arg(long, default_value = "dev", value_parser = tag)]
+    tag: String,
+}
+
+/// Where the programs to pack come from.
+#[derive(clap::Args)]
+pub(crate) struct Programs {
+    /// The Cargo profile to build with
+    #[arg(long, env = "CULVERT_PROFILE", default_value = "release")]
+    profile: String,
+    /// Build nothing, and pack the culvert and loadgen in this folder
+    #[arg(long, value_name = "DIR")]
+    bin_dir: Option<PathBuf>,
+}
+
+const CULVERT: Image = Image {
+    name: "culvert",
+    user: "1337:1337",
+    entrypoint: &["/usr/local/bin/culvert"],
+    command: &["proxy"],
+    ports: &[15008, 15020, 15021],
+    workdir: "/",
+};
+
+/// Apart from the proxy's image, so that the one that runs all day holds no firewall tools.
+const CAPTURE: Image = Image {
+    name: "culvert-capture",
+    entrypoint: &["/usr/local/bin/culvert", "capture"],
+    ..Image::DEFAULT
+};
+
+/// Starts as Fortio's image does.
+const LOADGEN: Image = Image {
+    name: "loadgen",
+    entrypoint: &["/usr/bin/fortio"],
+    command: &["server"],
+    ports: &[8078, 8079, 8080, 8081],
+    workdir: "/var/lib/fortio",
+    ..Image::DEFAULT
+};
+
+impl Images {
+    pub(crate) fn run(self) -> Result<()> {
+        for archive in pack(&self.programs, &self.out, &self.repository, &self.tag)? {
+            let megabytes = fs::metadata(&archive)?.len() as f64 / 1e6;
+            println!("{} ({megabytes:.1} MB)", archive.display());
+        }
+        Ok(())
+    }
+}
+
+/// Writes our three images into `out`, and returns their archives.
+pub(crate) fn pack(
+    programs: &Programs,
+    out: &Path,
+    repository: &str,
+    tag: &str,
+) -> Result<Vec<PathBuf>> {
+    crate::require(&crate::missing_programs(&[
+        ("ip", "Debian: iproute2"),
+        ("ldd", "Debian: libc-bin"),
+        ("strip", "Debian: binutils"),
+        ("tar", "Debian: tar"),
+        ("xtables-nft-multi", "Debian: iptables"),
+    ]))?;
+    let bin = match &programs.bin_dir {
+        Some(dir) => dir.clone(),
+        None => crate::programs::build(&programs.profile, &["culvert", "loadgen"])?,
+    };
+    let license = crate::workspace()?.current_dir().join("LICENSE");
+    let start = |image: &Image, program: &str| -> Result<Rootfs> {
+        let root = Rootfs::new(out, image.name)?;
+        let path = format!("/usr/local/bin/{program}");
+        root.program(&bin.join(program), &path)?;
+        root.strip(&path)?;
+        root.copy(&license, "/usr/share/doc/culvert/LICENSE", 0o644)?;
+        Ok(root)
+    };
+
+    let culvert = start(&CULVERT, "culvert")?;
+    culvert.name_resolution()?;
+    culvert.trust_roots()?;
+
+    let capture = start(&CAPTURE, "culvert")?;
+    capture.iptables()?;
+    let ip = crate::find_program("ip").context("cannot find `ip`")?;
+    capture.program(&ip, "/usr/sbin/ip")?;
+
+    let loadgen = start(&LOADGEN, "loadgen")?;
+    loadgen.name_resolution()?;
+    loadgen.trust_roots()?;
+    loadgen.link("/usr/bin/fortio", "../local/bin/loadgen")?;
+    loadgen.folder("/etc/fortio", 0o755)?;
+    loadgen.folder(LOADGEN.workdir, 0o1777)?;
+
+    [(CULVERT, culvert), (CAPTURE, capture), (LOADGEN, loadgen)]
+        .iter()
+        .map(|(image, root)| image.write(root, repository, tag))
+        .collect()
+}
+
+fn repository(text: &str) -> Result<String> {
+    let is_part = |part: &str| {
+        let allowed = |c| matches!(c, 'a'..='z' | '0'..='9' | '.' | '_' | '-' | ':');
+        !part.is_empty() && part.chars().all(allowed)
+    };
+    ensure!(
+        text.split('/').all(is_part),
+        "give a host and perhaps a path, in lower case, like registry.example/mesh"
+    );
+    Ok(text.to_owned())
+}
+
+fn tag(text: &str) -> Result<String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    ensure!(
+        (1..=128).contains(&text.len())
+            && text.chars().all(allowed)
+            && !text.starts_with(['.', '-']),
+        "give up to 128 letters, digits, dots, dashes and underscores, like 0.1.0"
+    );
+    Ok(text.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn names_that_no_runtime_would_load_are_refused() {
+        assert!(repository("registry.example:5000/mesh").is_ok());
+        for bad in ["", "Mesh", "https://registry.example", "registry.example/"] {
+            assert!(repository(bad).is_err(), "{bad}");
+        }
+        assert!(tag("v0.1.0-RC_1").is_ok());
+        for bad in ["", "-rc", "0.1.0+build", "feature/x"] {
+            assert!(tag(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn the_containerfile_describes_the_same_images() {
+        let containerfile = include_str!("../../../deploy/images/Containerfile");
+        for image in [CULVERT, CAPTURE, LOADGEN] {
+            let Image {
+                name,
+                user,
+                workdir,
+                ..
+            } = image;
+            let mut stage = format!(
+                "FROM scratch AS {name}\nCOPY --from=build /images/{name}.rootfs/ /\n\
+                 ENV {}\nUSER {user}\nWORKDIR {workdir}\n",
+                archive::PATH
+            );
+            if !image.ports.is_empty() {
+                let ports: String = image.ports.iter().map(|port| format!(" {port}")).collect();
+                stage += &format!("EXPOSE{ports}\n");
+            }
+            stage += &format!("ENTRYPOINT {}\n", json!(image.entrypoint));
+            stage += &format!("CMD {}\n", json!(image.command));
+            assert!(containerfile.contains(&stage), "expected:\n{stage}");
+        }
+    }
+}

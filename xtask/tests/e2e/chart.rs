@@ -1,0 +1,114 @@
+use serde_json::{Value, json};
+use xshell::cmd;
+
+use crate::{Resources, named, workspace};
+
+fn render(values: &str) -> Result<Resources, String> {
+    let sh = workspace();
+    let helm = cmd!(
+        sh,
+        "helm template mesh deploy/charts/culvert -n proxies -f -"
+    );
+    let output = helm.stdin(values).ignore_status().output().unwrap();
+    match output.status.success() {
+        true => Ok(Resources::parse(str::from_utf8(&output.stdout).unwrap())),
+        false => Err(String::from_utf8(output.stderr).unwrap()),
+    }
+}
+
+fn with(values: &str) -> Resources {
+    render(&format!("image: localhost/culvert:dev\n{values}")).unwrap()
+}
+
+fn template(resources: &Resources) -> &Value {
+    &resources.of_kind("DaemonSet")[0]["spec"]["template"]
+}
+
+fn variable<'a>(resources: &'a Resources, name: &str) -> &'a Value {
+    &named(&template(resources)["spec"]["containers"][0]["env"], name)["value"]
+}
+
+#[test]
+fn by_default_the_proxy_has_no_access_to_the_api() {
+    let resources = with("");
+    let kinds: Vec<_> = resources.0.iter().map(|one| &one["kind"]).collect();
+    assert_eq!(kinds, ["ServiceAccount", "DaemonSet"]);
+    let pod = &template(&resources)["spec"];
+    assert_eq!(pod["automountServiceAccountToken"], false);
+    assert_eq!(variable(&resources, "CULVERT_L7_POLICY"), &Value::Null);
+    assert_eq!(
+        pod["containers"][0]["securityContext"]["capabilities"],
+        json!({"drop": ["ALL"], "add": ["SYS_ADMIN", "NET_ADMIN"]})
+    );
+}
+
+#[test]
+fn l7_policy_grants_only_list_and_watch() {
+    let resources = with("l7Policy: {enabled: true}");
+    assert_eq!(variable(&resources, "CULVERT_L7_POLICY"), "true");
+    assert_eq!(
+        template(&resources)["spec"]["automountServiceAccountToken"],
+        true
+    );
+    let role = resources.of_kind("ClusterRole")[0];
+    for rule in role["rules"].as_array().unwrap() {
+        assert_eq!(rule["verbs"], json!(["list", "watch"]));
+    }
+    let binding = resources.of_kind("ClusterRoleBinding")[0];
+    assert_eq!(binding["roleRef"]["name"], role["metadata"]["name"]);
+    assert_eq!(
+        binding["subjects"],
+        json!([{"kind": "ServiceAccount", "name": "ztunnel", "namespace": "proxies"}])
+    );
+}
+
+#[test]
+fn istiod_and_the_root_namespace_follow_istios_settings() {
+    let resources = with("l7Policy: {enabled: true}\nistio: {namespace: mesh, revision: canary}");
+    for (name, value) in [
+        ("XDS_ADDRESS", "istiod-canary.mesh.svc:15012"),
+        ("CA_ADDRESS", "istiod-canary.mesh.svc:15012"),
+        ("CULVERT_ROOT_NAMESPACE", "mesh"),
+        ("CULVERT_ISTIO_REVISION", "canary"),
+    ] {
+        assert_eq!(variable(&resources, name), value);
+    }
+}
+
+#[test]
+fn variables_keep_their_spelling() {
+    let resources = with(r#"env: {SIZE: 4194304, FLAG: false, NONE: 0, RUST_LOG: 'a: "b"'}"#);
+    for (name, value) in [
+        ("SIZE", "4194304"),
+        ("FLAG", "false"),
+        ("NONE", "0"),
+        ("RUST_LOG", r#"a: "b""#),
+    ] {
+        assert_eq!(variable(&resources, name), value);
+    }
+}
+
+#[test]
+fn the_labels_that_istio_needs_cannot_be_overridden() {
+    let resources = with("podLabels: {app: other, team: net}\npodMonitor: {enabled: true}");
+    let pod = template(&resources);
+    assert_eq!(pod["metadata"]["labels"]["app"], "ztunnel");
+    assert_eq!(pod["metadata"]["labels"]["team"], "net");
+    let monitor = &resources.of_kind("PodMonitor")[0]["spec"];
+    let port = monitor["podMetricsEndpoints"][0]["port"].as_str().unwrap();
+    let ports = &pod["spec"]["containers"][0]["ports"];
+    assert_eq!(named(ports, port)["containerPort"], 15020);
+}
+
+#[test]
+fn mistakes_in_the_values_are_named() {
+    for (values, expected) in [
+        ("{}", "set `image`"),
+        ("{image: x, l7policy: {enabled: true}}", "l7policy"),
+        ("{image: x, l7Policy: {enabled: 'false'}}", "enabled"),
+        ("{image: x, istio: {xdsAddress: istiod}}", "xdsAddress"),
+    ] {
+        let error = render(values).err().expect(values);
+        assert!(error.contains(expected), "{values}: {error}");
+    }
+}
