@@ -10,7 +10,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_identity::{Ca, CaError, Validity};
+use culvert_identity::{Ca, CaError, Validity, requested_identity};
+use culvert_istio_api::ca::{CREATE_CERTIFICATE, CertificateRequest, CertificateResponse};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -27,36 +28,12 @@ use tonic::{Request, Response, Status};
 use tonic_prost::ProstCodec;
 use tracing::{info, warn};
 
-/// The gRPC path of the one method.
-pub const CREATE_CERTIFICATE: &str = "/istio.v1.auth.IstioCertificateService/CreateCertificate";
-
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// istiod's default limit.
 const MAX_LIFETIME: Duration = DAY.saturating_mul(90);
 const MAX_MESSAGE: usize = 64 * 1024;
 const MAX_CONNECTIONS: usize = 256;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// `istio.v1.auth.IstioCertificateRequest`.
-///
-/// Field 4 is left out. A node proxy uses it to name the identity that its CSR names as well.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct CertificateRequest {
-    /// A PEM signing request.
-    #[prost(string, tag = "1")]
-    pub csr: String,
-    /// The lifetime wanted, in seconds.
-    #[prost(int64, tag = "3")]
-    pub validity_duration: i64,
-}
-
-/// `istio.v1.auth.IstioCertificateResponse`.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct CertificateResponse {
-    /// PEM certificates: the leaf first, the roots last.
-    #[prost(string, repeated, tag = "1")]
-    pub cert_chain: Vec<String>,
-}
 
 /// Why the service cannot start.
 #[derive(Debug, thiserror::Error)]
@@ -179,24 +156,30 @@ impl UnaryService<CertificateRequest> for Signer {
         let CertificateRequest {
             csr,
             validity_duration,
+            // A node proxy names the identity here, but its CSR names the same one.
+            metadata: _,
         } = request.into_inner();
         let lifetime = match u64::try_from(validity_duration) {
             Ok(seconds @ 1..) => Duration::from_secs(seconds).min(MAX_LIFETIME),
             _ => DAY,
         };
-        ready(
-            match self.0.sign_request(&csr, Validity::starting_now(lifetime)) {
-                Ok((identity, leaf)) => {
-                    info!(target: "ca", %identity, seconds = lifetime.as_secs(), "issued a certificate");
-                    Ok(Response::new(CertificateResponse {
-                        cert_chain: vec![leaf, self.0.root_pem().to_owned()],
-                    }))
-                }
-                Err(error) => {
-                    warn!(target: "ca", %error, "refused a request");
-                    Err(Status::invalid_argument(error.to_string()))
-                }
-            },
-        )
+        let signed = requested_identity(&csr).and_then(|identity| {
+            let leaf = self
+                .0
+                .sign_request(&csr, &identity, Validity::starting_now(lifetime))?;
+            Ok((identity, leaf))
+        });
+        ready(match signed {
+            Ok((identity, leaf)) => {
+                info!(target: "ca", %identity, seconds = lifetime.as_secs(), "issued a certificate");
+                Ok(Response::new(CertificateResponse {
+                    cert_chain: vec![leaf, self.0.root_pem().to_owned()],
+                }))
+            }
+            Err(error) => {
+                warn!(target: "ca", %error, "refused a request");
+                Err(Status::invalid_argument(error.to_string()))
+            }
+        })
     }
 }

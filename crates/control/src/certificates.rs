@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use culvert_identity::{CHAIN_FILE, Credentials, CredentialsError, KEY_FILE, PemFiles, ROOTS_FILE};
+use culvert_identity::{Credentials, CredentialsError, PemFiles};
 use tracing::warn;
 
 use crate::health::Reload;
@@ -20,7 +20,7 @@ pub(crate) struct Certificates {
 
 impl Certificates {
     pub(crate) fn load(dir: &Path) -> Result<Self, CredentialsError> {
-        let watch = Watch::new([CHAIN_FILE, KEY_FILE, ROOTS_FILE].map(|name| dir.join(name)));
+        let watch = Watch::new(PemFiles::paths(dir));
         let files = PemFiles::read(dir)?;
         let current = Arc::new(files.parse()?);
         let mut certificates = Self {
@@ -55,7 +55,7 @@ impl Certificates {
         if credentials.validity().not_after < now && self.current.validity().contains(now) {
             return Err(format!(
                 "{}: the new certificate has expired; renew it",
-                self.dir.join(CHAIN_FILE).display()
+                files.chain_path().display()
             ));
         }
         (self.files, self.current, self.warned) = (files, Arc::new(credentials), false);
@@ -67,7 +67,7 @@ impl Certificates {
         if invalid && !self.warned {
             warn!(
                 target: "reload",
-                file = %self.dir.join(CHAIN_FILE).display(),
+                file = %self.files.chain_path().display(),
                 "the certificate has expired or is not valid yet, so peers will refuse it; renew it, or check the clock"
             );
         }

@@ -7,12 +7,15 @@ mod certificates;
 mod configuration;
 mod control;
 mod health;
+pub mod issuer;
+pub mod istiod;
 pub mod jwks;
 pub mod kube;
 mod local;
 mod route;
 mod sources;
 mod watch;
+pub mod xds;
 
 pub use control::{Control, LoadError, Receivers};
 pub use health::{Health, KeyHealth, ReloadHealth};

@@ -3,14 +3,13 @@
 use std::time::{Duration, SystemTime};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName,
-    DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
-    PKCS_ECDSA_P256_SHA256, PublicKeyData, SanType, SerialNumber,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKeyData, SanType, SerialNumber,
 };
 use x509_parser::prelude::{FromDer, X509Certificate};
 use zeroize::Zeroizing;
 
-use crate::{PemError, SpiffeId, pem};
+use crate::{PemError, SpiffeId, pem, request};
 
 /// How far back a new certificate is dated, for peers whose clocks run behind.
 const CLOCK_SKEW: Duration = Duration::from_secs(120);
@@ -121,27 +120,20 @@ impl Ca {
         })
     }
 
-    /// Certifies the key of a PEM signing request, as the SPIFFE id that it asks for.
+    /// Certifies the key of a PEM signing request, as `id`.
     ///
     /// Nothing else is taken from the request, so it cannot obtain a CA certificate.
     pub fn sign_request(
         &self,
         request: &str,
+        id: &SpiffeId,
         validity: Validity,
-    ) -> Result<(SpiffeId, String), CaError> {
-        let request =
-            CertificateSigningRequestParams::from_pem(request).map_err(CaError::Request)?;
-        let asked = request
-            .params
-            .subject_alt_names
-            .iter()
-            .find_map(|name| match name {
-                SanType::URI(uri) => SpiffeId::from_uri(uri.as_str()),
-                _ => None,
-            });
-        let id = asked.ok_or(CaError::NoIdentity)?;
-        let certificate = self.sign(&request.public_key, &[id.as_str()], validity)?;
-        Ok((id, certificate))
+    ) -> Result<String, CaError> {
+        self.sign(
+            &request::parse(request)?.public_key,
+            &[id.as_str()],
+            validity,
+        )
     }
 
     fn sign(

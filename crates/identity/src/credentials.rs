@@ -3,13 +3,15 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use rustls::client::danger::ServerCertVerifier;
 use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
-use rustls_pki_types::CertificateDer;
+use rustls_pki_types::{CertificateDer, UnixTime};
 use x509_parser::prelude::{FromDer, X509Certificate};
 use zeroize::Zeroizing;
 
@@ -23,6 +25,11 @@ pub const KEY_FILE: &str = "key.pem";
 /// The trusted roots, in a certificate folder.
 pub const ROOTS_FILE: &str = "root-cert.pem";
 
+/// The names of a folder's chain, key and roots.
+type Layout = [&'static str; 3];
+const ISTIO: Layout = [CHAIN_FILE, KEY_FILE, ROOTS_FILE];
+const CERT_MANAGER: Layout = ["tls.crt", "tls.key", "ca.crt"];
+
 /// Several times the size of a whole public root bundle.
 const MAX_FILE_SIZE: u64 = 1 << 20;
 
@@ -32,34 +39,38 @@ const MAX_FILE_SIZE: u64 = 1 << 20;
 pub struct Credentials {
     id: SpiffeId,
     validity: Validity,
+    chain: Vec<CertificateDer<'static>>,
+    roots: Vec<CertificateDer<'static>>,
     configs: tls::Configs,
 }
 
 impl Credentials {
-    /// Loads `cert-chain.pem`, `key.pem` and `root-cert.pem` from `dir`.
+    /// Loads `cert-chain.pem`, `key.pem` and `root-cert.pem` from `dir`, or else cert-manager's
+    /// `tls.crt`, `tls.key` and `ca.crt`.
     pub fn from_dir(dir: &Path) -> Result<Self, CredentialsError> {
         PemFiles::read(dir)?.parse()
     }
 
     /// Builds credentials from the contents of those three files.
     pub fn from_pem(chain: &[u8], key: &[u8], roots: &[u8]) -> Result<Self, CredentialsError> {
-        Self::parse(Path::new(""), chain, key, roots)
+        Self::parse(Path::new(""), ISTIO, [chain, key, roots])
     }
 
-    fn parse(dir: &Path, chain: &[u8], key: &[u8], roots: &[u8]) -> Result<Self, CredentialsError> {
+    fn parse(dir: &Path, layout: Layout, files: [&[u8]; 3]) -> Result<Self, CredentialsError> {
+        let ([chain_file, key_file, roots_file], [chain, key, roots]) = (layout, files);
         let fail = |file, problem| CredentialsError {
             path: dir.join(file),
             problem,
         };
-        let mut chain = pem::certificates(chain).map_err(|e| fail(CHAIN_FILE, e.into()))?;
-        let key = pem::private_key(key).map_err(|e| fail(KEY_FILE, e.into()))?;
-        let roots = pem::certificates(roots).map_err(|e| fail(ROOTS_FILE, e.into()))?;
+        let mut chain = pem::certificates(chain).map_err(|e| fail(chain_file, e.into()))?;
+        let key = pem::private_key(key).map_err(|e| fail(key_file, e.into()))?;
+        let roots = pem::certificates(roots).map_err(|e| fail(roots_file, e.into()))?;
 
-        let validity = validity_of(&chain).ok_or_else(|| fail(CHAIN_FILE, Problem::NotX509))?;
+        let validity = validity_of(&chain).ok_or_else(|| fail(chain_file, Problem::NotX509))?;
         let id = verify::identities(&chain[0])
             .into_iter()
             .next()
-            .ok_or_else(|| fail(CHAIN_FILE, Problem::NoIdentity))?;
+            .ok_or_else(|| fail(chain_file, Problem::NoIdentity))?;
         // Istio's files end the chain with the root, which peers already have.
         while chain.len() > 1 && chain.last().is_some_and(|last| roots.contains(last)) {
             chain.pop();
@@ -69,23 +80,25 @@ impl Credentials {
         let key = provider
             .key_provider
             .load_private_key(key)
-            .map_err(|_| fail(KEY_FILE, Problem::UnusableKey))?;
-        let certified = CertifiedKey::new(chain, key);
+            .map_err(|_| fail(key_file, Problem::UnusableKey))?;
+        let certified = CertifiedKey::new(chain.clone(), key);
         certified
             .keys_match()
-            .map_err(|_| fail(KEY_FILE, Problem::KeyMismatch))?;
+            .map_err(|_| fail(key_file, Problem::KeyMismatch(chain_file)))?;
 
         let mut store = RootCertStore::empty();
-        for root in roots {
+        for root in &roots {
             store
-                .add(root)
-                .map_err(|_| fail(ROOTS_FILE, Problem::NotX509))?;
+                .add(root.clone())
+                .map_err(|_| fail(roots_file, Problem::NotX509))?;
         }
         let configs = tls::Configs::new(provider, &id, certified, store)
-            .map_err(|e| fail(ROOTS_FILE, Problem::Tls(e)))?;
+            .map_err(|e| fail(roots_file, Problem::Tls(e)))?;
         Ok(Self {
             id,
             validity,
+            chain,
+            roots,
             configs,
         })
     }
@@ -98,6 +111,26 @@ impl Credentials {
     /// When the leaf certificate is valid.
     pub fn validity(&self) -> Validity {
         self.validity
+    }
+
+    /// The leaf and its intermediates.
+    pub fn chain(&self) -> &[CertificateDer<'static>] {
+        &self.chain
+    }
+
+    /// The roots that peers' certificates must lead to.
+    pub fn roots(&self) -> &[CertificateDer<'static>] {
+        &self.roots
+    }
+
+    /// Checks our own chain as a client with our roots would at `time`.
+    pub fn verify_chain(&self, time: SystemTime) -> Result<(), rustls::Error> {
+        let time = time.duration_since(SystemTime::UNIX_EPOCH);
+        let time = UnixTime::since_unix_epoch(time.unwrap_or_default());
+        let verifier = self.configs.verifier(std::slice::from_ref(&self.id));
+        let unused = Ipv4Addr::UNSPECIFIED.into();
+        verifier.verify_server_cert(&self.chain[0], &self.chain[1..], &unused, &[], time)?;
+        Ok(())
     }
 
     /// Accepts clients whose chain leads to our roots and who have an identity in our trust domain.
@@ -142,29 +175,58 @@ pub fn validity_of(chain: &[CertificateDer<'_>]) -> Option<Validity> {
     })
 }
 
+/// The serial number in decimal, if the certificate parses.
+pub fn serial_number_of(certificate: &CertificateDer<'_>) -> Option<String> {
+    let (_, parsed) = X509Certificate::from_der(certificate).ok()?;
+    Some(parsed.serial.to_string())
+}
+
 /// The bytes of a certificate folder, which can be compared to notice a change.
 #[derive(Clone, PartialEq, Eq)]
 pub struct PemFiles {
     dir: PathBuf,
+    layout: Layout,
     chain: Zeroizing<Vec<u8>>,
     key: Zeroizing<Vec<u8>>,
     roots: Zeroizing<Vec<u8>>,
 }
 
 impl PemFiles {
-    /// Reads the three files in `dir`.
+    /// Every path in `dir` that [`read`](Self::read) may look at.
+    pub fn paths(dir: &Path) -> impl Iterator<Item = PathBuf> {
+        let names = ISTIO.into_iter().chain(CERT_MANAGER);
+        names.map(|name| dir.join(name))
+    }
+
+    /// Reads the three files in `dir`, by cert-manager's names if only those are in use.
     pub fn read(dir: &Path) -> Result<Self, CredentialsError> {
+        let in_use = |layout: &Layout| dir.join(layout[0]).exists();
+        let layout = [ISTIO, CERT_MANAGER]
+            .into_iter()
+            .find(in_use)
+            .unwrap_or(ISTIO);
+        let [chain, key, roots] = layout.map(|name| read(dir.join(name)));
         Ok(Self {
             dir: dir.to_owned(),
-            chain: read(dir.join(CHAIN_FILE))?,
-            key: read(dir.join(KEY_FILE))?,
-            roots: read(dir.join(ROOTS_FILE))?,
+            layout,
+            chain: chain?,
+            key: key?,
+            roots: roots?,
         })
+    }
+
+    /// The file that holds the workload's certificate.
+    pub fn chain_path(&self) -> PathBuf {
+        self.dir.join(self.layout[0])
     }
 
     /// Checks the files and builds credentials from them.
     pub fn parse(&self) -> Result<Credentials, CredentialsError> {
-        Credentials::parse(&self.dir, &self.chain, &self.key, &self.roots)
+        Credentials::parse(
+            &self.dir,
+            self.layout,
+            [&self.chain, &self.key, &self.roots],
+        )
     }
 }
 
@@ -191,7 +253,8 @@ pub struct CredentialsError {
 #[derive(Debug, thiserror::Error)]
 enum Problem {
     #[error(
-        "cannot read: {0}; the folder must hold a readable {CHAIN_FILE}, {KEY_FILE} and {ROOTS_FILE}"
+        "cannot read: {0}; the folder must hold a readable {CHAIN_FILE}, {KEY_FILE} and {ROOTS_FILE}, \
+         or tls.crt, tls.key and ca.crt"
     )]
     Unreadable(io::Error),
     #[error("larger than 1 MiB; check that it is the right file")]
@@ -207,10 +270,8 @@ enum Problem {
     NoIdentity,
     #[error("the key cannot be used; give an ECDSA, Ed25519 or RSA (2048 bits or more) key")]
     UnusableKey,
-    #[error(
-        "the key does not belong to the first certificate in {CHAIN_FILE}; replace both together"
-    )]
-    KeyMismatch,
+    #[error("the key does not belong to the first certificate in {0}; replace both together")]
+    KeyMismatch(&'static str),
     #[error("cannot set up TLS: {0}")]
     Tls(rustls::Error),
 }

@@ -35,7 +35,7 @@ impl From<pem::Error> for PemError {
 }
 
 /// Every certificate in `file`; at least one.
-pub(crate) fn certificates(file: &[u8]) -> Result<Vec<CertificateDer<'static>>, PemError> {
+pub fn certificates(file: &[u8]) -> Result<Vec<CertificateDer<'static>>, PemError> {
     let text = tidy(file);
     let found = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>()?;
     if found.is_empty() {

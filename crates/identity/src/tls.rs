@@ -78,16 +78,19 @@ impl Configs {
         })
     }
 
+    pub(crate) fn verifier(&self, expected: &[SpiffeId]) -> ServerVerifier {
+        ServerVerifier::new(self.client.crypto_provider(), self.roots.clone(), expected)
+    }
+
     pub(crate) fn server(&self) -> Arc<ServerConfig> {
         self.server.clone()
     }
 
     pub(crate) fn client(&self, expected: &[SpiffeId]) -> Arc<ClientConfig> {
         let mut config = self.client.clone();
-        let verifier = ServerVerifier::new(config.crypto_provider(), self.roots.clone(), expected);
         config
             .dangerous()
-            .set_certificate_verifier(Arc::new(verifier));
+            .set_certificate_verifier(Arc::new(self.verifier(expected)));
         Arc::new(config)
     }
 }

@@ -29,6 +29,9 @@ pub(crate) fn pick<'a>(
         if !reachable || workload.capacity == 0 || !(workload.healthy || service.allow_unhealthy) {
             return None;
         }
+        if workload.rejected.is_some() {
+            return None;
+        }
         let port = service.target_port(Some(ports), port)?;
         Some((
             rank(&service.balancing, caller, &workload.place)?,

@@ -48,6 +48,8 @@ pub struct Workload {
     pub services: Vec<(NamespacedHost, Ports)>,
     /// The policies that select it, each as `namespace/name`.
     pub policies: Vec<String>,
+    /// Why it could not be read in full. Connections to it then fail, with this reason.
+    pub rejected: Option<Box<str>>,
 }
 
 impl Workload {
@@ -75,6 +77,7 @@ impl Workload {
             waypoint: None,
             services: Vec::new(),
             policies: Vec::new(),
+            rejected: None,
         }
     }
 
@@ -157,6 +160,8 @@ pub struct Service {
     pub canonical: bool,
     /// Whether it is hidden from other namespaces.
     pub namespace_only: bool,
+    /// Why it could not be read in full. Connections to it then fail, with this reason.
+    pub rejected: Option<Box<str>>,
 }
 
 impl Service {

@@ -91,6 +91,9 @@ pub enum RouteError {
     /// The destination needs something that Culvert cannot do.
     #[error("{0} needs {1}, which Culvert does not support")]
     Unsupported(String, &'static str),
+    /// What the control plane said of the destination could not be used.
+    #[error("the configuration of {0} was rejected: {1}")]
+    Rejected(String, String),
 }
 
 impl View {
@@ -161,6 +164,7 @@ impl View {
         destination: SocketAddr,
         draw: Draw<'_, impl Rng>,
     ) -> Result<Option<Hop>, RouteError> {
+        refuse_rejected(&service.name.hostname, service.rejected.as_deref())?;
         if service.weighted_waypoints {
             return Err(unsupported(&service.name.hostname, "weighted waypoints"));
         }
@@ -221,6 +225,7 @@ impl View {
     ) -> Result<Hop, RouteError> {
         let hop = match self.gateway(&waypoint.target) {
             Some(Named::Service(service)) => {
+                refuse_rejected(&service.name.hostname, service.rejected.as_deref())?;
                 self.to_endpoint(service, waypoint.port, destination, draw)?
             }
             Some(Named::Workload(workload)) => Hop::direct(workload, waypoint.port, destination),
@@ -248,6 +253,7 @@ impl View {
 
     fn choose_address(&self, hop: Hop) -> Result<Outbound, RouteError> {
         let workload = &hop.workload;
+        refuse_rejected(&workload.name, workload.rejected.as_deref())?;
         if workload.place.network != self.local().place.network {
             return Err(unsupported(&workload.name, "a gateway to another network"));
         }
@@ -317,6 +323,12 @@ impl Hop {
             is_waypoint: false,
         }
     }
+}
+
+fn refuse_rejected(name: &str, reason: Option<&str>) -> Result<(), RouteError> {
+    reason.map_or(Ok(()), |reason| {
+        Err(RouteError::Rejected(name.to_owned(), reason.to_owned()))
+    })
 }
 
 fn unsupported(name: &str, feature: &'static str) -> RouteError {

@@ -71,6 +71,13 @@ impl TestCa {
             .expect("a new certificate")
     }
 
+    /// Certifies the key of a signing request.
+    pub(crate) fn sign(&self, request: &str, identity: &SpiffeId, validity: Validity) -> String {
+        self.0
+            .sign_request(request, identity, validity)
+            .expect("a valid request")
+    }
+
     fn issue(&self, identity: &str, validity: Validity) -> Issued {
         self.0
             .issue(&id(identity), validity)

@@ -136,6 +136,7 @@ fn workload(entry: schema::Workload, index: usize) -> Result<Workload, InvalidSp
         place,
         hbone: entry.protocol == Some(Protocol::Hbone),
         host_network: entry.network_mode == Some(NetworkMode::HostNetwork),
+        rejected: None,
         application_tunnel: entry.application_tunnel.is_some(),
         healthy: entry.status != Some(Status::Unhealthy),
         capacity: entry.capacity.unwrap_or(1),
@@ -195,6 +196,7 @@ fn service(entry: schema::Service) -> Service {
         },
         canonical: entry.canonical,
         namespace_only: entry.visibility == Some(Visibility::Namespace),
+        rejected: None,
     }
 }
 

@@ -1,10 +1,9 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use culvert_control::ca_service::{
-    CREATE_CERTIFICATE, CaService, CertificateRequest, CertificateResponse, ServeError,
-};
+use culvert_control::ca_service::{CaService, ServeError};
 use culvert_identity::{Ca, Credentials, Validity};
+use culvert_istio_api::ca::{CREATE_CERTIFICATE, CertificateRequest, CertificateResponse};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Bytes;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -54,6 +53,7 @@ async fn call(path: &str, csr: String) -> Result<Vec<String>, String> {
     let message = CertificateRequest {
         csr,
         validity_duration: 3600,
+        metadata: None,
     }
     .encode_to_vec();
     let frame = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();

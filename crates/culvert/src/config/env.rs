@@ -46,6 +46,17 @@ impl Env {
             .filter(|value| !value.is_empty()))
     }
 
+    /// The variables whose names start with `prefix`, without it.
+    pub(super) fn prefixed(&self, prefix: &str) -> Result<BTreeMap<&str, &str>> {
+        let mut found = BTreeMap::new();
+        for name in self.0.keys().filter_map(|name| name.to_str()) {
+            if let Some(rest) = name.strip_prefix(prefix) {
+                found.extend(self.text(name)?.map(|value| (rest, value)));
+            }
+        }
+        Ok(found)
+    }
+
     /// `wanted` completes "give ...", for when `parse` finds nothing.
     pub(crate) fn parse<T>(
         &self,

@@ -6,6 +6,8 @@ mod capture;
 mod env;
 mod explicit;
 mod file;
+#[cfg_attr(not(test), expect(dead_code, reason = "node mode will call it"))]
+mod istiod;
 mod plan;
 mod scalar;
 #[cfg(test)]

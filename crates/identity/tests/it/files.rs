@@ -102,7 +102,8 @@ fn a_signing_request_cannot_obtain_a_ca_certificate() {
     params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     let request = params.serialize_request(&key).unwrap().pem().unwrap();
 
-    let (granted, certificate) = new_ca().sign_request(&request, today()).unwrap();
+    let granted = culvert_identity::requested_identity(&request).unwrap();
+    let certificate = new_ca().sign_request(&request, &granted, today()).unwrap();
     assert_eq!(granted, id(SERVER));
     assert!(matches!(
         Ca::from_pem(certificate.as_bytes(), key.serialize_pem().as_bytes()),

@@ -1,0 +1,256 @@
+//! A scripted istiod: delta xDS and the certificate service on one loopback port.
+//!
+//! It runs on a thread of its own, in the network namespace of the thread that started it. Tests
+//! tell it what to hold and read back what it was sent. Failures panic.
+
+mod ca;
+pub mod resources;
+mod server;
+mod xds;
+
+use std::fs;
+use std::net::{SocketAddr, TcpListener};
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::time::Duration;
+
+use culvert_istio_api::discovery::DeltaRequest;
+use http::HeaderMap;
+use tempfile::TempDir;
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
+
+pub use self::ca::{Answer, Signing};
+use self::resources::Resource;
+use crate::certs::TestCa;
+
+/// Only a failing test waits this long.
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// The server, with the root and token files that a pod would have mounted.
+pub struct Istiod {
+    shared: Arc<Shared>,
+    address: SocketAddr,
+    dir: TempDir,
+    runtime: Option<Runtime>,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+    /// While false, every connection is cut.
+    running: watch::Sender<bool>,
+    /// While false, certificate requests are recorded but not answered.
+    signing: watch::Sender<bool>,
+}
+
+struct State {
+    tls: Option<TlsAcceptor>,
+    token: String,
+    request_limit: usize,
+    record: Record,
+    xds: xds::Xds,
+    ca: ca::Signer,
+}
+
+/// What the server has been sent, oldest first.
+#[derive(Debug, Clone, Default)]
+pub struct Record {
+    /// The headers of every call, refused ones included.
+    pub calls: Vec<HeaderMap>,
+    /// The requests that subscribed to a type.
+    pub subscriptions: Vec<DeltaRequest>,
+    /// The reason in each NACK.
+    pub nacks: Vec<String>,
+    /// Certificate requests.
+    pub signings: Vec<Signing>,
+}
+
+impl Istiod {
+    /// Serves over TLS as `localhost`. `ca` signs its certificate and those that it issues.
+    pub fn start(ca: &Arc<TestCa>) -> Self {
+        let istiod = Self::without_tls(ca);
+        istiod.set_roots(ca, &[ca]);
+        istiod
+    }
+
+    /// Serves plain HTTP/2.
+    pub fn without_tls(ca: &Arc<TestCa>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").expect("a loopback port");
+        let shared = Arc::new(Shared {
+            state: Mutex::new(State {
+                tls: None,
+                token: String::new(),
+                request_limit: 4 << 20,
+                record: Record::default(),
+                xds: xds::Xds::default(),
+                ca: ca::Signer::new(ca),
+            }),
+            changed: Condvar::new(),
+            running: watch::Sender::new(true),
+            signing: watch::Sender::new(true),
+        });
+        let mut runtime = Builder::new_multi_thread();
+        let runtime = runtime.worker_threads(1).enable_all().build();
+        let runtime = runtime.expect("a runtime");
+        let address = listener.local_addr().expect("a bound socket");
+        runtime.spawn(server::run(listener, shared.clone()));
+        let istiod = Self {
+            shared,
+            address,
+            dir: tempfile::tempdir().expect("a temporary folder"),
+            runtime: Some(runtime),
+        };
+        istiod.set_token("first-token");
+        istiod
+    }
+
+    /// The value for `XDS_ADDRESS` and `CA_ADDRESS`.
+    pub fn address(&self) -> String {
+        match self.shared.lock().tls {
+            Some(_) => format!("localhost:{}", self.address.port()),
+            None => format!("http://{}", self.address),
+        }
+    }
+
+    /// The file with the roots of the server's own certificate.
+    pub fn root_file(&self) -> PathBuf {
+        self.dir.path().join("root-cert.pem")
+    }
+
+    /// The file with the one token that is accepted.
+    pub fn token_file(&self) -> PathBuf {
+        self.dir.path().join("istio-token")
+    }
+
+    /// The variables that point a proxy at this server.
+    pub fn environment(&self) -> [(&'static str, String); 5] {
+        let text = |path: PathBuf| path.display().to_string();
+        [
+            ("XDS_ADDRESS", self.address()),
+            ("CA_ADDRESS", self.address()),
+            ("XDS_ROOT_CA", text(self.root_file())),
+            ("CA_ROOT_CA", text(self.root_file())),
+            ("AUTH_TOKEN", text(self.token_file())),
+        ]
+    }
+
+    /// Adds or replaces resources, and sends them to every stream.
+    pub fn push(&self, resources: impl IntoIterator<Item = Resource>) {
+        let resources = Vec::from_iter(resources);
+        self.shared.change(|state| state.xds.push(resources));
+    }
+
+    /// Removes a resource, and tells every stream.
+    pub fn remove(&self, name: &str) {
+        self.shared.change(|state| state.xds.remove(name));
+    }
+
+    /// Waits until there are `streams`, each of which has answered everything sent to it.
+    #[track_caller]
+    pub fn settle(&self, streams: usize) {
+        let what = "every xDS response to be answered";
+        drop(self.wait(what, |state| state.xds.is_settled(streams)));
+    }
+
+    /// Ends every xDS stream as istiod does when it has grown old.
+    pub fn recycle_streams(&self) {
+        self.shared.change(|state| state.xds.end_streams());
+    }
+
+    /// Cuts every connection, and each new one, until [`resume`](Self::resume).
+    pub fn stop(&self) {
+        self.shared.running.send_replace(false);
+        self.settle(0);
+    }
+
+    /// Serves again, with the resources as they now are.
+    pub fn resume(&self) {
+        self.shared.running.send_replace(true);
+    }
+
+    /// Sets the size of the largest request that a new call may send.
+    pub fn set_request_limit(&self, bytes: usize) {
+        self.shared.lock().request_limit = bytes;
+    }
+
+    /// Replaces the token, in the file and in the server.
+    pub fn set_token(&self, token: &str) {
+        let mut state = self.shared.lock();
+        self.mount(self.token_file(), token);
+        state.token = token.to_owned();
+    }
+
+    /// Signs with `signer` from now on, and hands out `trusted` in the file and with certificates.
+    pub fn set_roots(&self, signer: &Arc<TestCa>, trusted: &[&TestCa]) {
+        let roots: String = trusted.iter().map(|ca| ca.root_pem()).collect();
+        let mut state = self.shared.lock();
+        self.mount(self.root_file(), &roots);
+        state.tls = Some(server::acceptor(signer));
+        (state.ca.signer, state.ca.roots) = (signer.clone(), roots);
+    }
+
+    /// Sets how certificate requests are answered.
+    pub fn answer_with(&self, answer: Answer) {
+        self.shared.lock().ca.answer = answer;
+    }
+
+    /// Holds certificate requests unanswered, or lets them through.
+    pub fn hold_signings(&self, hold: bool) {
+        self.shared.signing.send_replace(!hold);
+    }
+
+    /// What has been sent so far.
+    pub fn record(&self) -> Record {
+        self.shared.lock().record.clone()
+    }
+
+    /// Waits until the record shows `what`.
+    #[track_caller]
+    pub fn wait_for(&self, what: &str, shown: impl Fn(&Record) -> bool) -> Record {
+        self.wait(what, |state| shown(&state.record)).record.clone()
+    }
+
+    #[track_caller]
+    fn wait(&self, what: &str, done: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
+        let changed = &self.shared.changed;
+        let waited = changed.wait_timeout_while(self.shared.lock(), DEADLINE, |state| !done(state));
+        let (state, result) = waited.expect("no panic in the server");
+        assert!(!result.timed_out(), "timed out waiting for {what}");
+        state
+    }
+
+    /// Replaces a file as the kubelet does, by swapping a symbolic link.
+    fn mount(&self, path: PathBuf, text: &str) {
+        let version = tempfile::NamedTempFile::new_in(&self.dir).and_then(|file| Ok(file.keep()?));
+        let (_, version) = version.expect("a writable folder");
+        let link = version.with_extension("link");
+        fs::write(&version, text)
+            .and_then(|()| symlink(&version, &link))
+            .and_then(|()| fs::rename(&link, path))
+            .expect("a writable folder");
+    }
+}
+
+impl Drop for Istiod {
+    fn drop(&mut self) {
+        // An ordinary drop would panic inside an async test.
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no panic in the server")
+    }
+
+    fn change<T>(&self, edit: impl FnOnce(&mut State) -> T) -> T {
+        let result = edit(&mut self.lock());
+        self.changed.notify_all();
+        result
+    }
+}
