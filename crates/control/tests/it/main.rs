@@ -2,10 +2,13 @@
 
 mod ca_service;
 mod inbound;
+mod issuer;
+mod istiod;
 mod jwks;
 mod kube;
 mod outbound;
 mod reload;
+mod xds;
 
 use std::sync::Arc;
 

@@ -33,6 +33,23 @@ fn reads_pem_however_it_was_saved() {
 }
 
 #[test]
+fn reads_a_folder_as_cert_manager_writes_it() {
+    let (ca, dir) = (new_ca(), tempfile::tempdir().unwrap());
+    let issued = ca.issue(&id(SERVER), today()).unwrap();
+    let write = |name, text: &str| fs::write(dir.path().join(name), text).unwrap();
+    let problem = || Credentials::from_dir(dir.path()).unwrap_err().to_string();
+    write("tls.crt", &issued.certificate);
+    write("tls.key", &ca.key_pem());
+    assert!(problem().contains("ca.crt: cannot read"), "{}", problem());
+    write("ca.crt", ca.root_pem());
+    assert!(
+        problem().contains("tls.key: the key does not belong to the first certificate in tls.crt")
+    );
+    write("tls.key", &issued.key);
+    assert_eq!(Credentials::from_dir(dir.path()).unwrap().id(), &id(SERVER));
+}
+
+#[test]
 fn errors_name_the_file_and_the_cause() {
     let ca = new_ca();
     let issued = ca.issue(&id(SERVER), today()).unwrap();
