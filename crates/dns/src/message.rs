@@ -1,0 +1,200 @@
+//! Reading queries, and writing the replies that are our own.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+
+use culvert_mesh::Family;
+use domain::base::iana::{Class, Opcode, OptRcode, Rcode};
+use domain::base::message_builder::{AnswerBuilder, PushError};
+use domain::base::wire::Composer;
+use domain::base::{Message, MessageBuilder, Name, Rtype, StaticCompressor, ToName};
+use domain::dep::octseq::{Array, OctetsBuilder, Truncate};
+use domain::rdata::{A, Aaaa, Cname};
+
+use crate::Transport;
+use crate::lookup::Found;
+
+/// In seconds, as ztunnel's.
+const TTL: u32 = 30;
+
+/// The most that UDP carries without EDNS (RFC 1035, section 4.2.1).
+const PLAIN_UDP_SIZE: u16 = 512;
+/// The most that we send with it. Replies cross only loopback, so they are never fragmented.
+const EDNS_UDP_SIZE: u16 = 4096;
+/// An OPT record with no options.
+const OPT_SIZE: usize = 11;
+
+/// A message that asks for a reply. Nothing past its header need be well formed.
+pub(crate) struct Query<'a> {
+    message: Message<&'a [u8]>,
+    pub(crate) transport: Transport,
+}
+
+type Builder = AnswerBuilder<StaticCompressor<Buffer>>;
+
+impl<'a> Query<'a> {
+    /// `None` for a reply or a scrap, which get no reply in turn.
+    pub(crate) fn new(bytes: &'a [u8], transport: Transport) -> Option<Self> {
+        let message = Message::from_octets(bytes).ok()?;
+        (!message.header().qr()).then_some(Self { message, transport })
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        self.message.as_slice()
+    }
+
+    /// The name, in lower case, if this is an ordinary question about a host's addresses.
+    pub(crate) fn address_question(&self) -> Option<(String, Family)> {
+        let question = self.message.sole_question().ok()?;
+        let family = match question.qtype() {
+            Rtype::A => Family::V4,
+            Rtype::AAAA => Family::V6,
+            _ => return None,
+        };
+        if self.message.header().opcode() != Opcode::QUERY || question.qclass() != Class::IN {
+            return None;
+        }
+        let labels = question.qname().iter().filter(|label| !label.is_root());
+        // A dot inside a label would make this another name.
+        let labels = labels.map(|label| {
+            str::from_utf8(label.as_slice())
+                .ok()
+                .filter(|text| !text.contains('.'))
+        });
+        let name = labels.collect::<Option<Vec<_>>>()?.join(".");
+        Some((name.to_ascii_lowercase(), family))
+    }
+
+    /// A zone transfer's reply is many messages, not one.
+    pub(crate) fn is_transfer(&self) -> bool {
+        self.transport == Transport::Tcp && self.message.is_xfr()
+    }
+
+    /// The code of `reply`, if that is a reply to this query.
+    pub(crate) fn outcome(&self, reply: &[u8]) -> Option<Rcode> {
+        let reply = Message::from_octets(reply).ok()?;
+        let header = reply.header();
+        // A server that rejects a query may leave the question out.
+        let is_about_it = reply.header_counts().qdcount() == 0 || reply.is_answer(&self.message);
+        (header.qr() && header.id() == self.message.header().id() && is_about_it)
+            .then(|| header.rcode())
+    }
+
+    /// A reply with no records.
+    pub(crate) fn failure(&self, code: Rcode) -> Vec<u8> {
+        self.reply(code.into(), |_| Ok(()))
+    }
+
+    /// As many of the addresses as fit. If some do not, the client is told to ask over TCP.
+    pub(crate) fn answer(&self, found: &Found<'_>) -> Vec<u8> {
+        if self.message.opt().is_some_and(|opt| opt.version() != 0) {
+            return self.reply(OptRcode::BADVERS, |_| Ok(()));
+        }
+        let Some(question) = self.message.first_question() else {
+            return self.failure(Rcode::FORMERR);
+        };
+        let canonical = found.canonical.filter(|_| !found.addresses.is_empty());
+        let canonical = canonical.and_then(|name| name.parse::<Name<Array<255>>>().ok());
+        self.reply(OptRcode::NOERROR, |answers| {
+            answers.header_mut().set_aa(true);
+            match &canonical {
+                None => push_addresses(answers, question.qname(), &found.addresses),
+                Some(canonical) => {
+                    answers.push((question.qname(), TTL, Cname::new(canonical)))?;
+                    push_addresses(answers, canonical, &found.addresses)
+                }
+            }
+        })
+    }
+
+    fn reply(
+        &self,
+        code: OptRcode,
+        fill: impl FnOnce(&mut Builder) -> Result<(), PushError>,
+    ) -> Vec<u8> {
+        let opt = self.message.opt();
+        let size = match (self.transport, &opt) {
+            (Transport::Tcp, _) => u16::MAX,
+            (Transport::Udp, None) => PLAIN_UDP_SIZE,
+            (Transport::Udp, Some(opt)) => {
+                opt.udp_payload_size().clamp(PLAIN_UDP_SIZE, EDNS_UDP_SIZE)
+            }
+        };
+        let Ok(mut builder) = MessageBuilder::from_target(StaticCompressor::new(Buffer::default()));
+        let asked = self.message.header();
+        let header = builder.header_mut();
+        header.set_id(asked.id());
+        header.set_qr(true);
+        header.set_opcode(asked.opcode());
+        header.set_rd(asked.rd());
+        header.set_cd(asked.cd());
+        header.set_ra(true);
+        header.set_rcode(code.rcode());
+
+        // The builder stops short of its limit, by one byte.
+        builder.set_push_limit(usize::from(size) + 1 - opt.as_ref().map_or(0, |_| OPT_SIZE));
+        let mut questions = builder.question();
+        let question = self.message.first_question();
+        let echoed = question.map_or(Ok(()), |question| questions.push(question));
+        let mut answers = questions.answer();
+        if echoed.and_then(|()| fill(&mut answers)).is_err() {
+            answers.header_mut().set_tc(true);
+        }
+        let mut additional = answers.additional();
+        additional.clear_push_limit();
+        if let Some(theirs) = opt {
+            // Cannot fail: there is no limit now, and no option.
+            let _ = additional.opt(|ours| {
+                ours.set_udp_payload_size(EDNS_UDP_SIZE);
+                ours.set_dnssec_ok(theirs.dnssec_ok());
+                ours.set_rcode(code);
+                Ok(())
+            });
+        }
+        additional.finish().into_target().0
+    }
+}
+
+fn push_addresses(
+    answers: &mut Builder,
+    owner: &impl ToName,
+    addresses: &[IpAddr],
+) -> Result<(), PushError> {
+    addresses.iter().try_for_each(|&address| match address {
+        IpAddr::V4(ip) => answers.push((owner, TTL, A::new(ip))),
+        IpAddr::V6(ip) => answers.push((owner, TTL, Aaaa::new(ip))),
+    })
+}
+
+/// Lets `domain` write to a `Vec` without its `alloc` feature, which brings in a hash map.
+#[derive(Default)]
+struct Buffer(Vec<u8>);
+
+impl Composer for Buffer {}
+
+impl OctetsBuilder for Buffer {
+    type AppendError = Infallible;
+
+    fn append_slice(&mut self, slice: &[u8]) -> Result<(), Infallible> {
+        self.0.extend_from_slice(slice);
+        Ok(())
+    }
+}
+
+impl Truncate for Buffer {
+    fn truncate(&mut self, length: usize) {
+        self.0.truncate(length);
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl AsMut<[u8]> for Buffer {
+    fn as_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}
