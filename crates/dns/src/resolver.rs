@@ -2,14 +2,15 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fs, io};
 
 use culvert_mesh::{Awaited, Family};
 use domain::base::iana::Rcode;
 use tokio::time::{Instant, sleep};
-use tracing::{debug, info, warn};
+use tracing::{debug, warn};
 
 use crate::lookup::lookup;
 use crate::message::Query;
@@ -23,14 +24,16 @@ const MAX_UPSTREAMS: usize = 3;
 const POD_WAIT: Duration = Duration::from_secs(5);
 const POD_POLL: Duration = Duration::from_millis(20);
 
+/// The least time between two warnings, which any pod can provoke.
+const WARNING_PAUSE: Duration = Duration::from_secs(30);
+
 /// What all of a proxy's pods share: the cluster's domain, the upstream servers, and the counters.
 #[derive(Debug)]
 pub struct Resolver {
     cluster_domain: String,
     upstreams: Vec<SocketAddr>,
     offers_ipv6: bool,
-    /// So that an outage is logged once, and not for each query.
-    is_failing: AtomicBool,
+    last_warning: Mutex<Option<Instant>>,
     counters: Stats<AtomicU64>,
 }
 
@@ -69,7 +72,7 @@ impl Resolver {
             cluster_domain: cluster_domain.trim_matches('.').to_ascii_lowercase(),
             upstreams,
             offers_ipv6: true,
-            is_failing: AtomicBool::new(false),
+            last_warning: Mutex::default(),
             counters: Stats::default(),
         }
     }
@@ -151,16 +154,15 @@ impl Resolver {
         let outcome = upstream::ask(site, &self.upstreams, query).await;
         let waited = start.elapsed().as_micros() as u64;
         counters.forward_microseconds.fetch_add(waited, Relaxed);
-        let was_failing = self.is_failing.swap(outcome.is_err(), Relaxed);
-        match &outcome {
-            Ok(_) if was_failing => info!(target: "dns", "an upstream server replies again"),
-            Err(error) if !was_failing => {
-                warn!(target: "dns", servers = ?self.upstreams, %error, "cannot forward a query");
+        outcome.unwrap_or_else(|error| {
+            let failures = counters.forward_failures.fetch_add(1, Relaxed) + 1;
+            if let Ok(mut last) = self.last_warning.try_lock()
+                && last.is_none_or(|at| at.elapsed() >= WARNING_PAUSE)
+            {
+                *last = Some(Instant::now());
+                let servers = &self.upstreams;
+                warn!(target: "dns", ?servers, %error, failures, "cannot forward a query");
             }
-            _ => {}
-        }
-        outcome.unwrap_or_else(|_| {
-            counters.forward_failures.fetch_add(1, Relaxed);
             query.failure(Rcode::SERVFAIL)
         })
     }
