@@ -8,6 +8,7 @@ mod explicit;
 mod file;
 #[cfg_attr(not(test), expect(dead_code, reason = "node mode will call it"))]
 mod istiod;
+mod kube;
 mod plan;
 mod scalar;
 #[cfg(test)]

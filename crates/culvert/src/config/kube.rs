@@ -1,0 +1,115 @@
+//! The Kubernetes watch, which brings HTTP and JWT rules to a node.
+
+use std::net::Ipv6Addr;
+
+use anyhow::{Context, Result};
+use culvert_control::kube::KubeSource;
+
+use super::Env;
+
+const ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/// `None` unless `CULVERT_L7_POLICY` is true.
+pub(super) fn source(env: &Env) -> Result<Option<KubeSource>> {
+    if env.flag("CULVERT_L7_POLICY")? != Some(true) {
+        return Ok(None);
+    }
+    let port = env.number("KUBERNETES_SERVICE_PORT", 1..=u16::MAX)?;
+    let port = port.unwrap_or(443);
+    let address =
+        env.parse(
+            "KUBERNETES_SERVICE_HOST",
+            "an IP or a host name",
+            |host| match host.parse::<Ipv6Addr>() {
+                Ok(ip) => format!("[{ip}]:{port}").parse().ok(),
+                Err(_) if is_dns_name(host) => format!("{host}:{port}").parse().ok(),
+                Err(_) => None,
+            },
+        )?;
+    let address = address.context(
+        "CULVERT_L7_POLICY=true needs KUBERNETES_SERVICE_HOST, which the kubelet sets in every pod",
+    )?;
+    let node = env.parse("NODE_NAME", "a node's name", |name| {
+        is_dns_name(name).then(|| name.to_owned())
+    })?;
+    let node = node.context("CULVERT_L7_POLICY=true needs NODE_NAME; set it from spec.nodeName")?;
+    let account_dir = env.text("CULVERT_KUBE_ACCOUNT_DIR")?;
+    let mut source = KubeSource::new(address, account_dir.unwrap_or(ACCOUNT_DIR), node);
+    if let Some(revision) = revision(env)? {
+        source.revision = revision.to_owned();
+    }
+    Ok(Some(source))
+}
+
+/// Istio's charts call a revision's service `istiod-REVISION`.
+fn revision(env: &Env) -> Result<Option<&str>> {
+    let service = env.text("XDS_ADDRESS")?.and_then(|address| {
+        let host = address.rsplit("://").next()?;
+        host.split(['.', ':']).next()?.strip_prefix("istiod-")
+    });
+    let named = env.text("CULVERT_ISTIO_REVISION")?;
+    Ok(named.or(env.text("REVISION")?).or(service))
+}
+
+fn is_dns_name(text: &str) -> bool {
+    text.bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(extra: &str) -> Result<Option<KubeSource>> {
+        let all =
+            format!("CULVERT_L7_POLICY=true KUBERNETES_SERVICE_HOST=192.0.2.1 NODE_NAME=n {extra}");
+        source(&Env::new(
+            all.split(' ').filter_map(|pair| pair.split_once('=')),
+        ))
+    }
+
+    #[test]
+    fn the_watch_is_opt_in() {
+        assert_eq!(read("CULVERT_L7_POLICY=").unwrap(), None);
+        assert_eq!(read("CULVERT_L7_POLICY=false").unwrap(), None);
+    }
+
+    #[test]
+    fn the_address_comes_from_the_kubelets_variables() {
+        let address = |extra| read(extra).unwrap().unwrap().address;
+        assert_eq!(address(""), "192.0.2.1:443");
+        assert_eq!(
+            address("KUBERNETES_SERVICE_HOST=2001:db8::1 KUBERNETES_SERVICE_PORT=6443"),
+            "[2001:db8::1]:6443"
+        );
+    }
+
+    #[test]
+    fn the_revision_follows_istiods_name_unless_it_is_given() {
+        let canary = "XDS_ADDRESS=https://istiod-1-32.istio-system.svc:15012";
+        for (extra, revision) in [
+            ("XDS_ADDRESS=istiod.istio-system.svc:15012", "default"),
+            (canary, "1-32"),
+            (&format!("{canary} REVISION=a"), "a"),
+            ("REVISION=a CULVERT_ISTIO_REVISION=b", "b"),
+        ] {
+            assert_eq!(read(extra).unwrap().unwrap().revision, revision);
+        }
+    }
+
+    #[test]
+    fn a_mistake_names_its_variable() {
+        for mistake in [
+            "CULVERT_L7_POLICY=on",
+            "NODE_NAME=",
+            "NODE_NAME=a,b",
+            "KUBERNETES_SERVICE_HOST=",
+            "KUBERNETES_SERVICE_HOST=https://api",
+            "KUBERNETES_SERVICE_PORT=0",
+        ] {
+            let (name, _) = mistake.split_once('=').unwrap();
+            let message = read(mistake).unwrap_err().to_string();
+            assert!(message.contains(name), "{message}");
+        }
+    }
+}
