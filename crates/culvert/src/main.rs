@@ -2,6 +2,7 @@
 
 mod admin;
 mod ca;
+mod capture;
 mod config;
 mod duration;
 mod inspect;
@@ -35,6 +36,8 @@ enum Command {
     Proxy(proxy_cli::Args),
     /// Check, validate and generate Istio security policies
     Policy(policy_cli::Args),
+    /// Install or remove the rules that send a pod's traffic through its sidecar
+    Capture(capture::Args),
     /// Make certificates for development and tests
     Ca(ca::Args),
     /// Print the version
@@ -46,6 +49,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Proxy(args) => proxy_cli::run(args).map(|()| ExitCode::SUCCESS),
         Command::Policy(args) => Ok(policy_cli::run(args)),
+        Command::Capture(args) => capture::run(args).map(|()| ExitCode::SUCCESS),
         Command::Ca(args) => ca::run(args).map(|()| ExitCode::SUCCESS),
         Command::Version => {
             // A closed pipe is the reader's choice.

@@ -1,4 +1,6 @@
-//! The TCP part of Istio's in-pod redirection.
+//! A stand-in for istio-cni's in-pod redirection.
+//!
+//! These are not the rules of `culvert capture`, on purpose: a node proxy has to work under Istio's.
 
 use crate::{Error, Pod};
 
@@ -27,6 +29,25 @@ impl Pod {
             self.feed("ip", &format!("{family} -batch -"), &routes)?;
         }
         Ok(())
+    }
+
+    /// Also redirects DNS, over UDP and TCP, to port 15053.
+    pub fn capture_dns(&self) -> Result<(), Error> {
+        let proxy = format!("--mark {PACKET_MARK:#x}/0xfff");
+        let rules = format!(
+            "*raw
+-A OUTPUT -p udp --dport 53 -m mark {proxy} -j CT --zone 1
+-A PREROUTING -p udp --sport 53 -m mark ! {proxy} -j CT --zone 1
+COMMIT
+*nat
+-I OUTPUT ! -o lo -p udp --dport 53 -m mark ! {proxy} -j REDIRECT --to-ports 15053
+-I OUTPUT ! -o lo -p tcp --dport 53 -m mark ! {proxy} -j REDIRECT --to-ports 15053
+COMMIT
+"
+        );
+        ["iptables-restore", "ip6tables-restore"]
+            .into_iter()
+            .try_for_each(|restore| self.feed(restore, "--wait --noflush", &rules).map(drop))
     }
 }
 

@@ -4,6 +4,7 @@
 mod harness;
 
 mod capture;
+mod capture_cli;
 mod corpus;
 mod deadlines;
 mod pods;

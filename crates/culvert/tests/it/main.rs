@@ -6,6 +6,7 @@ mod harness;
 mod admin;
 mod bypasses;
 mod ca;
+mod capture_cli;
 mod http1;
 mod http2;
 mod intruders;
