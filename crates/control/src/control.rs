@@ -3,50 +3,72 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_identity::{Credentials, CredentialsError};
-use culvert_mesh::{Registry, Snapshot, View};
+use culvert_identity::{CredentialsError, InvalidSpiffeId};
+use culvert_mesh::{Exposure, Registry};
 use culvert_policy::Diagnostics;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
+use tokio::task::spawn_blocking;
 use tokio::time::{self, Instant};
 
 use crate::certificates::Certificates;
-use crate::configuration::Configuration;
+use crate::configuration::{Configuration, summary};
 use crate::health::Reload;
+use crate::issuer::Issuer;
 use crate::jwks::Refresher;
-use crate::{Health, ReloadHealth, Sources};
+use crate::prefetch::Prefetch;
+use crate::tenants::{Plan, Receivers, Tenant, Tenants};
+use crate::world::{Policies, World};
+use crate::xds::{self, Push, XdsHealth};
+use crate::{
+    CertificateSource, Health, KubeHealth, MeshSource, Sources, Status, WorkloadInfo, kube,
+};
 
 /// An edit is read once it has lain still this long, so it takes effect within twice this.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
+/// Resources in a push that is applied on the control thread, which also answers probes.
+const SMALL_PUSH: usize = 256;
+
+/// Pods that have been handed over and wait for a policy to finish compiling.
+const ARRIVALS: usize = 1024;
+
 /// The owner of a proxy's certificates and configuration.
 pub struct Control {
-    certificates: Certificates,
+    sources: Arc<Sources>,
+    certificates: Option<Certificates>,
+    issuer: Option<Issuer>,
     configuration: Configuration,
     keys: Refresher,
-    credentials: watch::Sender<Arc<Credentials>>,
-    snapshot: watch::Sender<Arc<Snapshot>>,
+    world: World,
+    tenants: Tenants,
+    prefetch: Prefetch,
+    /// Replaced registries that a connection still reads. Freeing one can take long, so the last
+    /// reference must not be a worker's.
+    retired: Vec<Arc<Registry>>,
+    arrivals: (mpsc::Sender<Tenant>, mpsc::Receiver<Tenant>),
     registry: watch::Sender<Arc<Registry>>,
+    policies: watch::Sender<Arc<Policies>>,
     health: watch::Sender<Health>,
+    xds_health: watch::Sender<XdsHealth>,
 }
 
-/// The latest good version of everything. A value changes only when its content does.
+/// Adds workloads to a node proxy.
 #[derive(Clone)]
-pub struct Receivers {
-    /// The workload's certificate and roots.
-    pub credentials: watch::Receiver<Arc<Credentials>>,
-    /// The workload and its policy.
-    pub snapshot: watch::Receiver<Arc<Snapshot>>,
-    /// The rest of the mesh.
-    pub registry: watch::Receiver<Arc<Registry>>,
+pub struct Enrolment {
+    arrivals: mpsc::Sender<Tenant>,
+    exposure: Arc<Exposure>,
+    registry: watch::Receiver<Arc<Registry>>,
 }
 
-impl Receivers {
-    /// The mesh as the workload sees it now.
-    pub fn view(&self) -> View {
-        View::new(
-            self.registry.borrow().clone(),
-            self.snapshot.borrow().clone(),
-        )
+impl Enrolment {
+    /// Serves a pod for as long as the receivers, or any clone of them, are kept. It does not wait
+    /// for the mesh to know the pod.
+    pub async fn enrol(&self, info: WorkloadInfo) -> Result<Receivers, InvalidSpiffeId> {
+        let tenant = Tenant::new(Some(info), self.exposure.clone())?;
+        let receivers = tenant.receivers(self.registry.clone());
+        // If the loop has ended, so will the process.
+        let _ = self.arrivals.send(tenant).await;
+        Ok(receivers)
     }
 }
 
@@ -59,103 +81,271 @@ pub enum LoadError {
     /// The policies or the local YAML are unusable.
     #[error(transparent)]
     Configuration(#[from] Diagnostics),
+    /// The workload's names make no identity.
+    #[error("PROXY_WORKLOAD_INFO is invalid: {0}")]
+    Workload(#[from] InvalidSpiffeId),
 }
 
 impl Control {
-    /// Reads all files once. Remote JWT keys follow in [`run`](Self::run).
+    /// Reads all files once. Whatever needs the network follows in [`run`](Self::run).
     pub fn load(sources: Sources) -> Result<Self, LoadError> {
-        let certificates = Certificates::load(&sources.cert_dir)?;
-        let mut keys = Refresher::new(sources.policy.jwks_refresh);
-        let configuration = Configuration::load(sources, certificates.current.id())?;
-        keys.want(&configuration.current.remote_keys);
-        Ok(Self {
-            credentials: watch::Sender::new(certificates.current.clone()),
-            snapshot: watch::Sender::new(Arc::new(configuration.current.snapshot.clone())),
-            registry: watch::Sender::new(configuration.current.registry.clone()),
+        let sources = Arc::new(sources);
+        let (certificates, issuer) = match &sources.certificates {
+            CertificateSource::Folder(dir) => (Some(Certificates::load(dir)?), None),
+            CertificateSource::Ca(source) => (None, Some(Issuer::new(source.clone()))),
+        };
+        let credentials = certificates.as_ref().map(|folder| &folder.current);
+        let follows_xds = matches!(sources.mesh, MeshSource::Xds(_));
+        let mut world = World {
+            lacks_addresses: follows_xds,
+            lacks_policies: follows_xds,
+            ..World::default()
+        };
+        let id = credentials.map(|credentials| credentials.id());
+        let configuration = Configuration::load(sources.clone(), id, &mut world)?;
+
+        let mut tenants = Tenants::default();
+        if sources.node.is_none() {
+            let exposure = Arc::new(sources.exposure.clone());
+            tenants.add(Tenant::new(sources.workload.clone(), exposure)?);
+        }
+        credentials.inspect(|credentials| tenants.set_credentials(credentials));
+        let plan = tenants.plan(&world, &sources, true);
+        let plan = plan.compile(&sources.policy).check()?;
+
+        let mut control = Self {
+            keys: Refresher::new(sources.policy.jwks_refresh),
+            world: World::default(),
+            prefetch: Prefetch::default(),
+            retired: Vec::new(),
+            arrivals: mpsc::channel(ARRIVALS),
+            registry: Default::default(),
+            policies: Default::default(),
+            xds_health: Default::default(),
             health: watch::Sender::new(Health {
-                certificates: ReloadHealth::default(),
-                certificate_expiry: certificates.current.validity().not_after,
-                configuration: ReloadHealth::default(),
-                keys: keys.health(),
+                certificate_expiry: credentials.map(|it| it.validity().not_after),
+                ..Health::default()
             }),
+            sources,
             certificates,
+            issuer,
             configuration,
-            keys,
-        })
+            tenants,
+        };
+        control.commit(world, plan);
+        Ok(control)
     }
 
-    /// Channels for the data path.
-    pub fn receivers(&self) -> Receivers {
-        Receivers {
-            credentials: self.credentials.subscribe(),
-            snapshot: self.snapshot.subscribe(),
+    /// Channels for the data path of the one workload; `None` for a node proxy.
+    pub fn receivers(&self) -> Option<Receivers> {
+        let tenant = self.tenants.first().filter(|_| self.sources.node.is_none());
+        tenant.map(|tenant| tenant.receivers(self.registry.subscribe()))
+    }
+
+    /// The way to add a node's pods.
+    pub fn enrolment(&self) -> Enrolment {
+        Enrolment {
+            arrivals: self.arrivals.0.clone(),
+            exposure: Arc::new(self.sources.exposure.clone()),
             registry: self.registry.subscribe(),
         }
     }
 
-    /// A channel for metrics and readiness.
-    pub fn health(&self) -> watch::Receiver<Health> {
-        self.health.subscribe()
+    /// Channels for metrics, readiness and the configuration dump.
+    pub fn status(&self) -> Status {
+        let follows_xds = matches!(self.sources.mesh, MeshSource::Xds(_));
+        Status {
+            health: self.health.subscribe(),
+            registry: self.registry.subscribe(),
+            policies: self.policies.subscribe(),
+            xds: follows_xds.then(|| self.xds_health.subscribe()),
+            issuer: self.issuer.clone(),
+        }
     }
 
     /// Follows the sources until the future is dropped.
     pub async fn run(mut self) {
-        let mut next_poll = Instant::now() + POLL_INTERVAL;
-        loop {
-            tokio::select! {
-                () = time::sleep_until(next_poll) => {
-                    self.poll().await;
-                    next_poll = Instant::now() + POLL_INTERVAL;
+        let (pusher, mut pushes) = mpsc::channel(1);
+        let (publisher, mut clusters) = watch::channel(None);
+        let (sources, xds_health) = (self.sources.clone(), self.xds_health.clone());
+        // Boxed, so that a proxy without these sources does not pay for their state.
+        let xds = async {
+            if let MeshSource::Xds(source) = &sources.mesh {
+                Box::pin(xds::follow(source.clone(), pusher, xds_health)).await;
+            }
+        };
+        let kube = async {
+            if let Some(source) = &sources.policy.kube {
+                Box::pin(kube::follow(source.clone(), publisher)).await;
+            }
+        };
+
+        let events = async {
+            let mut next_poll = Instant::now() + POLL_INTERVAL;
+            loop {
+                if let Some(issuer) = &self.issuer {
+                    self.tenants.subscribe(issuer);
                 }
-                changed = self.keys.next() => {
-                    if changed {
-                        self.publish_snapshot();
+                tokio::select! {
+                    () = time::sleep_until(next_poll) => {
+                        self.poll().await;
+                        next_poll = Instant::now() + POLL_INTERVAL;
                     }
-                    self.health.send_modify(|health| health.keys = self.keys.health());
+                    changed = self.keys.next() => self.publish(changed),
+                    Some((push, applied)) = pushes.recv() => {
+                        self.apply(push).await;
+                        let _ = applied.send(());
+                    }
+                    Ok(()) = clusters.changed(), if sources.policy.kube.is_some() => {
+                        let cluster = clusters.borrow_and_update().clone();
+                        self.change(World { cluster, ..self.world.clone() }, true).await;
+                    }
+                    Some(tenant) = self.arrivals.1.recv() => {
+                        self.tenants.add(tenant);
+                        self.change(self.world.clone(), false).await;
+                    }
                 }
             }
-        }
+        };
+        tokio::join!(xds, kube, events);
     }
 
-    /// Looks at the files once. [`run`](Self::run) does this twice a second.
+    /// Looks at the files and the clock once. [`run`](Self::run) does this twice a second.
     pub async fn poll(&mut self) {
-        if let Some(outcome) = self.certificates.poll() {
-            let current = &self.certificates.current;
-            if outcome == Ok(Reload::Applied)
-                && self.credentials.send_replace(current.clone()).id() != current.id()
-            {
+        self.poll_certificates();
+        if let Some(outcome) = self.poll_configuration().await {
+            self.health
+                .send_modify(|health| health.configuration.record("configuration", outcome));
+        }
+        if self.sources.node.is_some() {
+            self.tenants.remove_departed();
+        }
+        self.publish(false);
+    }
+
+    fn poll_certificates(&mut self) {
+        let Some(certificates) = &mut self.certificates else {
+            return;
+        };
+        let before = certificates.current.clone();
+        let Some(outcome) = certificates.poll() else {
+            return;
+        };
+        let current = &certificates.current;
+        if outcome == Ok(Reload::Applied) {
+            self.tenants.set_credentials(current);
+            if before.id() != current.id() {
                 self.configuration.invalidate();
             }
-            self.health.send_modify(|health| {
-                health.certificate_expiry = current.validity().not_after;
-                health.certificates.record("certificates", outcome);
-            });
         }
-        if let Some(outcome) = self
-            .configuration
-            .poll(self.certificates.current.id())
-            .await
-        {
-            if outcome == Ok(Reload::Applied) {
-                self.keys.want(&self.configuration.current.remote_keys);
-                self.registry
-                    .send_replace(self.configuration.current.registry.clone());
-                self.publish_snapshot();
-            }
-            self.health.send_modify(|health| {
-                health.keys = self.keys.health();
-                health.configuration.record("configuration", outcome);
-            });
+        self.health.send_modify(|health| {
+            health.certificate_expiry = Some(current.validity().not_after);
+            health.certificates.record("certificates", outcome);
+        });
+    }
+
+    /// `None` if there was nothing to read. Files that somebody can mend keep their last good version.
+    async fn poll_configuration(&mut self) -> Option<Result<Reload, String>> {
+        let id = self.certificates.as_ref().map(|it| it.current.id());
+        let edit = match self.configuration.poll(id, &self.world)? {
+            Ok(Some(edit)) => edit,
+            Ok(None) => return Some(Ok(Reload::Same)),
+            Err(problem) => return Some(Err(problem)),
+        };
+        let reload = async {
+            let (digest, mut world) = (edit.digest, self.world.clone());
+            let world = in_background(move || edit.apply(&mut world).map(|()| world)).await?;
+            let plan = self.compile(&world, true).await.check()?;
+            self.configuration.accept(digest);
+            self.commit(world, plan);
+            Ok(Reload::Applied)
+        };
+        Some(reload.await.map_err(|problems| summary(&problems)))
+    }
+
+    async fn apply(&mut self, push: Push) {
+        if let (Some(node), Some(issuer)) = (&self.sources.node, &self.issuer) {
+            self.prefetch.follow(&push, node, issuer);
+        }
+        let (size, policies_changed) = match &push {
+            Push::Addresses {
+                workloads,
+                services,
+                removed,
+            } => (workloads.len() + services.len() + removed.len(), false),
+            Push::Policies { policies, .. } => (policies.len(), true),
+        };
+        let mut world = self.world.clone();
+        let apply = move || {
+            world.apply(push);
+            world
+        };
+        let world = match size {
+            ..=SMALL_PUSH => apply(),
+            _ => in_background(apply).await,
+        };
+        self.change(world, policies_changed).await;
+        if size > SMALL_PUSH {
+            let unread = self
+                .retired
+                .extract_if(.., |old| Arc::strong_count(old) == 1);
+            let unread = Vec::from_iter(unread);
+            in_background(move || drop(unread)).await;
         }
     }
 
-    fn publish_snapshot(&self) {
-        let snapshot = &self.configuration.current.snapshot;
-        let policy = snapshot.policy().with_keys(self.keys.store());
-        self.snapshot.send_replace(Arc::new(Snapshot::new(
-            snapshot.local().clone(),
-            self.configuration.exposure(),
-            policy,
-        )));
+    /// Makes a change that cannot be refused. A workload whose policy does not compile is closed.
+    async fn change(&mut self, world: World, policies_changed: bool) {
+        let plan = self.compile(&world, policies_changed).await;
+        self.commit(world, plan);
+    }
+
+    async fn compile(&self, world: &World, policies_changed: bool) -> Plan {
+        let plan = self.tenants.plan(world, &self.sources, policies_changed);
+        let sources = self.sources.clone();
+        match plan.is_small() {
+            true => plan.compile(&sources.policy),
+            false => in_background(move || plan.compile(&sources.policy)).await,
+        }
+    }
+
+    fn commit(&mut self, world: World, plan: Plan) {
+        self.tenants.adopt(plan);
+        let old = std::mem::replace(&mut self.world, world).registry;
+        let is_new = !Arc::ptr_eq(&old, &self.world.registry);
+        if is_new {
+            self.registry.send_replace(self.world.registry.clone());
+        }
+        self.policies.send_replace(self.world.policies.clone());
+        self.publish(false);
+        self.retired.extend(is_new.then_some(old));
+    }
+
+    fn publish(&mut self, keys_changed: bool) {
+        self.tenants.publish(self.keys.store(), keys_changed);
+        if let Some(wanted) = self.tenants.take_remote_keys() {
+            self.keys.want(&wanted);
+        }
+        self.retired.retain(|old| Arc::strong_count(old) > 1);
+        self.health.send_modify(|health| {
+            health.keys = self.keys.health();
+            health.is_synced = self.world.is_synced();
+            health.closed_workloads = self.tenants.closed();
+            health.kube = (self.sources.policy.kube.as_ref()).map(|_| match &self.world.cluster {
+                None => KubeHealth::Unsynced,
+                Some(cluster) if cluster.is_current() => KubeHealth::Current,
+                Some(_) => KubeHealth::Stale,
+            });
+        });
+    }
+}
+
+/// Runs work that can take seconds, while the control thread goes on answering probes.
+async fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match spawn_blocking(work).await {
+        Ok(done) => done,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down.
+        Err(_) => std::future::pending().await,
     }
 }

@@ -1,21 +1,49 @@
 //! How following the sources has gone, for metrics.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::SystemTime;
 
+use culvert_mesh::Registry;
+use tokio::sync::watch;
 use tracing::{error, info};
 
-/// The state of every source.
-#[derive(Debug, Clone)]
+use crate::Policies;
+use crate::issuer::Issuer;
+use crate::xds::XdsHealth;
+
+/// Read access to all that [`Control`](crate::Control) holds.
+#[derive(Clone)]
+pub struct Status {
+    /// The state of the sources.
+    pub health: watch::Receiver<Health>,
+    /// Workloads and services.
+    pub registry: watch::Receiver<Arc<Registry>>,
+    /// The policies of xDS or of the local YAML.
+    pub policies: watch::Receiver<Arc<Policies>>,
+    /// The stream from istiod, if that is followed.
+    pub xds: Option<watch::Receiver<XdsHealth>>,
+    /// The certificates from a CA, if they come from one.
+    pub issuer: Option<Issuer>,
+}
+
+/// The state of the sources.
+#[derive(Debug, Clone, Default)]
 pub struct Health {
     /// The certificate folder.
     pub certificates: ReloadHealth,
-    /// When the certificate in force expires.
-    pub certificate_expiry: SystemTime,
+    /// When the folder's certificate expires.
+    pub certificate_expiry: Option<SystemTime>,
     /// The policies and the local YAML, which are swapped together.
     pub configuration: ReloadHealth,
     /// Each source of remote JWT keys, by its URI or issuer.
     pub keys: BTreeMap<String, KeyHealth>,
+    /// Whether the mesh has been received once. It stays true while istiod is away.
+    pub is_synced: bool,
+    /// The Kubernetes API, if that is watched.
+    pub kube: Option<KubeHealth>,
+    /// Workloads that refuse every caller, because their policy cannot be enforced.
+    pub closed_workloads: usize,
 }
 
 impl Health {
@@ -25,6 +53,17 @@ impl Health {
             .values()
             .all(|source| source.fetched + source.failed > 0)
     }
+}
+
+/// The state of the watch on the Kubernetes API.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum KubeHealth {
+    /// It has never synced, so istiod's stripped policies are in force.
+    Unsynced,
+    /// It is up to date.
+    Current,
+    /// It is lost, and what it last said is in force.
+    Stale,
 }
 
 /// The reloads of one set of files.

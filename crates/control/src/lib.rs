@@ -1,4 +1,4 @@
-//! Files and certificate sources, turned into snapshots.
+//! Files, istiod and the Kubernetes API, turned into snapshots.
 //!
 //! [`Control`] loads the [`Sources`] once, then follows them and publishes each good version whole.
 
@@ -12,12 +12,17 @@ pub mod istiod;
 pub mod jwks;
 pub mod kube;
 mod local;
+mod prefetch;
 mod route;
 mod sources;
+mod tenants;
 mod watch;
+mod world;
 pub mod xds;
 
-pub use control::{Control, LoadError, Receivers};
-pub use health::{Health, KeyHealth, ReloadHealth};
+pub use control::{Control, Enrolment, LoadError};
+pub use health::{Health, KeyHealth, KubeHealth, ReloadHealth, Status};
 pub use route::route;
-pub use sources::{LocalYaml, MeshSource, PolicySource, Sources, WorkloadInfo};
+pub use sources::{CertificateSource, LocalYaml, MeshSource, PolicySource, Sources, WorkloadInfo};
+pub use tenants::Receivers;
+pub use world::Policies;

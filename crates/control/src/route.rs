@@ -1,23 +1,26 @@
 //! Outbound routing, with the one step of it that needs I/O.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_mesh::{Outbound, Route, RouteError, View};
+use culvert_mesh::{Outbound, Route, RouteError, View, Workload};
 use tokio::net::lookup_host;
 use tokio::time::timeout;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Routes a captured connection from `source` to `destination`.
+/// Routes a captured connection from `source` to `destination`, passing over the endpoints in
+/// `avoid`.
 ///
 /// This is ready at once, unless the chosen workload has a DNS name in place of an address.
 pub async fn route(
     view: &View,
     source: IpAddr,
     destination: SocketAddr,
+    avoid: &[Arc<Workload>],
 ) -> Result<Route, RouteError> {
-    let outbound = view.outbound(source, destination, &[], &mut rand::rng())?;
+    let outbound = view.outbound(source, destination, avoid, &mut rand::rng())?;
     let lookup = match outbound {
         Outbound::Ready(route) => return Ok(route),
         Outbound::Lookup(lookup) => lookup,

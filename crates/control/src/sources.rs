@@ -4,34 +4,53 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use culvert_mesh::Exposure;
-use culvert_policy::PathNormalization;
+use culvert_mesh::{Exposure, Workload};
+use culvert_policy::{Options, PathNormalization};
+
+use crate::issuer::CaSource;
+use crate::kube::KubeSource;
+use crate::xds::XdsSource;
 
 /// Everything that [`Control`](crate::Control) reads.
 #[derive(Debug, Clone)]
 pub struct Sources {
-    /// The folder of the workload's certificate, key and roots.
-    pub cert_dir: PathBuf,
-    /// The local workload and its peers.
+    /// Certificates, keys and roots.
+    pub certificates: CertificateSource,
+    /// Workloads and services.
     pub mesh: MeshSource,
+    /// Which of the mesh's workloads is served, if it is one.
+    pub workload: Option<WorkloadInfo>,
+    /// The name of the node, if its pods are served. They come by [`Enrolment`](crate::Enrolment).
+    pub node: Option<String>,
     /// The ports that callers may reach.
     pub exposure: Exposure,
     /// Istio's security resources.
     pub policy: PolicySource,
 }
 
+/// Where certificates come from.
+#[derive(Debug, Clone)]
+pub enum CertificateSource {
+    /// The folder of one workload's certificate, key and roots, which is followed.
+    Folder(PathBuf),
+    /// Istio's CA.
+    Ca(CaSource),
+}
+
 /// Where workloads and services come from.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub enum MeshSource {
-    /// Only the local workload is known.
+    /// Only the workload of the certificate folder is known.
     Standalone {
         /// Its name, if not its certificate's service account.
         name: Option<String>,
         /// Its namespace, if not its certificate's.
         namespace: Option<String>,
     },
-    /// ztunnel's local YAML, and which of its workloads is the local one.
-    Local(LocalYaml, WorkloadInfo),
+    /// ztunnel's local YAML.
+    Local(LocalYaml),
+    /// istiod.
+    Xds(XdsSource),
 }
 
 /// ztunnel's local YAML.
@@ -54,6 +73,12 @@ pub struct WorkloadInfo {
     pub service_account: String,
 }
 
+/// Of the workloads that have a pod's names, the higher is likelier to be that pod.
+pub(crate) fn rank(workload: &Workload, node: Option<&str>) -> impl Ord + use<> {
+    let is_here = node == Some(&workload.place.node);
+    (is_here, workload.uid.contains("//Pod/"))
+}
+
 /// Istio's security resources, and how to apply them.
 #[derive(Debug, Clone)]
 pub struct PolicySource {
@@ -67,6 +92,23 @@ pub struct PolicySource {
     pub path_normalization: PathNormalization,
     /// How often remote JWT keys are fetched again.
     pub jwks_refresh: Duration,
+    /// The Kubernetes API, whose policies replace istiod's stripped copies.
+    pub kube: Option<KubeSource>,
+}
+
+impl PolicySource {
+    pub(crate) fn root_namespace(&self) -> String {
+        (self.root_namespace.clone()).unwrap_or(Options::default().root_namespace)
+    }
+
+    pub(crate) fn options(&self, namespace: &str, trust_domain: &str) -> Options {
+        Options {
+            default_namespace: Some(namespace.to_owned()),
+            root_namespace: self.root_namespace(),
+            trust_domain: trust_domain.to_owned(),
+            path_normalization: self.path_normalization,
+        }
+    }
 }
 
 impl Default for PolicySource {
@@ -77,6 +119,7 @@ impl Default for PolicySource {
             root_namespace: None,
             path_normalization: PathNormalization::default(),
             jwks_refresh: Duration::from_secs(5 * 60),
+            kube: None,
         }
     }
 }

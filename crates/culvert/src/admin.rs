@@ -13,10 +13,12 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::config::{Endpoints, cannot_listen};
+use crate::dump;
+use crate::readiness::{Phase, Readiness};
 use crate::telemetry::{self, Telemetry, log};
 
 /// For each endpoint, so that idle scrapers cannot fail the readiness probe.
@@ -26,42 +28,28 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_HEAD: usize = 16 * 1024;
 
-/// Where the process is in its life.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Phase {
-    Starting,
-    Ready,
-    Draining,
-}
-
 /// What the endpoints show and change.
 pub(crate) struct State {
     pub(crate) telemetry: Arc<Telemetry>,
     pub(crate) log_filter: log::Filter,
-    pub(crate) phase: watch::Sender<Phase>,
+    pub(crate) readiness: Readiness,
+    pub(crate) dump: dump::Sources,
 }
-
-type Handler = fn(&State, &Request<()>) -> Response<String>;
 
 /// Binds the endpoints, and serves them on the current runtime for as long as it lasts.
 pub(crate) async fn start(endpoints: Endpoints, state: State) -> Result<()> {
     let state = Arc::new(state);
     for (name, address) in endpoints.named() {
-        let handler: Handler = match name {
-            "admin" => admin,
-            "metrics" => metrics,
-            _ => readiness,
-        };
         let listener = TcpListener::bind(address)
             .await
             .map_err(|error| cannot_listen(name, address, &error))?;
         telemetry::listening(name, listener.local_addr()?);
-        tokio::spawn(serve(listener, handler, state.clone()));
+        tokio::spawn(serve(listener, name, state.clone()));
     }
     Ok(())
 }
 
-async fn serve(listener: TcpListener, handler: Handler, state: Arc<State>) {
+async fn serve(listener: TcpListener, name: &'static str, state: Arc<State>) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
@@ -71,7 +59,14 @@ async fn serve(listener: TcpListener, handler: Handler, state: Arc<State>) {
         };
         let state = state.clone();
         let service = service_fn(move |request: Request<_>| {
-            std::future::ready(Ok::<_, Infallible>(handler(&state, &request.map(drop))))
+            let (state, request) = (state.clone(), request.map(drop));
+            async move {
+                Ok::<_, Infallible>(match name {
+                    "admin" => admin(&state, &request).await,
+                    "metrics" => metrics(&state, &request),
+                    _ => readiness(&state, &request),
+                })
+            }
         });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
@@ -87,7 +82,7 @@ async fn serve(listener: TcpListener, handler: Handler, state: Arc<State>) {
     }
 }
 
-fn admin(state: &State, request: &Request<()>) -> Response<String> {
+async fn admin(state: &State, request: &Request<()>) -> Response<String> {
     if is_from_a_web_page(request) {
         return reply(
             StatusCode::FORBIDDEN,
@@ -95,8 +90,13 @@ fn admin(state: &State, request: &Request<()>) -> Response<String> {
         );
     }
     match (request.uri().path(), request.method()) {
+        ("/config_dump", &Method::GET) => match state.dump.render().await {
+            Ok(json) => with_type(StatusCode::OK, "application/json", json),
+            Err(error) => reply(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
+        },
+        ("/config_dump", _) => wrong_method("GET"),
         ("/quitquitquit", &Method::POST) => {
-            state.phase.send_replace(Phase::Draining);
+            state.readiness.start_drain();
             reply(StatusCode::OK, "draining")
         }
         ("/quitquitquit", _) => wrong_method("POST"),
@@ -110,7 +110,7 @@ fn admin(state: &State, request: &Request<()>) -> Response<String> {
         ("/logging", _) => wrong_method("POST"),
         _ => reply(
             StatusCode::NOT_FOUND,
-            "not found; try POST /logging?level=debug or POST /quitquitquit",
+            "not found; try GET /config_dump, POST /logging?level=debug or POST /quitquitquit",
         ),
     }
 }
@@ -182,10 +182,10 @@ fn metrics(state: &State, request: &Request<()>) -> Response<String> {
 
 fn readiness(state: &State, request: &Request<()>) -> Response<String> {
     only_get(request, &["/healthz/ready"], || {
-        match *state.phase.borrow() {
-            Phase::Starting => reply(
+        match state.readiness.phase() {
+            Phase::Pending(what) => reply(
                 StatusCode::INTERNAL_SERVER_ERROR,
-                "not ready, pending: listeners, JWT keys",
+                &format!("not ready, pending: {what}"),
             ),
             Phase::Ready => reply(StatusCode::OK, "ready"),
             Phase::Draining => reply(StatusCode::INTERNAL_SERVER_ERROR, "not ready, draining"),

@@ -4,12 +4,15 @@ mod admin;
 mod ca;
 mod capture;
 mod config;
+mod dump;
 mod duration;
 mod inspect;
 mod policy_cli;
 mod proxy;
 mod proxy_cli;
+mod readiness;
 mod telemetry;
+mod zds;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

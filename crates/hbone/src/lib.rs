@@ -23,6 +23,7 @@ mod pool;
 mod server;
 mod settings;
 mod stream;
+mod tasks;
 mod tls;
 mod tunnel;
 
@@ -36,6 +37,7 @@ pub use pool::Pool;
 pub use server::{Responder, ServerTunnel};
 pub use settings::{RecordLayer, Settings};
 pub use stream::{Relay, Stream};
+pub use tasks::Tasks;
 pub use tls::TlsError;
 
 /// Remembers the current task in `slot`.

@@ -8,10 +8,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use tokio::sync::watch;
-use tokio::task::spawn_local;
-use tokio_util::task::TaskTracker;
 
-use crate::{Client, ClientTunnel, FlowError, Request, Response, Stream, TunnelError};
+use crate::{Client, ClientTunnel, FlowError, Request, Response, Stream, Tasks, TunnelError};
 
 /// Tunnels for one key. At 100 streams each, that is more than one address has ports.
 const MAX_TUNNELS: usize = 1024;
@@ -23,7 +21,7 @@ const ATTEMPTS: usize = 3;
 /// and both addresses.
 pub struct Pool<K> {
     peers: Rc<RefCell<HashMap<K, Peer>>>,
-    tasks: TaskTracker,
+    tasks: Tasks,
 }
 
 #[derive(Default)]
@@ -89,9 +87,14 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
 
     /// Retires every tunnel, and waits until they have closed.
     pub async fn close(&self) {
-        self.tasks.close();
         self.retire(|_| true);
-        self.tasks.wait().await;
+        self.tasks.close().await;
+    }
+
+    /// Cuts every tunnel and every dial.
+    pub fn abort(&self) {
+        self.tasks.abort();
+        self.peers.borrow_mut().clear();
     }
 
     fn with_room(&self, key: &K) -> Option<Client> {
@@ -146,7 +149,7 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
             }
         };
 
-        spawn_local(self.tasks.track_future(async move {
+        self.tasks.spawn(async move {
             let (client, driver) = match dial.await {
                 Ok(tunnel) => tunnel.start(),
                 Err(error) => {
@@ -171,7 +174,7 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
                 peer.tunnels
                     .retain(|other| !Rc::ptr_eq(&other.0, &client.0))
             });
-        }));
+        });
         receiver
     }
 }
@@ -180,7 +183,7 @@ impl<K> Default for Pool<K> {
     fn default() -> Self {
         Self {
             peers: Rc::default(),
-            tasks: TaskTracker::new(),
+            tasks: Tasks::default(),
         }
     }
 }

@@ -49,6 +49,8 @@ pub struct Workload {
     pub workload_type: i32,
     #[prost(string, tag = "13")]
     pub workload_name: String,
+    #[prost(bool, tag = "14")]
+    pub native_tunnel: bool,
     #[prost(string, repeated, tag = "16")]
     pub authorization_policies: Vec<String>,
     #[prost(enumeration = "WorkloadStatus", tag = "17")]

@@ -34,6 +34,8 @@ pub struct Workload {
     pub place: Place,
     /// Whether it takes HBONE. If not, it is dialled in plaintext.
     pub hbone: bool,
+    /// Whether it ends tunnels itself, as a waypoint or a sidecar does.
+    pub native_tunnel: bool,
     /// Whether it shares its node's addresses, which then do not identify it.
     pub host_network: bool,
     /// Whether it takes tunnelled traffic on a special port or with a PROXY header.
@@ -70,6 +72,7 @@ impl Workload {
             hostname: None,
             place: Place::default(),
             hbone: true,
+            native_tunnel: false,
             host_network: false,
             application_tunnel: false,
             healthy: true,

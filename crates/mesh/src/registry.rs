@@ -183,6 +183,11 @@ impl Registry {
             })
     }
 
+    /// Whether a workload or a service has `ip`, on any network.
+    pub fn lists(&self, ip: IpAddr) -> bool {
+        !self.workloads_by_ip.get(&ip).is_empty() || !self.services_by_vip.get(&ip).is_empty()
+    }
+
     /// Whether any workload has these labels.
     pub fn has_profile(&self, profile: &Profile) -> bool {
         self.profiles.contains(profile)

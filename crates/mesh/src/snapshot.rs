@@ -27,6 +27,8 @@ pub enum Awaited {
     Workload,
     /// A policy that the workload names, without which no caller can be judged.
     Policy(String),
+    /// The pod's labels, which decide the HTTP rules that apply to it.
+    Labels,
 }
 
 impl Snapshot {
@@ -72,6 +74,7 @@ impl fmt::Display for Awaited {
         match self {
             Self::Workload => f.write_str("this workload"),
             Self::Policy(name) => write!(f, "the policy {name}"),
+            Self::Labels => f.write_str("this pod's labels, from the Kubernetes API"),
         }
     }
 }

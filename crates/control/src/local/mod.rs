@@ -12,23 +12,22 @@ use culvert_mesh::{
 };
 use culvert_policy::Diagnostics;
 use culvert_policy::input::File;
-use culvert_policy::ztunnel::Policy;
 use serde_saphyr::Location;
 
 use self::schema::{
     HealthPolicy, IpFamilies, Mode, NetworkMode, OnNetwork, Protocol, Status, Visibility,
 };
-use crate::WorkloadInfo;
+use crate::{Policies, WorkloadInfo, world};
 
-/// The mesh, and what the policy engine needs to know of the local workload.
+/// What the file says.
 pub(crate) struct Mesh {
     pub(crate) registry: Registry,
-    pub(crate) local: Arc<Workload>,
-    pub(crate) namespace: String,
-    pub(crate) policies: Vec<Policy>,
+    /// The workload that was asked for, if one was.
+    pub(crate) local: Option<Arc<Workload>>,
+    pub(crate) policies: Policies,
 }
 
-pub(crate) fn load(file: &File, info: &WorkloadInfo) -> Result<Mesh, Diagnostics> {
+pub(crate) fn load(file: &File, info: Option<&WorkloadInfo>) -> Result<Mesh, Diagnostics> {
     let document: schema::Document = file.parse_yaml()?;
     let error = |at: Location, message: String| {
         file.error_at(at.line() as usize, at.column() as usize, message)
@@ -49,9 +48,11 @@ pub(crate) fn load(file: &File, info: &WorkloadInfo) -> Result<Mesh, Diagnostics
             ));
         }
         let id = &workload.identity;
-        let is_local = workload.name == info.name
-            && id.namespace() == info.namespace
-            && id.service_account() == info.service_account;
+        let is_local = info.is_some_and(|info| {
+            workload.name == info.name
+                && id.namespace() == info.namespace
+                && id.service_account() == info.service_account
+        });
         if is_local && local.replace(workload.clone()).is_some() {
             return Err(error(
                 at,
@@ -60,7 +61,7 @@ pub(crate) fn load(file: &File, info: &WorkloadInfo) -> Result<Mesh, Diagnostics
         }
         registry.insert_workload(workload);
     }
-    let Some(local) = local else {
+    if let (Some(info), None) = (info, &local) {
         let WorkloadInfo {
             namespace,
             name,
@@ -71,7 +72,7 @@ pub(crate) fn load(file: &File, info: &WorkloadInfo) -> Result<Mesh, Diagnostics
              {service_account:?}; add it, or correct PROXY_WORKLOAD_INFO"
         );
         return Err(file.error(message));
-    };
+    }
 
     for entry in document.services {
         let (namespace, hostname) = (&entry.value.namespace, &entry.value.hostname);
@@ -84,11 +85,21 @@ pub(crate) fn load(file: &File, info: &WorkloadInfo) -> Result<Mesh, Diagnostics
         }
         registry.insert_service(service(entry.value));
     }
+
+    let mut policies = Policies::new();
+    for entry in document.policies {
+        let key = world::key(&entry.value);
+        if policies.insert(key.clone(), entry.value.into()).is_some() {
+            return Err(error(
+                entry.referenced,
+                format!("the policy {key:?} is listed twice; rename one"),
+            ));
+        }
+    }
     Ok(Mesh {
         local,
-        namespace: info.namespace.clone(),
         registry,
-        policies: document.policies,
+        policies,
     })
 }
 
@@ -135,6 +146,7 @@ fn workload(entry: schema::Workload, index: usize) -> Result<Workload, InvalidSp
         hostname: given(entry.hostname),
         place,
         hbone: entry.protocol == Some(Protocol::Hbone),
+        native_tunnel: entry.native_tunnel == Some(true),
         host_network: entry.network_mode == Some(NetworkMode::HostNetwork),
         rejected: None,
         application_tunnel: entry.application_tunnel.is_some(),

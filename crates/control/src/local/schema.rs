@@ -18,7 +18,7 @@ pub(super) struct Document {
     #[serde(default)]
     pub(super) services: Vec<Spanned<Service>>,
     #[serde(default)]
-    pub(super) policies: Vec<Policy>,
+    pub(super) policies: Vec<Spanned<Policy>>,
 }
 
 #[derive(Deserialize)]
@@ -53,9 +53,7 @@ pub(super) struct Workload {
     /// Only another network's workloads are reached through it, and routing refuses those.
     #[serde(rename = "networkGateway")]
     _network_gateway: Option<Gateway>,
-    /// ztunnel does not read it either.
-    #[serde(rename = "nativeTunnel")]
-    _native_tunnel: Option<bool>,
+    pub(super) native_tunnel: Option<bool>,
 }
 
 #[derive(Deserialize, PartialEq)]

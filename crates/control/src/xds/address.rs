@@ -79,6 +79,7 @@ fn workload(uid: &Arc<str>, message: wire::Workload) -> Workload {
         canonical_revision,
         workload_type,
         workload_name,
+        native_tunnel,
         authorization_policies,
         status,
         cluster_id,
@@ -151,6 +152,7 @@ fn workload(uid: &Arc<str>, message: wire::Workload) -> Workload {
         place,
         host_network: fault.ok(known("network_mode", network_mode))
             == Some(wire::NetworkMode::HostNetwork),
+        native_tunnel,
         application_tunnel: application_tunnel.is_some(),
         healthy: fault.ok(known("status", status)) == Some(wire::WorkloadStatus::Healthy),
         capacity: capacity.unwrap_or(1),

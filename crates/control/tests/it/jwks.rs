@@ -199,7 +199,7 @@ async fn keys_are_discovered_rotated_and_kept_through_failures() {
     );
     site.write("policies/jwt.yaml", &policy);
     let control = site.load().unwrap();
-    let (mut receivers, mut health) = (control.receivers(), control.health());
+    let (mut receivers, mut health) = (control.receivers().unwrap(), control.status().health);
     let accepted =
         |receivers: &Receivers| [&old, &new].map(|key| key.is_accepted(&issuer, receivers));
     assert!(!health.borrow().keys_tried());

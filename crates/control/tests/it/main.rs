@@ -13,7 +13,8 @@ mod xds;
 use std::sync::Arc;
 
 use culvert_control::{
-    Control, LoadError, LocalYaml, MeshSource, PolicySource, Sources, WorkloadInfo,
+    CertificateSource, Control, LoadError, LocalYaml, MeshSource, PolicySource, Sources,
+    WorkloadInfo,
 };
 use culvert_mesh::{Exposure, Snapshot, View};
 use culvert_testkit::certs::TestCa;
@@ -34,7 +35,9 @@ impl Site {
         ca.write_dir(LOCAL, dir.path().join("certs"));
         std::fs::create_dir(dir.path().join("policies")).unwrap();
         let sources = Sources {
-            cert_dir: dir.path().join("certs"),
+            certificates: CertificateSource::Folder(dir.path().join("certs")),
+            workload: None,
+            node: None,
             mesh: MeshSource::Standalone {
                 name: None,
                 namespace: None,
@@ -57,7 +60,8 @@ impl Site {
             name: "web".into(),
             service_account: "web".into(),
         };
-        self.sources.mesh = MeshSource::Local(yaml, info);
+        self.sources.mesh = MeshSource::Local(yaml);
+        self.sources.workload = Some(info);
         self
     }
 
@@ -66,7 +70,7 @@ impl Site {
     }
 
     fn view(&self) -> View {
-        self.load().unwrap().receivers().view()
+        self.load().unwrap().receivers().unwrap().view()
     }
 
     fn load(&self) -> Result<Control, LoadError> {
@@ -75,7 +79,7 @@ impl Site {
 }
 
 fn snapshot(control: &Control) -> Arc<Snapshot> {
-    control.receivers().snapshot.borrow().clone()
+    control.receivers().unwrap().snapshot.borrow().clone()
 }
 
 /// The mesh of `mesh.yaml`, as its workload `web` sees it.

@@ -181,6 +181,7 @@ async fn a_hostname_is_resolved_when_the_connection_is_made() {
         &mesh(),
         "10.0.0.1".parse().unwrap(),
         "10.1.0.10:80".parse().unwrap(),
+        &[],
     )
     .await;
     assert_eq!(describe(&route.unwrap()), "127.0.0.1:8080 for dns");

@@ -42,7 +42,7 @@ async fn bad_edits_keep_the_last_good_policy_and_count_once() {
     let site = Site::new();
     site.write("policies/p.yaml", &allow("a"));
     let mut control = site.load().unwrap();
-    let (health, first) = (control.health(), snapshot(&control));
+    let (health, first) = (control.status().health, snapshot(&control));
 
     for (count, edit) in (1..).zip([
         allow("b").replace("principals", "principls"),
@@ -136,7 +136,10 @@ async fn the_local_yaml_and_the_policies_change_together_or_not_at_all() {
 async fn a_certificate_waits_for_its_key() {
     let site = Site::new();
     let mut control = site.load().unwrap();
-    let (credentials, health) = (control.receivers().credentials, control.health());
+    let (credentials, health) = (
+        control.receivers().unwrap().credentials,
+        control.status().health,
+    );
     let renamed = id("cluster.local/ns/shop/sa/renamed");
     let issued = site.ca.issue_for_names(&[renamed.as_str()]);
 
@@ -155,7 +158,7 @@ async fn a_certificate_waits_for_its_key() {
 
     site.write("certs/key.pem", &issued.key);
     settle(&mut control).await;
-    assert_eq!(credentials.borrow().id(), &renamed);
+    assert_eq!(credentials.borrow().as_ref().unwrap().id(), &renamed);
     assert_eq!(snapshot(&control).local().identity, renamed);
     let health = &health.borrow().certificates;
     assert_eq!(
@@ -168,13 +171,15 @@ async fn a_certificate_waits_for_its_key() {
 async fn an_expired_certificate_does_not_replace_a_valid_one() {
     let site = Site::new();
     let mut control = site.load().unwrap();
-    let credentials = control.receivers().credentials;
-    site.ca.write_expired_dir(LOCAL, &site.sources.cert_dir);
+    let credentials = control.receivers().unwrap().credentials;
+    site.ca
+        .write_expired_dir(LOCAL, site.dir.path().join("certs"));
     settle(&mut control).await;
     assert!(!credentials.has_changed().unwrap());
     assert!(
         control
-            .health()
+            .status()
+            .health
             .borrow()
             .certificates
             .problem

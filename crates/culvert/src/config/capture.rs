@@ -1,4 +1,4 @@
-//! Transparent capture, set up as ztunnel's dedicated mode is.
+//! Transparent capture, for one pod or for all of a node's, set up as ztunnel is.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -8,39 +8,37 @@ use culvert_mesh::{Exposure, HBONE_PORT, OUTBOUND_PORT, PLAINTEXT_PORT};
 use socket2::{Domain, Socket, Type};
 
 use super::file::Document;
-use super::{Endpoints, Env, Listener, OriginalSource, Role, Traffic};
+use super::{Endpoints, Env, Listener, OriginalSource, Role, Traffic, istiod};
 
-pub(super) fn is_wanted(env: &Env) -> Result<bool> {
-    match env.text("PROXY_MODE")? {
-        None => Ok(false),
-        Some("dedicated") => Ok(true),
-        Some("shared") => bail!(
-            "PROXY_MODE=shared needs ZDS and xDS, which Culvert does not support; \
-             run one proxy per pod with PROXY_MODE=dedicated"
-        ),
-        Some(other) => bail!("PROXY_MODE={other:?} is invalid; give dedicated"),
-    }
+/// Where Istio's chart mounts the CNI agent's socket.
+const AGENT_SOCKET: &str = "/var/run/ztunnel/ztunnel.sock";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    /// In one pod's own network namespace.
+    Dedicated,
+    /// In the namespaces that the CNI agent hands over.
+    Shared,
 }
 
-pub(super) fn traffic(document: &Document, env: &Env) -> Result<Traffic> {
+/// The mode that the environment asks for, if any, and the variable that does so.
+pub(super) fn mode(env: &Env) -> Result<Option<(Mode, &'static str)>> {
+    Ok(match env.text("PROXY_MODE")? {
+        Some("dedicated") => Some((Mode::Dedicated, "PROXY_MODE=dedicated")),
+        Some("shared") => Some((Mode::Shared, "PROXY_MODE=shared")),
+        Some(other) => bail!("PROXY_MODE={other:?} is invalid; give dedicated or shared"),
+        // Istio's chart names no mode.
+        None if env.text("XDS_ADDRESS")?.is_some() => Some((Mode::Shared, "XDS_ADDRESS")),
+        None => None,
+    })
+}
+
+pub(super) fn traffic(mode: Mode, document: &Document, env: &Env) -> Result<Traffic> {
     if document.workload.name.is_some() || document.workload.namespace.is_some() {
         bail!(
-            "under PROXY_MODE=dedicated, PROXY_WORKLOAD_INFO names the workload; remove workload.name and workload.namespace from the file"
+            "under transparent capture, the mesh names the workload; remove workload.name and workload.namespace from the file"
         );
     }
-    const FORM: &str = "NAMESPACE/NAME/SERVICE-ACCOUNT";
-    let info = env
-        .parse("PROXY_WORKLOAD_INFO", FORM, workload_info)?
-        .with_context(|| format!("PROXY_MODE=dedicated needs PROXY_WORKLOAD_INFO={FORM}"))?;
-    let yaml = match (env.raw("LOCAL_XDS_PATH")?, env.raw("LOCAL_XDS")?) {
-        (Some(path), None) => LocalYaml::File(path.into()),
-        (None, Some(text)) => LocalYaml::Inline(text.to_owned()),
-        (Some(_), Some(_)) => bail!("LOCAL_XDS_PATH and LOCAL_XDS are both set; unset one"),
-        (None, None) => bail!(
-            "PROXY_MODE=dedicated needs the mesh's workloads; set LOCAL_XDS_PATH to ztunnel's local YAML"
-        ),
-    };
-
     let any = match env.flag("IPV6_ENABLED")?.unwrap_or_else(has_ipv6) {
         true => IpAddr::from(Ipv6Addr::UNSPECIFIED),
         false => IpAddr::from(Ipv4Addr::UNSPECIFIED),
@@ -56,21 +54,31 @@ pub(super) fn traffic(document: &Document, env: &Env) -> Result<Traffic> {
         (PLAINTEXT_PORT, Role::CapturedPlaintext),
         (HBONE_PORT, Role::Hbone),
     ];
+    let listeners = roles.map(|(port, role)| Listener {
+        address: on(port),
+        role,
+    });
+
+    let (workload, agent, own) = match mode {
+        Mode::Dedicated => (Some(workload(env)?), None, endpoints),
+        // The proxy's endpoints are in no pod's namespace.
+        Mode::Shared => {
+            let agent = env.text("INPOD_UDS")?.unwrap_or(AGENT_SOCKET);
+            (None, Some(agent.into()), Endpoints::default())
+        }
+    };
+    let captures_dns = env.flag("ISTIO_META_DNS_CAPTURE")?;
+    let domain = env.text("CLUSTER_DOMAIN")?.unwrap_or("cluster.local");
     Ok(Traffic {
-        listeners: roles
-            .map(|(port, role)| Listener {
-                address: on(port),
-                role,
-            })
-            .into(),
+        listeners: listeners.into(),
         endpoints,
-        mesh: MeshSource::Local(yaml, info),
+        mesh: mesh(env)?,
+        workload,
+        agent,
+        dns_domain: (captures_dns.unwrap_or(mode == Mode::Shared)).then(|| domain.to_owned()),
         exposure: Exposure::AllPorts {
-            admin: endpoints.admin,
-            status_ports: endpoints
-                .metrics
-                .iter()
-                .chain(&endpoints.readiness)
+            admin: own.admin,
+            status_ports: (own.metrics.iter().chain(&own.readiness))
                 .map(SocketAddr::port)
                 .collect(),
         },
@@ -82,14 +90,38 @@ pub(super) fn traffic(document: &Document, env: &Env) -> Result<Traffic> {
     })
 }
 
-fn workload_info(text: &str) -> Option<WorkloadInfo> {
-    let parts: Vec<_> = text.split('/').map(str::to_owned).collect();
-    let [namespace, name, service_account] = parts.try_into().ok()?;
-    Some(WorkloadInfo {
-        namespace,
-        name,
-        service_account,
-    })
+fn mesh(env: &Env) -> Result<MeshSource> {
+    let yaml = match (env.raw("LOCAL_XDS_PATH")?, env.raw("LOCAL_XDS")?) {
+        (Some(path), None) => Some(LocalYaml::File(path.into())),
+        (None, Some(text)) => Some(LocalYaml::Inline(text.to_owned())),
+        (Some(_), Some(_)) => bail!("LOCAL_XDS_PATH and LOCAL_XDS are both set; unset one"),
+        (None, None) => None,
+    };
+    match yaml {
+        Some(_) if env.text("XDS_ADDRESS")?.is_some() => {
+            bail!("XDS_ADDRESS and a local YAML are both set; set one of them empty")
+        }
+        Some(yaml) => Ok(MeshSource::Local(yaml)),
+        None => istiod::xds(env)?.map(MeshSource::Xds).context(
+            "transparent capture needs the mesh's workloads; set XDS_ADDRESS to istiod, or \
+             LOCAL_XDS_PATH to ztunnel's local YAML",
+        ),
+    }
+}
+
+fn workload(env: &Env) -> Result<WorkloadInfo> {
+    const FORM: &str = "NAMESPACE/NAME/SERVICE-ACCOUNT";
+    let parse = |text: &str| {
+        let parts: Vec<_> = text.split('/').map(str::to_owned).collect();
+        let [namespace, name, service_account] = parts.try_into().ok()?;
+        Some(WorkloadInfo {
+            namespace,
+            name,
+            service_account,
+        })
+    };
+    env.parse("PROXY_WORKLOAD_INFO", FORM, parse)?
+        .with_context(|| format!("PROXY_MODE=dedicated needs PROXY_WORKLOAD_INFO={FORM}"))
 }
 
 /// False on a kernel that was built or booted without IPv6.

@@ -46,6 +46,9 @@ pub(super) fn traffic(document: &Document, file: &File) -> Result<Traffic, Diagn
             name: workload.name.as_ref().map(|name| name.0.clone()),
             namespace: workload.namespace.as_ref().map(|name| name.0.clone()),
         },
+        workload: None,
+        agent: None,
+        dns_domain: None,
         exposure: Exposure::Listed(ports),
         original_source: OriginalSource::Off,
     })

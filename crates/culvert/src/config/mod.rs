@@ -6,7 +6,6 @@ mod capture;
 mod env;
 mod explicit;
 mod file;
-#[cfg_attr(not(test), expect(dead_code, reason = "node mode will call it"))]
 mod istiod;
 mod kube;
 mod plan;
@@ -16,9 +15,10 @@ mod tests;
 mod tuning;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use culvert_control::{MeshSource, PolicySource, Sources};
+use anyhow::{Result, bail};
+use culvert_control::{CertificateSource, MeshSource, PolicySource, Sources, WorkloadInfo};
 use culvert_mesh::Exposure;
 use culvert_policy::input::File;
 
@@ -45,6 +45,9 @@ struct Traffic {
     listeners: Vec<Listener>,
     endpoints: Endpoints,
     mesh: MeshSource,
+    workload: Option<WorkloadInfo>,
+    agent: Option<PathBuf>,
+    dns_domain: Option<String>,
     exposure: Exposure,
     original_source: OriginalSource,
 }
@@ -57,17 +60,17 @@ pub(crate) fn resolve(flags: Flags, env: &Env) -> Result<Plan> {
         Some(file) => file::parse(file)?,
         None => Document::default(),
     };
-    let traffic = match (&file, capture::is_wanted(env)?) {
-        (Some(file), true) if document.has_traffic() => bail!(
-            "{} has forwards or inbound ports, but PROXY_MODE=dedicated asks for transparent capture; \
+    let traffic = match (&file, capture::mode(env)?) {
+        (Some(file), Some((_, variable))) if document.has_traffic() => bail!(
+            "{} has forwards or inbound ports, but {variable} asks for transparent capture; \
              remove one of the two",
             file.name
         ),
-        (_, true) => capture::traffic(&document, env)?,
-        (Some(file), false) => explicit::traffic(&document, file)?,
-        (None, false) => bail!(
-            "nothing to proxy: give --config FILE for explicit forwards, or set PROXY_MODE=dedicated \
-             for transparent capture (ztunnel's shared node mode is not supported)"
+        (_, Some((mode, _))) => capture::traffic(mode, &document, env)?,
+        (Some(file), None) => explicit::traffic(&document, file)?,
+        (None, None) => bail!(
+            "nothing to proxy: give --config FILE for explicit forwards, PROXY_MODE=dedicated \
+             for transparent capture in one pod, or XDS_ADDRESS and CA_ADDRESS for a node's pods"
         ),
     };
 
@@ -77,9 +80,11 @@ pub(crate) fn resolve(flags: Flags, env: &Env) -> Result<Plan> {
         .and_then(Path::parent)
         .unwrap_or(Path::new(""));
     let beside_file = |path: &Option<PathBuf>| path.as_ref().map(|path| folder.join(path));
-    let cert_dir = flags.cert_dir.or(beside_file(&document.cert_dir)).context(
-        "no certificates: give --cert-dir DIR, or certDir in the file (`culvert ca issue` makes such a \
-         folder; CA_ADDRESS and FAKE_CA are not used)",
+    let is_node = traffic.agent.is_some();
+    let certificates = certificates(
+        flags.cert_dir.or(beside_file(&document.cert_dir)),
+        &traffic,
+        env,
     )?;
     let defaults = PolicySource::default();
     let policy = PolicySource {
@@ -93,39 +98,94 @@ pub(crate) fn resolve(flags: Flags, env: &Env) -> Result<Plan> {
             .policy
             .root_namespace
             .as_ref()
-            .map(|name| name.0.clone()),
+            .map(|name| name.0.clone())
+            .or(env.text("CULVERT_ROOT_NAMESPACE")?.map(str::to_owned)),
         path_normalization: document.policy.path_normalization,
         jwks_refresh: document
             .policy
             .jwks_refresh
             .map_or(defaults.jwks_refresh, |period| period.0),
+        kube: kube::source(env)?,
+    };
+    if is_node && policy.path.is_some() {
+        bail!(
+            "a node proxy cannot use policy files, since they do not give each pod's labels; \
+             set CULVERT_L7_POLICY=true to read the policies from Kubernetes"
+        );
+    }
+    if policy.kube.is_some() && traffic.workload.is_none() && !is_node {
+        bail!(
+            "CULVERT_L7_POLICY needs transparent capture; with explicit forwards, use --policies"
+        );
+    }
+    let node = env.text("NODE_NAME")?.unwrap_or_default();
+
+    // A proxy that lists no peers cannot tell a departed one from a quiet one.
+    let series_expiry = match traffic.mesh {
+        MeshSource::Standalone { .. } => Duration::from_secs(60 * 60),
+        _ => Duration::from_secs(5 * 60),
     };
 
     Ok(Plan {
         sources: Sources {
-            cert_dir,
+            certificates,
             mesh: traffic.mesh,
+            workload: traffic.workload,
+            node: is_node.then(|| node.to_owned()),
             exposure: traffic.exposure,
             policy,
         },
         listeners: traffic.listeners,
+        agent: traffic.agent,
+        dns_domain: traffic.dns_domain,
+        workload_wait: env
+            .duration("CULVERT_WORKLOAD_WAIT", 0..=600)?
+            .unwrap_or(Duration::from_secs(5)),
         endpoints: traffic.endpoints,
         tunnels: tuning::tunnels(env, document.record_layer)?,
-        sockets: tuning::sockets(env, traffic.original_source)?,
+        sockets: tuning::sockets(env, traffic.original_source, is_node)?,
         workers: tuning::workers(env, document.workers.map(|count| count.0))?,
         drain_deadline: match document.drain_deadline {
             Some(deadline) => deadline.0,
             None => tuning::drain_deadline(env)?,
         },
         access_log: document.access_log.unwrap_or(true),
+        series_expiry: env
+            .duration("CULVERT_SERIES_EXPIRY", 1..=tuning::MAX_SECONDS)?
+            .unwrap_or(series_expiry),
         response_baggage: env.flag("ENABLE_RESPONSE_BAGGAGE")?.unwrap_or(true),
     })
+}
+
+/// A folder if one is given, and else the CA. Only the mesh can say what to ask the CA for.
+fn certificates(
+    folder: Option<PathBuf>,
+    traffic: &Traffic,
+    env: &Env,
+) -> Result<CertificateSource> {
+    const FOLDER: &str =
+        "give --cert-dir DIR, or certDir in the file (`culvert ca issue` makes such a folder)";
+    let is_node = traffic.agent.is_some();
+    match (folder, &traffic.mesh) {
+        (Some(_), _) if is_node => bail!(
+            "a node proxy needs a certificate for each pod; set CA_ADDRESS in place of a certificate \
+             folder, or serve one pod with PROXY_MODE=dedicated"
+        ),
+        (Some(folder), _) => Ok(CertificateSource::Folder(folder)),
+        (None, MeshSource::Standalone { .. }) => bail!("no certificates: {FOLDER}"),
+        (None, _) => match istiod::ca(env, is_node)? {
+            Some(ca) => Ok(CertificateSource::Ca(ca)),
+            None if is_node => bail!("no certificates: set CA_ADDRESS to istiod"),
+            None => {
+                bail!("no certificates: set CA_ADDRESS to istiod, or {FOLDER}; FAKE_CA is not used")
+            }
+        },
+    }
 }
 
 /// Running on without something that was asked for could let the wrong caller in.
 fn refuse_unsupported(env: &Env) -> Result<()> {
     for (name, feature) in [
-        ("XDS_ADDRESS", "xDS (use LOCAL_XDS_PATH)"),
         ("CRL_PATH", "certificate revocation lists"),
         ("COMPLIANCE_POLICY", "compliance policies"),
     ] {
@@ -134,8 +194,7 @@ fn refuse_unsupported(env: &Env) -> Result<()> {
         }
     }
     for (name, supported, feature) in [
-        ("ISTIO_META_DNS_CAPTURE", false, "DNS capture"),
-        ("XDS_ON_DEMAND", false, "xDS"),
+        ("XDS_ON_DEMAND", false, "on-demand xDS"),
         ("TLS12_ENABLED", false, "TLS 1.2 on tunnels"),
         ("UNSTABLE_ENABLE_SOCKS5", false, "SOCKS5"),
         ("ENABLE_PROXY", true, "running as a DNS server alone"),

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use culvert_control::Sources;
@@ -11,8 +12,14 @@ use serde::Deserialize;
 #[derive(Debug, Clone)]
 pub(crate) struct Plan {
     pub(crate) sources: Sources,
-    /// The data path's listeners, forwards first and in the file's order.
+    /// Each workload's listeners, forwards first and in the file's order.
     pub(crate) listeners: Vec<Listener>,
+    /// The CNI agent's socket, for a node proxy.
+    pub(crate) agent: Option<PathBuf>,
+    /// The cluster's DNS domain, if the proxy answers its workloads' queries.
+    pub(crate) dns_domain: Option<String>,
+    /// How long a connection may wait for the control plane to describe its workload.
+    pub(crate) workload_wait: Duration,
     pub(crate) endpoints: Endpoints,
     pub(crate) tunnels: Tunnels,
     pub(crate) sockets: Sockets,
@@ -20,6 +27,8 @@ pub(crate) struct Plan {
     pub(crate) workers: usize,
     pub(crate) drain_deadline: Duration,
     pub(crate) access_log: bool,
+    /// How long the metric series of a departed workload may lie idle.
+    pub(crate) series_expiry: Duration,
     /// Whether the HBONE server reads `baggage` and answers with its own.
     pub(crate) response_baggage: bool,
 }
@@ -65,7 +74,7 @@ pub(crate) fn cannot_listen(name: &str, address: SocketAddr, error: &io::Error) 
             address.port()
         ),
         io::ErrorKind::PermissionDenied => {
-            "low ports need CAP_NET_BIND_SERVICE, and PACKET_MARK needs CAP_NET_ADMIN".to_owned()
+            "low ports need CAP_NET_BIND_SERVICE, PACKET_MARK needs CAP_NET_ADMIN, and a node proxy CAP_SYS_ADMIN".to_owned()
         }
         _ => "check that this machine has the address".to_owned(),
     };
@@ -117,6 +126,8 @@ pub(crate) enum RecordLayer {
 pub(crate) struct Sockets {
     /// `SO_MARK` for every socket of the data path.
     pub(crate) mark: Option<u32>,
+    /// `SO_REUSEPORT` for every listener.
+    pub(crate) reuse_port: bool,
     pub(crate) keepalive: Option<Keepalive>,
     /// `TCP_USER_TIMEOUT`.
     pub(crate) user_timeout: Option<Duration>,

@@ -1,7 +1,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use culvert_control::{Control, LocalYaml, MeshSource};
+use culvert_control::{CertificateSource, Control, LocalYaml, MeshSource};
 use culvert_mesh::Exposure;
 use culvert_policy::{Admission, Connection, Scratch};
 use culvert_testkit::certs::TestCa;
@@ -114,7 +114,9 @@ policy: {rootNamespace: root, pathNormalization: merge-slashes, jwksRefresh: 20m
     assert_eq!(plan.tunnels.record_layer, RecordLayer::Rustls);
     assert_eq!(plan.sockets.original_source, OriginalSource::Off);
 
-    assert_eq!(plan.sources.cert_dir, Path::new("flag-certs"));
+    assert!(
+        matches!(&plan.sources.certificates, CertificateSource::Folder(dir) if dir == "flag-certs")
+    );
     let policy = plan.sources.policy;
     assert!(
         policy
@@ -209,7 +211,7 @@ fn ztunnels_environment_gives_its_listeners() {
         .map(|(_, address)| address.to_string())
         .collect();
     assert_eq!(endpoints, ["127.0.0.1:15000", "[::]:15020", "[::]:15021"]);
-    let MeshSource::Local(yaml, info) = plan.sources.mesh else {
+    let (MeshSource::Local(yaml), Some(info)) = (plan.sources.mesh, plan.sources.workload) else {
         panic!()
     };
     assert_eq!(yaml, LocalYaml::File("web.yaml".into()));
@@ -227,11 +229,63 @@ fn ztunnels_environment_gives_its_listeners() {
         plan.sockets,
         Sockets {
             mark: Some(1337),
+            reuse_port: false,
             keepalive,
             user_timeout: None,
             original_source: OriginalSource::Try
         }
     );
+}
+
+#[test]
+fn istios_chart_gives_a_node_proxy() {
+    let chart = "XDS_ADDRESS=http://istiod:15010 CA_ADDRESS=http://istiod:15010 NODE_NAME=n1";
+    let with = |flags| {
+        let variables = chart.split(' ').filter_map(|pair| pair.split_once('='));
+        resolve(flags, &Env::new(variables))
+    };
+    let plan = with(Flags::default()).unwrap();
+    assert_eq!(
+        plan.agent.unwrap(),
+        Path::new("/var/run/ztunnel/ztunnel.sock")
+    );
+    assert_eq!(plan.dns_domain.as_deref(), Some("cluster.local"));
+    assert_eq!(
+        (plan.sockets.mark, plan.sockets.reuse_port),
+        (Some(1337), true)
+    );
+    assert_eq!(plan.sources.node.as_deref(), Some("n1"));
+    assert!(matches!(plan.sources.certificates, CertificateSource::Ca(ca) if ca.impersonate));
+    // A pod's own 15020 is the application's.
+    let (admin, status_ports) = (None, Vec::new());
+    assert_eq!(
+        plan.sources.exposure,
+        Exposure::AllPorts {
+            admin,
+            status_ports
+        }
+    );
+
+    // One identity, or one set of labels, must not stand for every pod.
+    let some = || Some("folder".into());
+    for (flags, advice) in [
+        (
+            Flags {
+                cert_dir: some(),
+                ..Flags::default()
+            },
+            "CA_ADDRESS",
+        ),
+        (
+            Flags {
+                policies: some(),
+                ..Flags::default()
+            },
+            "CULVERT_L7_POLICY",
+        ),
+    ] {
+        assert!(with(flags).unwrap_err().to_string().contains(advice));
+    }
 }
 
 #[test]
@@ -284,9 +338,9 @@ fn threads_and_deadlines_follow_ztunnels_rules() {
 fn a_bad_or_unsupported_variable_is_named() {
     for variable in [
         "XDS_ADDRESS=istiod:15012",
-        "PROXY_MODE=shared",
+        "PROXY_MODE=node",
         "PROXY_MODE=",
-        "ISTIO_META_DNS_CAPTURE=True",
+        "ISTIO_META_DNS_CAPTURE=yes",
         "CRL_PATH=crl.pem",
         "COMPLIANCE_POLICY=pqc",
         "PROXY_CONFIG=concurrency:2",
@@ -331,6 +385,7 @@ fn the_examples_load_and_let_in_only_the_client() {
         let snapshot = Control::load(plan.sources.clone())
             .unwrap()
             .receivers()
+            .unwrap()
             .snapshot
             .borrow()
             .clone();

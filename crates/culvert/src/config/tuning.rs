@@ -12,6 +12,9 @@ pub(super) const MAX_WORKERS: usize = 1024;
 /// Keeps every deadline far from overflowing a clock.
 pub(super) const MAX_SECONDS: u64 = 365 * 24 * 60 * 60;
 
+/// The mark that the rules of Istio's CNI agent let pass.
+const ISTIO_MARK: u32 = 1337;
+
 pub(super) fn tunnels(env: &Env, record_layer: RecordLayer) -> Result<Tunnels> {
     // RFC 9113, section 6.5.2. A connection's window cannot be made smaller than it starts.
     let windows = || 65_535..=(1 << 31) - 1;
@@ -25,7 +28,11 @@ pub(super) fn tunnels(env: &Env, record_layer: RecordLayer) -> Result<Tunnels> {
     })
 }
 
-pub(super) fn sockets(env: &Env, original_source: OriginalSource) -> Result<Sockets> {
+pub(super) fn sockets(
+    env: &Env,
+    original_source: OriginalSource,
+    is_node: bool,
+) -> Result<Sockets> {
     // The ranges are those of Linux.
     let period = |name| {
         anyhow::Ok(
@@ -41,14 +48,17 @@ pub(super) fn sockets(env: &Env, original_source: OriginalSource) -> Result<Sock
     let user_timeout = (keepalive.time + keepalive.interval * keepalive.retries)
         .min(Duration::from_millis(i32::MAX as u64));
     Ok(Sockets {
-        mark: env.parse(
-            "PACKET_MARK",
-            "a number like 1337 or 0x539",
-            |text| match text.strip_prefix("0x") {
-                Some(hex) => u32::from_str_radix(hex, 16).ok(),
-                None => text.parse().ok(),
-            },
-        )?,
+        mark: env
+            .parse(
+                "PACKET_MARK",
+                "a number like 1337 or 0x539",
+                |text| match text.strip_prefix("0x") {
+                    Some(hex) => u32::from_str_radix(hex, 16).ok(),
+                    None => text.parse().ok(),
+                },
+            )?
+            .or(is_node.then_some(ISTIO_MARK)),
+        reuse_port: is_node && env.flag("INPOD_PORT_REUSE")?.unwrap_or(true),
         keepalive: env
             .flag("KEEPALIVE_ENABLED")?
             .unwrap_or(true)

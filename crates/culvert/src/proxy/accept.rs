@@ -8,99 +8,77 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use culvert_mesh::canonical;
-use futures_util::future::try_join_all;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
-use tracing::error;
 
 use super::placement::Placement;
+use super::site::Site;
 use super::sockets::BACKLOG;
-use super::worker::Worker;
+use super::worker::{Accepted, Command};
 use crate::config::Role;
 
 /// The pause after running out of descriptors or memory. The listener stays readable meanwhile, so
 /// trying again at once would spin.
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// A connection on its way to another worker.
-pub(super) struct HandOver {
-    socket: std::net::TcpStream,
-    source: SocketAddr,
-    role: Arc<Role>,
-}
-
-impl HandOver {
-    pub(super) fn give_to(self, worker: &Rc<Worker>) {
-        match TcpStream::from_std(self.socket) {
-            Ok(socket) => worker.take(socket, self.source, self.role),
-            Err(error) => worker.lost(&self.role, &error),
-        }
-    }
-}
-
 pub(super) struct Acceptor {
-    worker: Rc<Worker>,
-    others: Vec<mpsc::Sender<HandOver>>,
+    others: Vec<mpsc::Sender<Command>>,
     placement: RefCell<Placement>,
 }
 
 impl Acceptor {
-    pub(super) fn new(worker: Rc<Worker>, others: Vec<mpsc::Sender<HandOver>>) -> Self {
+    pub(super) fn new(others: Vec<mpsc::Sender<Command>>) -> Self {
         // The machine's cores, not the container's share of them: the applications run there too.
         let cores =
             rustix::thread::sched_getaffinity(None).map_or(usize::MAX, |set| set.count() as usize);
         let placement = Placement::new(others.len() + 1, cores, Instant::now()).into();
-        Self {
-            worker,
-            others,
-            placement,
-        }
+        Self { others, placement }
     }
 
     /// Accepts until the proxy drains.
-    pub(super) async fn run(self, listeners: Vec<(std::net::TcpListener, Arc<Role>)>) {
-        let accepting = listeners
-            .into_iter()
-            .map(|(listener, role)| self.accept(listener, role));
-        if let Err(error) = try_join_all(accepting).await {
-            error!(target: "proxy", %error, "a listener failed");
-        }
-    }
-
-    async fn accept(&self, listener: std::net::TcpListener, role: Arc<Role>) -> io::Result<()> {
+    pub(super) async fn accept(
+        self: Rc<Self>,
+        site: Rc<Site>,
+        listener: std::net::TcpListener,
+        role: Arc<Role>,
+    ) -> io::Result<()> {
         let listener = TcpListener::from_std(listener)?;
         let accepting = async {
             loop {
                 match listener.accept().await {
-                    Ok((socket, source)) => self.place(socket, canonical(source), &role),
+                    Ok((socket, source)) => self.place(&site, socket, canonical(source), &role),
                     Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                     Err(error) => {
-                        self.worker.lost(&role, &error);
+                        site.shared.lost(&role, &error);
                         sleep(PAUSE).await;
                     }
                 }
             }
         };
-        self.worker.drain.run_until_cancelled(accepting).await;
+        site.drain.run_until_cancelled(accepting).await;
 
-        // Closing a listener resets the connections that wait in its queue.
+        // Closing a listener resets the connections that wait in its queue, so it closes the moment
+        // that the queue is empty.
         let listener = listener.into_std()?;
-        for (socket, source) in (0..BACKLOG).map_while(|_| listener.accept().ok()) {
+        let queued = Vec::from_iter((0..BACKLOG).map_while(|_| listener.accept().ok()));
+        drop(listener);
+        for (socket, source) in queued {
             if socket.set_nonblocking(true).is_ok() {
-                HandOver {
+                let (source, role) = (canonical(source), role.clone());
+                Accepted {
                     socket,
-                    source: canonical(source),
-                    role: role.clone(),
+                    source,
+                    role,
                 }
-                .give_to(&self.worker);
+                .give_to(&site);
             }
         }
         Ok(())
     }
 
-    fn place(&self, socket: TcpStream, source: SocketAddr, role: &Arc<Role>) {
+    fn place(&self, site: &Rc<Site>, socket: TcpStream, source: SocketAddr, role: &Arc<Role>) {
         let index = self
             .placement
             .borrow_mut()
@@ -109,15 +87,21 @@ impl Acceptor {
             .checked_sub(1)
             .and_then(|other| self.others[other].try_reserve().ok())
         else {
-            return self.worker.take(socket, source, role.clone());
+            return site.take(socket, source, role.clone());
         };
         match socket.into_std() {
-            Ok(socket) => place.send(HandOver {
-                socket,
-                source,
-                role: role.clone(),
-            }),
-            Err(error) => self.worker.lost(role, &error),
+            Ok(socket) => {
+                let role = role.clone();
+                place.send(Command::Take(
+                    site.pod.clone(),
+                    Accepted {
+                        socket,
+                        source,
+                        role,
+                    },
+                ));
+            }
+            Err(error) => site.shared.lost(role, &error),
         }
     }
 }

@@ -19,11 +19,11 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 
 use super::metered::Metered;
+use super::site::{Listed, Site};
 use super::sockets::{original_destination, reset_on_close};
 use super::tunnels::{BAGGAGE, header};
-use super::worker::Worker;
 use crate::inspect;
-use crate::telemetry::{Flag, Flow, Reporter};
+use crate::telemetry::{Flag, Reporter};
 
 /// The other end of a tunnel, or of a plaintext connection.
 pub(super) struct Caller {
@@ -37,12 +37,11 @@ pub(super) struct Caller {
 
 /// A connection that has a destination, and so a record.
 struct Call {
-    worker: Rc<Worker>,
+    record: Listed,
     caller: Rc<Caller>,
     /// The destination as policy sees it.
     destination: SocketAddr,
     application: SocketAddr,
-    flow: Rc<Flow>,
     /// Has seen the snapshot that the call was last judged by, so no later one is missed.
     snapshots: watch::Receiver<Arc<Snapshot>>,
 }
@@ -56,14 +55,14 @@ enum Carriage {
 
 /// Serves one CONNECT request.
 pub(super) async fn serve_connect(
-    worker: Rc<Worker>,
+    site: Rc<Site>,
     caller: Rc<Caller>,
     request: Box<Request>,
     responder: Responder,
 ) {
     // Boxed, so that an open connection does not keep the memory that setting it up took.
     let Some((mut call, carriage, application, stream)) =
-        Box::pin(answer(worker, caller, request, responder)).await
+        Box::pin(answer(site, caller, request, responder)).await
     else {
         return;
     };
@@ -71,13 +70,14 @@ pub(super) async fn serve_connect(
         Carriage::Untouched => {
             // It can fail only for a dead socket.
             let _ = reset_on_close(&SockRef::from(&application), true);
-            let relay = stream.relay(Metered::server(application, &call.flow));
+            let relay = stream.relay(Metered::server(application, &call.record.flow));
             call.carry_untouched(relay).await;
         }
         Carriage::Inspected => {
             let (near, far) = Pipe::pair();
             let relay = stream.relay(far);
-            let inspection = Box::pin(call.inspect(Metered::client(near, &call.flow), application));
+            let inspection =
+                Box::pin(call.inspect(Metered::client(near, &call.record.flow), application));
             // The relay outlasts the inspection, to deliver what that wrote last.
             let _ = tokio::join!(inspection, relay);
         }
@@ -85,21 +85,29 @@ pub(super) async fn serve_connect(
 }
 
 async fn answer(
-    worker: Rc<Worker>,
+    site: Rc<Site>,
     caller: Rc<Caller>,
     request: Box<Request>,
     responder: Responder,
 ) -> Option<(Call, Carriage, TcpStream, Stream)> {
-    let (snapshot, uses_baggage) = (worker.view(), worker.shared.response_baggage);
+    let view = match site.pod.inbound_view().await {
+        Ok(view) => view,
+        Err(error) => {
+            caller.failed(&site, &error);
+            responder.reject(StatusCode::SERVICE_UNAVAILABLE);
+            return None;
+        }
+    };
+    let uses_baggage = site.shared.response_baggage;
     let forwarded = header(&request.headers, FORWARDED);
-    let inbound = match snapshot.inbound_hbone(
+    let inbound = match view.inbound_hbone(
         caller.accepted.ip(),
         request.authority.as_bytes(),
         forwarded,
     ) {
         Ok(inbound) => inbound,
         Err(error) => {
-            caller.failed(&worker, &error);
+            caller.failed(&site, &error);
             responder
                 .reject(StatusCode::from_u16(error.status()).unwrap_or(StatusCode::BAD_REQUEST));
             return None;
@@ -107,11 +115,11 @@ async fn answer(
     };
 
     let baggage = header(&request.headers, BAGGAGE).filter(|_| uses_baggage);
-    let mut call = Call::new(worker, caller, &snapshot, &inbound, baggage);
+    let mut call = Call::new(&site, caller, &view, &inbound, baggage);
     let opened = tokio::select! {
         biased;
         error = responder.cancelled() => {
-            call.flow.close(Flag::Connect, Some(&error));
+            call.record.flow.close(Flag::Connect, Some(&error));
             return None;
         }
         opened = call.open() => opened,
@@ -120,8 +128,7 @@ async fn answer(
         Ok((carriage, application)) => {
             let mut headers = HeaderMap::new();
             headers.extend(
-                snapshot
-                    .baggage()
+                view.baggage()
                     .parse()
                     .ok()
                     .filter(|_| uses_baggage)
@@ -138,7 +145,7 @@ async fn answer(
 
 /// Serves a connection from outside the mesh, to `port` or else to where it was redirected from.
 pub(super) async fn serve_plaintext(
-    worker: Rc<Worker>,
+    site: Rc<Site>,
     socket: TcpStream,
     source: SocketAddr,
     port: Option<u16>,
@@ -157,17 +164,18 @@ pub(super) async fn serve_plaintext(
         server_name: None,
     });
 
-    let mut call = {
-        let snapshot = worker.view();
-        match snapshot.inbound_plaintext(accepted) {
-            Ok(inbound) => Call::new(worker, caller, &snapshot, &inbound, None),
-            Err(error) => return caller.failed(&worker, &error),
-        }
+    let _source = site.pod.note_plaintext(source);
+    let mut call = match site.pod.inbound_view().await {
+        Ok(view) => match view.inbound_plaintext(accepted) {
+            Ok(inbound) => Call::new(&site, caller, &view, &inbound, None),
+            Err(error) => return caller.failed(&site, &error),
+        },
+        Err(error) => return caller.failed(&site, &error),
     };
     let Ok((carriage, application)) = Box::pin(call.open()).await else {
         return;
     };
-    let client = Metered::client(socket, &call.flow);
+    let client = Metered::client(socket, &call.record.flow);
     match carriage {
         Carriage::Untouched => {
             call.carry_untouched(Box::pin(inspect::relay(client, application)))
@@ -178,8 +186,8 @@ pub(super) async fn serve_plaintext(
 }
 
 impl Caller {
-    fn failed(&self, worker: &Worker, error: &dyn Display) {
-        worker.shared.telemetry.failed(
+    fn failed(&self, site: &Site, error: &dyn Display) {
+        site.shared.telemetry.failed(
             Reporter::Destination,
             (self.source, self.accepted),
             Flag::Connect,
@@ -190,26 +198,22 @@ impl Caller {
 
 impl Call {
     fn new(
-        worker: Rc<Worker>,
+        site: &Rc<Site>,
         caller: Rc<Caller>,
-        snapshot: &View,
+        view: &View,
         inbound: &Inbound,
         baggage: Option<&[u8]>,
     ) -> Self {
         let ends = (caller.source, caller.accepted);
-        let flow = worker.shared.telemetry.inbound(
-            snapshot,
-            ends,
-            inbound,
-            caller.identity.as_ref(),
-            baggage,
-        );
+        let flow =
+            site.shared
+                .telemetry
+                .inbound(view, ends, inbound, caller.identity.as_ref(), baggage);
         Self {
-            snapshots: worker.shared.receivers.snapshot.clone(),
+            snapshots: site.pod.receivers.snapshot.clone(),
             destination: inbound.destination,
             application: inbound.application,
-            flow: Rc::new(flow),
-            worker,
+            record: site.list(flow),
             caller,
         }
     }
@@ -223,14 +227,14 @@ impl Call {
                 let Caller {
                     source, identity, ..
                 } = &*self.caller;
-                self.worker.shared.inspection.observe_connection(
+                self.record.site.shared.inspection.observe_connection(
                     *source,
                     self.destination,
                     identity.as_ref(),
                     &verdict,
                 );
                 if !verdict.is_allowed() {
-                    self.flow.close(Flag::Deny, Some(&verdict));
+                    self.record.flow.close(Flag::Deny, Some(&verdict));
                     return Err(StatusCode::UNAUTHORIZED);
                 }
                 Carriage::Untouched
@@ -244,7 +248,7 @@ impl Call {
                     "cannot connect to the application at {}: {error}",
                     self.application
                 );
-                self.flow.close(Flag::Connect, Some(&error));
+                self.record.flow.close(Flag::Connect, Some(&error));
                 Err(StatusCode::SERVICE_UNAVAILABLE)
             }
         }
@@ -260,7 +264,7 @@ impl Call {
         if policy.inspects(port) || (self.caller.identity.is_none() && policy.reads_sni(port)) {
             return policy.check_peer(&connection);
         }
-        Some(policy.check_tcp(&connection, &mut self.worker.scratch.borrow_mut()))
+        Some(policy.check_tcp(&connection, &mut self.record.site.scratch.borrow_mut()))
     }
 
     fn connection(&self) -> Connection {
@@ -275,12 +279,12 @@ impl Call {
     }
 
     fn dial(&self) -> impl Fn() -> LocalBoxFuture<'static, io::Result<TcpStream>> + use<> {
-        let (dialler, application, caller) = (
-            self.worker.shared.dialler,
+        let (site, application, caller) = (
+            self.record.site.clone(),
             self.application,
             self.caller.source.ip(),
         );
-        move || dialler.dial(application, Some(caller)).boxed_local()
+        move || site.clone().dial(application, Some(caller)).boxed_local()
     }
 
     /// Waits for `relay` to end, or drops it when policy no longer lets it go on.
@@ -292,7 +296,7 @@ impl Call {
             tokio::select! {
                 biased;
                 Ok(()) = self.snapshots.changed() => {}
-                outcome = &mut relay => return self.flow.close(Flag::None, outcome.as_ref().err().map(|error| error as _)),
+                outcome = &mut relay => return self.record.flow.close(Flag::None, outcome.as_ref().err().map(|error| error as _)),
             }
             let snapshot = self.snapshots.borrow_and_update().clone();
             let why = match self.judge(&snapshot) {
@@ -301,7 +305,7 @@ impl Call {
                 // There is no telling where in its protocol the connection is.
                 None => "its port now has rules on what connections carry".to_owned(),
             };
-            return self.flow.close(
+            return self.record.flow.close(
                 Flag::Deny,
                 Some(&format_args!("closed after a change of policy: {why}")),
             );
@@ -316,12 +320,12 @@ impl Call {
             identity: self.caller.identity.clone(),
             snapshots: self.snapshots.clone(),
             dial: Box::new(self.dial()),
-            drain: self.worker.drain.clone(),
-            metrics: self.worker.shared.inspection.clone(),
+            drain: self.record.site.drain.clone(),
+            metrics: self.record.site.shared.inspection.clone(),
         };
         match inspect::serve(client, application, context).await {
-            Ok(()) => self.flow.close(Flag::None, None),
-            Err(error) => self.flow.close(
+            Ok(()) => self.record.flow.close(Flag::None, None),
+            Err(error) => self.record.flow.close(
                 if error.is_denial() {
                     Flag::Deny
                 } else {

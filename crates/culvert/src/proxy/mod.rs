@@ -1,94 +1,119 @@
 //! The data path: listeners, worker threads, and what happens to each connection.
 //!
 //! Each worker is a single-threaded runtime, and a connection stays on the one that it was given
-//! to. The first worker also accepts, and [places](placement) each connection.
+//! to. The first worker also accepts, and [places](placement) each connection. A served workload is
+//! a [`Pod`], and its part of one worker is a [`Site`](site::Site).
 
 mod accept;
 mod admissions;
 mod inbound;
+mod listeners;
 mod metered;
+mod network;
 mod outbound;
 mod placement;
+mod pod;
+mod site;
 mod sockets;
+mod strangers;
 mod tunnels;
 mod worker;
 
-use std::rc::Rc;
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use culvert_control::Receivers;
+use culvert_control::{MeshSource, Receivers};
+use culvert_dns::Resolver;
 use culvert_hbone::Settings;
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::accept::{Acceptor, HandOver};
+use self::listeners::Listeners;
+pub(crate) use self::network::Network;
+use self::pod::Pod;
 use self::sockets::Dialler;
-use self::worker::{Shared, Worker};
-use crate::config::{self, Plan};
+use self::worker::{Command, Shared, Worker};
+use crate::config::{self, Listener, Plan};
 use crate::inspect;
-use crate::telemetry::{self, Telemetry};
+use crate::telemetry::{Connection, Telemetry};
 
 /// Accepted connections that may wait for a worker. Past that, the first worker keeps them.
-const HAND_OVER_QUEUE: usize = 256;
+const COMMAND_QUEUE: usize = 256;
 
 /// The running data path.
 pub(crate) struct Proxy {
+    pods: Arc<Pods>,
     drain: CancellationToken,
     /// Each ends when its worker's thread does.
     workers: JoinSet<()>,
 }
 
+/// Gives the data path its workloads.
+pub(crate) struct Pods {
+    shared: Arc<Shared>,
+    /// The first accepts.
+    workers: Vec<mpsc::Sender<Command>>,
+    listeners: Vec<Listener>,
+    hold: Duration,
+    serial: AtomicU64,
+}
+
+/// A workload that is being served. Dropping this cuts its connections and closes its sockets.
+pub(crate) struct Served {
+    /// The name and address of each listener.
+    pub(crate) listeners: Vec<(&'static str, SocketAddr)>,
+    _removal: DropGuard,
+}
+
 impl Proxy {
-    /// Binds every listener, and then starts the workers.
+    /// Starts the workers, which serve nobody yet.
     pub(crate) fn start(
         plan: &Plan,
-        receivers: Receivers,
         telemetry: Arc<Telemetry>,
+        resolver: Option<Arc<Resolver>>,
     ) -> Result<Self> {
-        let dialler = Dialler::new(plan.sockets)?;
-        let mut listeners = Vec::new();
-        for listener in &plan.listeners {
-            let (name, address) = (listener.role.name(), listener.address);
-            let (socket, bound) = sockets::listen(listener, &plan.sockets)
-                .map_err(|error| config::cannot_listen(name, address, &error))?;
-            telemetry::listening(name, bound);
-            listeners.push((socket, Arc::new(listener.role.clone())));
-        }
-
         let shared = Arc::new(Shared {
-            receivers,
+            dialler: Dialler::new(plan.sockets)?,
+            resolver,
             inspection: inspect::Metrics::new(&telemetry)?,
             telemetry,
             settings: Arc::new(tunnel_settings(&plan.tunnels)),
-            dialler,
             admissions: Default::default(),
             shortages: Default::default(),
             response_baggage: plan.response_baggage,
+            follows_xds: matches!(plan.sources.mesh, MeshSource::Xds(_)),
             drain_deadline: plan.drain_deadline,
         });
+
+        let channels = (0..plan.workers).map(|_| mpsc::channel(COMMAND_QUEUE));
+        let (senders, receivers): (Vec<_>, Vec<_>) = channels.unzip();
+        let mut others = senders[1..].to_vec();
         let mut proxy = Self {
+            pods: Arc::new(Pods {
+                shared,
+                workers: senders,
+                listeners: plan.listeners.clone(),
+                hold: plan.workload_wait,
+                serial: AtomicU64::new(0),
+            }),
             drain: CancellationToken::new(),
             workers: JoinSet::new(),
         };
-
-        let mut others = Vec::new();
-        for index in 1..plan.workers {
-            let (sender, mut connections) = mpsc::channel::<HandOver>(HAND_OVER_QUEUE);
-            others.push(sender);
-            proxy.spawn(index, &shared, async move |worker| {
-                while let Some(connection) = connections.recv().await {
-                    connection.give_to(&worker);
-                }
-            })?;
+        for (index, commands) in receivers.into_iter().enumerate() {
+            proxy.spawn(index, commands, std::mem::take(&mut others))?;
         }
-        proxy.spawn(0, &shared, async move |worker| {
-            Acceptor::new(worker, others).run(listeners).await
-        })?;
         Ok(proxy)
+    }
+
+    pub(crate) fn pods(&self) -> Arc<Pods> {
+        self.pods.clone()
     }
 
     /// Resolves if a worker stops before it is asked to. The process must not go on without it.
@@ -102,14 +127,13 @@ impl Proxy {
         while self.workers.join_next().await.is_some() {}
     }
 
-    /// Starts a worker, which takes connections from `feed` until that returns.
     fn spawn(
         &mut self,
         index: usize,
-        shared: &Arc<Shared>,
-        feed: impl AsyncFnOnce(Rc<Worker>) + Send + 'static,
+        commands: mpsc::Receiver<Command>,
+        others: Vec<mpsc::Sender<Command>>,
     ) -> Result<()> {
-        let (shared, drain) = (shared.clone(), self.drain.child_token());
+        let (shared, drain) = (self.pods.shared.clone(), self.drain.child_token());
         let (started, start) = std::sync::mpsc::sync_channel(1);
         let (alive, gone) = oneshot::channel::<()>();
         let run = move || {
@@ -121,7 +145,7 @@ impl Proxy {
                 // Dropping the runtime resets the connections that are left.
                 Ok(runtime) => {
                     let _ = started.send(Ok(()));
-                    runtime.block_on(Worker::run(shared, drain, feed));
+                    runtime.block_on(Worker::new(shared, drain, others).run(commands));
                 }
                 Err(error) => drop(started.send(Err(error))),
             }
@@ -135,6 +159,44 @@ impl Proxy {
         start.recv()?.with_context(failed)?;
         self.workers.spawn(async { drop(gone.await) });
         Ok(())
+    }
+}
+
+impl Pods {
+    /// Binds every listener in `network`, and serves the workload that `receivers` describe.
+    pub(crate) async fn serve(
+        &self,
+        uid: &str,
+        network: Network,
+        receivers: Receivers,
+    ) -> Result<Served> {
+        let Shared {
+            dialler, resolver, ..
+        } = &*self.shared;
+        let mut listeners =
+            Listeners::bind(&self.listeners, resolver.is_some(), dialler, &network)?;
+        let serial = self.serial.fetch_add(1, Ordering::Relaxed);
+        let pod = Arc::new(Pod::new(serial, uid, network, receivers, self.hold));
+        let served = Served {
+            listeners: std::mem::take(&mut listeners.bound),
+            _removal: pod.removed.clone().drop_guard(),
+        };
+        let sent = self.workers[0].send(Command::Listen(pod, listeners)).await;
+        sent.ok().context("the proxy is draining")?;
+        Ok(served)
+    }
+
+    /// Every open connection, by its pod's uid. A draining worker lists none.
+    pub(crate) async fn connections(&self) -> BTreeMap<Arc<str>, Vec<Connection>> {
+        let mut all = BTreeMap::<_, Vec<_>>::new();
+        for worker in &self.workers {
+            let (reply, list) = oneshot::channel();
+            let _ = worker.send(Command::List(reply)).await;
+            for (uid, connections) in list.await.unwrap_or_default() {
+                all.entry(uid).or_default().extend(connections);
+            }
+        }
+        all
     }
 }
 

@@ -1,32 +1,56 @@
 //! A connection that the local workload makes: find its route, open the way, relay.
 
 use std::fmt::Display;
-use std::net::SocketAddr;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use culvert_hbone::{ClientTunnel, FlowError, Request, Response, Stream, TunnelError};
 use culvert_identity::SpiffeId;
-use culvert_mesh::{OUTBOUND_PORT, Route, RouteError, Tunnel, View, canonical, forwarded};
+use culvert_mesh::{
+    OUTBOUND_PORT, Registry, Route, RouteError, Tunnel, View, canonical, forwarded,
+};
+use futures_util::FutureExt;
 use http::header::FORWARDED;
 use http::{HeaderMap, StatusCode};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tracing::debug;
 
 use super::metered::Metered;
+use super::pod::NotReady;
+use super::site::Site;
 use super::sockets::original_destination;
+use super::strangers;
 use super::tunnels::{BAGGAGE, classify, header, lifetime};
-use super::worker::Worker;
 use crate::config::Role;
 use crate::inspect;
 use crate::telemetry::{Flag, Flow, Reporter};
 
-/// What two connections must have in common to share a tunnel. Our own identity is not part of it,
-/// because a change of certificate retires every tunnel.
+/// The endpoints of a service that one connection may try.
+const ATTEMPTS: usize = 3;
+
+/// What two connections of one workload must have in common to share a tunnel. Our own identity is
+/// not part of it, because a change of certificate retires every tunnel.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct PoolKey {
     next_hop: SocketAddr,
     identities: Arc<[SpiffeId]>,
+    /// The workload there. One that inherits an address must not inherit its dead tunnels.
+    uid: Option<Arc<str>>,
+}
+
+impl PoolKey {
+    /// Whether the workload has been removed, or has moved to another address.
+    pub(super) fn has_left(&self, registry: &Registry) -> bool {
+        self.uid.as_ref().is_some_and(|uid| {
+            registry.workload(uid).is_none_or(|workload| {
+                workload.hostname.is_none() && !workload.addresses.contains(&self.next_hop.ip())
+            })
+        })
+    }
 }
 
 /// The way to the destination, once it is open.
@@ -35,20 +59,31 @@ enum Way {
     Plain(TcpStream),
 }
 
+/// Why a way did not open. The caller's bytes have not been read, so another can be tried.
+enum Failure {
+    Tunnel(FlowError),
+    Plain(io::Error),
+}
+
+/// Why a connection has no route.
+#[derive(Debug, thiserror::Error)]
+enum Unrouted {
+    #[error(transparent)]
+    NotReady(#[from] NotReady),
+    #[error(transparent)]
+    Route(#[from] RouteError),
+}
+
 /// Until the way is open, dropping `socket` resets it, which is all that a caller whose TCP connect
 /// has already succeeded can be told.
-pub(super) async fn serve(
-    worker: Rc<Worker>,
-    socket: TcpStream,
-    source: SocketAddr,
-    role: Arc<Role>,
-) {
+pub(super) async fn serve(site: Rc<Site>, socket: TcpStream, source: SocketAddr, role: Arc<Role>) {
     // Boxed, so that an open connection does not keep the memory that setting it up took.
-    let Some((flow, way)) = Box::pin(open(&worker, &socket, source, &role)).await else {
+    let Some((flow, way)) = Box::pin(open(&site, &socket, source, &role)).await else {
         return;
     };
-    let flow = Rc::new(flow);
-    let client = Metered::client(socket, &flow);
+    let record = site.list(flow);
+    let flow = &record.flow;
+    let client = Metered::client(socket, flow);
     match way {
         Way::Tunnel(stream) => {
             let outcome = stream.relay(client).await;
@@ -62,72 +97,134 @@ pub(super) async fn serve(
 }
 
 async fn open(
-    worker: &Worker,
+    site: &Rc<Site>,
     socket: &TcpStream,
     source: SocketAddr,
     role: &Role,
 ) -> Option<(Flow, Way)> {
-    let (started, view, telemetry) = (Instant::now(), worker.view(), &worker.shared.telemetry);
-    let route = match role {
-        Role::Forward(route) => route.clone(),
+    let (started, telemetry) = (Instant::now(), &site.shared.telemetry);
+    let fail = |to, error: &dyn Display| {
+        telemetry.failed(Reporter::Source, (source, to), Flag::Connect, error)
+    };
+    let (view, mut route, destination) = match role {
+        Role::Forward(route) => (site.pod.receivers.view(), route.clone(), route.next_hop),
         _ => {
-            let fail = |to, error: &dyn Display| {
-                telemetry.failed(Reporter::Source, (source, to), Flag::Connect, error)
-            };
             let destination = original_destination(socket, source)
                 .inspect_err(|error| fail(source, error))
                 .ok()?;
-            route(&view, socket, source, destination)
+            let (view, route) = first_route(site, socket, source, destination)
                 .await
                 .inspect_err(|error| fail(destination, error))
-                .ok()?
+                .ok()?;
+            (view, route, destination)
         }
     };
 
-    let flow = |baggage| telemetry.outbound(&view, source, &route, baggage, started);
-    match &route.tunnel {
-        Some(tunnel) => match connect(worker, &view, source, &route, tunnel).await {
-            Ok((response, stream)) => {
-                return Some((
-                    flow(header(&response.headers, BAGGAGE)),
-                    Way::Tunnel(stream),
-                ));
+    let mut tried = Vec::new();
+    loop {
+        let outcome = dial(site, &view, source, &route).await;
+        if let (Err(failure), Some(workload)) = (&outcome, &route.workload)
+            && failure.is_of_one_endpoint()
+            && tried.len() + 1 < ATTEMPTS
+        {
+            tried.push(workload.clone());
+            if let Ok(next) = culvert_control::route(&view, source.ip(), destination, &tried).await
+                && next.next_hop != route.next_hop
+            {
+                let error = failure.explain().1;
+                debug!(target: "proxy", failed = %route.next_hop, next = %next.next_hop, %error, "trying another endpoint");
+                telemetry.retried();
+                route = next;
+                continue;
             }
-            Err(error) => {
-                let (flag, cause) = match &error {
-                    FlowError::Tunnel(cause) => classify(cause),
-                    FlowError::Rejected(StatusCode::UNAUTHORIZED) => (Flag::Deny, &error as _),
-                    _ => (Flag::Connect, &error as _),
-                };
+        }
+
+        let flow =
+            |baggage| telemetry.outbound(&view, source, destination, &route, baggage, started);
+        return match outcome {
+            Ok((response, way)) => {
+                let headers = response.as_ref().map(|response| &response.headers);
+                Some((flow(headers.and_then(|all| header(all, BAGGAGE))), way))
+            }
+            Err(failure) => {
+                let (flag, cause) = failure.explain();
                 flow(None).close(flag, Some(cause));
+                None
             }
-        },
-        None => match worker.shared.dialler.dial(route.next_hop, None).await {
-            Ok(server) => return Some((flow(None), Way::Plain(server))),
-            Err(error) => flow(None).close(Flag::Connect, Some(&error)),
-        },
+        };
     }
-    None
 }
 
-async fn route(
-    view: &View,
+async fn first_route(
+    site: &Site,
     socket: &TcpStream,
     source: SocketAddr,
     destination: SocketAddr,
-) -> Result<Route, RouteError> {
+) -> Result<(View, Route), Unrouted> {
     // A connection that was made to this listener, and not redirected to it, would loop.
     if destination.port() == OUTBOUND_PORT
         && socket.local_addr().map(canonical).ok() == Some(destination)
     {
-        return Err(RouteError::OwnPort(destination));
+        return Err(RouteError::OwnPort(destination).into());
     }
-    culvert_control::route(view, source.ip(), destination).await
+    let (mut view, ip) = (site.pod.outbound_view().await?, destination.ip());
+    if may_be_new(site, &view, ip) && !site.strangers.contains(ip, Instant::now()) {
+        let mut registry = site.pod.receivers.registry.clone();
+        let delivered = registry.wait_for(|registry| registry.lists(ip));
+        drop(Box::pin(timeout(strangers::WAIT, delivered)).await);
+        view = site.pod.outbound_view().await?;
+    }
+    let route = culvert_control::route(&view, source.ip(), destination, &[]).await?;
+    Ok((view, route))
+}
+
+/// Whether `ip` may be that of a pod which the control plane has yet to send.
+fn may_be_new(site: &Site, view: &View, ip: IpAddr) -> bool {
+    site.shared.follows_xds && !view.registry().lists(ip) && view.registry().is_near_mesh(ip)
+}
+
+async fn dial(
+    site: &Rc<Site>,
+    view: &View,
+    source: SocketAddr,
+    route: &Route,
+) -> Result<(Option<Response>, Way), Failure> {
+    if let Some(tunnel) = &route.tunnel {
+        let connected = connect(site, view, source, route, tunnel).await;
+        let (response, stream) = connected.map_err(Failure::Tunnel)?;
+        return Ok((Some(response), Way::Tunnel(stream)));
+    }
+    let (server, ip) = (
+        site.clone().dial(route.next_hop, None).await,
+        route.next_hop.ip(),
+    );
+    if may_be_new(site, view, ip) {
+        site.strangers.record(ip, server.is_ok(), Instant::now());
+    }
+    Ok((None, Way::Plain(server.map_err(Failure::Plain)?)))
+}
+
+impl Failure {
+    /// A denial would be the same at every endpoint.
+    fn is_of_one_endpoint(&self) -> bool {
+        !matches!(self, Self::Tunnel(FlowError::Rejected(status)) if status.is_client_error())
+    }
+
+    fn explain(&self) -> (Flag, &dyn Display) {
+        match self {
+            Self::Tunnel(FlowError::Tunnel(cause)) => classify(cause),
+            Self::Tunnel(error @ FlowError::Rejected(StatusCode::UNAUTHORIZED)) => {
+                (Flag::Deny, error)
+            }
+            Self::Tunnel(error) => (Flag::Connect, error),
+            Self::Plain(error) => (Flag::Connect, error),
+        }
+    }
 }
 
 /// Sends the CONNECT request, on a pooled tunnel or a new one.
 async fn connect(
-    worker: &Worker,
+    site: &Rc<Site>,
     view: &View,
     source: SocketAddr,
     route: &Route,
@@ -145,35 +242,29 @@ async fn connect(
         authority: tunnel.authority.to_string(),
         headers,
     };
-
     let key = PoolKey {
         next_hop: route.next_hop,
         identities: tunnel.identities.clone(),
+        uid: route.workload.as_ref().map(|it| it.uid.clone()),
     };
-    let dial = || {
-        let (
-            shared,
-            PoolKey {
-                next_hop,
-                identities,
-            },
-        ) = (worker.shared.clone(), key.clone());
-        async move {
-            let socket = shared
-                .dialler
-                .dial(next_hop, None)
-                .await
-                .map_err(|error| TunnelError::Dial(error.into()))?;
-            let mut latest = shared.receivers.credentials.clone();
-            let credentials = latest.borrow_and_update().clone();
-            let config = credentials.client_config(&identities);
-            let tunnel = ClientTunnel::connect(socket, config, shared.settings.clone()).await?;
-            tunnel.retire_after(match latest.has_changed() {
-                Ok(true) => Duration::ZERO,
-                _ => lifetime(&credentials, tunnel.peer_certificates()),
-            });
-            Ok(tunnel)
-        }
-    };
-    worker.pool.open(&key, &request, dial).await
+    let dial = || new_tunnel(site.clone(), key.clone());
+    site.pool.open(&key, &request, dial).await
+}
+
+async fn new_tunnel(site: Rc<Site>, key: PoolKey) -> Result<ClientTunnel, TunnelError> {
+    let failed = |error: io::Error| TunnelError::Dial(error.into());
+    let issued = site.pod.credentials().await;
+    let (credentials, replaced) = issued.map_err(io::Error::other).map_err(failed)?;
+    let socket = site
+        .clone()
+        .dial(key.next_hop, None)
+        .await
+        .map_err(failed)?;
+    let config = credentials.client_config(&key.identities);
+    let tunnel = ClientTunnel::connect(socket, config, site.shared.settings.clone()).await?;
+    tunnel.retire_after(match replaced.now_or_never() {
+        Some(()) => Duration::ZERO,
+        None => lifetime(&credentials, tunnel.peer_certificates()),
+    });
+    Ok(tunnel)
 }

@@ -1,7 +1,7 @@
-//! Listening, dialling, and the socket options that capture depends on.
+//! Dialling, and the socket options that capture depends on.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -10,36 +10,16 @@ use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::timeout;
 
-use crate::config::{Listener, OriginalSource, Role, Sockets};
+use super::Network;
+use super::pod::Pod;
+use crate::config::{OriginalSource, Sockets};
 
 pub(super) const BACKLOG: i32 = 4096;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Binds a listener, and returns it with its address.
-///
-/// Accepted sockets inherit its options, which saves each of them as many system calls.
-pub(super) fn listen(
-    listener: &Listener,
-    options: &Sockets,
-) -> io::Result<(TcpListener, SocketAddr)> {
-    let socket = new_socket(listener.address, options)?;
-    socket.set_reuse_address(true)?;
-    if listener.address.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
-    if matches!(listener.role, Role::Outbound | Role::CapturedPlaintext) {
-        // Needed only under TPROXY rules, and those need the same privilege.
-        let _ = socket.set_ip_transparent_v4(true);
-    }
-    if !matches!(listener.role, Role::Hbone) {
-        reset_on_close(&socket, true)?;
-    }
-    socket.bind(&listener.address.into())?;
-    socket.listen(BACKLOG)?;
-    let address = socket.local_addr()?.as_socket().unwrap_or(listener.address);
-    Ok((socket.into(), address))
-}
+/// Draws of a source port before a dial goes ahead with one that may be in use.
+const PORT_DRAWS: usize = 8;
 
 /// Decides whether closing an application's socket is a reset.
 ///
@@ -47,6 +27,15 @@ pub(super) fn listen(
 /// even a proxy that is killed cannot make a cut transfer look complete.
 pub(super) fn reset_on_close(socket: &Socket, reset: bool) -> io::Result<()> {
     socket.set_linger(reset.then_some(Duration::ZERO))
+}
+
+/// For a socket whose peer is on this host, so that no link needs protecting.
+///
+/// Where the default is BBR, its pacing sets a timer for every burst, which in a virtual machine
+/// costs more than the copy. Reno is always available, and never paces.
+pub(super) fn do_not_pace(socket: &Socket) {
+    // Only speed depends on it.
+    let _ = socket.set_tcp_congestion(b"reno");
 }
 
 /// Where a connection from `source` was going before it was redirected to us.
@@ -88,45 +77,78 @@ impl Dialler {
         })
     }
 
-    /// Connects to `destination`, as `caller` if that is given and source addresses are kept.
+    /// Whether listeners may share their ports with another proxy's, as they do during a rollout.
+    pub(super) fn shares_ports(&self) -> bool {
+        self.options.reuse_port
+    }
+
+    /// Connects from `pod` to `destination`. A `caller` is given for the pod's own application, which
+    /// sees that address if source addresses are kept.
     pub(super) async fn dial(
         self,
+        pod: &Pod,
         destination: SocketAddr,
         caller: Option<IpAddr>,
     ) -> io::Result<TcpStream> {
-        let socket = new_socket(destination, &self.options)?;
         let is_usable =
             |ip: &IpAddr| *ip != destination.ip() && ip.is_ipv4() == destination.is_ipv4();
-        if let Some(caller) = caller.filter(|ip| self.keeps_source && is_usable(ip)) {
-            // The option is the same one for both families.
-            socket.set_ip_transparent_v4(true)?;
-            socket.bind(&SocketAddr::new(caller, 0).into())?;
+        let socket = match caller.filter(|ip| self.keeps_source && is_usable(ip)) {
+            Some(caller) => self.bound_to(caller, pod)?,
+            None => self.tcp(&pod.network, destination)?,
+        };
+        if caller.is_some() {
+            do_not_pace(&socket);
         }
         let connect = TcpSocket::from_std_stream(socket.into()).connect(destination);
         timeout(DIAL_TIMEOUT, connect)
             .await
             .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
     }
-}
 
-fn new_socket(address: SocketAddr, options: &Sockets) -> io::Result<Socket> {
-    let socket = Socket::new(
-        Domain::for_address(address),
-        Type::STREAM.nonblocking(),
-        None,
-    )?;
-    socket.set_tcp_nodelay(true)?;
-    if let Some(mark) = options.mark {
-        socket.set_mark(mark)?;
+    fn bound_to(&self, caller: IpAddr, pod: &Pod) -> io::Result<Socket> {
+        let any_port = SocketAddr::new(caller, 0);
+        // Each stays bound, so that its port is not drawn again.
+        let mut passed_over = Vec::new();
+        loop {
+            let socket = self.tcp(&pod.network, any_port)?;
+            // The option is the same one for both families.
+            socket.set_ip_transparent_v4(true)?;
+            socket.bind(&any_port.into())?;
+            let source = socket.local_addr()?.as_socket().unwrap_or(any_port);
+            if !pod.has_plaintext_from(source) || passed_over.len() == PORT_DRAWS {
+                return Ok(socket);
+            }
+            passed_over.push(socket);
+        }
     }
-    if let Some(keepalive) = options.keepalive {
-        let probes = TcpKeepalive::new()
-            .with_time(keepalive.time)
-            .with_interval(keepalive.interval);
-        socket.set_tcp_keepalive(&probes.with_retries(keepalive.retries))?;
+
+    /// A TCP socket of `address`'s family, with the configured options.
+    pub(super) fn tcp(&self, network: &Network, address: SocketAddr) -> io::Result<Socket> {
+        let socket = self.marked(network, Domain::for_address(address), Type::STREAM)?;
+        socket.set_tcp_nodelay(true)?;
+        if let Some(keepalive) = self.options.keepalive {
+            let probes = TcpKeepalive::new()
+                .with_time(keepalive.time)
+                .with_interval(keepalive.interval);
+            socket.set_tcp_keepalive(&probes.with_retries(keepalive.retries))?;
+        }
+        if self.options.user_timeout.is_some() {
+            socket.set_tcp_user_timeout(self.options.user_timeout)?;
+        }
+        Ok(socket)
     }
-    if options.user_timeout.is_some() {
-        socket.set_tcp_user_timeout(options.user_timeout)?;
+
+    /// A socket that the redirect rules leave alone.
+    pub(super) fn marked(
+        &self,
+        network: &Network,
+        domain: Domain,
+        kind: Type,
+    ) -> io::Result<Socket> {
+        let socket = network.socket(domain, kind)?;
+        if let Some(mark) = self.options.mark {
+            socket.set_mark(mark)?;
+        }
+        Ok(socket)
     }
-    Ok(socket)
 }

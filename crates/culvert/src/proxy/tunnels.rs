@@ -15,13 +15,13 @@ use tokio::net::TcpStream;
 use tracing::debug;
 
 use super::inbound::{self, Caller};
-use super::worker::Worker;
+use super::site::Site;
 use crate::telemetry::{Flag, Reporter};
 
 pub(super) const BAGGAGE: HeaderName = HeaderName::from_static("baggage");
 
-pub(super) async fn serve(worker: Rc<Worker>, socket: TcpStream, source: SocketAddr) {
-    let shared = &*worker.shared;
+pub(super) async fn serve(site: Rc<Site>, socket: TcpStream, source: SocketAddr) {
+    let shared = &*site.shared;
     let Ok(accepted) = socket.local_addr().map(canonical) else {
         return;
     };
@@ -35,8 +35,10 @@ pub(super) async fn serve(worker: Rc<Worker>, socket: TcpStream, source: SocketA
         Err(limit) => return fail(Flag::Connect, &limit),
     };
 
-    let mut latest = shared.receivers.credentials.clone();
-    let credentials = latest.borrow_and_update().clone();
+    let (credentials, replaced) = match site.pod.credentials().await {
+        Ok(issued) => issued,
+        Err(error) => return fail(Flag::TlsFailure, &error),
+    };
     let handshake =
         ServerTunnel::accept(socket, credentials.server_config(), shared.settings.clone());
     let tunnel = match Box::pin(handshake).await {
@@ -70,8 +72,8 @@ pub(super) async fn serve(worker: Rc<Worker>, socket: TcpStream, source: SocketA
         server_name,
     });
     let on_request = |request, responder| {
-        worker.spawn(inbound::serve_connect(
-            worker.clone(),
+        site.tasks.spawn(inbound::serve_connect(
+            site.clone(),
             caller.clone(),
             Box::new(request),
             responder,
@@ -80,8 +82,8 @@ pub(super) async fn serve(worker: Rc<Worker>, socket: TcpStream, source: SocketA
     // New roots may not trust this caller, so it must shake hands again for any new stream.
     let drain = async {
         tokio::select! {
-            () = worker.drain.cancelled() => {}
-            Ok(()) = latest.changed() => {}
+            () = site.drain.cancelled() => {}
+            () = replaced => {}
         }
     };
     match tunnel.serve(on_request, drain).await {

@@ -1,116 +1,147 @@
-//! One thread of the data path, and all that its connections share.
+//! One thread of the data path.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_control::Receivers;
-use culvert_hbone::{Pool, Settings};
-use culvert_mesh::View;
-use culvert_policy::Scratch;
+use culvert_dns::Resolver;
+use culvert_hbone::Settings;
+use futures_util::future::join_all;
 use tokio::net::TcpStream;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 use tracing::warn;
 
+use super::accept::Acceptor;
 use super::admissions::Admissions;
+use super::listeners::Listeners;
+use super::pod::Pod;
+use super::site::Site;
 use super::sockets::Dialler;
-use super::{inbound, outbound, tunnels};
 use crate::config::Role;
 use crate::inspect;
-use crate::telemetry::{Telemetry, Throttle};
+use crate::telemetry::{Connection, Telemetry, Throttle};
 
 /// What all workers have in common.
 pub(super) struct Shared {
-    pub(super) receivers: Receivers,
     pub(super) telemetry: Arc<Telemetry>,
     pub(super) inspection: Arc<inspect::Metrics>,
     pub(super) settings: Arc<Settings>,
     pub(super) dialler: Dialler,
+    pub(super) resolver: Option<Arc<Resolver>>,
     pub(super) admissions: Admissions,
     pub(super) shortages: Throttle,
     pub(super) response_baggage: bool,
+    /// Whether workloads can appear after their addresses are in use.
+    pub(super) follows_xds: bool,
     pub(super) drain_deadline: Duration,
 }
 
-pub(super) struct Worker {
-    pub(super) shared: Arc<Shared>,
-    pub(super) pool: Pool<outbound::PoolKey>,
-    /// For judging connections, which have no tokens to remember.
-    pub(super) scratch: RefCell<Scratch>,
-    /// Cancelled when the proxy begins to drain.
-    pub(super) drain: CancellationToken,
-    /// The connections that a drain waits for.
-    tasks: TaskTracker,
-}
-
-impl Worker {
-    /// Serves what `feed` brings until it returns, and then what is open until the drain deadline.
-    pub(super) async fn run(
-        shared: Arc<Shared>,
-        drain: CancellationToken,
-        feed: impl AsyncFnOnce(Rc<Self>),
-    ) {
-        let worker = Rc::new(Self {
-            shared,
-            pool: Pool::default(),
-            scratch: Scratch::with_token_cache(0).into(),
-            drain,
-            tasks: TaskTracker::new(),
-        });
-        spawn_local(worker.clone().follow_credentials());
-        feed(worker.clone()).await;
-
-        worker.tasks.close();
-        let finished = async {
-            worker.tasks.wait().await;
-            worker.pool.close().await;
-        };
-        let _ = timeout(worker.shared.drain_deadline, finished).await;
-    }
-
-    /// Starts to serve a connection.
-    pub(super) fn take(self: &Rc<Self>, socket: TcpStream, source: SocketAddr, role: Arc<Role>) {
-        let worker = self.clone();
-        match *role {
-            Role::Forward(_) | Role::Outbound => {
-                self.spawn(outbound::serve(worker, socket, source, role))
-            }
-            Role::Hbone => self.spawn(tunnels::serve(worker, socket, source)),
-            Role::CapturedPlaintext => {
-                self.spawn(inbound::serve_plaintext(worker, socket, source, None))
-            }
-            Role::Plaintext(port) => {
-                self.spawn(inbound::serve_plaintext(worker, socket, source, Some(port)))
-            }
-        }
-    }
-
+impl Shared {
     /// Reports that the process lacks the descriptors or the memory to take a connection.
     pub(super) fn lost(&self, role: &Role, error: &io::Error) {
-        if let Some(suppressed) = self.shared.shortages.admit() {
+        if let Some(suppressed) = self.shortages.admit() {
             warn!(target: "proxy", listener = role.name(), %error, suppressed, "cannot accept a connection");
         }
     }
+}
 
-    pub(super) fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        spawn_local(self.tasks.track_future(task));
-    }
+pub(super) enum Command {
+    /// Accept on a pod's listeners.
+    Listen(Arc<Pod>, Listeners),
+    /// Serve a connection that the first worker has accepted.
+    Take(Arc<Pod>, Accepted),
+    /// List the open connections, by the pod's uid.
+    List(oneshot::Sender<Vec<(Arc<str>, Vec<Connection>)>>),
+}
 
-    pub(super) fn view(&self) -> View {
-        self.shared.receivers.view()
-    }
+/// A connection that no runtime has yet.
+pub(super) struct Accepted {
+    pub(super) socket: std::net::TcpStream,
+    pub(super) source: SocketAddr,
+    pub(super) role: Arc<Role>,
+}
 
-    /// Has new connections use new certificates and roots at once.
-    async fn follow_credentials(self: Rc<Self>) {
-        let mut credentials = self.shared.receivers.credentials.clone();
-        while credentials.changed().await.is_ok() {
-            self.pool.retire(|_| true);
+impl Accepted {
+    pub(super) fn give_to(self, site: &Rc<Site>) {
+        match TcpStream::from_std(self.socket) {
+            Ok(socket) => site.take(socket, self.source, self.role),
+            Err(error) => site.shared.lost(&self.role, &error),
         }
+    }
+}
+
+pub(super) struct Worker {
+    shared: Arc<Shared>,
+    drain: CancellationToken,
+    acceptor: Rc<Acceptor>,
+    /// By the pod's serial number. A site is made when its pod first needs it.
+    sites: Rc<RefCell<HashMap<u64, Rc<Site>>>>,
+}
+
+impl Worker {
+    /// `others` are the workers that this one hands connections to.
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        drain: CancellationToken,
+        others: Vec<mpsc::Sender<Command>>,
+    ) -> Self {
+        Self {
+            shared,
+            drain,
+            acceptor: Rc::new(Acceptor::new(others)),
+            sites: Rc::default(),
+        }
+    }
+
+    /// Obeys `commands` until the drain, and then serves what is open until its deadline.
+    pub(super) async fn run(self, mut commands: mpsc::Receiver<Command>) {
+        self.drain
+            .run_until_cancelled(self.obey(&mut commands))
+            .await;
+        commands.close();
+        self.obey(&mut commands).await;
+
+        let sites = Vec::from_iter(self.sites.borrow().values().cloned());
+        let finished = join_all(sites.iter().map(async |site| {
+            site.tasks.close().await;
+            site.pool.close().await;
+        }));
+        let _ = timeout(self.shared.drain_deadline, finished).await;
+    }
+
+    async fn obey(&self, commands: &mut mpsc::Receiver<Command>) {
+        while let Some(command) = commands.recv().await {
+            match command {
+                Command::Listen(pod, _) | Command::Take(pod, _) if pod.removed.is_cancelled() => {}
+                Command::Listen(pod, listeners) => listeners.serve(&self.site(pod), &self.acceptor),
+                Command::Take(pod, accepted) => accepted.give_to(&self.site(pod)),
+                Command::List(reply) => {
+                    let sites = self.sites.borrow();
+                    let list = |site: &Rc<Site>| (site.pod.uid.clone(), site.connections());
+                    let _ = reply.send(sites.values().map(list).collect());
+                }
+            }
+        }
+    }
+
+    fn site(&self, pod: Arc<Pod>) -> Rc<Site> {
+        let mut sites = self.sites.borrow_mut();
+        let site = sites.entry(pod.serial).or_insert_with(|| {
+            let site = Rc::new(Site::new(self.shared.clone(), pod, self.drain.clone()));
+            let (attended, sites) = (site.clone(), self.sites.clone());
+            spawn_local(async move {
+                attended.attend().await;
+                sites.borrow_mut().remove(&attended.pod.serial);
+            });
+            site
+        });
+        site.clone()
     }
 }

@@ -4,18 +4,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::SystemTime;
 
-use culvert_control::Health;
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
-use tokio::sync::watch;
 
-use super::log;
 use super::series::{Counters, Flag, Labels, Reporter, Side};
+use super::{Sources, log};
 
 /// A name and its help. A name that ends in `_total` is a counter, and any other a gauge.
-type Family = (&'static str, &'static str);
+pub(super) type Family = (&'static str, &'static str);
 
 const BUILD: Family = ("istio_build", "Istio component build info.");
 const OPENED: Family = (
@@ -50,33 +47,20 @@ const DROPPED: Family = (
     "culvert_log_lines_dropped_total",
     "Log lines lost because standard output was not read.",
 );
-const RELOADS: Family = ("culvert_reloads_total", "Edits of followed files.");
-const STALE: Family = (
-    "culvert_reload_failing",
-    "1 while the files are bad and an older version is in force.",
-);
-const EXPIRY: Family = (
-    "culvert_certificate_expiry_timestamp_seconds",
-    "When the workload's certificate expires.",
-);
-const FETCHES: Family = ("culvert_jwks_fetches_total", "Fetches of remote JWT keys.");
-const FETCHED_AT: Family = (
-    "culvert_jwks_last_success_timestamp_seconds",
-    "When keys were last fetched; 0 while there are none.",
+const RETRIES: Family = (
+    "culvert_endpoint_retries_total",
+    "Failed dials that were made again at another endpoint.",
 );
 
 pub(super) struct Exposition {
     counters: Arc<Counters>,
-    health: watch::Receiver<Health>,
+    sources: Sources,
     /// The registry uses descriptions only to tell collectors apart, so one will do.
     desc: Desc,
 }
 
 impl Exposition {
-    pub(super) fn new(
-        counters: Arc<Counters>,
-        health: watch::Receiver<Health>,
-    ) -> prometheus::Result<Self> {
+    pub(super) fn new(counters: Arc<Counters>, sources: Sources) -> prometheus::Result<Self> {
         let desc = Desc::new(
             BUILD.0.to_owned(),
             BUILD.1.to_owned(),
@@ -85,7 +69,7 @@ impl Exposition {
         )?;
         Ok(Self {
             counters,
-            health,
+            sources,
             desc,
         })
     }
@@ -123,43 +107,8 @@ impl Exposition {
                 }
             }
         }
+        out.add(RETRIES, Vec::new(), count(&self.counters.retries));
         out.add(OVERFLOW, Vec::new(), count(&self.counters.overflowed));
-    }
-
-    fn control(&self, out: &mut Samples) {
-        let health = self.health.borrow();
-        for (source, reloads) in [
-            ("certificates", &health.certificates),
-            ("configuration", &health.configuration),
-        ] {
-            for (result, total) in [("success", reloads.applied), ("failure", reloads.refused)] {
-                out.add(
-                    RELOADS,
-                    pairs([("result", result), ("source", source)]),
-                    total as f64,
-                );
-            }
-            out.add(
-                STALE,
-                pairs([("source", source)]),
-                reloads.problem.is_some().into(),
-            );
-        }
-        out.add(EXPIRY, Vec::new(), timestamp(health.certificate_expiry));
-        for (source, keys) in &health.keys {
-            for (result, total) in [("success", keys.fetched), ("failure", keys.failed)] {
-                out.add(
-                    FETCHES,
-                    pairs([("result", result), ("source", source)]),
-                    total as f64,
-                );
-            }
-            out.add(
-                FETCHED_AT,
-                pairs([("source", source)]),
-                keys.last_success.map_or(0.0, timestamp),
-            );
-        }
     }
 }
 
@@ -175,16 +124,16 @@ impl Collector for Exposition {
         out.add(BUILD, pairs([("component", "ztunnel"), ("tag", tag)]), 1.0);
         out.add(DROPPED, Vec::new(), log::dropped_lines() as f64);
         self.traffic(&mut out);
-        self.control(&mut out);
+        self.sources.collect(&mut out);
         out.0.into_values().collect()
     }
 }
 
 #[derive(Default)]
-struct Samples(HashMap<&'static str, MetricFamily>);
+pub(super) struct Samples(HashMap<&'static str, MetricFamily>);
 
 impl Samples {
-    fn add(&mut self, (name, help): Family, labels: Vec<LabelPair>, value: f64) {
+    pub(super) fn add(&mut self, (name, help): Family, labels: Vec<LabelPair>, value: f64) {
         let is_counter = name.ends_with("_total");
         let family = self.0.entry(name).or_insert_with(|| {
             let mut family = MetricFamily::default();
@@ -259,7 +208,7 @@ fn side_labels(prefix: &str, side: &Side) -> [LabelPair; 10] {
     .map(|(name, value)| pair(format!("{prefix}_{name}"), value))
 }
 
-fn pairs<const N: usize>(labels: [(&str, &str); N]) -> Vec<LabelPair> {
+pub(super) fn pairs<const N: usize>(labels: [(&str, &str); N]) -> Vec<LabelPair> {
     labels
         .map(|(name, value)| pair(name.to_owned(), value))
         .into()
@@ -274,10 +223,4 @@ fn pair(name: String, value: &str) -> LabelPair {
 
 fn count(counter: &AtomicU64) -> f64 {
     counter.load(Relaxed) as f64
-}
-
-fn timestamp(time: SystemTime) -> f64 {
-    time.duration_since(SystemTime::UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_secs() as f64
 }

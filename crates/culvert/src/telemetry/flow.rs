@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use culvert_identity::SpiffeId;
-use culvert_mesh::{Authority, ProfileFields, Workload, canonical};
+use culvert_mesh::{Authority, ProfileFields, ServiceName, Workload, canonical};
 use tracing::{Level, event};
 
 use super::series::{Counters, Flag, Labels, Reporter, Series, Side};
@@ -35,6 +35,20 @@ pub(super) struct Ends {
     pub(super) destination: SocketAddr,
     pub(super) destination_workload: Option<Arc<Workload>>,
     pub(super) authority: Option<Authority>,
+    /// Where the caller meant to go, before any service or waypoint was resolved.
+    pub(super) original: SocketAddr,
+}
+
+/// An open connection, as the configuration dump lists it.
+#[expect(dead_code, reason = "the dump is being written")]
+pub(crate) struct Connection {
+    pub(crate) is_inbound: bool,
+    pub(crate) is_tunnelled: bool,
+    pub(crate) source: SocketAddr,
+    pub(crate) original: SocketAddr,
+    /// The address that was dialled: the next hop, or for an inbound connection the proxy's.
+    pub(crate) actual: SocketAddr,
+    pub(crate) service: Option<Arc<ServiceName>>,
 }
 
 impl Flow {
@@ -45,8 +59,7 @@ impl Flow {
         started: Instant,
         log: bool,
     ) -> Self {
-        let series = counters.series(&labels);
-        series.opened.fetch_add(1, Relaxed);
+        let series = counters.open(&labels);
         Self {
             overflow: (log && series.labels != labels).then(|| Box::new(labels)),
             series,
@@ -77,13 +90,34 @@ impl Flow {
             return;
         }
         self.series.closed[flag as usize].fetch_add(1, Relaxed);
-        if self.log {
-            self.write_log(error);
+        match (flag, error) {
+            _ if !self.log => {}
+            // ztunnel's words, which people's alerts look for.
+            (Flag::Deny, Some(error)) => {
+                self.write_log(Some(&format_args!("policy rejection: {error}")))
+            }
+            _ => self.write_log(error),
         }
     }
 
+    pub(crate) fn describe(&self) -> Connection {
+        let labels = self.labels();
+        Connection {
+            is_inbound: labels.reporter == Reporter::Destination,
+            is_tunnelled: labels.mutual_tls,
+            source: self.ends.source,
+            original: self.ends.original,
+            actual: self.ends.destination,
+            service: labels.service.clone(),
+        }
+    }
+
+    fn labels(&self) -> &Labels {
+        self.overflow.as_deref().unwrap_or(&self.series.labels)
+    }
+
     fn write_log(&self, error: Option<&dyn Display>) {
-        let labels = self.overflow.as_deref().unwrap_or(&self.series.labels);
+        let labels = self.labels();
         let (source, destination, ends) = (&labels.source, &labels.destination, &self.ends);
         // Unlike the metrics, the log counts from the local workload's side.
         let (sent, received) = match labels.reporter {

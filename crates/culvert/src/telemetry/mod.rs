@@ -3,6 +3,7 @@
 //! The data path opens a [`Flow`] for each connection that has a route, and reports with
 //! [`Telemetry::failed`] what goes wrong before there is one.
 
+mod control;
 mod exposition;
 mod flow;
 pub(crate) mod log;
@@ -15,9 +16,8 @@ use std::fmt::Display;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use culvert_control::Health;
 use culvert_identity::SpiffeId;
 use culvert_mesh::{Authority, Inbound, Profile, Route, View};
 use prometheus::core::Collector;
@@ -25,9 +25,10 @@ use prometheus::{Registry, TextEncoder};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
+pub(crate) use self::control::Sources;
 use self::exposition::Exposition;
 use self::flow::Ends;
-pub(crate) use self::flow::Flow;
+pub(crate) use self::flow::{Connection, Flow};
 use self::series::{Counters, Labels, Side};
 pub(crate) use self::series::{Flag, Reporter};
 pub(crate) use self::throttle::Throttle;
@@ -47,13 +48,10 @@ pub(crate) struct Telemetry {
 }
 
 impl Telemetry {
-    pub(crate) fn new(
-        access_log: bool,
-        health: watch::Receiver<Health>,
-    ) -> prometheus::Result<Self> {
+    pub(crate) fn new(access_log: bool, sources: Sources) -> prometheus::Result<Self> {
         let counters = Arc::new(Counters::default());
         let registry = Registry::new();
-        registry.register(Box::new(Exposition::new(counters.clone(), health)?))?;
+        registry.register(Box::new(Exposition::new(counters.clone(), sources)?))?;
         Ok(Self {
             counters,
             registry,
@@ -79,6 +77,7 @@ impl Telemetry {
         &self,
         view: &View,
         source: SocketAddr,
+        original: SocketAddr,
         route: &Route,
         baggage: Option<&[u8]>,
         started: Instant,
@@ -104,6 +103,7 @@ impl Telemetry {
         let ends = Ends {
             source,
             source_workload: Some(view.local().clone()),
+            original,
             destination: route.next_hop,
             destination_workload: route.workload.clone(),
             authority: route
@@ -147,6 +147,7 @@ impl Telemetry {
         let ends = Ends {
             source,
             source_workload: workload.cloned(),
+            original: inbound.destination,
             destination: accepted,
             destination_workload: Some(view.local().clone()),
             authority: inbound.authority.clone(),
@@ -158,6 +159,25 @@ impl Telemetry {
             Instant::now(),
             self.access_log,
         )
+    }
+
+    /// Counts a dial that is made again at another endpoint.
+    pub(crate) fn retried(&self) {
+        self.counters.retries.fetch_add(1, Relaxed);
+    }
+
+    /// Forgets the series of workloads that have left `mesh`, once they have been idle for `after`.
+    pub(crate) async fn expire_series(
+        &self,
+        mesh: watch::Receiver<Arc<culvert_mesh::Registry>>,
+        after: Duration,
+    ) {
+        const SWEEPS: u32 = 5;
+        loop {
+            tokio::time::sleep(after / SWEEPS).await;
+            let mesh = mesh.borrow().clone();
+            self.counters.sweep(&mesh, SWEEPS.into());
+        }
     }
 
     /// Counts a connection that ended before it had a [`Flow`]: a failed handshake, a refused

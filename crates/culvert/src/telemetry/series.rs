@@ -9,10 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use culvert_identity::SpiffeId;
-use culvert_mesh::{Profile, ServiceName, Workload};
+use culvert_mesh::{Profile, Registry, ServiceName, Workload};
 
 /// Peers choose their own baggage, so they could otherwise make label sets without end.
-pub(super) const MAX_LABEL_SETS: usize = 2000;
+pub(super) const MAX_LABEL_SETS: usize = 5000;
 
 /// Which end of a connection this proxy is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -116,6 +116,31 @@ pub(super) struct Series {
     pub(super) sent: AtomicU64,
     /// Client to server.
     pub(super) received: AtomicU64,
+    /// Sweeps since it last had a connection.
+    idle: AtomicU64,
+}
+
+impl Series {
+    fn open(self: &Arc<Self>) -> Arc<Self> {
+        self.opened.fetch_add(1, Relaxed);
+        self.idle.store(0, Relaxed);
+        self.clone()
+    }
+
+    fn has_connections(&self) -> bool {
+        let closed: u64 = self.closed.iter().map(|count| count.load(Relaxed)).sum();
+        closed < self.opened.load(Relaxed)
+    }
+}
+
+impl Labels {
+    /// Whether they name a workload or a service that the mesh does not have.
+    fn name_a_stranger(&self, mesh: &Registry) -> bool {
+        let mut profiles = self.source.profile.iter().chain(&self.destination.profile);
+        profiles.any(|profile| !mesh.has_profile(profile))
+            || (self.service.as_ref())
+                .is_some_and(|it| mesh.service(&it.namespace, &it.hostname).is_none())
+    }
 }
 
 #[derive(Default)]
@@ -123,20 +148,22 @@ pub(super) struct Counters {
     table: RwLock<HashMap<Labels, Arc<Series>>>,
     /// Connections that were counted without their labels.
     pub(super) overflowed: AtomicU64,
+    /// Dials that were made again at another endpoint.
+    pub(super) retries: AtomicU64,
     pub(super) early_failures: [ByFlag; Reporter::ALL.len()],
 }
 
 impl Counters {
-    /// The series for `labels` or, once the table is full, one in which both sides are unknown.
+    /// Counts a connection in the series for `labels` or, once the table is full, one in which both sides are unknown.
     /// Totals stay right either way.
-    pub(super) fn series(&self, labels: &Labels) -> Arc<Series> {
+    pub(super) fn open(&self, labels: &Labels) -> Arc<Series> {
         if let Some(series) = self
             .table
             .read()
             .unwrap_or_else(PoisonError::into_inner)
             .get(labels)
         {
-            return series.clone();
+            return series.open();
         }
         let mut table = self.table.write().unwrap_or_else(PoisonError::into_inner);
         let labels = if table.len() < MAX_LABEL_SETS || table.contains_key(labels) {
@@ -157,9 +184,29 @@ impl Counters {
                 closed: ByFlag::default(),
                 sent: AtomicU64::new(0),
                 received: AtomicU64::new(0),
+                idle: AtomicU64::new(0),
             })
         };
-        table.entry(labels).or_insert_with_key(new).clone()
+        table.entry(labels).or_insert_with_key(new).open()
+    }
+
+    /// Forgets the series of departed workloads that have been idle for more than `patience` sweeps.
+    pub(super) fn sweep(&self, mesh: &Registry, patience: u64) {
+        let is_due = |series: &Series| series.idle.load(Relaxed) > patience;
+        // New connections wait for the table, so it is held only to remove.
+        for series in self.all() {
+            if series.has_connections() {
+                series.idle.store(0, Relaxed);
+                continue;
+            }
+            series.idle.fetch_add(1, Relaxed);
+            if is_due(&series) && series.labels.name_a_stranger(mesh) {
+                let mut table = self.table.write().unwrap_or_else(PoisonError::into_inner);
+                if is_due(&series) {
+                    table.remove(&series.labels);
+                }
+            }
+        }
     }
 
     /// Every series. The copy lets a scrape take its time without holding up new connections.

@@ -1,5 +1,4 @@
-use std::time::SystemTime;
-
+use culvert_control::Status;
 use culvert_mesh::{Exposure, Snapshot, Tunnel, Workload};
 use culvert_policy::{Engine, Options, Resources};
 use culvert_testkit::certs::id;
@@ -10,19 +9,26 @@ use super::*;
 const API: &str = "cluster.local/ns/shop/sa/api";
 
 fn telemetry() -> Telemetry {
-    let health = Health {
-        certificates: Default::default(),
-        certificate_expiry: SystemTime::now(),
-        configuration: Default::default(),
-        keys: Default::default(),
+    let status = Status {
+        health: watch::channel(Default::default()).1,
+        registry: watch::channel(Default::default()).1,
+        policies: watch::channel(Default::default()).1,
+        xds: None,
+        issuer: None,
     };
-    Telemetry::new(true, watch::channel(health).1).unwrap()
+    let sources = Sources {
+        status,
+        pods: None,
+        resolver: None,
+    };
+    Telemetry::new(true, sources).unwrap()
 }
 
 /// The workload `web` at 10.0.0.1, which knows `api` at 10.0.0.2.
 fn snapshot() -> View {
     let web = Arc::new(Workload::new("web", id("cluster.local/ns/shop/sa/web")));
     let api = Arc::new(Workload {
+        uid: "api".into(),
         addresses: vec![[10, 0, 0, 2].into()],
         ..Workload::new("api", id(API))
     });
@@ -34,6 +40,7 @@ fn snapshot() -> View {
     .unwrap();
     let mut registry = culvert_mesh::Registry::default();
     registry.insert_workload(api);
+    registry.insert_workload(web.clone());
     let exposure = Exposure::Listed([(80, None)].into());
     View::new(
         registry.into(),
@@ -87,7 +94,14 @@ fn an_outbound_connection_has_istios_labels_and_counts_as_it_flows() {
         service: None,
     };
     let baggage = b"k8s.deployment.name=api-v2,service.name=api,service.version=v2,cloud.region=eu";
-    let flow = telemetry.outbound(&snapshot, authority, &route, Some(baggage), Instant::now());
+    let flow = telemetry.outbound(
+        &snapshot,
+        authority,
+        authority,
+        &route,
+        Some(baggage),
+        Instant::now(),
+    );
     flow.add_received(3);
     flow.add_sent(40);
 
@@ -219,4 +233,23 @@ fn every_early_failure_is_counted_though_few_are_logged() {
         ),
         [100]
     );
+}
+
+#[test]
+fn a_departed_workloads_series_expires_once_it_has_lain_idle() {
+    let (telemetry, view) = (telemetry(), snapshot());
+    let series_after = |sweeps, mesh: &culvert_mesh::Registry| {
+        (0..sweeps).for_each(|_| telemetry.counters.sweep(mesh, 2));
+        values(&telemetry, "istio_tcp_connections_opened_total", &[]).len()
+    };
+    let mut without_api = view.registry().clone();
+    without_api.remove("api");
+
+    drop(from_api_address(&telemetry, &view, Some(API), ""));
+    assert_eq!(series_after(9, view.registry()), 1);
+    let open = from_api_address(&telemetry, &view, Some(API), "");
+    assert_eq!(series_after(9, &without_api), 1);
+    drop(open);
+    assert_eq!(series_after(2, &without_api), 1);
+    assert_eq!(series_after(1, &without_api), 0);
 }

@@ -1,0 +1,128 @@
+//! Everything that one workload's policy is compiled from.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use culvert_mesh::Workload;
+use culvert_policy::input::File;
+use culvert_policy::ztunnel::{Action, Policy, Scope};
+use culvert_policy::{Diagnostics, Engine, Options, Resources};
+use tracing::warn;
+
+use crate::kube::PodPolicies;
+use crate::world::World;
+use crate::{MeshSource, PolicySource, Sources};
+
+/// Workloads with equal recipes, as replicas have, share one engine.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Recipe {
+    workload: culvert_policy::Workload,
+    options: Options,
+    policies: Vec<Arc<Policy>>,
+    documents: Vec<Arc<File>>,
+}
+
+impl Recipe {
+    pub(super) fn new(
+        local: &Workload,
+        pod: Option<&PodPolicies>,
+        world: &World,
+        sources: &Sources,
+    ) -> Self {
+        let namespace = match &sources.mesh {
+            MeshSource::Standalone {
+                namespace: Some(namespace),
+                ..
+            } => namespace,
+            _ => local.identity.namespace(),
+        };
+        let options = sources
+            .policy
+            .options(namespace, local.identity.trust_domain());
+
+        let (mut labels, mut documents) = (sources.policy.labels.clone(), world.documents.clone());
+        let mut replaced = BTreeSet::new();
+        if let Some(pod) = pod.cloned() {
+            (labels, replaced) = (pod.labels, pod.replaces);
+            documents.extend(pod.documents);
+        }
+
+        let mut named = local.policies.clone();
+        named.retain(|name| !replaced.contains(name));
+        let applies = |name: &String, policy: &Policy| match policy.scope {
+            _ if replaced.contains(name) => false,
+            Scope::Global => true,
+            Scope::Namespace if policy.namespace == namespace => true,
+            _ => named.contains(name),
+        };
+        let policies = world.policies.iter();
+        let policies = policies.filter(|(name, policy)| applies(name, policy));
+        Self {
+            policies: policies.map(|(_, policy)| policy.clone()).collect(),
+            workload: culvert_policy::Workload {
+                namespace: namespace.to_owned(),
+                labels,
+                authorization_policies: named,
+            },
+            options,
+            documents,
+        }
+    }
+
+    /// A policy that the workload names, and that has not arrived.
+    pub(super) fn missing<'a>(&'a self, world: &World) -> Option<&'a String> {
+        let mut named = self.workload.authorization_policies.iter();
+        named.find(|name| !world.policies.contains_key(*name))
+    }
+
+    /// Whether compiling takes so little time that it need not leave the control thread.
+    pub(super) fn is_small(&self) -> bool {
+        let rules = self.policies.iter().map(|policy| policy.rules.len());
+        self.documents.is_empty() && rules.sum::<usize>() < 100
+    }
+
+    pub(super) fn compile(&self, source: &PolicySource) -> Result<Engine, Diagnostics> {
+        let files: Vec<_> = self
+            .documents
+            .iter()
+            .map(|file| File::clone(file))
+            .collect();
+        let resources = Resources::parse(&files, &self.options)?;
+        for warning in resources.warnings().iter() {
+            warn!(target: "policy", "{}", warning.one_line());
+        }
+        if let Some(path) = &source.path {
+            let has_selector =
+                |file: &File| file.text().is_ok_and(|text| text.contains("matchLabels"));
+            if self.workload.labels.is_empty() && files.iter().any(has_selector) {
+                warn!(
+                    target: "policy",
+                    "the workload has no labels, so policies with a selector do not apply to it; \
+                     set workload.labels or ISTIO_METAJSON_LABELS"
+                );
+            }
+            if resources.is_empty() {
+                warn!(target: "policy", path = %path.display(), "no Istio security resource found");
+            } else if let Some(miss) = resources.miss(&self.workload) {
+                warn!(target: "policy", "{miss}");
+            }
+        }
+        let policies = self.policies.iter().map(|policy| Policy::clone(policy));
+        Engine::compile(&resources, &Vec::from_iter(policies), &self.workload)
+    }
+}
+
+/// An engine that refuses everybody. Its verdicts name the policy `culvert/{reason}`.
+pub(super) fn deny_all(reason: &str, trust_domain: &str) -> Engine {
+    let policy = Policy {
+        name: reason.to_owned(),
+        namespace: "culvert".to_owned(),
+        scope: Scope::Global,
+        action: Action::Deny,
+        dry_run: false,
+        rules: vec![Vec::new()],
+    };
+    let resources = Resources::empty(&PolicySource::default().options("culvert", trust_domain));
+    Engine::compile(&resources, &[policy], &Default::default())
+        .expect("only a CUSTOM resource fails to compile")
+}

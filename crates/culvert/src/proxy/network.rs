@@ -1,0 +1,57 @@
+//! The network namespace in which a workload's sockets are made.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use socket2::{Domain, Socket, Type};
+
+#[derive(Clone)]
+pub(crate) enum Network {
+    /// The process's own.
+    Own,
+    Pod {
+        inside: Arc<OwnedFd>,
+        /// The process's own, to return to.
+        home: Arc<File>,
+    },
+}
+
+impl Network {
+    /// Opens the process's own namespace.
+    pub(crate) fn home() -> io::Result<Arc<File>> {
+        File::open("/proc/thread-self/ns/net").map(Arc::new)
+    }
+
+    /// What tells one pod's namespace from another, whichever descriptor names it.
+    pub(crate) fn id(&self) -> Option<(u64, u64)> {
+        let Self::Pod { inside, .. } = self else {
+            return None;
+        };
+        let stat = rustix::fs::fstat(inside).ok()?;
+        Some((stat.st_dev, stat.st_ino))
+    }
+
+    /// Makes a non-blocking socket. It stays in its namespace for life, so nothing else runs there.
+    pub(super) fn socket(&self, domain: Domain, kind: Type) -> io::Result<Socket> {
+        let new = || Socket::new(domain, kind.nonblocking(), None);
+        let Self::Pod { inside, home } = self else {
+            return new();
+        };
+        let network = Some(LinkNameSpaceType::Network);
+        move_into_link_name_space(inside.as_fd(), network).map_err(|errno| {
+            let error = io::Error::from(errno);
+            let cause = format!("cannot enter the pod's network (it takes CAP_SYS_ADMIN): {error}");
+            io::Error::new(error.kind(), cause)
+        })?;
+        let socket = new();
+        if let Err(error) = move_into_link_name_space(home.as_fd(), network) {
+            // This thread would otherwise make the proxy's own connections as that pod.
+            eprintln!("error: cannot leave a pod's network namespace: {error}");
+            std::process::abort();
+        }
+        socket
+    }
+}
