@@ -5,7 +5,7 @@ use std::cell::RefCell;
 /// The most plaintext that a tunnel sends in one turn.
 ///
 /// Larger batches mean fewer system calls, until a batch and its ciphertext leave the L2 cache.
-pub(crate) const BATCH: usize = 256 * 1024;
+pub(crate) const BATCH: usize = 512 * 1024;
 
 /// Room for a batch, its record overhead, and a partial record left from the turn before.
 const SCRATCH: usize = BATCH + 32 * 1024;

@@ -1,6 +1,7 @@
 //! The byte streams that a tunnel carries, and is carried by.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use socket2::SockRef;
@@ -21,6 +22,11 @@ pub trait Endpoint: AsyncRead + AsyncWrite + Unpin + 'static {
     fn take_error(&mut self) -> Option<io::Error> {
         None
     }
+
+    /// Asks that a reader be woken only once `bytes` have arrived, or the stream has ended.
+    fn set_low_water(&mut self, _bytes: usize) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 impl Endpoint for TcpStream {
@@ -31,5 +37,9 @@ impl Endpoint for TcpStream {
 
     fn take_error(&mut self) -> Option<io::Error> {
         Self::take_error(self).unwrap_or_else(Some)
+    }
+
+    fn set_low_water(&mut self, bytes: usize) -> io::Result<()> {
+        culvert_sys::set_receive_low_water(self.as_fd(), bytes)
     }
 }

@@ -154,6 +154,14 @@ impl Deframer {
         }
     }
 
+    /// What has yet to come of the DATA frame under way.
+    pub(super) fn data_left(&self) -> usize {
+        match self.state {
+            State::Data { left, .. } => left,
+            _ => 0,
+        }
+    }
+
     fn check_len(&self, head: Head) -> Result<(), Violation> {
         match head.kind {
             _ if head.len > self.max_data_len => Err(Violation::FrameSize),

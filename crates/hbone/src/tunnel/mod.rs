@@ -184,6 +184,9 @@ impl Tunnel {
         let more_to_receive = transport.receive(cx, scratch);
         self.dispatch(scratch.plain.filled(), now)?;
         let more_to_receive = more_to_receive?;
+        if let (Some(transport), false) = (&mut self.transport, more_to_receive) {
+            transport.expect(self.session.announced())?;
+        }
         if self.settings.memory.is_exceeded() {
             self.shed();
         }

@@ -7,9 +7,12 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::backlog::Backlog;
-use crate::buffer::{Buffer, Scratch};
+use crate::buffer::{BATCH, Buffer, Scratch};
 use crate::tls::Records;
 use crate::{Endpoint, Settings, TunnelError};
+
+/// Less than this usually arrives in one piece, and is not worth two system calls to wait for.
+const WORTH_WAITING: usize = 64 * 1024;
 
 pub(super) struct Transport {
     socket: Box<dyn Endpoint>,
@@ -18,6 +21,8 @@ pub(super) struct Transport {
     unread: Vec<u8>,
     /// What the socket did not take of the last batch. No other is made until this has gone.
     unsent: Backlog,
+    /// The bytes that the socket gathers before it wakes us.
+    low_water: usize,
     is_shut_down: bool,
 }
 
@@ -34,6 +39,7 @@ impl Transport {
             records,
             unread,
             unsent,
+            low_water: 1,
             is_shut_down: false,
         }
     }
@@ -55,6 +61,22 @@ impl Transport {
             }
         }
         more
+    }
+
+    /// Sleeps until `announced` bytes of plaintext can have arrived, if that is many.
+    ///
+    /// A large frame comes in many packets, and a turn for each costs a wake-up, a read and a
+    /// write. Records are longer than their plaintext, so this never waits past the frame's end.
+    pub(super) fn expect(&mut self, announced: usize) -> Result<(), TunnelError> {
+        let low_water = match announced.saturating_sub(self.unread.len()) {
+            ..=WORTH_WAITING => 1,
+            bytes => bytes.min(BATCH),
+        };
+        if low_water != self.low_water {
+            self.socket.set_low_water(low_water)?;
+            self.low_water = low_water;
+        }
+        Ok(())
     }
 
     /// Reads until the socket is empty or `wire` is full, and returns true for the latter.

@@ -53,6 +53,11 @@ impl Session {
         Ok(None)
     }
 
+    /// Payload that the peer has announced, and so must send before anything else.
+    pub(crate) fn announced(&self) -> usize {
+        self.deframer.data_left()
+    }
+
     /// Checks that a frame of this kind may come now.
     fn check_turn(&self, head: Head) -> Result<(), Violation> {
         if self.preface_deadline.is_some() && (head.kind != kind::SETTINGS || head.has(flag::ACK)) {
