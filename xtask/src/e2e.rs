@@ -16,6 +16,7 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("iptables", "Debian: iptables"),
     ("kubectl", "conda-forge: kubernetes-client"),
     ("nginx", "Debian: nginx-light"),
+    ("ss", "Debian: iproute2"),
     ("wrk", "Debian: wrk"),
 ];
 

@@ -1,4 +1,4 @@
-//! Two pods in network namespaces, joined by a veth pair and with no route out.
+//! Pods in network namespaces with no route out: two on a veth pair, or many on a bridge.
 //!
 //! The namespaces have no names and no mounts. File descriptors keep them alive, so any number can
 //! exist side by side, and the kernel removes them, with their devices and firewall rules, once
@@ -17,11 +17,13 @@
 //! ```
 
 mod capture;
+mod lan;
 mod pod;
 
 use std::io;
 
 pub use capture::PACKET_MARK;
+pub use lan::Lan;
 pub use pod::{Pod, Pods};
 
 /// Why a pod could not be made or changed.

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::process::{self, Child, Command, Stdio};
 use std::{panic, thread};
 
@@ -39,16 +39,8 @@ impl Pods {
             "ip",
             &format!("link add eth0 type veth peer name eth0 netns {peer}"),
         )?;
-        for pod in [&client, &server] {
-            let (ipv4, ipv6) = (pod.ipv4(), pod.ipv6());
-            let script = format!(
-                "address add {ipv4}/24 dev eth0\n\
-                 address add {ipv6}/64 dev eth0\n\
-                 link set lo up\n\
-                 link set eth0 up\n"
-            );
-            pod.feed("ip", "-batch -", &script)?;
-        }
+        client.bring_up()?;
+        server.bring_up()?;
         Ok(Self { client, server })
     }
 }
@@ -61,7 +53,7 @@ pub struct Pod {
 }
 
 impl Pod {
-    fn new(host: u8) -> Result<Self, Error> {
+    pub(crate) fn new(host: u8) -> Result<Self, Error> {
         let namespace = on_new_thread(|| {
             #[expect(
                 deprecated,
@@ -76,6 +68,18 @@ impl Pod {
             pod.sysctl(name, value)?;
         }
         Ok(pod)
+    }
+
+    /// Gives `eth0` the pod's addresses.
+    pub(crate) fn bring_up(&self) -> Result<(), Error> {
+        let (ipv4, ipv6) = (self.ipv4(), self.ipv6());
+        let script = format!(
+            "address add {ipv4}/24 dev eth0\n\
+             address add {ipv6}/64 dev eth0\n\
+             link set lo up\n\
+             link set eth0 up\n"
+        );
+        self.feed("ip", "-batch -", &script).map(drop)
     }
 
     /// The pod's first IPv4 address.
@@ -168,8 +172,15 @@ impl Pod {
     }
 
     /// A path by which other processes can open the namespace.
-    fn path(&self) -> String {
+    pub(crate) fn path(&self) -> String {
         format!("/proc/{}/fd/{}", process::id(), self.namespace.as_raw_fd())
+    }
+}
+
+/// The namespace, as a CNI agent hands it to a node proxy.
+impl AsFd for Pod {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.namespace.as_fd()
     }
 }
 

@@ -1,13 +1,13 @@
 //! Authorization policies in the form that istiod sends to ztunnel and that its local YAML uses.
 
 use ipnet::IpNet;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Workload;
 use crate::rule::{self, Address, Attribute, Clause, Condition, Entry, Pattern, Rule, Text, Value};
 
 /// A connection-level authorization policy.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Policy {
     /// The name, unique within the namespace.
@@ -26,7 +26,7 @@ pub struct Policy {
 }
 
 /// The workloads that a [`Policy`] applies to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum Scope {
     /// All of them.
     Global,
@@ -37,7 +37,7 @@ pub enum Scope {
 }
 
 /// What a matching [`Policy`] does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum Action {
     /// Admits the connection, unless another policy denies it.
     Allow,
@@ -46,7 +46,7 @@ pub enum Action {
 }
 
 /// Conditions that must all hold. An empty list is no condition.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 #[expect(missing_docs, reason = "the fields are those of Istio's protocol")]
 pub struct Match {
@@ -65,7 +65,7 @@ pub struct Match {
 }
 
 /// A test on a string, in which a star is an ordinary character.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub enum StringMatch {
     /// The whole string.
     Exact(String),
@@ -78,7 +78,7 @@ pub enum StringMatch {
 }
 
 /// A service account, in any trust domain.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ServiceAccount {
     /// Its namespace.

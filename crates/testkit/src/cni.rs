@@ -10,7 +10,10 @@ use culvert_istio_api::workload::Workload;
 use culvert_istio_api::zds::{self, Add, Del, Hello, Keep, Payload, Response, WorkloadInfo};
 use prost::Message;
 use rustix::io::retry_on_intr;
-use rustix::net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, recv, sendmsg};
+use rustix::net::{
+    RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, accept_with,
+    recv, sendmsg,
+};
 use socket2::{Domain, SockAddr, Socket, Type};
 use tempfile::TempDir;
 
@@ -49,7 +52,9 @@ impl Agent {
     /// Waits for a proxy to connect and say hello.
     #[track_caller]
     pub fn accept(&self) -> Session {
-        let (socket, _) = self.listener.accept().expect("a proxy to connect");
+        // A socket with a timeout is interrupted even by the end of a child process.
+        let accepted = retry_on_intr(|| accept_with(&self.listener, SocketFlags::CLOEXEC));
+        let socket = Socket::from(accepted.expect("a proxy to connect"));
         socket.set_read_timeout(Some(DEADLINE)).expect("a socket");
         let session = Session(socket);
         assert_eq!(session.receive::<Hello>().version, zds::VERSION);

@@ -40,7 +40,6 @@ pub(super) struct Ends {
 }
 
 /// An open connection, as the configuration dump lists it.
-#[expect(dead_code, reason = "the dump is being written")]
 pub(crate) struct Connection {
     pub(crate) is_inbound: bool,
     pub(crate) is_tunnelled: bool,

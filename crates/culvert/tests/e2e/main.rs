@@ -7,4 +7,5 @@ mod capture;
 mod capture_cli;
 mod corpus;
 mod deadlines;
+mod node;
 mod pods;

@@ -4,6 +4,7 @@
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+pub(crate) mod cluster;
 pub(crate) mod frames;
 pub(crate) mod pair;
 pub(crate) mod proxy;

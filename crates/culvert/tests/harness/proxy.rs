@@ -37,6 +37,15 @@ impl Proxy {
 
     /// Starts `command` and waits until the proxy is ready.
     pub(crate) fn start(command: &mut Command) -> Self {
+        let mut proxy = Self::spawn(command);
+        eventually("the proxy to be ready", || {
+            assert_eq!(proxy.child.try_wait().unwrap(), None, "the proxy stopped");
+            proxy.logged(&[r#""message":"ready""#]).pop()
+        });
+        proxy
+    }
+
+    pub(crate) fn spawn(command: &mut Command) -> Self {
         let mut child = command
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
@@ -46,12 +55,7 @@ impl Proxy {
         let log = Arc::default();
         collect(child.stdout.take().unwrap(), &log);
         collect(child.stderr.take().unwrap(), &log);
-        let mut proxy = Self { child, log };
-        eventually("the proxy to be ready", || {
-            assert_eq!(proxy.child.try_wait().unwrap(), None, "the proxy stopped");
-            proxy.logged(&[r#""message":"ready""#]).pop()
-        });
-        proxy
+        Self { child, log }
     }
 
     pub(crate) fn pid(&self) -> u32 {

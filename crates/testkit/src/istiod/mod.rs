@@ -1,4 +1,4 @@
-//! A scripted istiod: delta xDS and the certificate service on one loopback port.
+//! A scripted istiod: delta xDS and the certificate service on one port.
 //!
 //! It runs on a thread of its own, in the network namespace of the thread that started it. Tests
 //! tell it what to hold and read back what it was sent. Failures panic.
@@ -9,7 +9,7 @@ mod server;
 mod xds;
 
 use std::fs;
-use std::net::{SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
@@ -44,6 +44,8 @@ struct Shared {
     running: watch::Sender<bool>,
     /// While false, certificate requests are recorded but not answered.
     signing: watch::Sender<bool>,
+    /// While false, xDS responses are made but not sent.
+    responding: watch::Sender<bool>,
 }
 
 struct State {
@@ -71,14 +73,23 @@ pub struct Record {
 impl Istiod {
     /// Serves over TLS as `localhost`. `ca` signs its certificate and those that it issues.
     pub fn start(ca: &Arc<TestCa>) -> Self {
-        let istiod = Self::without_tls(ca);
+        Self::start_on(Ipv4Addr::LOCALHOST.into(), ca)
+    }
+
+    /// The same on another address, for a namespace that the test has made.
+    pub fn start_on(ip: IpAddr, ca: &Arc<TestCa>) -> Self {
+        let istiod = Self::listen(ip, ca);
         istiod.set_roots(ca, &[ca]);
         istiod
     }
 
     /// Serves plain HTTP/2.
     pub fn without_tls(ca: &Arc<TestCa>) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").expect("a loopback port");
+        Self::listen(Ipv4Addr::LOCALHOST.into(), ca)
+    }
+
+    fn listen(ip: IpAddr, ca: &Arc<TestCa>) -> Self {
+        let listener = TcpListener::bind((ip, 0)).expect("a free port");
         let shared = Arc::new(Shared {
             state: Mutex::new(State {
                 tls: None,
@@ -91,6 +102,7 @@ impl Istiod {
             changed: Condvar::new(),
             running: watch::Sender::new(true),
             signing: watch::Sender::new(true),
+            responding: watch::Sender::new(true),
         });
         let mut runtime = Builder::new_multi_thread();
         let runtime = runtime.worker_threads(1).enable_all().build();
@@ -110,7 +122,10 @@ impl Istiod {
     /// The value for `XDS_ADDRESS` and `CA_ADDRESS`.
     pub fn address(&self) -> String {
         match self.shared.lock().tls {
-            Some(_) => format!("localhost:{}", self.address.port()),
+            Some(_) if self.address.ip().is_loopback() => {
+                format!("localhost:{}", self.address.port())
+            }
+            Some(_) => self.address.to_string(),
             None => format!("http://{}", self.address),
         }
     }
@@ -155,6 +170,11 @@ impl Istiod {
         drop(self.wait(what, |state| state.xds.is_settled(streams)));
     }
 
+    /// Holds xDS responses back, or lets them go.
+    pub fn hold_responses(&self, hold: bool) {
+        self.shared.responding.send_replace(!hold);
+    }
+
     /// Ends every xDS stream as istiod does when it has grown old.
     pub fn recycle_streams(&self) {
         self.shared.change(|state| state.xds.end_streams());
@@ -188,7 +208,7 @@ impl Istiod {
         let roots: String = trusted.iter().map(|ca| ca.root_pem()).collect();
         let mut state = self.shared.lock();
         self.mount(self.root_file(), &roots);
-        state.tls = Some(server::acceptor(signer));
+        state.tls = Some(server::acceptor(signer, self.address.ip()));
         (state.ca.signer, state.ca.roots) = (signer.clone(), roots);
     }
 

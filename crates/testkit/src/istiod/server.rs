@@ -1,5 +1,6 @@
 //! TLS, HTTP/2, gRPC and the token check.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -33,8 +34,8 @@ pub(super) enum Code {
     Unauthenticated = 16,
 }
 
-pub(super) fn acceptor(ca: &TestCa) -> TlsAcceptor {
-    let issued = ca.issue_for_names(&["localhost"]);
+pub(super) fn acceptor(ca: &TestCa, ip: IpAddr) -> TlsAcceptor {
+    let issued = ca.issue_for_names(&["localhost", &ip.to_string()]);
     let chain = culvert_identity::certificates(issued.certificate.as_bytes()).expect("PEM");
     let key = PrivateKeyDer::from_pem_slice(issued.key.as_bytes()).expect("PEM");
     let mut config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())

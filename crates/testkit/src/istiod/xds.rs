@@ -45,7 +45,10 @@ pub(super) async fn serve(
     let open = Open(shared, shared.change(|state| state.xds.open(sender)));
     loop {
         tokio::select! {
-            response = queue.recv() => responses.send(response.ok_or(Code::Unavailable)?),
+            response = queue.recv() => {
+                let _ = shared.responding.subscribe().wait_for(|go| *go).await;
+                responses.send(response.ok_or(Code::Unavailable)?);
+            }
             request = requests.next() => {
                 let request = request?;
                 shared.change(|state| state.xds.receive(open.1, request, &mut state.record))?;
