@@ -1,14 +1,19 @@
 //! Outbound routing, with the one step of it that needs I/O.
 
-use std::net::{IpAddr, SocketAddr};
+use std::error::Error;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
 use culvert_mesh::{Outbound, Route, RouteError, View, Workload};
-use tokio::net::lookup_host;
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Each holds a thread until the resolver gives up, however long ago its connection did.
+const MAX_LOOKUPS: usize = 32;
 
 /// Routes a captured connection from `source` to `destination`, passing over the endpoints in
 /// `avoid`.
@@ -36,9 +41,14 @@ pub async fn route(
 }
 
 async fn resolve(hostname: &str) -> Result<Vec<IpAddr>, String> {
-    match timeout(LOOKUP_TIMEOUT, lookup_host((hostname, 0))).await {
-        Ok(Ok(found)) => Ok(found.map(|address| address.ip()).collect()),
-        Ok(Err(error)) => Err(error.to_string()),
+    static LOOKUPS: Semaphore = Semaphore::const_new(MAX_LOOKUPS);
+    let lookup = async {
+        let (place, name) = (LOOKUPS.acquire().await?, (hostname.to_owned(), 0));
+        let found = spawn_blocking(move || (name.to_socket_addrs(), place).0).await??;
+        Ok::<_, Box<dyn Error>>(found.map(|address| address.ip()).collect())
+    };
+    match timeout(LOOKUP_TIMEOUT, lookup).await {
+        Ok(found) => found.map_err(|error| error.to_string()),
         Err(_) => Err(format!("no answer in {LOOKUP_TIMEOUT:?}")),
     }
 }

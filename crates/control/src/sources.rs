@@ -28,6 +28,17 @@ pub struct Sources {
     pub policy: PolicySource,
 }
 
+impl Sources {
+    /// False if istiod says that `workload` runs on another node than the one served.
+    pub(crate) fn may_serve(&self, workload: &Workload) -> bool {
+        let (ours, its) = (
+            self.node.as_deref().unwrap_or_default(),
+            &workload.place.node,
+        );
+        !matches!(self.mesh, MeshSource::Xds(_)) || ours.is_empty() || its.is_empty() || ours == its
+    }
+}
+
 /// Where certificates come from.
 #[derive(Debug, Clone)]
 pub enum CertificateSource {
@@ -71,12 +82,6 @@ pub struct WorkloadInfo {
     pub name: String,
     /// The pod's service account.
     pub service_account: String,
-}
-
-/// Of the workloads that have a pod's names, the higher is likelier to be that pod.
-pub(crate) fn rank(workload: &Workload, node: Option<&str>) -> impl Ord + use<> {
-    let is_here = node == Some(&workload.place.node);
-    (is_here, workload.uid.contains("//Pod/"))
 }
 
 /// Istio's security resources, and how to apply them.

@@ -27,7 +27,8 @@ use crate::{admin, dump};
 const KUBE_WAIT: Duration = Duration::from_secs(10);
 
 /// The niceness of threads that compile policies and apply large pushes, so that traffic goes first.
-const BACKGROUND_NICENESS: i32 = 19;
+/// It still leaves them a tenth of a busy core, so that a flood cannot put off its own denial.
+const BACKGROUND_NICENESS: i32 = 10;
 
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -168,6 +168,11 @@ pub struct Service {
 }
 
 impl Service {
+    /// Whether it is a Kubernetes Service, whose addresses come from a range that holds nothing else.
+    pub(crate) fn is_kubernetes(&self) -> bool {
+        self.name.hostname.split('.').nth(2) == Some("svc")
+    }
+
     /// The port on which an endpoint with `own` mappings serves `port`.
     pub(crate) fn target_port(&self, own: Option<&Ports>, port: u16) -> Option<u16> {
         let usable = |ports: &Ports| ports.get(&port).copied().filter(|&target| target != 0);

@@ -22,7 +22,7 @@ pub struct Registry {
     /// By the service's hostname. A workload may arrive before its services.
     endpoints: Index<String, Endpoint>,
     profiles: Tally<Profile>,
-    /// The [`subnet`]s of workloads that take HBONE.
+    /// The [`subnet`]s of workloads that take HBONE, and the [`service_range`]s of Kubernetes Services.
     subnets: Tally<IpNet>,
 
     pub(crate) services_by_hostname: Index<String, Listed>,
@@ -82,6 +82,9 @@ impl Registry {
             .add(&service.name.hostname, listed.clone());
         for (_, vip) in &service.vips {
             self.services_by_vip.add(vip, listed.clone());
+            if service.is_kubernetes() {
+                self.subnets.add(&service_range(*vip));
+            }
         }
         if !service.cidr_vips.is_empty() {
             self.services_with_ranges.add(&(), listed);
@@ -127,6 +130,9 @@ impl Registry {
             .remove(&service.name.hostname, is_it);
         for (_, vip) in &service.vips {
             self.services_by_vip.remove(vip, is_it);
+            if service.is_kubernetes() {
+                self.subnets.remove(&service_range(*vip));
+            }
         }
         if !service.cidr_vips.is_empty() {
             self.services_with_ranges.remove(&(), is_it);
@@ -193,15 +199,21 @@ impl Registry {
         self.profiles.contains(profile)
     }
 
-    /// Whether `ip` is so close to a workload of the mesh that it may be a new one's.
+    /// Whether `ip` is so close to a pod or a Service of the mesh that it may be a new one's.
     pub fn is_near_mesh(&self, ip: IpAddr) -> bool {
-        self.subnets.contains(&subnet(ip.to_canonical()))
+        let ip = ip.to_canonical();
+        self.subnets.contains(&subnet(ip)) || self.subnets.contains(&service_range(ip))
     }
 }
 
 /// The range that Kubernetes gives to a node's pods by default.
 fn subnet(ip: IpAddr) -> IpNet {
     IpNet::new_assert(ip, if ip.is_ipv4() { 24 } else { 64 }).trunc()
+}
+
+/// A usual size for a cluster's range of Service addresses.
+fn service_range(ip: IpAddr) -> IpNet {
+    IpNet::new_assert(ip, if ip.is_ipv4() { 16 } else { 108 }).trunc()
 }
 
 #[cfg(test)]

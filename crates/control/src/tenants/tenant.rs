@@ -14,7 +14,6 @@ use tracing::warn;
 use super::recipe::{Recipe, deny_all};
 use crate::issuer::{Issuer, Urgency};
 use crate::kube::PodPolicies;
-use crate::sources::rank;
 use crate::world::World;
 use crate::{Sources, WorkloadInfo};
 
@@ -153,7 +152,8 @@ impl Tenant {
             id.namespace() == info.namespace && id.service_account() == info.service_account
         });
         // A WorkloadEntry, or another cluster's pod, can have the same names.
-        matching.max_by_key(|workload| rank(workload, sources.node.as_deref()))
+        (matching.filter(|workload| sources.may_serve(workload)))
+            .max_by_key(|workload| workload.uid.contains("//Pod/"))
     }
 
     /// Publishes what is wanted, if that is news. `engine` gives a recipe's engine.

@@ -1,7 +1,7 @@
 //! Addresses that the mesh does not list, but may be about to.
 //!
-//! DNS or the application can learn a new pod's address before xDS has delivered it. Dialled at
-//! once, that pod would get plaintext. So a connection to an unknown address beside the mesh's pods
+//! DNS or the application can learn the address of a new pod or Service before xDS has delivered it. Dialled at
+//! once, that pod would get plaintext. So a connection to an unknown address beside the mesh's own
 //! waits a moment for it. Some networks put other hosts in the same range, and one that has
 //! answered is not waited for again.
 

@@ -93,7 +93,13 @@ impl Session<'_> {
         let (request, descriptors) = packet.or_else(|problem| refuse(&problem))?;
         match (request.payload, <[OwnedFd; 1]>::try_from(descriptors)) {
             (Some(Payload::Add(add)), Ok([namespace])) => self.add(add, namespace).await,
-            (Some(Payload::Add(_)), _) => refuse("an add must carry one descriptor"),
+            (Some(Payload::Add(add)), _) => {
+                // If the pod is being served, it goes on so.
+                if let (Some(named), true) = (&mut self.named, self.roster.contains(&add.uid)) {
+                    named.insert(add.uid);
+                }
+                refuse("an add must carry one descriptor; the proxy may be out of descriptors")
+            }
             (Some(Payload::Del(del)), _) => {
                 self.roster.remove(&del.uid);
                 Ok(())

@@ -62,8 +62,6 @@ fn receive(socket: &UnixDatagram) -> io::Result<Packet> {
     }
     Ok(if received.flags.contains(ReturnFlags::TRUNC) {
         Err(format!("the request is over {MAX_REQUEST} bytes"))
-    } else if received.flags.contains(ReturnFlags::CTRUNC) {
-        Err("a descriptor was lost; the proxy may be out of descriptors".to_owned())
     } else {
         Request::decode(&bytes[..received.bytes])
             .map(|request| (request, descriptors))

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use culvert_hbone::{ClientTunnel, FlowError, Pipe, Pool, Request, Settings, TunnelError};
+use culvert_hbone::{
+    ClientTunnel, FlowError, Pipe, Pool, Request, Settings, TlsError, TunnelError,
+};
+use culvert_identity::IdentityError;
 use culvert_identity::{Credentials, SpiffeId};
 use rustls::ClientConfig;
 use tokio::net::TcpStream;
@@ -88,6 +91,11 @@ fn failure(proxy: SocketAddr, error: &FlowError) -> Failure {
     let cause = match error {
         FlowError::Tunnel(error) => match &**error {
             TunnelError::Dial(error) => return Failure::connecting(proxy, error),
+            TunnelError::Tls(TlsError::Rustls(error))
+                if let Some(error) = IdentityError::find(error) =>
+            {
+                return Failure::new(Cause::Tls, format!("HBONE through {proxy}: {error}"));
+            }
             TunnelError::Tls(_) | TunnelError::HandshakeTimeout => Cause::Tls,
             _ => Cause::Tunnel,
         },
