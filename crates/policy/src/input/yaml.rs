@@ -188,7 +188,7 @@ impl<'t> Documents<'t> {
             Err(error) => {
                 let at = Position::find(self.text, error.marker().line(), error.marker().col() + 1);
                 // The scanner reads ahead of us, and has a looser limit of its own.
-                if matches!(error.kind(), ErrorKind::RecursionLimitExceeded { .. }) {
+                if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
                     check_depth(usize::MAX, at)?;
                 }
                 let message = format!("not valid YAML: {}", error.info());
