@@ -167,6 +167,14 @@ pub(super) async fn serve_plaintext(
     let _source = site.pod.note_plaintext(source);
     let mut call = match site.pod.inbound_view().await {
         Ok(view) => match view.inbound_plaintext(accepted) {
+            // Redirection comes before routing, so a neighbour can send us packets for any address.
+            Ok(_)
+                if port.is_none()
+                    && !view.local().addresses.contains(&accepted.ip())
+                    && !site.pod.network.has_address(accepted) =>
+            {
+                return caller.failed(&site, &"the destination is not an address of this pod");
+            }
             Ok(inbound) => Call::new(&site, caller, &view, &inbound, None),
             Err(error) => return caller.failed(&site, &error),
         },

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
@@ -32,6 +33,15 @@ impl Network {
         };
         let stat = rustix::fs::fstat(inside).ok()?;
         Some((stat.st_dev, stat.st_ino))
+    }
+
+    /// Whether `address` is that of one of the namespace's interfaces, other than loopback.
+    pub(super) fn has_address(&self, mut address: SocketAddr) -> bool {
+        address.set_port(0);
+        let socket = || self.socket(Domain::for_address(address), Type::DGRAM);
+        !address.ip().is_loopback()
+            && !address.ip().is_unspecified()
+            && socket().is_ok_and(|socket| socket.bind(&address.into()).is_ok())
     }
 
     /// Makes a non-blocking socket. It stays in its namespace for life, so nothing else runs there.
