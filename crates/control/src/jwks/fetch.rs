@@ -25,6 +25,8 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 const MAX_BODY: usize = 1 << 20;
 const MAX_REDIRECTS: usize = 3;
 const MAX_AT_ONCE: usize = 16;
+/// A rule's author chooses its `timeout`, and on a node every namespace shares the slots.
+const MAX_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Fetches key sets over HTTP and HTTPS.
 pub struct Fetcher {
@@ -93,9 +95,10 @@ impl Fetcher {
     /// Gives the keys, and the text that they were read from.
     pub async fn fetch(&self, remote: &RemoteKeys) -> Result<(KeySet, Bytes), FetchError> {
         let _slot = self.slots.acquire().await;
-        let text = tokio::time::timeout(remote.timeout, self.download(&remote.source))
+        let limit = remote.timeout.min(MAX_TIMEOUT);
+        let text = tokio::time::timeout(limit, self.download(&remote.source))
             .await
-            .map_err(|_| FetchError::Timeout(remote.timeout))??;
+            .map_err(|_| FetchError::Timeout(limit))??;
         Ok((KeySet::parse(&text)?, text))
     }
 
