@@ -220,6 +220,9 @@ impl Control {
         if self.sources.node.is_some() {
             self.tenants.remove_departed();
         }
+        if self.tenants.is_overdue() {
+            self.change(self.world.clone(), true).await;
+        }
         self.publish(false);
     }
 
@@ -322,7 +325,7 @@ impl Control {
     }
 
     fn publish(&mut self, keys_changed: bool) {
-        self.tenants.publish(self.keys.store(), keys_changed);
+        self.tenants.publish(&self.keys, keys_changed);
         if let Some(wanted) = self.tenants.take_remote_keys() {
             self.keys.want(&wanted);
         }

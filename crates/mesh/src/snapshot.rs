@@ -29,6 +29,8 @@ pub enum Awaited {
     Policy(String),
     /// The pod's labels, which decide the HTTP rules that apply to it.
     Labels,
+    /// The first answer from a source of JWT keys, without which good tokens would be refused.
+    Keys,
 }
 
 impl Snapshot {
@@ -75,6 +77,7 @@ impl fmt::Display for Awaited {
             Self::Workload => f.write_str("this workload"),
             Self::Policy(name) => write!(f, "the policy {name}"),
             Self::Labels => f.write_str("this pod's labels, from the Kubernetes API"),
+            Self::Keys => f.write_str("an issuer's JWT keys"),
         }
     }
 }

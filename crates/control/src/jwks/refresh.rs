@@ -104,6 +104,12 @@ impl Refresher {
         }
     }
 
+    /// Whether the source has answered or failed yet.
+    pub(crate) fn has_tried(&self, source: &KeySource) -> bool {
+        let health = self.sources.get(source).map(|source| &source.health);
+        health.is_some_and(|health| health.fetched + health.failed > 0)
+    }
+
     pub(crate) fn store(&self) -> &KeyStore {
         &self.store
     }

@@ -9,7 +9,7 @@ mod tenant;
 use std::sync::Arc;
 
 use culvert_identity::Credentials;
-use culvert_policy::{Diagnostics, Engine, KeyStore, RemoteKeys};
+use culvert_policy::{Diagnostics, Engine, RemoteKeys};
 use tracing::error;
 
 use self::recipe::{Recipe, deny_all};
@@ -18,6 +18,7 @@ pub(crate) use self::tenant::Tenant;
 use self::tenant::Wanted;
 use crate::configuration::summary;
 use crate::issuer::Issuer;
+use crate::jwks::Refresher;
 use crate::world::World;
 use crate::{PolicySource, Sources};
 
@@ -32,6 +33,7 @@ pub(crate) struct Tenants {
 struct Compiled {
     recipe: Arc<Recipe>,
     engine: Engine,
+    remote_keys: Vec<RemoteKeys>,
     /// Why `engine` refuses everybody.
     problem: Option<Diagnostics>,
 }
@@ -58,6 +60,7 @@ impl Plan {
             };
             self.compiled.push(Compiled {
                 recipe,
+                remote_keys: engine.remote_keys(),
                 engine,
                 problem,
             });
@@ -84,6 +87,12 @@ impl Tenants {
     /// Forgets those that the data path has let go of, and with them their certificates.
     pub(crate) fn remove_departed(&mut self) {
         self.all.retain(|tenant| !tenant.has_left());
+    }
+
+    /// Whether time alone calls for a new plan.
+    pub(crate) fn is_overdue(&self) -> bool {
+        let mut wanted = self.all.iter().flat_map(|tenant| &tenant.wanted);
+        wanted.any(Wanted::is_overdue)
     }
 
     pub(crate) fn plan(&self, world: &World, sources: &Sources, policies_changed: bool) -> Plan {
@@ -125,18 +134,13 @@ impl Tenants {
 
     /// The remote JWT keys to follow, if they may have changed since the last call.
     pub(crate) fn take_remote_keys(&mut self) -> Option<Vec<RemoteKeys>> {
-        let keys = self.engines.iter().flat_map(|it| it.engine.remote_keys());
+        let keys = self.engines.iter().flat_map(|it| it.remote_keys.clone());
         std::mem::take(&mut self.engines_changed).then(|| keys.collect())
     }
 
-    pub(crate) fn publish(&mut self, keys: &KeyStore, keys_changed: bool) {
+    pub(crate) fn publish(&mut self, keys: &Refresher, keys_changed: bool) {
         for tenant in &mut self.all {
-            tenant.publish(keys_changed, |recipe| {
-                let mut engines = self.engines.iter();
-                let compiled = engines.find(|it| Arc::ptr_eq(&it.recipe, recipe));
-                let compiled = compiled.expect("an engine is kept while its recipe is held");
-                compiled.engine.with_keys(keys)
-            });
+            tenant.publish(keys, keys_changed, &self.engines);
         }
         // Tenants hold the recipes that they want, and those still in force.
         let unused = (self.engines).extract_if(.., |it| Arc::strong_count(&it.recipe) == 1);

@@ -25,7 +25,7 @@ pub(crate) struct Recipe {
 impl Recipe {
     pub(super) fn new(
         local: &Workload,
-        pod: Option<&PodPolicies>,
+        pod: Option<PodPolicies>,
         world: &World,
         sources: &Sources,
     ) -> Self {
@@ -42,7 +42,7 @@ impl Recipe {
 
         let (mut labels, mut documents) = (sources.policy.labels.clone(), world.documents.clone());
         let mut replaced = BTreeSet::new();
-        if let Some(pod) = pod.cloned() {
+        if let Some(pod) = pod {
             (labels, replaced) = (pod.labels, pod.replaces);
             documents.extend(pod.documents);
         }

@@ -1,18 +1,20 @@
 //! One served workload, and the channels that tell the data path about it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use culvert_identity::{Credentials, InvalidSpiffeId, SpiffeId};
 use culvert_mesh::{Awaited, Exposure, Registry, Snapshot, View, Workload};
-use culvert_policy::Engine;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
+use super::Compiled;
 use super::recipe::{Recipe, deny_all};
 use crate::issuer::{Issuer, Urgency};
+use crate::jwks::Refresher;
 use crate::kube::PodPolicies;
 use crate::world::World;
 use crate::{Sources, WorkloadInfo};
@@ -20,6 +22,10 @@ use crate::{Sources, WorkloadInfo};
 /// istiod sends a workload and the policies that it names in separate responses, a moment apart.
 /// For this long, open connections are not closed over the gap.
 const POLICY_GRACE: Duration = Duration::from_secs(5);
+
+/// The longest that new connections wait for a first fetch of JWT keys. After that, only callers
+/// with that issuer's tokens suffer from a source that does not answer.
+const KEY_GRACE: Duration = Duration::from_secs(2);
 
 /// The latest good version of everything that one workload is served by.
 #[derive(Clone)]
@@ -54,6 +60,8 @@ pub(crate) struct Tenant {
     pub(super) in_force: Option<Arc<Recipe>>,
     /// Since when something has been missing.
     missing_since: Option<Instant>,
+    /// Since when a source of JWT keys has been untried.
+    keyless_since: Option<Instant>,
 }
 
 #[derive(Clone)]
@@ -62,7 +70,26 @@ pub(crate) struct Wanted {
     pub(super) recipe: Arc<Recipe>,
     /// What the Kubernetes API last said of the pod.
     pod: Option<PodPolicies>,
+    /// The policies that Kubernetes has withdrawn from the pod, and when. istiod follows a moment
+    /// later, and its copy of an HTTP ALLOW rule would refuse everybody meanwhile.
+    withdrawn: BTreeMap<String, Instant>,
     missing: Option<Awaited>,
+}
+
+impl Wanted {
+    pub(super) fn is_overdue(&self) -> bool {
+        (self.withdrawn.values()).any(|since| since.elapsed() >= POLICY_GRACE)
+    }
+
+    /// What will have been withdrawn once `pod` takes the place of what is known.
+    fn withdrawn_by(&self, pod: &PodPolicies) -> BTreeMap<String, Instant> {
+        let mut withdrawn = self.withdrawn.clone();
+        withdrawn.retain(|_, since| since.elapsed() < POLICY_GRACE);
+        let before = self.pod.iter();
+        let gone = before.flat_map(|before| before.replaces.difference(&pod.replaces));
+        withdrawn.extend(gone.map(|name| (name.clone(), Instant::now())));
+        withdrawn
+    }
 }
 
 impl Tenant {
@@ -88,6 +115,7 @@ impl Tenant {
             wanted: None,
             in_force: None,
             missing_since: None,
+            keyless_since: None,
         })
     }
 
@@ -130,12 +158,20 @@ impl Tenant {
         let pod = (world.cluster.as_ref())
             .and_then(|cluster| cluster.for_pod(namespace, &workload.name, &root))
             .or_else(|| known?.pod.clone());
-        let recipe = Recipe::new(&workload, pod.as_ref(), world, sources);
+        let withdrawn = known.zip(pod.as_ref());
+        let withdrawn =
+            withdrawn.map_or_else(BTreeMap::new, |(known, pod)| known.withdrawn_by(pod));
+        let masking = pod.clone().map(|mut pod| {
+            pod.replaces.extend(withdrawn.keys().cloned());
+            pod
+        });
+        let recipe = Recipe::new(&workload, masking, world, sources);
         let lacks_labels = world.cluster.is_some() && pod.is_none();
         let missing = recipe.missing(world).cloned().map(Awaited::Policy);
         Some(Wanted {
             missing: missing.or(lacks_labels.then_some(Awaited::Labels)),
             pod,
+            withdrawn,
             recipe: Arc::new(recipe),
             workload,
         })
@@ -156,8 +192,8 @@ impl Tenant {
             .max_by_key(|workload| workload.uid.contains("//Pod/"))
     }
 
-    /// Publishes what is wanted, if that is news. `engine` gives a recipe's engine.
-    pub(super) fn publish(&mut self, keys_changed: bool, engine: impl Fn(&Arc<Recipe>) -> Engine) {
+    /// Publishes what is wanted, if that is news.
+    pub(super) fn publish(&mut self, keys: &Refresher, keys_changed: bool, engines: &[Compiled]) {
         let Some(wanted) = &self.wanted else { return };
         self.missing_since = match wanted.missing {
             Some(_) => self.missing_since.or_else(|| Some(Instant::now())),
@@ -169,8 +205,15 @@ impl Tenant {
             _ => wanted.recipe.clone(),
         };
 
+        let compiled = engines.iter().find(|it| Arc::ptr_eq(&it.recipe, &recipe));
+        let compiled = compiled.expect("an engine is kept while its recipe is held");
+        let is_keyless = (compiled.remote_keys.iter()).any(|it| !keys.has_tried(&it.source));
+        self.keyless_since = is_keyless.then(|| self.keyless_since.unwrap_or_else(Instant::now));
+        let awaits_keys = (self.keyless_since).is_some_and(|since| since.elapsed() < KEY_GRACE);
+
         let old = self.snapshot.borrow().clone();
         let awaited = wanted.missing.clone();
+        let awaited = awaited.or(awaits_keys.then_some(Awaited::Keys));
         let is_same_recipe = (self.in_force.as_ref()).is_some_and(|it| Arc::ptr_eq(it, &recipe));
         if let (Some(Awaited::Policy(name)), false) =
             (&wanted.missing, is_in_grace || is_same_recipe)
@@ -178,12 +221,13 @@ impl Tenant {
             warn!(target: "policy", workload = wanted.workload.name, policy = name, "a policy that the workload names is missing, so every caller is refused");
         }
         if !is_same_recipe
-            || (keys_changed && !old.policy().remote_keys().is_empty())
+            || (keys_changed && !compiled.remote_keys.is_empty())
             || !Arc::ptr_eq(old.local(), &wanted.workload)
             || old.awaited() != awaited.as_ref()
         {
             let (local, exposure) = (wanted.workload.clone(), self.exposure.clone());
-            let snapshot = Snapshot::new(local, exposure, engine(&recipe)).awaiting(awaited);
+            let engine = compiled.engine.with_keys(keys.store());
+            let snapshot = Snapshot::new(local, exposure, engine).awaiting(awaited);
             self.snapshot.send_replace(Arc::new(snapshot));
         }
         self.in_force = Some(recipe);
