@@ -8,4 +8,5 @@ mod capture_cli;
 mod corpus;
 mod deadlines;
 mod node;
+mod node_l7;
 mod pods;
