@@ -116,6 +116,7 @@ fn service(hostname: &str, vips: &[&str]) -> Service {
         family: None,
         canonical: false,
         namespace_only: false,
+        rejected: None,
     }
 }
 
