@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use culvert_identity::SpiffeId;
+use culvert_mesh::egress::Egress;
 use culvert_mesh::{Profile, ProfileFields, Registry, Workload};
 use culvert_policy::input::{self, File};
 use culvert_policy::{Diagnostics, Resources};
@@ -160,8 +161,17 @@ impl Edit {
             }
             // The files are compiled only once xDS has sent the workload, but a mistake shows now.
             _ => {
-                let options = sources.policy.options("default", "cluster.local");
-                Resources::parse(&self.policies, &options)?;
+                let namespace = sources
+                    .workload
+                    .as_ref()
+                    .map_or("default", |it| &it.namespace);
+                let options = sources.policy.options(namespace, "cluster.local");
+                let resources = Resources::parse(&self.policies, &options)?;
+                Egress::new(
+                    sources.egress.clone(),
+                    resources.service_entries()?,
+                    namespace,
+                )?;
             }
         }
         world.documents = self.policies.into_iter().map(Arc::new).collect();

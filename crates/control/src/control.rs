@@ -111,7 +111,7 @@ impl Control {
         }
         credentials.inspect(|credentials| tenants.set_credentials(credentials));
         let plan = tenants.plan(&world, &sources, true);
-        let plan = plan.compile(&sources.policy).check()?;
+        let plan = plan.compile(&sources).check()?;
 
         let mut control = Self {
             keys: Refresher::new(sources.policy.jwks_refresh),
@@ -307,8 +307,8 @@ impl Control {
         let plan = self.tenants.plan(world, &self.sources, policies_changed);
         let sources = self.sources.clone();
         match plan.is_small() {
-            true => plan.compile(&sources.policy),
-            false => in_background(move || plan.compile(&sources.policy)).await,
+            true => plan.compile(&sources),
+            false => in_background(move || plan.compile(&sources)).await,
         }
     }
 

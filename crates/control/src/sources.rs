@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_mesh::{Exposure, Workload};
+use culvert_mesh::{Exposure, Workload, egress};
 use culvert_policy::{Options, PathNormalization};
 
 use crate::issuer::CaSource;
@@ -26,6 +27,8 @@ pub struct Sources {
     pub exposure: Exposure,
     /// Istio's security resources.
     pub policy: PolicySource,
+    /// What becomes of connections that leave the mesh.
+    pub egress: Arc<egress::Settings>,
 }
 
 impl Sources {

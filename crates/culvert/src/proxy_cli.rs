@@ -156,7 +156,7 @@ fn resolver(plan: &Plan) -> Result<Option<Arc<Resolver>>> {
     let Some(domain) = &plan.dns_domain else {
         return Ok(None);
     };
-    let resolver = Resolver::new(domain, Path::new("/etc/resolv.conf"))
+    let resolver = Resolver::new(domain, Path::new(config::RESOLV_CONF))
         .context("the DNS proxy cannot start; ISTIO_META_DNS_CAPTURE=false turns it off")?;
     let has_ipv6 = plan.listeners.iter().any(|it| it.address.is_ipv6());
     Ok(Some(Arc::new(if has_ipv6 {

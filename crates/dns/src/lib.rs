@@ -5,6 +5,7 @@
 //! has to be understood in order to work.
 
 mod datagram;
+mod hosts;
 mod lookup;
 mod message;
 mod resolver;
@@ -17,7 +18,8 @@ use std::io;
 use culvert_mesh::View;
 use socket2::{Domain, Socket, Type};
 
-pub use resolver::{Resolver, Stats};
+pub use hosts::{Hosts, Resolved};
+pub use resolver::{Resolver, Stats, name_servers};
 pub use tcp::serve_tcp;
 pub use udp::serve_udp;
 

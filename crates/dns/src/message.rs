@@ -1,7 +1,8 @@
-//! Reading queries, and writing the replies that are our own.
+//! Reading and writing DNS messages.
 
 use std::convert::Infallible;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use culvert_mesh::Family;
 use domain::base::iana::{Class, Opcode, OptRcode, Rcode};
@@ -152,6 +153,49 @@ impl<'a> Query<'a> {
             });
         }
         additional.finish().into_target().0
+    }
+}
+
+/// A recursive query of our own, with a random id.
+pub(crate) fn question(name: &str, kind: Rtype) -> Option<Vec<u8>> {
+    let Ok(mut builder) = MessageBuilder::from_target(Buffer::default());
+    builder.header_mut().set_id(rand::random());
+    builder.header_mut().set_rd(true);
+    let mut questions = builder.question();
+    questions
+        .push((name.parse::<Name<Array<255>>>().ok()?, kind))
+        .ok()?;
+    Some(questions.finish().0)
+}
+
+/// The reply to a [`question`].
+pub(crate) struct Answer {
+    pub(crate) code: Rcode,
+    pub(crate) is_truncated: bool,
+    pub(crate) addresses: Vec<IpAddr>,
+    /// The least of its records', aliases included.
+    pub(crate) ttl: Duration,
+}
+
+impl Answer {
+    pub(crate) fn read(reply: &[u8], kind: Rtype) -> Option<Self> {
+        let reply = Message::from_octets(reply).ok()?;
+        let mut answer = Self {
+            code: reply.header().rcode(),
+            is_truncated: reply.header().tc(),
+            addresses: Vec::new(),
+            ttl: Duration::MAX,
+        };
+        for record in reply.answer().ok()?.take_while(|_| !answer.is_truncated) {
+            let record = record.ok()?;
+            answer.ttl = answer.ttl.min(record.ttl().into_duration());
+            answer.addresses.extend(match record.rtype() {
+                other if other != kind => None,
+                Rtype::A => Some(IpAddr::V4(record.to_record::<A>().ok()??.data().addr())),
+                _ => Some(IpAddr::V6(record.to_record::<Aaaa>().ok()??.data().addr())),
+            });
+        }
+        Some(answer)
     }
 }
 

@@ -175,8 +175,9 @@ enum Step {
     Wait,
 }
 
-/// A link-local server is skipped, since its interface is not one of the pod's.
-fn name_servers(resolv_conf: &str) -> Vec<SocketAddr> {
+/// The servers in the text of a `resolv.conf`. A link-local one is skipped, since its interface is
+/// not one of the pod's.
+pub fn name_servers(resolv_conf: &str) -> Vec<SocketAddr> {
     let server = |line: &str| {
         let mut words = line.split(['#', ';']).next()?.split_whitespace();
         words.next().filter(|word| *word == "nameserver")?;

@@ -19,6 +19,12 @@ impl Stream {
         self.0.attach(Box::new(endpoint));
         Relay(self.0)
     }
+
+    /// Waits until the peer has sent more than `seen`, and appends a copy of that. It is still
+    /// relayed later. False if no more will come.
+    pub async fn peek(&self, seen: &mut Vec<u8>) -> bool {
+        self.0.peek(seen).await
+    }
 }
 
 impl fmt::Debug for Stream {

@@ -5,6 +5,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use crate::egress::ExternalHost;
 use crate::registry::Listed;
 use crate::{CAPTURE_PORTS, Service, View, canonical, forwarded};
 
@@ -36,6 +37,8 @@ pub struct Inbound {
     pub authority: Option<Authority>,
     /// The service that the caller addressed or, failing that, one served on this port.
     pub service: Option<Arc<Service>>,
+    /// At a gateway, the external host that it addressed.
+    pub external: Option<ExternalHost>,
 }
 
 /// The authority of a CONNECT request.
@@ -147,6 +150,7 @@ impl View {
             application,
             authority: Some(authority),
             service,
+            external: None,
         })
     }
 
@@ -158,6 +162,7 @@ impl View {
             application: self.exposure.application(destination)?,
             authority: None,
             service: self.local_service(destination.port(), None),
+            external: None,
         })
     }
 

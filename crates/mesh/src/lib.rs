@@ -3,6 +3,7 @@
 //! Nothing here touches a socket, a file or the clock.
 
 mod balance;
+pub mod egress;
 mod forwarded;
 mod inbound;
 mod index;

@@ -8,6 +8,7 @@ use rand::Rng;
 use rand::seq::IteratorRandom;
 
 use crate::balance::Draw;
+use crate::egress::ExternalHost;
 use crate::view::Named;
 use crate::{
     Balancing, CAPTURE_PORTS, Family, Gateway, HBONE_PORT, Service, View, Workload, balance,
@@ -24,6 +25,21 @@ pub struct Route {
     pub workload: Option<Arc<Workload>>,
     /// The service that the caller addressed.
     pub service: Option<Arc<Service>>,
+    /// The declared external host that it addressed.
+    pub external: Option<ExternalHost>,
+}
+
+impl Route {
+    /// Plain TCP to `next_hop`, of which nothing is known.
+    pub fn plain(next_hop: SocketAddr) -> Self {
+        Self {
+            next_hop,
+            tunnel: None,
+            workload: None,
+            service: None,
+            external: None,
+        }
+    }
 }
 
 /// The HBONE part of a [`Route`].
@@ -125,12 +141,16 @@ impl View {
         };
         match hop {
             Some(hop) => self.choose_address(hop),
-            None => Ok(Outbound::Ready(Route {
-                next_hop: destination,
-                tunnel: None,
-                workload: None,
-                service: None,
-            })),
+            None => Ok(Outbound::Ready(Route::plain(destination))),
+        }
+    }
+
+    /// Whether `destination` is a workload of the mesh, or a declared port of one of its services.
+    pub fn knows(&self, destination: SocketAddr) -> bool {
+        match self.at(destination.ip()) {
+            Some(Named::Service(service)) => service.ports.contains_key(&destination.port()),
+            Some(Named::Workload(_)) => true,
+            None => false,
         }
     }
 
@@ -238,7 +258,7 @@ impl View {
     }
 
     /// Whether the local workload, calling from `source`, is itself `waypoint`.
-    fn is_waypoint(&self, waypoint: &Gateway, source: IpAddr) -> bool {
+    pub(crate) fn is_waypoint(&self, waypoint: &Gateway, source: IpAddr) -> bool {
         let is_local = |workload: &Workload| {
             workload.identity == self.local().identity && workload.addresses.contains(&source)
         };
@@ -308,6 +328,7 @@ impl View {
             tunnel,
             workload: Some(workload),
             service: hop.addressed,
+            external: None,
         }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use culvert_policy::Engine;
 
+use crate::egress::Egress;
 use crate::{Exposure, Workload};
 
 /// A local workload and its policy at one moment. A change makes a new snapshot.
@@ -16,6 +17,7 @@ pub struct Snapshot {
     local: Arc<Workload>,
     pub(crate) exposure: Arc<Exposure>,
     policy: Engine,
+    egress: Arc<Egress>,
     baggage: Arc<str>,
     awaited: Option<Awaited>,
 }
@@ -41,8 +43,14 @@ impl Snapshot {
             local,
             exposure,
             policy,
+            egress: Arc::default(),
             awaited: None,
         }
+    }
+
+    /// The same, with these rules for external hosts.
+    pub fn with_egress(self, egress: Arc<Egress>) -> Self {
+        Self { egress, ..self }
     }
 
     /// The same, but not to be used for new connections if something is awaited.
@@ -63,6 +71,11 @@ impl Snapshot {
     /// The policy that guards it.
     pub fn policy(&self) -> &Engine {
         &self.policy
+    }
+
+    /// Its rules for external hosts.
+    pub fn egress(&self) -> &Egress {
+        &self.egress
     }
 
     /// What is missing, if anything.

@@ -21,6 +21,19 @@ pub struct Workload {
     /// The [`ztunnel::Policy`]s that select it, each as `namespace/name`. While one of them is
     /// missing, everything is denied.
     pub authorization_policies: Vec<String>,
+    /// What a gateway stands for, and so the `targetRefs` that select it.
+    pub targets: Vec<Target>,
+}
+
+/// A resource that a policy's `targetRefs` can name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Target {
+    /// Such as `Gateway` or `ServiceEntry`.
+    pub kind: String,
+    /// The namespace of the policies that can name it.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
 }
 
 pub(crate) struct Compiled {

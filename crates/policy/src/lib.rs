@@ -27,6 +27,7 @@
 //! ```
 
 pub mod cases;
+pub mod entry;
 pub mod input;
 pub mod ztunnel;
 
@@ -47,7 +48,7 @@ mod signer;
 mod tables;
 mod verdict;
 
-pub use compile::Workload;
+pub use compile::{Target, Workload};
 pub use connection::Connection;
 pub use engine::{Admission, Engine};
 pub use explain::{Explanation, Miss, Unmet};

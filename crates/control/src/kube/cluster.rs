@@ -55,6 +55,14 @@ impl Cluster {
         Some(found)
     }
 
+    /// The AuthorizationPolicies with `targetRefs`, of any namespace, since any may bind a
+    /// ServiceEntry to a gateway.
+    pub fn for_gateways(&self) -> impl Iterator<Item = Arc<File>> {
+        let all = self.authorizations.store.all();
+        all.filter(|it| it.has_targets())
+            .map(|it| it.document.clone())
+    }
+
     /// False while a watch is lost, so that changes may have been missed.
     pub fn is_current(&self) -> bool {
         self.authorizations.is_current && self.authentications.is_current && self.pods.is_current

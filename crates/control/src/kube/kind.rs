@@ -92,10 +92,11 @@ impl Kind for Authentications {
     }
 }
 
-/// A resource that applies to workloads.
+/// A resource that applies to workloads, or to gateways.
 #[derive(Debug, PartialEq)]
 pub(super) struct Policy {
-    selector: Labels,
+    /// `None` if it has `targetRefs`.
+    selector: Option<Labels>,
     /// Only what bears on a verdict, so that a new status or label compiles nothing again.
     pub(super) document: Arc<File>,
 }
@@ -106,9 +107,7 @@ impl Policy {
         let has_targets = spec["targetRefs"]
             .as_array()
             .is_some_and(|targets| !targets.is_empty());
-        if has_targets || spec["targetRef"].is_object() {
-            return None;
-        }
+        let has_targets = has_targets || spec["targetRef"].is_object();
         let name = format!("{kind}/{}/{}", metadata.namespace, metadata.name);
         if let Some(other) = value_of(&metadata.labels, REVISION).filter(|rev| *rev != revision) {
             info!(
@@ -136,15 +135,21 @@ impl Policy {
         }
         Some(Self {
             // A selector that cannot be read selects every pod, where the parser then refuses it.
-            selector: Labels::deserialize(&spec["selector"]["matchLabels"]).unwrap_or_default(),
+            selector: (!has_targets)
+                .then(|| Labels::deserialize(&spec["selector"]["matchLabels"]).unwrap_or_default()),
             document: Arc::new(File::new(name, document.to_string())),
         })
     }
 
     pub(super) fn selects(&self, labels: &Labels) -> bool {
+        let has = |(key, value)| labels.get(key) == Some(value);
         self.selector
-            .iter()
-            .all(|(key, value)| labels.get(key) == Some(value))
+            .as_ref()
+            .is_some_and(|selector| selector.iter().all(has))
+    }
+
+    pub(super) fn has_targets(&self) -> bool {
+        self.selector.is_none()
     }
 }
 
@@ -162,6 +167,6 @@ impl Item for Labels {
 
 impl Item for Policy {
     fn bytes(&self) -> usize {
-        self.selector.bytes() + self.document.bytes.len()
+        self.selector.as_ref().map_or(0, Item::bytes) + self.document.bytes.len()
     }
 }

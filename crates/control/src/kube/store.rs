@@ -43,6 +43,13 @@ impl<T: Item> Store<T> {
         objects.flat_map(|objects| objects.iter().map(|(name, item)| (&**name, &**item)))
     }
 
+    /// Every object.
+    pub(super) fn all(&self) -> impl Iterator<Item = &T> {
+        self.namespaces
+            .values()
+            .flat_map(|objects| objects.values().map(Arc::as_ref))
+    }
+
     pub(super) fn len(&self) -> usize {
         self.namespaces.values().map(|objects| objects.len()).sum()
     }

@@ -9,6 +9,7 @@ mod tenant;
 use std::sync::Arc;
 
 use culvert_identity::Credentials;
+use culvert_mesh::egress::Egress;
 use culvert_policy::{Diagnostics, Engine, RemoteKeys};
 use tracing::error;
 
@@ -16,11 +17,11 @@ use self::recipe::{Recipe, deny_all};
 pub use self::tenant::Receivers;
 pub(crate) use self::tenant::Tenant;
 use self::tenant::Wanted;
+use crate::Sources;
 use crate::configuration::summary;
 use crate::issuer::Issuer;
 use crate::jwks::Refresher;
 use crate::world::World;
-use crate::{PolicySource, Sources};
 
 #[derive(Default)]
 pub(crate) struct Tenants {
@@ -33,6 +34,7 @@ pub(crate) struct Tenants {
 struct Compiled {
     recipe: Arc<Recipe>,
     engine: Engine,
+    egress: Arc<Egress>,
     remote_keys: Vec<RemoteKeys>,
     /// Why `engine` refuses everybody.
     problem: Option<Diagnostics>,
@@ -52,16 +54,21 @@ impl Plan {
         self.recipes.iter().all(|(recipe, _)| recipe.is_small())
     }
 
-    pub(crate) fn compile(mut self, source: &PolicySource) -> Self {
+    pub(crate) fn compile(mut self, sources: &Sources) -> Self {
         for (recipe, trust_domain) in self.recipes.drain(..) {
-            let (engine, problem) = match recipe.compile(source) {
-                Ok(engine) => (engine, None),
-                Err(problem) => (deny_all("unusable-policy", &trust_domain), Some(problem)),
+            let (engine, egress, problem) = match recipe.compile(sources) {
+                Ok((engine, egress)) => (engine, egress, None),
+                Err(problem) => (
+                    deny_all("unusable-policy", &trust_domain),
+                    Egress::empty(sources.egress.clone()),
+                    Some(problem),
+                ),
             };
             self.compiled.push(Compiled {
                 recipe,
                 remote_keys: engine.remote_keys(),
                 engine,
+                egress: Arc::new(egress),
                 problem,
             });
         }

@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use culvert_mesh::Workload;
+use culvert_mesh::egress::Egress;
 use culvert_policy::input::File;
 use culvert_policy::ztunnel::{Action, Policy, Scope};
-use culvert_policy::{Diagnostics, Engine, Options, Resources};
-use tracing::warn;
+use culvert_policy::{Diagnostics, Engine, Options, Resources, Target};
+use tracing::{error, warn};
 
+use crate::configuration::summary;
 use crate::kube::PodPolicies;
 use crate::world::World;
 use crate::{MeshSource, PolicySource, Sources};
@@ -47,6 +49,22 @@ impl Recipe {
             documents.extend(pod.documents);
         }
 
+        let mut targets = Vec::new();
+        if let Some(name) = &sources.egress.gateway_name {
+            let target = |kind: &str, namespace: &str, name: &str| Target {
+                kind: kind.to_owned(),
+                namespace: namespace.to_owned(),
+                name: name.to_owned(),
+            };
+            targets.push(target("Gateway", namespace, name));
+            targets.push(target(
+                "GatewayClass",
+                &options.root_namespace,
+                "istio-waypoint",
+            ));
+            documents.extend(world.cluster.iter().flat_map(|all| all.for_gateways()));
+        }
+
         let mut named = local.policies.clone();
         named.retain(|name| !replaced.contains(name));
         let applies = |name: &String, policy: &Policy| match policy.scope {
@@ -63,6 +81,7 @@ impl Recipe {
                 namespace: namespace.to_owned(),
                 labels,
                 authorization_policies: named,
+                targets,
             },
             options,
             documents,
@@ -81,7 +100,7 @@ impl Recipe {
         self.documents.is_empty() && rules.sum::<usize>() < 100
     }
 
-    pub(super) fn compile(&self, source: &PolicySource) -> Result<Engine, Diagnostics> {
+    pub(super) fn compile(&self, sources: &Sources) -> Result<(Engine, Egress), Diagnostics> {
         let files: Vec<_> = self
             .documents
             .iter()
@@ -91,7 +110,7 @@ impl Recipe {
         for warning in resources.warnings().iter() {
             warn!(target: "policy", "{}", warning.one_line());
         }
-        if let Some(path) = &source.path {
+        if let Some(path) = &sources.policy.path {
             let has_selector =
                 |file: &File| file.text().is_ok_and(|text| text.contains("matchLabels"));
             if self.workload.labels.is_empty() && files.iter().any(has_selector) {
@@ -101,14 +120,49 @@ impl Recipe {
                      set workload.labels or ISTIO_METAJSON_LABELS"
                 );
             }
-            if resources.is_empty() {
+            if resources.is_empty() && resources.service_entries().is_ok_and(<[_]>::is_empty) {
                 warn!(target: "policy", path = %path.display(), "no Istio security resource found");
             } else if let Some(miss) = resources.miss(&self.workload) {
                 warn!(target: "policy", "{miss}");
             }
         }
-        let policies = self.policies.iter().map(|policy| Policy::clone(policy));
-        Engine::compile(&resources, &Vec::from_iter(policies), &self.workload)
+        let policies = Vec::from_iter(self.policies.iter().map(|policy| Policy::clone(policy)));
+        let engine = Engine::compile(&resources, &policies, &self.workload)?;
+        Ok((engine, self.egress(&resources, &policies, sources)?))
+    }
+
+    fn egress(
+        &self,
+        resources: &Resources,
+        policies: &[Policy],
+        sources: &Sources,
+    ) -> Result<Egress, Diagnostics> {
+        let (settings, is_gateway) = (
+            sources.egress.clone(),
+            sources.egress.gateway_name.is_some(),
+        );
+        if !is_gateway && sources.workload.is_none() {
+            return Ok(Egress::empty(settings));
+        }
+        let mut egress = Egress::new(
+            settings,
+            resources.service_entries()?,
+            &self.workload.namespace,
+        )?;
+        for target in resources.targets() {
+            if !is_gateway || target.kind != "ServiceEntry" {
+                continue;
+            }
+            let mut workload = self.workload.clone();
+            workload.targets.push(target.clone());
+            // One namespace's policy must not close the gateway to every other.
+            let engine = Engine::compile(resources, policies, &workload).unwrap_or_else(|problem| {
+                error!(target: "policy", error = summary(&problem), "a policy cannot be enforced, so its ServiceEntry refuses every caller");
+                deny_all("unusable-policy", &self.options.trust_domain)
+            });
+            egress.set_policy(&target.namespace, &target.name, engine);
+        }
+        Ok(egress)
     }
 }
 

@@ -227,7 +227,9 @@ impl Tenant {
         {
             let (local, exposure) = (wanted.workload.clone(), self.exposure.clone());
             let engine = compiled.engine.with_keys(keys.store());
-            let snapshot = Snapshot::new(local, exposure, engine).awaiting(awaited);
+            let snapshot = Snapshot::new(local, exposure, engine)
+                .with_egress(compiled.egress.clone())
+                .awaiting(awaited);
             self.snapshot.send_replace(Arc::new(snapshot));
         }
         self.in_force = Some(recipe);

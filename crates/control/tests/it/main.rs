@@ -38,6 +38,7 @@ impl Site {
             certificates: CertificateSource::Folder(dir.path().join("certs")),
             workload: None,
             node: None,
+            egress: Arc::default(),
             mesh: MeshSource::Standalone {
                 name: None,
                 namespace: None,

@@ -70,7 +70,11 @@ pub(super) fn traffic(mode: Mode, document: &Document, env: &Env) -> Result<Traf
     let captures_dns = env.flag("ISTIO_META_DNS_CAPTURE")?;
     let domain = env.text("CLUSTER_DOMAIN")?.unwrap_or("cluster.local");
     Ok(Traffic {
-        listeners: listeners.into(),
+        // A gateway's callers come to it, so it captures nothing.
+        listeners: match &document.gateway {
+            Some(gateway) => gateway.value.listeners(Some(any)),
+            None => listeners.into(),
+        },
         endpoints,
         mesh: mesh(env)?,
         workload,

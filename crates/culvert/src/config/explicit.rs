@@ -14,8 +14,8 @@ use super::file::{Document, Forward, Inbound};
 use super::{Endpoints, Listener, OriginalSource, Role, Traffic};
 
 pub(super) fn traffic(document: &Document, file: &File) -> Result<Traffic, Diagnostics> {
-    if !document.has_traffic() {
-        return Err(file.error("nothing to proxy; add `forwards` or `inbound`"));
+    if !document.has_traffic() && document.gateway.is_none() {
+        return Err(file.error("nothing to proxy; add `forwards`, `inbound` or `gateway`"));
     }
     let endpoints = document.endpoints(Endpoints::default());
     let mut own = Own {
@@ -33,6 +33,11 @@ pub(super) fn traffic(document: &Document, file: &File) -> Result<Traffic, Diagn
             forward.value.listen.0,
             Role::Forward(route(&forward.value)),
         )?;
+    }
+    if let Some(gateway) = &document.gateway {
+        for Listener { address, role } in gateway.value.listeners(None) {
+            own.listen(gateway, address, role)?;
+        }
     }
     let ports = match &document.inbound {
         Some(inbound) => expose(inbound, &mut own)?,
@@ -66,6 +71,7 @@ fn route(forward: &Forward) -> Route {
         }),
         workload: None,
         service: None,
+        external: None,
     }
 }
 
@@ -156,8 +162,6 @@ impl Own<'_> {
     }
 
     fn error<T>(&self, entry: &Spanned<T>, message: String) -> Diagnostics {
-        let at = entry.referenced;
-        self.file
-            .error_at(at.line() as usize, at.column() as usize, message)
+        super::egress::error(self.file, entry, message)
     }
 }

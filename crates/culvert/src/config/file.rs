@@ -10,6 +10,7 @@ use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::{Deserialize, Deserializer, de};
 use serde_saphyr::Spanned;
 
+use super::egress::{Egress, Gateway};
 use super::scalar::{
     Admin, Deadline, Dial, Identity, Listen, Name, Number, Period, Switch, Version, Workers,
 };
@@ -43,6 +44,8 @@ pub(super) struct Document {
     pub(super) workload: Workload,
     pub(super) forwards: Vec<Spanned<Forward>>,
     pub(super) inbound: Option<Spanned<Inbound>>,
+    pub(super) egress: Egress,
+    pub(super) gateway: Option<Spanned<Gateway>>,
     admin: Option<Admin>,
     metrics: Option<Switch>,
     readiness: Option<Switch>,

@@ -3,6 +3,7 @@
 //! A flag overrides the file, and the file overrides the environment.
 
 mod capture;
+mod egress;
 mod env;
 mod explicit;
 mod file;
@@ -25,6 +26,8 @@ use culvert_policy::input::File;
 pub(crate) use self::env::Env;
 use self::file::Document;
 pub(crate) use self::plan::*;
+
+pub(crate) const RESOLV_CONF: &str = "/etc/resolv.conf";
 
 /// The flags of `culvert proxy`.
 #[derive(Debug, Default, clap::Args)]
@@ -60,6 +63,10 @@ pub(crate) fn resolve(flags: Flags, env: &Env) -> Result<Plan> {
         Some(file) => file::parse(file)?,
         None => Document::default(),
     };
+    if let (Some(file), Some(gateway), true) = (&file, &document.gateway, document.has_traffic()) {
+        let message = "a gateway has no `forwards` or `inbound`; run another proxy for those";
+        return Err(egress::error(file, gateway, message).into());
+    }
     let traffic = match (&file, capture::mode(env)?) {
         (Some(file), Some((_, variable))) if document.has_traffic() => bail!(
             "{} has forwards or inbound ports, but {variable} asks for transparent capture; \
@@ -118,6 +125,25 @@ pub(crate) fn resolve(flags: Flags, env: &Env) -> Result<Plan> {
             "CULVERT_L7_POLICY needs transparent capture; with explicit forwards, use --policies"
         );
     }
+    let egress = egress::settings(&document, file.as_ref(), env)?;
+    if egress.gateway_name.is_some() {
+        if is_node {
+            bail!("a gateway serves no pods; set PROXY_MODE=dedicated and PROXY_WORKLOAD_INFO");
+        }
+        if matches!(traffic.mesh, MeshSource::Xds(_))
+            && policy.kube.is_none()
+            && policy.path.is_none()
+        {
+            bail!(
+                "istiod does not send a waypoint's policies, so a gateway would ignore them; \
+                 set CULVERT_L7_POLICY=true to read them from Kubernetes, or give --policies"
+            );
+        }
+    }
+    let name_servers = match &document.egress.nameservers[..] {
+        [] => culvert_dns::name_servers(&std::fs::read_to_string(RESOLV_CONF).unwrap_or_default()),
+        given => given.iter().map(|server| server.0).collect(),
+    };
     let node = env.text("NODE_NAME")?.unwrap_or_default();
 
     // A proxy that lists no peers cannot tell a departed one from a quiet one.
@@ -134,7 +160,9 @@ pub(crate) fn resolve(flags: Flags, env: &Env) -> Result<Plan> {
             node: is_node.then(|| node.to_owned()),
             exposure: traffic.exposure,
             policy,
+            egress: egress.into(),
         },
+        name_servers,
         listeners: traffic.listeners,
         agent: traffic.agent,
         dns_domain: traffic.dns_domain,

@@ -18,6 +18,8 @@ pub(crate) struct Plan {
     pub(crate) agent: Option<PathBuf>,
     /// The cluster's DNS domain, if the proxy answers its workloads' queries.
     pub(crate) dns_domain: Option<String>,
+    /// Where the names of external hosts are looked up.
+    pub(crate) name_servers: Vec<SocketAddr>,
     /// How long a connection may wait for the control plane to describe its workload.
     pub(crate) workload_wait: Duration,
     pub(crate) endpoints: Endpoints,
@@ -52,6 +54,8 @@ pub(crate) enum Role {
     CapturedPlaintext,
     /// Plaintext that counts as sent to this exposed port, at the IP that the caller dialled.
     Plaintext(u16),
+    /// Plain TCP to an egress gateway, for this port of an external host.
+    GatewayPlaintext(u16),
 }
 
 impl Role {
@@ -61,7 +65,7 @@ impl Role {
             Self::Forward(_) => "forward",
             Self::Outbound => "outbound",
             Self::Hbone => "inbound",
-            Self::CapturedPlaintext | Self::Plaintext(_) => "plaintext",
+            Self::CapturedPlaintext | Self::Plaintext(_) | Self::GatewayPlaintext(_) => "plaintext",
         }
     }
 }

@@ -1,9 +1,10 @@
 //! The values in the configuration file, each checked as it is read.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use culvert_identity::SpiffeId;
+use culvert_policy::entry::Host;
 use serde::{Deserialize, Deserializer, de};
 
 use super::tuning::{MAX_SECONDS, MAX_WORKERS};
@@ -28,6 +29,8 @@ scalars! {
     Name(String) = name;
     Identity(SpiffeId) = identity;
     Number(u16) = port + Copy;
+    Remote(Host) = host;
+    NameServer(SocketAddr) = name_server + Copy;
     Listen(SocketAddr) = address + Copy;
     Dial(SocketAddr) = particular_address + Copy;
     Switch(Option<SocketAddr>) = address_or_off + Copy;
@@ -59,6 +62,16 @@ fn name(text: &str) -> Result<String, String> {
 
 fn identity(text: &str) -> Result<SpiffeId, String> {
     SpiffeId::from_uri_or_principal(text).map_err(|error| error.to_string())
+}
+
+fn host(text: &str) -> Result<Host, String> {
+    Host::parse(text)
+        .ok_or_else(|| format!("{text:?} is not an IP address or a DNS name; give no port here"))
+}
+
+fn name_server(text: &str) -> Result<SocketAddr, String> {
+    text.parse::<IpAddr>()
+        .map_or_else(|_| particular_address(text), |ip| Ok((ip, 53).into()))
 }
 
 fn port(text: &str) -> Result<u16, String> {

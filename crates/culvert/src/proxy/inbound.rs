@@ -194,7 +194,19 @@ pub(super) async fn serve_plaintext(
 }
 
 impl Caller {
-    fn failed(&self, site: &Site, error: &dyn Display) {
+    /// Its connection to `destination`, as policy sees it.
+    pub(super) fn connection(&self, destination: SocketAddr) -> Connection {
+        let mut connection = Connection::new(self.source.ip(), destination);
+        if let Some(identity) = &self.identity {
+            connection = connection.with_principal(identity.principal());
+        }
+        match &self.server_name {
+            Some(name) => connection.with_sni(name),
+            None => connection,
+        }
+    }
+
+    pub(super) fn failed(&self, site: &Site, error: &dyn Display) {
         site.shared.telemetry.failed(
             Reporter::Destination,
             (self.source, self.accepted),
@@ -276,14 +288,7 @@ impl Call {
     }
 
     fn connection(&self) -> Connection {
-        let mut connection = Connection::new(self.caller.source.ip(), self.destination);
-        if let Some(identity) = &self.caller.identity {
-            connection = connection.with_principal(identity.principal());
-        }
-        match &self.caller.server_name {
-            Some(name) => connection.with_sni(name),
-            None => connection,
-        }
+        self.caller.connection(self.destination)
     }
 
     fn dial(&self) -> impl Fn() -> LocalBoxFuture<'static, io::Result<TcpStream>> + use<> {

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use culvert_hbone::{Endpoint, Pipe};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -20,6 +21,8 @@ pub(super) struct Metered<E: Closing> {
     /// Whether the connection's client is at the other end, or its server.
     faces_client: bool,
     aborted: bool,
+    /// What was read from the endpoint before it had a flow. Boxed, since few have any.
+    unread: Option<Box<Bytes>>,
 }
 
 /// How an endpoint is told whether its flow ended cleanly.
@@ -52,6 +55,7 @@ impl<E: Closing> Metered<E> {
             flow: flow.clone(),
             faces_client: true,
             aborted: false,
+            unread: None,
         }
     }
 
@@ -61,7 +65,14 @@ impl<E: Closing> Metered<E> {
             flow: flow.clone(),
             faces_client: false,
             aborted: false,
+            unread: None,
         }
+    }
+
+    /// Has reads give `unread` first.
+    pub(super) fn starting_with(mut self, unread: Vec<u8>) -> Self {
+        self.unread = (!unread.is_empty()).then(|| Box::new(unread.into()));
+        self
     }
 
     fn count(&self, from_client: bool, len: usize) -> usize {
@@ -96,7 +107,13 @@ impl<E: Closing> AsyncRead for Metered<E> {
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = buf.filled().len();
-        ready!(Pin::new(&mut self.endpoint).poll_read(cx, buf))?;
+        match &mut self.unread {
+            Some(unread) => {
+                buf.put_slice(&unread.split_to(unread.len().min(buf.remaining())));
+                self.unread.take_if(|unread| unread.is_empty());
+            }
+            None => ready!(Pin::new(&mut self.endpoint).poll_read(cx, buf))?,
+        }
         self.count(self.faces_client, buf.filled().len() - before);
         Poll::Ready(Ok(()))
     }

@@ -6,6 +6,7 @@
 
 mod accept;
 mod admissions;
+mod egress;
 mod inbound;
 mod listeners;
 mod metered;
@@ -28,7 +29,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use culvert_control::{MeshSource, Receivers};
-use culvert_dns::Resolver;
+use culvert_dns::{Hosts, Resolver};
 use culvert_hbone::Settings;
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{mpsc, oneshot};
@@ -82,6 +83,8 @@ impl Proxy {
         let shared = Arc::new(Shared {
             dialler: Dialler::new(plan.sockets)?,
             resolver,
+            hosts: Hosts::new(plan.name_servers.clone(), "/etc/hosts"),
+            is_gateway: plan.sources.egress.gateway_name.is_some(),
             inspection: inspect::Metrics::new(&telemetry)?,
             telemetry,
             settings: Arc::new(tunnel_settings(&plan.tunnels)),

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
@@ -36,12 +36,19 @@ impl Network {
     }
 
     /// Whether `address` is that of one of the namespace's interfaces, other than loopback.
-    pub(super) fn has_address(&self, mut address: SocketAddr) -> bool {
+    pub(super) fn has_address(&self, address: SocketAddr) -> bool {
+        !address.ip().is_loopback() && !address.ip().is_unspecified() && self.bind(address).is_ok()
+    }
+
+    /// False only if the kernel says that `ip` is not one of the namespace's.
+    pub(super) fn may_have_address(&self, ip: IpAddr) -> bool {
+        let bound = self.bind(SocketAddr::new(ip, 0));
+        !bound.is_err_and(|error| error.kind() == io::ErrorKind::AddrNotAvailable)
+    }
+
+    fn bind(&self, mut address: SocketAddr) -> io::Result<()> {
         address.set_port(0);
-        let socket = || self.socket(Domain::for_address(address), Type::DGRAM);
-        !address.ip().is_loopback()
-            && !address.ip().is_unspecified()
-            && socket().is_ok_and(|socket| socket.bind(&address.into()).is_ok())
+        (self.socket(Domain::for_address(address), Type::DGRAM)?).bind(&address.into())
     }
 
     /// Makes a non-blocking socket. It stays in its namespace for life, so nothing else runs there.

@@ -19,6 +19,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tracing::debug;
 
+use super::egress;
 use super::metered::Metered;
 use super::pod::NotReady;
 use super::site::Site;
@@ -30,7 +31,7 @@ use crate::inspect;
 use crate::telemetry::{Flag, Flow, Reporter};
 
 /// The endpoints of a service that one connection may try.
-const ATTEMPTS: usize = 3;
+pub(super) const ATTEMPTS: usize = 3;
 
 /// What two connections of one workload must have in common to share a tunnel. Our own identity is
 /// not part of it, because a change of certificate retires every tunnel.
@@ -76,14 +77,21 @@ enum Unrouted {
 
 /// Until the way is open, dropping `socket` resets it, which is all that a caller whose TCP connect
 /// has already succeeded can be told.
-pub(super) async fn serve(site: Rc<Site>, socket: TcpStream, source: SocketAddr, role: Arc<Role>) {
+pub(super) async fn serve(
+    site: Rc<Site>,
+    mut socket: TcpStream,
+    source: SocketAddr,
+    role: Arc<Role>,
+) {
+    let mut unread = Vec::new();
     // Boxed, so that an open connection does not keep the memory that setting it up took.
-    let Some((flow, way)) = Box::pin(open(&site, &socket, source, &role)).await else {
+    let Some((flow, way)) = Box::pin(open(&site, &mut socket, &mut unread, source, &role)).await
+    else {
         return;
     };
     let record = site.list(flow);
     let flow = &record.flow;
-    let client = Metered::client(socket, flow);
+    let client = Metered::client(socket, flow).starting_with(unread);
     match way {
         Way::Tunnel(stream) => {
             let outcome = stream.relay(client).await;
@@ -96,9 +104,11 @@ pub(super) async fn serve(site: Rc<Site>, socket: TcpStream, source: SocketAddr,
     }
 }
 
+/// What has been read from `socket` is left in `unread`.
 async fn open(
     site: &Rc<Site>,
-    socket: &TcpStream,
+    socket: &mut TcpStream,
+    unread: &mut Vec<u8>,
     source: SocketAddr,
     role: &Role,
 ) -> Option<(Flow, Way)> {
@@ -120,17 +130,38 @@ async fn open(
         }
     };
 
+    let mut others = Vec::new().into_iter();
+    if route.tunnel.is_none() && !view.knows(destination) {
+        let routes = egress::routes(site, &view, socket, destination, unread).await;
+        let refuse = |why: &egress::Refusal| {
+            telemetry.refused_egress(
+                Reporter::Source,
+                (source, destination),
+                None,
+                why.kind(),
+                why,
+            )
+        };
+        others = routes.inspect_err(refuse).ok()?.into_iter();
+        route = others.next().unwrap_or(route);
+    }
+
     let mut tried = Vec::new();
     loop {
         let outcome = dial(site, &view, source, &route).await;
-        if let (Err(failure), Some(workload)) = (&outcome, &route.workload)
+        if let Err(failure) = &outcome
             && failure.is_of_one_endpoint()
-            && tried.len() + 1 < ATTEMPTS
         {
-            tried.push(workload.clone());
-            if let Ok(next) = culvert_control::route(&view, source.ip(), destination, &tried).await
-                && next.next_hop != route.next_hop
-            {
+            let next = match &route.workload {
+                Some(workload) if tried.len() + 1 < ATTEMPTS => {
+                    tried.push(workload.clone());
+                    let next =
+                        culvert_control::route(&view, source.ip(), destination, &tried).await;
+                    next.ok().filter(|next| next.next_hop != route.next_hop)
+                }
+                _ => others.next(),
+            };
+            if let Some(next) = next {
                 let error = failure.explain().1;
                 debug!(target: "proxy", failed = %route.next_hop, next = %next.next_hop, %error, "trying another endpoint");
                 telemetry.retried();

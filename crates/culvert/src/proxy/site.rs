@@ -16,6 +16,7 @@ use tokio::net::TcpStream;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::egress::gateway;
 use super::outbound::PoolKey;
 use super::pod::Pod;
 use super::strangers::Strangers;
@@ -61,6 +62,9 @@ impl Site {
         match *role {
             Role::Forward(_) | Role::Outbound => {
                 tasks.spawn(outbound::serve(site, socket, source, role))
+            }
+            Role::GatewayPlaintext(port) => {
+                tasks.spawn(gateway::serve_plaintext(site, socket, source, port))
             }
             Role::Hbone => tasks.spawn(tunnels::serve(site, socket, source)),
             Role::CapturedPlaintext => {

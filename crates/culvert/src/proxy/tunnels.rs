@@ -14,6 +14,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::net::TcpStream;
 use tracing::debug;
 
+use super::egress::gateway;
 use super::inbound::{self, Caller};
 use super::site::Site;
 use crate::telemetry::{Flag, Reporter};
@@ -72,12 +73,12 @@ pub(super) async fn serve(site: Rc<Site>, socket: TcpStream, source: SocketAddr)
         server_name,
     });
     let on_request = |request, responder| {
-        site.tasks.spawn(inbound::serve_connect(
-            site.clone(),
-            caller.clone(),
-            Box::new(request),
-            responder,
-        ));
+        let (tasks, site, caller, request) =
+            (&site.tasks, site.clone(), caller.clone(), Box::new(request));
+        match shared.is_gateway {
+            true => tasks.spawn(gateway::serve_connect(site, caller, request, responder)),
+            false => tasks.spawn(inbound::serve_connect(site, caller, request, responder)),
+        }
     };
     // New roots may not trust this caller, so it must shake hands again for any new stream.
     let drain = async {

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_dns::Resolver;
+use culvert_dns::{Hosts, Resolver};
 use culvert_hbone::Settings;
 use futures_util::future::join_all;
 use tokio::net::TcpStream;
@@ -35,6 +35,9 @@ pub(super) struct Shared {
     pub(super) settings: Arc<Settings>,
     pub(super) dialler: Dialler,
     pub(super) resolver: Option<Arc<Resolver>>,
+    pub(super) hosts: Hosts,
+    /// Whether tunnels lead to external hosts, and not to the local workload.
+    pub(super) is_gateway: bool,
     pub(super) admissions: Admissions,
     pub(super) shortages: Throttle,
     pub(super) response_baggage: bool,

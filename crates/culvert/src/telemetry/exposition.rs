@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
-use super::series::{Counters, Flag, Labels, Reporter, Side};
+use super::series::{Counters, EgressRefusal, Flag, Labels, Reporter, Side};
 use super::{Sources, log};
 
 /// A name and its help. A name that ends in `_total` is a counter, and any other a gauge.
@@ -46,6 +46,10 @@ const OVERFLOW: Family = (
 const DROPPED: Family = (
     "culvert_log_lines_dropped_total",
     "Log lines lost because standard output was not read.",
+);
+const EGRESS: Family = (
+    "culvert_egress_refusals_total",
+    "Connections to external hosts that were not made, policy aside.",
 );
 const RETRIES: Family = (
     "culvert_endpoint_retries_total",
@@ -106,6 +110,12 @@ impl Exposition {
                     );
                 }
             }
+        }
+        for (reason, total) in EgressRefusal::LABELS
+            .into_iter()
+            .zip(&self.counters.egress_refusals)
+        {
+            out.add(EGRESS, pairs([("reason", reason)]), count(total));
         }
         out.add(RETRIES, Vec::new(), count(&self.counters.retries));
         out.add(OVERFLOW, Vec::new(), count(&self.counters.overflowed));

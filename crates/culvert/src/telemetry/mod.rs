@@ -19,7 +19,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use culvert_identity::SpiffeId;
-use culvert_mesh::{Authority, Inbound, Profile, Route, View};
+use culvert_mesh::egress::ExternalHost;
+use culvert_mesh::{Authority, Inbound, Profile, Route, Service, ServiceName, View};
 use prometheus::core::Collector;
 use prometheus::{Registry, TextEncoder};
 use tokio::sync::watch;
@@ -30,7 +31,7 @@ use self::exposition::Exposition;
 use self::flow::Ends;
 pub(crate) use self::flow::{Connection, Flow};
 use self::series::{Counters, Labels, Side};
-pub(crate) use self::series::{Flag, Reporter};
+pub(crate) use self::series::{EgressRefusal, Flag, Reporter};
 pub(crate) use self::throttle::Throttle;
 
 /// Logs the address that a listener got. Scripts read this line to learn the port behind port 0.
@@ -98,7 +99,8 @@ impl Telemetry {
             mutual_tls: route.tunnel.is_some(),
             source: Side::of(view.local()),
             destination,
-            service: route.service.as_ref().map(|service| service.name.clone()),
+            service: service_name(&route.service, &route.external),
+            wildcard: route.external.as_ref().and_then(|it| it.wildcard.clone()),
         };
         let ends = Ends {
             source,
@@ -142,7 +144,8 @@ impl Telemetry {
             mutual_tls: peer.is_some(),
             source: caller,
             destination: Side::of(view.local()),
-            service: inbound.service.as_ref().map(|service| service.name.clone()),
+            service: service_name(&inbound.service, &inbound.external),
+            wildcard: inbound.external.as_ref().and_then(|it| it.wildcard.clone()),
         };
         let ends = Ends {
             source,
@@ -180,12 +183,46 @@ impl Telemetry {
         }
     }
 
+    /// Counts a connection to an external host that was not made, and logs a few a second.
+    pub(crate) fn refused_egress(
+        &self,
+        reporter: Reporter,
+        ends: (SocketAddr, SocketAddr),
+        caller: Option<&SpiffeId>,
+        kind: EgressRefusal,
+        error: &dyn Display,
+    ) {
+        self.counters.egress_refusals[kind as usize].fetch_add(1, Relaxed);
+        let flag = match kind {
+            EgressRefusal::Unresolved => Flag::Connect,
+            _ => Flag::Deny,
+        };
+        self.log_failure(
+            reporter,
+            ends,
+            caller,
+            flag,
+            &format_args!("egress refused: {error}"),
+        );
+    }
+
     /// Counts a connection that ended before it had a [`Flow`]: a failed handshake, a refused
     /// CONNECT, no route. Anybody can cause these, so only a few a second are logged.
     pub(crate) fn failed(
         &self,
         reporter: Reporter,
+        ends: (SocketAddr, SocketAddr),
+        flag: Flag,
+        error: &dyn Display,
+    ) {
+        self.log_failure(reporter, ends, None, flag, error);
+    }
+
+    fn log_failure(
+        &self,
+        reporter: Reporter,
         (source, destination): (SocketAddr, SocketAddr),
+        caller: Option<&SpiffeId>,
         flag: Flag,
         error: &dyn Display,
     ) {
@@ -194,6 +231,7 @@ impl Telemetry {
             warn!(
                 target: "access",
                 { src.addr = %culvert_mesh::canonical(source),
+                src.identity = caller.map(SpiffeId::as_str),
                 dst.addr = %culvert_mesh::canonical(destination),
                 direction = reporter.direction(),
                 error = %error,
@@ -202,6 +240,15 @@ impl Telemetry {
             );
         }
     }
+}
+
+fn service_name(
+    service: &Option<Arc<Service>>,
+    external: &Option<ExternalHost>,
+) -> Option<Arc<ServiceName>> {
+    let name = service.as_ref().map(|service| &service.name);
+    name.or(external.as_ref().map(|host| &host.service))
+        .cloned()
 }
 
 impl Side {

@@ -4,8 +4,8 @@
 //! so they can merge two workloads' series. These keys cannot.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use culvert_identity::SpiffeId;
@@ -13,6 +13,24 @@ use culvert_mesh::{Profile, Registry, ServiceName, Workload};
 
 /// Peers choose their own baggage, so they could otherwise make label sets without end.
 pub(super) const MAX_LABEL_SETS: usize = 5000;
+
+/// Callers choose the names under a wildcard, so past this many label sets they go by the wildcard.
+pub(super) const MAX_WILDCARD_SETS: usize = 500;
+
+/// Why a connection to an external host was not made, policy aside.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum EgressRefusal {
+    Undeclared,
+    NoName,
+    Unresolved,
+    ForbiddenAddress,
+}
+
+impl EgressRefusal {
+    /// In the order of the variants.
+    pub(super) const LABELS: [&str; 4] =
+        ["undeclared", "no_name", "unresolved", "forbidden_address"];
+}
 
 /// Which end of a connection this proxy is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -90,6 +108,8 @@ pub(super) struct Labels {
     pub(super) source: Side,
     pub(super) destination: Side,
     pub(super) service: Option<Arc<ServiceName>>,
+    /// The wildcard host that `service` is a name under.
+    pub(super) wildcard: Option<Arc<ServiceName>>,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -150,6 +170,9 @@ pub(super) struct Counters {
     pub(super) overflowed: AtomicU64,
     /// Dials that were made again at another endpoint.
     pub(super) retries: AtomicU64,
+    /// The label sets in the table that have a wildcard.
+    under_wildcards: AtomicUsize,
+    pub(super) egress_refusals: [AtomicU64; EgressRefusal::LABELS.len()],
     pub(super) early_failures: [ByFlag; Reporter::ALL.len()],
 }
 
@@ -165,6 +188,11 @@ impl Counters {
         {
             return series.open();
         }
+        if labels.wildcard.is_some() && self.under_wildcards.load(Relaxed) >= MAX_WILDCARD_SETS {
+            let mut labels = labels.clone();
+            labels.service = labels.wildcard.take();
+            return self.open(&labels);
+        }
         let mut table = self.table.write().unwrap_or_else(PoisonError::into_inner);
         let labels = if table.len() < MAX_LABEL_SETS || table.contains_key(labels) {
             labels.clone()
@@ -174,10 +202,12 @@ impl Counters {
                 source: Side::default(),
                 destination: Side::default(),
                 service: None,
+                wildcard: None,
                 ..*labels
             }
         };
         let new = |labels: &Labels| {
+            (self.under_wildcards).fetch_add(labels.wildcard.is_some().into(), Relaxed);
             Arc::new(Series {
                 labels: labels.clone(),
                 opened: AtomicU64::new(0),
@@ -204,6 +234,8 @@ impl Counters {
                 let mut table = self.table.write().unwrap_or_else(PoisonError::into_inner);
                 if is_due(&series) {
                     table.remove(&series.labels);
+                    (self.under_wildcards)
+                        .fetch_sub(series.labels.wildcard.is_some().into(), Relaxed);
                 }
             }
         }

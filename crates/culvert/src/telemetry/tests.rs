@@ -3,7 +3,7 @@ use culvert_mesh::{Exposure, Snapshot, Tunnel, Workload};
 use culvert_policy::{Engine, Options, Resources};
 use culvert_testkit::certs::id;
 
-use super::series::MAX_LABEL_SETS;
+use super::series::{MAX_LABEL_SETS, MAX_WILDCARD_SETS};
 use super::*;
 
 const API: &str = "cluster.local/ns/shop/sa/api";
@@ -92,6 +92,7 @@ fn an_outbound_connection_has_istios_labels_and_counts_as_it_flows() {
         tunnel,
         workload: None,
         service: None,
+        external: None,
     };
     let baggage = b"k8s.deployment.name=api-v2,service.name=api,service.version=v2,cloud.region=eu";
     let flow = telemetry.outbound(
@@ -252,4 +253,29 @@ fn a_departed_workloads_series_expires_once_it_has_lain_idle() {
     drop(open);
     assert_eq!(series_after(2, &without_api), 1);
     assert_eq!(series_after(1, &without_api), 0);
+}
+
+#[test]
+fn names_under_a_wildcard_have_a_bounded_number_of_series() {
+    let (telemetry, view) = (telemetry(), snapshot());
+    let service = |hostname: String| {
+        Arc::new(ServiceName {
+            name: "any".into(),
+            namespace: "shop".into(),
+            hostname,
+        })
+    };
+    let address = "192.0.2.1:443".parse().unwrap();
+    for n in 0..MAX_WILDCARD_SETS + 7 {
+        let (service, wildcard) = (service(format!("{n}.test")), Some(service("*.test".into())));
+        let route = Route {
+            external: Some(ExternalHost { service, wildcard }),
+            ..Route::plain(address)
+        };
+        telemetry.outbound(&view, address, address, &route, None, Instant::now());
+    }
+    let opened = |labels| values(&telemetry, "istio_tcp_connections_opened_total", labels);
+    assert_eq!(opened(&[]).len(), MAX_WILDCARD_SETS + 1);
+    assert_eq!(opened(&[r#"destination_service="0.test""#]), [1]);
+    assert_eq!(opened(&[r#"destination_service="*.test""#]), [7]);
 }

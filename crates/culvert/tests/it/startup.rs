@@ -116,8 +116,8 @@ fn istios_chart_is_told_what_is_missing() {
     assert_stops(
         Proxy::command()
             .arg("ztunnel")
-            .env("XDS_ADDRESS", "localhost:15012"),
-        &["XDS_ADDRESS", "LOCAL_XDS_PATH"],
+            .env("XDS_ADDRESS", "http://localhost:15010"),
+        &["CA_ADDRESS"],
     );
 }
 

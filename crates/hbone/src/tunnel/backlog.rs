@@ -78,6 +78,13 @@ impl Backlog {
         }
     }
 
+    /// Extends `start`, which is how the queue begins, with the rest. Nothing may have been written.
+    pub(super) fn copy_rest(&self, start: &mut Vec<u8>) {
+        for chunk in self.chunks.iter().skip(start.len() / CHUNK) {
+            start.extend_from_slice(chunk.get(start.len() % CHUNK..).unwrap_or_default());
+        }
+    }
+
     /// Writes what `to` will take now. Returns the bytes written.
     pub(super) fn flush(
         &mut self,

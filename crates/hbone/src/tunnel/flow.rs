@@ -108,6 +108,19 @@ impl Flow {
         }
     }
 
+    /// Copies what waits for an endpoint, past the length of `seen`. False if no more will come.
+    pub(super) fn poll_peek(&mut self, cx: &Context<'_>, seen: &mut Vec<u8>) -> Poll<bool> {
+        let before = seen.len();
+        self.backlog.copy_rest(seen);
+        match (&self.stage, self.delivery) {
+            (Stage::Opening, Delivery::Open) if seen.len() == before => {
+                crate::park(&mut self.owner, cx);
+                Poll::Pending
+            }
+            _ => Poll::Ready(seen.len() > before),
+        }
+    }
+
     pub(super) fn poll_outcome(&mut self, cx: &Context<'_>) -> Poll<Result<(), FlowError>> {
         if let Stage::Over(outcome) = &self.stage {
             return Poll::Ready(outcome.clone());
@@ -134,7 +147,10 @@ impl Flow {
         now: Instant,
     ) {
         match (&mut self.stage, self.delivery) {
-            (Stage::Opening, _) => self.backlog.push(parts),
+            (Stage::Opening, _) => {
+                self.backlog.push(parts);
+                crate::unpark(&mut self.owner);
+            }
             (Stage::Relaying(endpoint), Delivery::Open) => {
                 let cx = &mut Context::from_waker(&self.waker);
                 let written = self.backlog.write(&mut **endpoint, cx, parts);
@@ -149,6 +165,9 @@ impl Flow {
         if self.delivery == Delivery::Open {
             self.delivery = Delivery::Ending;
             self.flush(session, now);
+            if matches!(self.stage, Stage::Opening) {
+                crate::unpark(&mut self.owner);
+            }
         }
     }
 

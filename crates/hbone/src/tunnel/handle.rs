@@ -66,6 +66,11 @@ impl Handle {
         error
     }
 
+    pub(crate) async fn peek(&self, seen: &mut Vec<u8>) -> bool {
+        let peeked = poll_fn(|cx| self.poll(cx, |flow, cx| flow.poll_peek(cx, seen).map(Ok)));
+        peeked.await.unwrap_or(false)
+    }
+
     pub(crate) fn poll_outcome(&self, cx: &Context<'_>) -> Poll<Result<(), FlowError>> {
         self.poll(cx, Flow::poll_outcome)
     }

@@ -8,7 +8,10 @@ use serde::de::IgnoredAny;
 
 use super::reader::{Reader, advice};
 use super::traps::PlaintextTraps;
-use super::{Options, Resource, Resources, authorization, metadata, peer, request_authentication};
+use super::{
+    Options, Resource, Resources, authorization, metadata, peer, request_authentication,
+    service_entry,
+};
 use crate::input::yaml::{Documents, Node, Value};
 use crate::input::{Diagnostic, Diagnostics, File, Severity, quoted};
 
@@ -140,9 +143,37 @@ impl Loader {
         } else if let Some(kind) = classify(reader, node, version, kind) {
             reader.fields(node, kind_name, &FIELDS);
             self.resource(reader, node, kind);
+        } else if kind_name == "ServiceEntry"
+            && version
+                .text()
+                .is_some_and(|api| api.starts_with("networking.istio.io/"))
+        {
+            reader.entries(node, "a resource");
+            self.service_entry(reader, node);
         } else {
             // Without a `---`, a policy would hide as repeated keys of the resource before it.
             reader.entries(node, "a resource");
+        }
+    }
+
+    /// Its errors are only warnings here, and stop the proxies that ask for the entries.
+    fn service_entry(&mut self, outer: &mut Reader<'_>, node: &Node<'_>) {
+        let mut diagnostics = Diagnostics::default();
+        let reader = &mut Reader {
+            file: outer.file.clone(),
+            text: outer.text,
+            diagnostics: &mut diagnostics,
+        };
+        let (spec, options) = (node.get("spec").unwrap_or(node), &self.resources.options);
+        let metadata = metadata::read(reader, node, spec, options, self.purpose);
+        let entry = service_entry::read(reader, node, spec, &metadata);
+        self.resources.entries.extend(entry);
+        for mut diagnostic in diagnostics.iter().cloned() {
+            if diagnostic.severity == Severity::Error {
+                self.resources.entry_errors.push(diagnostic.clone());
+            }
+            diagnostic.severity = Severity::Warning;
+            outer.diagnostics.push(diagnostic);
         }
     }
 
@@ -210,7 +241,9 @@ impl Loader {
             diagnostics.push(stray);
         }
         if let (true, Some(file)) = (
-            self.resources.is_empty() && diagnostics.errors() == 0,
+            self.resources.is_empty()
+                && self.resources.entries.is_empty()
+                && diagnostics.errors() == 0,
             files.first(),
         ) {
             let message = "no Istio security resource was found, so everything is allowed";

@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use super::Options;
 use super::document::Purpose;
 use super::reader::Reader;
-use crate::Workload;
 use crate::input::quoted;
-use crate::input::yaml::Node;
+use crate::input::yaml::{Node, Value};
+use crate::{Target, Workload};
 
 const DRY_RUN: &str = "istio.io/dry-run";
 const FIELDS: [&str; 16] = [
@@ -48,11 +48,16 @@ pub(crate) struct Metadata {
     pub dry_run: Option<bool>,
     /// The labels that a workload needs. `None` for a resource meant for a gateway or waypoint.
     pub selector: Option<Vec<(String, String)>>,
+    /// The gateways and entries that it is meant for.
+    pub targets: Vec<Target>,
 }
 
 impl Metadata {
     pub(crate) fn selects(&self, workload: &Workload, options: &Options) -> bool {
         let has = |(key, value): &(String, String)| workload.labels.get(key) == Some(value);
+        if self.targets.iter().any(|it| workload.targets.contains(it)) {
+            return true;
+        }
         (self.namespace == workload.namespace || self.namespace == options.root_namespace)
             && self
                 .selector
@@ -87,6 +92,7 @@ pub(super) fn read(
         created: None,
         dry_run: None,
         selector: selector(reader, spec),
+        targets: Vec::new(),
     };
     let Some(node) = resource.get("metadata") else {
         reader.error(
@@ -118,6 +124,7 @@ pub(super) fn read(
         }
     }
     .to_owned();
+    metadata.targets = targets(spec, &metadata.namespace);
     metadata.created = node
         .get("creationTimestamp")
         .and_then(|stamp| timestamp(reader, stamp));
@@ -191,10 +198,30 @@ fn selector(reader: &mut Reader<'_>, spec: &Node<'_>) -> Option<Vec<(String, Str
         let message = "only one of `selector`, `targetRef` and `targetRefs` may be set";
         reader.error(first, message, "keep `selector` to apply it to workloads");
     } else {
-        let message = "this resource is for a gateway or waypoint, and is not enforced here";
+        let message = "this resource is for a gateway or waypoint, and no other proxy enforces it";
         reader.warn(first, message, "use `selector` to apply it to workloads");
     }
     None
+}
+
+/// What [`selector`] has checked.
+fn targets(spec: &Node<'_>, namespace: &str) -> Vec<Target> {
+    let many = match spec.get("targetRefs").map(|node| &node.value) {
+        Some(Value::List(items)) => &items[..],
+        _ => &[],
+    };
+    let target = |node: &Node<'_>| {
+        Some(Target {
+            kind: node.get("kind")?.text()?.to_owned(),
+            namespace: namespace.to_owned(),
+            name: node.get("name")?.text()?.to_owned(),
+        })
+    };
+    spec.get("targetRef")
+        .into_iter()
+        .chain(many)
+        .filter_map(target)
+        .collect()
 }
 
 fn labels(reader: &mut Reader<'_>, selector: &Node<'_>) -> Vec<(String, String)> {

@@ -7,19 +7,22 @@ mod peer;
 mod reader;
 mod request_authentication;
 mod scope;
+mod service_entry;
 mod traps;
 mod value;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use metadata::Metadata;
 pub(crate) use peer::{Mode, PeerAuthentication, PeerModes};
 
+use crate::entry::ServiceEntry;
 use crate::input::{self, Diagnostics, File};
 use crate::jwt::JwtRule;
 use crate::rule::Policy;
-use crate::{PathNormalization, Workload};
+use crate::{PathNormalization, Target, Workload};
 
 /// The mesh's settings, which give resources their meaning.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +56,9 @@ pub struct Resources {
     pub(crate) peer: Vec<Resource<PeerAuthentication>>,
     pub(crate) request: Vec<Resource<Vec<Arc<JwtRule>>>>,
     warnings: Diagnostics,
+    entries: Vec<ServiceEntry>,
+    /// Kept apart, since a proxy that only takes traffic in has no use for entries.
+    entry_errors: Diagnostics,
 }
 
 #[derive(Debug)]
@@ -70,6 +76,8 @@ impl Resources {
             peer: Vec::new(),
             request: Vec::new(),
             warnings: Diagnostics::default(),
+            entries: Vec::new(),
+            entry_errors: Diagnostics::default(),
         }
     }
 
@@ -99,6 +107,22 @@ impl Resources {
     /// What is valid but probably not meant.
     pub fn warnings(&self) -> &Diagnostics {
         &self.warnings
+    }
+
+    /// The external hosts among the files, unless one of their entries has an error.
+    pub fn service_entries(&self) -> Result<&[ServiceEntry], Diagnostics> {
+        match self.entry_errors.is_empty() {
+            true => Ok(&self.entries),
+            false => Err(self.entry_errors.clone()),
+        }
+    }
+
+    /// All that the `targetRefs` of AuthorizationPolicies name.
+    pub fn targets(&self) -> BTreeSet<&Target> {
+        self.authorization
+            .iter()
+            .flat_map(|it| &it.metadata.targets)
+            .collect()
     }
 
     /// The number of security resources.

@@ -245,7 +245,7 @@ fn resources_that_are_not_enforced_as_written() {
     let clean = policy("p", "{}");
     assert_trap(
         &policy("p", "{targetRefs: [{kind: Service, name: a}]}"),
-        "not enforced here",
+        "no other proxy enforces it",
         &clean,
     );
     assert_trap(

@@ -1,0 +1,157 @@
+//! The proxy's own look-ups of external hosts, kept for as long as their TTL says.
+//!
+//! The C library does not give the TTL, and its queries would be captured like the application's.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use domain::base::Rtype;
+use domain::base::iana::Rcode;
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::time::Instant;
+
+use crate::message::{Answer, Query, question};
+use crate::{Site, Transport, upstream};
+
+const MAX_NAMES: usize = 4096;
+const MAX_ADDRESSES: usize = 32;
+/// Look-ups under way. More are refused, so that a flood of names cannot use up descriptors.
+const MAX_LOOKUPS: usize = 256;
+const LONGEST_TTL: Duration = Duration::from_secs(60 * 60);
+/// How long a failure, or a line of the hosts file, is kept.
+const BRIEFLY: Duration = Duration::from_secs(2);
+
+/// A cache in front of the hosts file and the name servers. Names are absolute.
+pub struct Hosts {
+    servers: Vec<SocketAddr>,
+    hosts_file: PathBuf,
+    /// All who want a name at once share one look-up.
+    names: Mutex<HashMap<String, Arc<OnceCell<Kept>>>>,
+    lookups: Semaphore,
+}
+
+/// A name's addresses, IPv4 first; or why it has none.
+pub type Resolved = Result<Arc<[IpAddr]>, Arc<str>>;
+
+struct Kept {
+    outcome: Resolved,
+    until: Instant,
+}
+
+impl Hosts {
+    /// Asks `servers` for what `hosts_file` does not list.
+    pub fn new(servers: Vec<SocketAddr>, hosts_file: impl Into<PathBuf>) -> Self {
+        Self {
+            servers,
+            hosts_file: hosts_file.into(),
+            names: Mutex::default(),
+            lookups: Semaphore::new(MAX_LOOKUPS),
+        }
+    }
+
+    /// Resolves `name`, which is in lower case, through sockets of `site`.
+    pub async fn resolve(&self, site: &dyn Site, name: &str) -> Resolved {
+        let cell = self.cell(name);
+        let kept = cell
+            .get_or_init(|| Box::pin(self.look_up(site, name)))
+            .await;
+        kept.outcome.clone()
+    }
+
+    fn cell(&self, name: &str) -> Arc<OnceCell<Kept>> {
+        let now = Instant::now();
+        let is_live = |cell: &Arc<OnceCell<Kept>>| match cell.get() {
+            Some(kept) => now < kept.until,
+            None => Arc::strong_count(cell) > 1,
+        };
+        let mut names = self.names.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(cell) = names.get(name).filter(|cell| is_live(cell)) {
+            return cell.clone();
+        }
+        if names.len() >= MAX_NAMES {
+            // Makes room for many, so that this is rare.
+            let mut room = MAX_NAMES / 2;
+            names.retain(|_, cell| {
+                is_live(cell) && room.checked_sub(1).map(|left| room = left).is_some()
+            });
+        }
+        let cell = Arc::<OnceCell<Kept>>::default();
+        names.insert(name.to_owned(), cell.clone());
+        cell
+    }
+
+    async fn look_up(&self, site: &dyn Site, name: &str) -> Kept {
+        let keep = |outcome, ttl: Duration| Kept {
+            outcome,
+            until: Instant::now() + ttl.min(LONGEST_TTL),
+        };
+        let Ok(_place) = self.lookups.try_acquire() else {
+            return keep(
+                Err("too many names are being looked up".into()),
+                Duration::ZERO,
+            );
+        };
+        let listed = listed(
+            &std::fs::read_to_string(&self.hosts_file).unwrap_or_default(),
+            name,
+        );
+        if !listed.is_empty() {
+            return keep(Ok(listed.into()), BRIEFLY);
+        }
+
+        let answers = tokio::join!(
+            self.ask(site, name, Rtype::A),
+            self.ask(site, name, Rtype::AAAA)
+        );
+        let (mut addresses, mut ttl, mut problem) = (Vec::new(), LONGEST_TTL, None);
+        for answer in [answers.0, answers.1] {
+            match answer {
+                Ok(answer) => {
+                    addresses.extend(answer.addresses.into_iter().take(MAX_ADDRESSES));
+                    ttl = ttl.min(answer.ttl);
+                }
+                Err(error) => drop(problem.get_or_insert(error)),
+            }
+        }
+        match addresses.is_empty() {
+            true => keep(
+                Err(problem.as_deref().unwrap_or("it has no address").into()),
+                BRIEFLY,
+            ),
+            false => keep(Ok(addresses.into()), ttl),
+        }
+    }
+
+    async fn ask(&self, site: &dyn Site, name: &str, kind: Rtype) -> Result<Answer, String> {
+        let bytes = question(name, kind).ok_or("it is not a DNS name")?;
+        for transport in [Transport::Udp, Transport::Tcp] {
+            let query = Query::new(&bytes, transport).ok_or("it is not a DNS name")?;
+            let reply = upstream::ask(site, &self.servers, &query).await;
+            let reply = reply.map_err(|error| format!("no name server answered: {error}"))?;
+            let answer = Answer::read(&reply, kind).ok_or("the answer is malformed")?;
+            match answer.code {
+                _ if answer.is_truncated => {}
+                Rcode::NOERROR => return Ok(answer),
+                Rcode::NXDOMAIN => return Err("there is no such name".to_owned()),
+                code => return Err(format!("the name server answered {code}")),
+            }
+        }
+        Err("the answer is truncated".to_owned())
+    }
+}
+
+fn listed(hosts_file: &str, name: &str) -> Vec<IpAddr> {
+    let address = |line: &str| {
+        let mut words = line.split('#').next()?.split_whitespace();
+        let address = words.next()?.parse::<IpAddr>().ok()?;
+        words
+            .any(|word| word.eq_ignore_ascii_case(name))
+            .then_some(address)
+    };
+    let mut addresses = Vec::from_iter(hosts_file.lines().filter_map(address));
+    addresses.sort_by_key(IpAddr::is_ipv6);
+    addresses
+}

@@ -1,0 +1,315 @@
+//! Reads a `ServiceEntry`.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::Metadata;
+use super::reader::Reader;
+use crate::entry::{Endpoint, Host, Naming, Port, Resolution, ServiceEntry, dns_name};
+use crate::input::quoted;
+use crate::input::yaml::Node;
+
+const FIELDS: [&str; 9] = [
+    "hosts",
+    "addresses",
+    "ports",
+    "location",
+    "resolution",
+    "endpoints",
+    "exportTo",
+    "subjectAltNames",
+    "workloadSelector",
+];
+const ENDPOINT_FIELDS: [&str; 7] = [
+    "address",
+    "ports",
+    "weight",
+    "labels",
+    "locality",
+    "network",
+    "serviceAccount",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    None,
+    Static,
+    Dns,
+}
+
+const MODES: [(&str, Mode); 5] = [
+    ("NONE", Mode::None),
+    ("STATIC", Mode::Static),
+    ("DNS", Mode::Dns),
+    ("DNS_ROUND_ROBIN", Mode::Dns),
+    ("DYNAMIC_DNS", Mode::Dns),
+];
+const OPAQUE_PROTOCOLS: [&str; 8] = [
+    "", "TCP", "HTTP2", "GRPC", "GRPC-WEB", "MONGO", "MYSQL", "REDIS",
+];
+
+/// `None` for an entry that is not about an external host, or that has errors.
+pub(super) fn read(
+    reader: &mut Reader<'_>,
+    resource: &Node<'_>,
+    spec: &Node<'_>,
+    metadata: &Metadata,
+) -> Option<ServiceEntry> {
+    reader.fields(spec, "`spec`", &FIELDS);
+    let is_internal = reader.choice(
+        spec,
+        "location",
+        &[("MESH_EXTERNAL", false), ("MESH_INTERNAL", true)],
+    );
+    if is_internal == Some(true) || spec.get("workloadSelector").is_some() {
+        let message = "this ServiceEntry is for workloads of the mesh, and is ignored";
+        reader.warn(
+            resource,
+            message,
+            "list them in the local YAML, or leave the entry to istiod",
+        );
+        return None;
+    }
+
+    let errors = reader.diagnostics.errors();
+    let hosts = hosts(reader, spec);
+    let addresses = addresses(reader, spec);
+    let endpoints = reader.list(spec, "endpoints");
+    let mode = reader
+        .choice(spec, "resolution", &MODES)
+        .unwrap_or(Mode::None);
+    let resolution = match (mode, endpoints.first()) {
+        (Mode::None, None) => Resolution::Original,
+        (Mode::None, Some(first)) => {
+            reader.error(
+                first,
+                "`resolution: NONE` takes no endpoints",
+                "write `resolution: STATIC` or `DNS`",
+            );
+            Resolution::Original
+        }
+        (Mode::Static, None) => {
+            reader.error(
+                spec,
+                "`resolution: STATIC` needs endpoints",
+                "list their addresses under `endpoints`",
+            );
+            Resolution::Endpoints
+        }
+        (Mode::Dns, None) => Resolution::Host,
+        (_, Some(_)) => Resolution::Endpoints,
+    };
+
+    let mut ports = ports(reader, spec);
+    for node in endpoints {
+        endpoint(reader, node, mode, &mut ports);
+    }
+    let has_one_host = matches!(&hosts[..], [host] if !host.starts_with('*'));
+    if resolution == Resolution::Host
+        && !has_one_host
+        && !hosts.is_empty()
+        && ports.iter().any(|(_, port)| port.naming.is_none())
+    {
+        let message =
+            "with a wildcard or several hosts, each connection must name the one to resolve";
+        reader.error(
+            spec,
+            message,
+            "give every port the protocol TLS, HTTPS or HTTP, or write an entry for each host",
+        );
+    }
+
+    let labels = resource.get("metadata").and_then(|node| node.get("labels"));
+    let gateway = labels.and_then(|labels| reader.optional(labels, "istio.io/use-waypoint"));
+    let export_to = reader.words(spec, "exportTo");
+    let is_public = export_to.is_empty() || export_to.iter().any(|(name, _)| *name == "*");
+    let export_to = export_to.iter().map(|&(name, _)| match name {
+        "." => metadata.namespace.clone(),
+        other => other.to_owned(),
+    });
+    (reader.diagnostics.errors() == errors).then(|| ServiceEntry {
+        name: metadata.name.clone(),
+        namespace: metadata.namespace.clone(),
+        origin: (metadata.file.to_string(), metadata.line),
+        hosts,
+        addresses,
+        ports: ports.into_iter().map(|(_, port)| port).collect(),
+        resolution,
+        gateway: gateway
+            .filter(|name| !["", "none"].contains(name))
+            .map(str::to_owned),
+        export_to: (!is_public).then(|| export_to.collect()),
+    })
+}
+
+fn hosts(reader: &mut Reader<'_>, spec: &Node<'_>) -> Vec<String> {
+    let written = reader.words(spec, "hosts");
+    if written.is_empty() {
+        reader.error(
+            spec,
+            "a ServiceEntry needs a host",
+            "add `hosts: [db.example.com]`",
+        );
+    }
+    let host = |(text, node): (&str, &Node<'_>)| {
+        let host = match text.strip_prefix("*.") {
+            Some(suffix) => dns_name(suffix).map(|suffix| format!("*.{suffix}")),
+            None => dns_name(text),
+        };
+        if host.is_none() {
+            let help = "write a DNS name with no port, which may start with `*.`; an IP belongs in `addresses`";
+            reader.error(node, format!("{} is not a host", quoted(text)), help);
+        }
+        host
+    };
+    written.into_iter().filter_map(host).collect()
+}
+
+fn addresses(reader: &mut Reader<'_>, spec: &Node<'_>) -> Vec<IpNet> {
+    let written = reader.words(spec, "addresses");
+    let address = |(text, node): (&str, &Node<'_>)| {
+        let single = text
+            .parse::<IpAddr>()
+            .map(|ip| IpNet::from(ip.to_canonical()));
+        let range = single.or_else(|_| text.parse()).ok();
+        if range.is_none() {
+            let help = "write it like 192.0.2.1 or 192.0.2.0/24";
+            reader.error(
+                node,
+                format!("{} is not an address or a range", quoted(text)),
+                help,
+            );
+        }
+        range.map(|range| range.trunc())
+    };
+    written.into_iter().filter_map(address).collect()
+}
+
+/// Each with its name, by which endpoints refer to it.
+fn ports<'n>(reader: &mut Reader<'_>, spec: &'n Node<'_>) -> Vec<(&'n str, Port)> {
+    let (written, mut ports) = (reader.list(spec, "ports"), Vec::<(&str, Port)>::new());
+    if written.is_empty() {
+        reader.error(
+            spec,
+            "a ServiceEntry needs a port",
+            "add `ports: [{number: 443, name: tls, protocol: TLS}]`",
+        );
+    }
+    for node in written {
+        if !reader.fields(
+            node,
+            "a port",
+            &["number", "name", "protocol", "targetPort"],
+        ) {
+            continue;
+        }
+        let name = reader.optional(node, "name").unwrap_or_default();
+        let protocol = reader.optional(node, "protocol").unwrap_or_default();
+        let naming = match &*protocol.to_ascii_uppercase() {
+            "TLS" | "HTTPS" => Some(Naming::Tls),
+            "HTTP" => Some(Naming::Http),
+            other if OPAQUE_PROTOCOLS.contains(&other) => None,
+            // UDP is not captured.
+            "UDP" => continue,
+            _ => {
+                let help = "write TLS, HTTPS, HTTP or TCP";
+                reader.error(node, format!("unknown protocol {}", quoted(protocol)), help);
+                None
+            }
+        };
+        let Some(number) = number(reader, node.get("number").unwrap_or(node)) else {
+            continue;
+        };
+        if ports.iter().any(|(_, port)| port.number == number) {
+            reader.error(node, format!("port {number} is given twice"), "remove one");
+        }
+        let target = node
+            .get("targetPort")
+            .filter(|node| node.text() != Some("0"));
+        let target = target
+            .and_then(|node| self::number(reader, node))
+            .unwrap_or(number);
+        ports.push((
+            name,
+            Port {
+                number,
+                target,
+                naming,
+                endpoints: Vec::new(),
+            },
+        ));
+    }
+    ports
+}
+
+fn endpoint(reader: &mut Reader<'_>, node: &Node<'_>, mode: Mode, ports: &mut [(&str, Port)]) {
+    reader.fields(node, "an endpoint", &ENDPOINT_FIELDS);
+    let Some(text) = reader.required(node, "address") else {
+        return;
+    };
+    let host = match Host::parse(text) {
+        Some(Host::Name(_)) if mode == Mode::Static => {
+            return reader.error(
+                node,
+                "`resolution: STATIC` takes only IP addresses",
+                "write `resolution: DNS`",
+            );
+        }
+        Some(host) => host,
+        None => {
+            return reader.error(
+                node,
+                format!("{} is not an address or a DNS name", quoted(text)),
+                "leave any port to `ports`",
+            );
+        }
+    };
+    let weight = node
+        .get("weight")
+        .map(|node| node.text().and_then(|text| text.parse::<u32>().ok()));
+    if weight == Some(None) {
+        reader.error(
+            node,
+            "a weight must be a whole number",
+            "correct or remove it",
+        );
+    }
+
+    let own = node
+        .get("ports")
+        .map(|all| reader.entries(all, "`ports`"))
+        .unwrap_or_default();
+    for (name, key, _) in &own {
+        if ports.iter().all(|(declared, _)| declared != name) {
+            reader.error(
+                key,
+                format!("no port is named {}", quoted(name)),
+                "use a name from `spec.ports`",
+            );
+        }
+    }
+    for (name, port) in ports {
+        let own = own.iter().find(|(own, ..)| own == name);
+        port.endpoints.push(Endpoint {
+            host: host.clone(),
+            port: own
+                .and_then(|(.., node)| number(reader, node))
+                .unwrap_or(port.target),
+            weight: weight.flatten().unwrap_or(1).max(1),
+        });
+    }
+}
+
+fn number(reader: &mut Reader<'_>, node: &Node<'_>) -> Option<u16> {
+    let number = node.text().and_then(|text| text.parse().ok());
+    let number = number.filter(|&number| number != 0);
+    if number.is_none() {
+        reader.error(
+            node,
+            "a port needs a `number` from 1 to 65535",
+            "correct it",
+        );
+    }
+    number
+}
