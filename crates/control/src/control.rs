@@ -16,6 +16,7 @@ use crate::health::Reload;
 use crate::issuer::Issuer;
 use crate::jwks::Refresher;
 use crate::prefetch::Prefetch;
+use crate::retired::Retired;
 use crate::tenants::{Plan, Receivers, Tenant, Tenants};
 use crate::world::{Policies, World};
 use crate::xds::{self, Push, XdsHealth};
@@ -28,6 +29,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Resources in a push that is applied on the control thread, which also answers probes.
 const SMALL_PUSH: usize = 256;
+
+/// Resources in a push that leaves some megabytes of free heap behind it.
+const HUGE_PUSH: usize = 4096;
 
 /// Pods that have been handed over and wait for a policy to finish compiling.
 const ARRIVALS: usize = 1024;
@@ -42,9 +46,7 @@ pub struct Control {
     world: World,
     tenants: Tenants,
     prefetch: Prefetch,
-    /// Replaced registries that a connection still reads. Freeing one can take long, so the last
-    /// reference must not be a worker's.
-    retired: Vec<Arc<Registry>>,
+    retired: Retired,
     arrivals: (mpsc::Sender<Tenant>, mpsc::Receiver<Tenant>),
     registry: watch::Sender<Arc<Registry>>,
     policies: watch::Sender<Arc<Policies>>,
@@ -117,7 +119,7 @@ impl Control {
             keys: Refresher::new(sources.policy.jwks_refresh),
             world: World::default(),
             prefetch: Prefetch::default(),
-            retired: Vec::new(),
+            retired: Retired::default(),
             arrivals: mpsc::channel(ARRIVALS),
             registry: Default::default(),
             policies: Default::default(),
@@ -212,6 +214,7 @@ impl Control {
 
     /// Looks at the files and the clock once. [`run`](Self::run) does this twice a second.
     pub async fn poll(&mut self) {
+        self.free_retired().await;
         self.poll_certificates();
         if let Some(outcome) = self.poll_configuration().await {
             self.health
@@ -288,12 +291,20 @@ impl Control {
             _ => in_background(apply).await,
         };
         self.change(world, policies_changed).await;
+        self.retired.note_change(size);
+        self.free_retired().await;
+    }
+
+    async fn free_retired(&mut self) {
+        let (unread, size) = self.retired.take_unread();
         if size > SMALL_PUSH {
-            let unread = self
-                .retired
-                .extract_if(.., |old| Arc::strong_count(old) == 1);
-            let unread = Vec::from_iter(unread);
-            in_background(move || drop(unread)).await;
+            in_background(move || {
+                drop(unread);
+                if size > HUGE_PUSH {
+                    culvert_sys::release_free_memory();
+                }
+            })
+            .await;
         }
     }
 
@@ -321,7 +332,9 @@ impl Control {
         }
         self.policies.send_replace(self.world.policies.clone());
         self.publish(false);
-        self.retired.extend(is_new.then_some(old));
+        if is_new {
+            self.retired.add(old);
+        }
     }
 
     fn publish(&mut self, keys_changed: bool) {
@@ -329,7 +342,6 @@ impl Control {
         if let Some(wanted) = self.tenants.take_remote_keys() {
             self.keys.want(&wanted);
         }
-        self.retired.retain(|old| Arc::strong_count(old) > 1);
         self.health.send_modify(|health| {
             health.keys = self.keys.health();
             health.is_synced = self.world.is_synced();

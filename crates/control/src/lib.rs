@@ -13,6 +13,7 @@ pub mod jwks;
 pub mod kube;
 mod local;
 mod prefetch;
+mod retired;
 mod route;
 mod sources;
 mod tenants;

@@ -27,6 +27,17 @@ pub fn set_receive_low_water(socket: BorrowedFd<'_>, bytes: usize) -> io::Result
     }
 }
 
+/// Returns the allocator's free pages to the system. It takes time in proportion to the heap.
+///
+/// glibc otherwise keeps them, in an arena that the next thread may not use.
+pub fn release_free_memory() {
+    // SAFETY: it has no preconditions, and takes the allocator's own locks.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::io::Write;

@@ -1,6 +1,7 @@
 //! The client's side of the delta protocol: what it holds, and what it answers. No I/O.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use culvert_istio_api::discovery::{DeltaRequest, DeltaResponse, Node, Resource, Status};
@@ -18,6 +19,7 @@ const MAX_REASON_CHARS: usize = 500;
 #[derive(Default)]
 pub(super) struct Ledger {
     root_namespace: String,
+    hasher: RandomState,
     addresses: Held,
     policies: Held,
 }
@@ -82,16 +84,27 @@ impl Ledger {
 
     fn addresses(&mut self, mut response: DeltaResponse, rejections: &mut Rejections) -> Push {
         let removed = self.addresses.removals(&mut response);
-        let mut workloads = Vec::with_capacity(response.resources.len());
-        let mut services = Vec::new();
+        let (mut workloads, mut services) = (Vec::new(), Vec::new());
         for resource in response.resources {
+            let content = resource.resource.as_ref().map(|any| &any.value);
+            let digest = Some(self.hasher.hash_one(content));
+            // A server that ignores our versions sends the whole mesh again at each reconnection.
+            if let Some(held) = self.addresses.versions.get_mut(resource.name.as_str())
+                && held.digest == digest
+            {
+                held.text = resource.version.into();
+                continue;
+            }
             let name = Arc::from(resource.name.as_str());
             let read = decode(&resource).and_then(|message| address::convert(&name, message));
             let problem = match &read {
                 Ok(address) => address.rejected(),
                 Err(problem) => Some(problem.as_str()),
             };
-            let version = rejections.version(resource, problem);
+            let version = Version {
+                text: rejections.version(resource, problem),
+                digest: digest.filter(|_| problem.is_none()),
+            };
             self.addresses.versions.insert(name, version);
             match read {
                 Ok(Address::Workload(workload)) => workloads.push(workload),
@@ -115,14 +128,16 @@ impl Ledger {
             let message = decode(&resource);
             let read = message.as_ref().map_err(String::clone);
             let read = read.and_then(|message| policy::convert(&name, message));
-            let version = rejections.version(resource, read.as_ref().err().map(String::as_str));
+            let text = rejections.version(resource, read.as_ref().err().map(String::as_str));
             match read {
                 Ok(policy) => policies.push(policy),
                 Err(_) => {
                     unreadable.push(policy::stand_in(&name, message.ok(), &self.root_namespace));
                 }
             }
-            self.policies.versions.insert(name, version);
+            self.policies
+                .versions
+                .insert(name, Version { text, digest: None });
         }
         self.policies.forget(&removed);
         Push::Policies {
@@ -141,16 +156,23 @@ fn decode<M: Message + Default>(resource: &Resource) -> Result<M, String> {
 /// The resources of one type.
 #[derive(Default)]
 struct Held {
-    versions: HashMap<Arc<str>, Box<str>>,
+    versions: HashMap<Arc<str>, Version>,
     /// Whether the server does not know what is held, and so cannot say what has gone.
     unlisted: bool,
+}
+
+struct Version {
+    /// As the server named it.
+    text: Box<str>,
+    /// Of the content, if the same again need not be read.
+    digest: Option<u64>,
 }
 
 impl Held {
     fn list(&mut self, tell: bool) -> HashMap<String, String> {
         self.unlisted = !tell;
         let told = self.versions.iter().filter(|_| tell);
-        told.map(|(name, version)| (name.to_string(), version.to_string()))
+        told.map(|(name, version)| (name.to_string(), version.text.to_string()))
             .collect()
     }
 

@@ -8,7 +8,7 @@ use crate::harness::cluster::{Member, VIP, api};
 use crate::harness::wire::Wire;
 use crate::{Subject, mesh, quantile};
 
-const ROUNDS: usize = 10;
+const ROUNDS: usize = 6;
 const INTERVAL: Duration = Duration::from_millis(1);
 
 /// Latencies from the moment that a request was due, and from that at which it went.
@@ -34,12 +34,15 @@ pub(crate) fn during_full_pushes(subject: &Subject) {
         node.session.add(&member.workload, &member.pod).unwrap();
     }
     web.reach(VIP, &server);
-    let resources = mesh::resources(*size);
+    let revisions = [1, 2].map(|revision| mesh::resources(*size, revision));
+    let mut revisions = revisions.iter().cycle();
 
     println!(
-        "\n1,000 requests/s to a service on the same node, over mTLS: {ROUNDS} full pushes, each"
+        "\n1,000 requests/s to a service on the same node, over mTLS: {ROUNDS} pushes that change every"
     );
-    println!("followed by as long a rest. Latency in us; the scripted istiod shares the machine.");
+    println!(
+        "resource, each followed by as long a rest. Latency in us; the scripted istiod shares the machine."
+    );
     for (kind, reconnect) in [
         ("On one connection", false),
         ("Each on a new connection", true),
@@ -49,13 +52,14 @@ pub(crate) fn during_full_pushes(subject: &Subject) {
         for _ in 0..ROUNDS {
             // The response is encoded before the clock starts, since that is istiod's work.
             cluster.istiod.hold_responses(true);
-            cluster.istiod.push(resources.iter().cloned());
+            cluster
+                .istiod
+                .push(revisions.next().unwrap().iter().cloned());
             let length = measure(&web, &server, reconnect, &mut pushing, || {
                 cluster.istiod.hold_responses(false);
                 cluster.istiod.settle(1);
             });
-            // Lets the proxy finish whatever it does after its ACK.
-            thread::sleep(Duration::from_millis(600));
+            thread::sleep(Duration::from_millis(200));
             measure(&web, &server, reconnect, &mut resting, || {
                 thread::sleep(length)
             });

@@ -34,7 +34,7 @@ fn main() {
     let mut empty = None;
     let [_, small, _, _, large] = SIZES.map(|size| {
         let cluster = Cluster::new();
-        cluster.istiod.push(mesh::resources(size));
+        cluster.istiod.push(mesh::resources(size, 0));
         let started = Instant::now();
         let node = cluster.node(101, &[]);
         let ready = started.elapsed().as_millis();

@@ -10,13 +10,18 @@ fn is_in_large_service(size: u32, number: u32) -> bool {
     number < size * 3 / 100
 }
 
-pub(crate) fn resources(size: u32) -> Vec<Resource> {
-    let workloads = (0..size).map(|number| workload(size, number).into());
-    let services = (0..size / 10).map(|number| service_of(number).into());
+/// Every resource differs from one `revision` to another, since the proxy skips those that do not.
+pub(crate) fn resources(size: u32, revision: u32) -> Vec<Resource> {
+    let workloads = (0..size).map(|number| workload(size, number, revision).into());
+    let services = (0..size / 10).map(|number| {
+        let mut service = service_of(number);
+        service.ports[0].target_port += revision;
+        service.into()
+    });
     workloads.chain(services).collect()
 }
 
-/// A change of health for one workload. Each `turn` takes another, far from the last.
+/// A change to one workload. Each `turn` takes another, far from the last.
 pub(crate) fn update(size: u32, in_large_service: bool, turn: u32) -> Resource {
     let large = size * 3 / 100;
     let range = if in_large_service {
@@ -25,8 +30,8 @@ pub(crate) fn update(size: u32, in_large_service: bool, turn: u32) -> Resource {
         large..size
     };
     let number = range.start + turn * 7919 % range.len() as u32;
-    let mut workload = workload(size, number);
-    workload.status = (turn % 2) as i32;
+    let mut workload = workload(size, number, 0);
+    workload.capacity = Some(turn + 1);
     workload.into()
 }
 
@@ -42,13 +47,14 @@ fn service_of(deployment: u32) -> Service {
     )
 }
 
-fn workload(size: u32, number: u32) -> Workload {
+fn workload(size: u32, number: u32, revision: u32) -> Workload {
     let service = service_of(number / 10);
     let name = format!("{}-7d9f8c6b5d-{number:05x}", service.name);
     let workload = Workload {
         service_account: service.name.clone(),
         workload_name: service.name.clone(),
         canonical_name: service.name.clone(),
+        canonical_revision: format!("v{revision}"),
         cluster_id: "Kubernetes".into(),
         node: format!("worker-pool-a-{:04}", number % 2000),
         locality: Some(Locality {

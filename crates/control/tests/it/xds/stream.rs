@@ -69,7 +69,8 @@ fn a_new_stream_gets_only_what_changed_or_was_rejected() {
     istiod.settle(1);
 
     istiod.stop();
-    istiod.push([named("changed"), named("new")]);
+    let moved = pod("shop", "changed", &[ip("10.0.0.2")]);
+    istiod.push([moved.into(), named("new")]);
     for name in [&named("gone").name, &named("bad-gone").name, "shop/p"] {
         istiod.remove(name);
     }
@@ -79,6 +80,27 @@ fn a_new_stream_gets_only_what_changed_or_was_rejected() {
     changed.sort();
     assert_eq!(changed, ["+bad", "+changed", "+new", "-bad-gone", "-gone"]);
     assert_eq!(client.policies().2, ["shop/p"]);
+}
+
+#[test]
+fn a_new_version_with_the_same_content_is_recorded_but_not_passed_on() {
+    let (mut client, istiod) = Client::of([named("a")]);
+    assert_eq!(changes(&mut client), ["+a"]);
+    client.policies();
+    istiod.push([named("a"), named("b")]);
+    assert_eq!(changes(&mut client), ["+b"]);
+
+    istiod.recycle_streams();
+    assert!(changes(&mut client).is_empty());
+    client.policies();
+    let listed = &istiod.record().subscriptions[2].initial_resource_versions;
+    assert_eq!(listed[&named("a").name], listed[&named("b").name]);
+    istiod.remove(&named("a").name);
+    istiod.push([named("a")]);
+    assert_eq!(
+        [changes(&mut client), changes(&mut client)],
+        [["-a"], ["+a"]]
+    );
 }
 
 #[test]
@@ -96,7 +118,7 @@ fn a_list_too_long_for_the_server_is_left_out_and_removals_are_still_found() {
     istiod.remove(&long(7).uid);
     istiod.resume();
     let (workloads, _, removed) = client.addresses();
-    assert_eq!((workloads.len(), removed), (2199, vec![long(7).uid]));
+    assert_eq!((workloads.len(), removed), (0, vec![long(7).uid]));
     client.policies();
     istiod.push([named("a")]);
     assert_eq!(changes(&mut client), ["+a"]);
