@@ -173,7 +173,7 @@ impl Control {
         // Boxed, so that a proxy without these sources does not pay for their state.
         let xds = async {
             if let MeshSource::Xds(source) = &sources.mesh {
-                Box::pin(xds::follow(source.clone(), pusher, xds_health)).await;
+                Box::pin(xds::follow((**source).clone(), pusher, xds_health)).await;
             }
         };
         let kube = async {

@@ -64,7 +64,7 @@ pub enum MeshSource {
     /// ztunnel's local YAML.
     Local(LocalYaml),
     /// istiod.
-    Xds(XdsSource),
+    Xds(Box<XdsSource>),
 }
 
 /// ztunnel's local YAML.

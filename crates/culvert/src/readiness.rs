@@ -2,7 +2,7 @@
 
 use culvert_control::{Health, KubeHealth};
 use tokio::sync::watch;
-use tracing::info;
+use tracing::{info, warn};
 
 pub(crate) const KUBE_WATCH: &str = "policies and pods, from the Kubernetes API";
 
@@ -48,8 +48,14 @@ impl Readiness {
     }
 
     pub(crate) fn set_ready(&self) {
-        if self.enter(Phase::Ready) {
-            info!(target: "startup", version = env!("CARGO_PKG_VERSION"), workers = self.workers, "ready");
+        match (self.enter(Phase::Ready), self.phase()) {
+            (true, Phase::Ready) => {
+                info!(target: "startup", version = env!("CARGO_PKG_VERSION"), workers = self.workers, "ready")
+            }
+            (true, Phase::Pending(pending)) => {
+                warn!(target: "startup", pending, "serving, but not ready")
+            }
+            _ => {}
         }
     }
 

@@ -17,6 +17,10 @@ use super::field::{self, known};
 /// Stands for a part of an identity. Kubernetes gives nothing this name, so no peer can prove it.
 const NOBODY: &str = "-";
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "each is unpacked as soon as it is made"
+)]
 pub(super) enum Address {
     Workload(Workload),
     Service(Service),

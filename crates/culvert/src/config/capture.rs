@@ -106,10 +106,13 @@ fn mesh(env: &Env) -> Result<MeshSource> {
             bail!("XDS_ADDRESS and a local YAML are both set; set one of them empty")
         }
         Some(yaml) => Ok(MeshSource::Local(yaml)),
-        None => istiod::xds(env)?.map(MeshSource::Xds).context(
-            "transparent capture needs the mesh's workloads; set XDS_ADDRESS to istiod, or \
+        None => istiod::xds(env)?
+            .map(Box::new)
+            .map(MeshSource::Xds)
+            .context(
+                "transparent capture needs the mesh's workloads; set XDS_ADDRESS to istiod, or \
              LOCAL_XDS_PATH to ztunnel's local YAML",
-        ),
+            ),
     }
 }
 

@@ -100,7 +100,6 @@ fn service(hostname: &str, vips: &[&str]) -> Service {
         (network.to_owned(), ip.parse().unwrap())
     });
     Service {
-        rejected: None,
         name: Arc::new(ServiceName {
             name: hostname.into(),
             namespace: "shop".into(),

@@ -127,7 +127,8 @@ fn route(resources: Vec<Resource>, destination: &str) -> (String, String) {
 
 #[test]
 fn a_rejected_workload_is_not_dialled_at_all() {
-    let faults: [(fn(&mut Workload), &str); 7] = [
+    type Fault = fn(&mut Workload);
+    let faults: [(Fault, &str); 7] = [
         (|it| it.tunnel_protocol = 2, "LEGACY_ISTIO_MTLS"),
         (
             |it| it.tunnel_protocol = 7,
