@@ -69,7 +69,14 @@ status() {
     fi
 }
 
-answers() { expect "$1" "^$2\$" status "${@:3}"; }
+# becomes|answers WHAT STATUS POD [FLAG...] URL: the first waits for a change to arrive, and the second tries once.
+becomes() { expect "$1" "^$2\$" status "${@:3}"; }
+answers() {
+    local got
+    got=$(status "${@:3}")
+    [[ $got == "$2" ]] || fail "$1: expected $2, and got $got"
+    pass "$1"
+}
 
 # start_with PROXY: that node proxy, the pods, and no policy.
 start_with() {
@@ -77,14 +84,19 @@ start_with() {
     sed "s|localhost/loadgen:dev|${WORKLOAD_IMAGE:?}|" deploy/cluster/workloads.yaml | apply
     k delete authorizationpolicies,peerauthentications,requestauthentications,serviceentries --all >/dev/null
     k wait --for=condition=Ready pods --all --timeout=180s >/dev/null
-    answers "client on n1 reaches server on n2" 200 client http://server/
-    answers "server on n2 reaches client on n1" 200 server http://client/
+    becomes "client on n1 reaches server on n2" 200 client http://server/
+    becomes "server on n2 reaches client on n1" 200 server http://client/
 }
 
 require_mtls() {
-    apply <<<'{apiVersion: security.istio.io/v1, kind: PeerAuthentication, metadata: {name: strict}, spec: {mtls: {mode: STRICT}}}'
-    answers "STRICT refuses plaintext on n2" cut outsider http://server/
-    answers "STRICT refuses plaintext on n1" cut outsider http://client/
+    apply <<END
+apiVersion: security.istio.io/v1
+kind: PeerAuthentication
+metadata: {name: strict}
+spec: {mtls: {mode: STRICT}}
+END
+    becomes "STRICT refuses plaintext on n2" cut outsider http://server/
+    becomes "STRICT refuses plaintext on n1" cut outsider http://client/
 }
 
 # deny CALLER TARGET
@@ -125,7 +137,10 @@ finish_load() {
         read -r calls good sockets < <(rest "$pod" "data/$result.json" |
             jq -r '"\(.DurationHistogram.Count) \(.RetCodes["200"] // 0) \(.SocketCount)"')
         summary+=$'\n'"    $pod to $url: $((calls - good)) of $calls calls failed, on $sockets connections"
-        ((calls > 0 && good == calls)) || verdict=fail
+        if ! ((calls > 0 && good == calls)); then
+            summary+=$'\n'$(k logs "$pod" --tail=4)
+            verdict=fail
+        fi
         case $kind in
         new) ((sockets >= calls)) || verdict=fail ;;
         held) ((sockets == 4)) || verdict=fail ;;

@@ -1,4 +1,4 @@
-# The pods of the checks. Each runs its image's default command, a Fortio server. All but outsider are in the mesh.
+# The pods of the checks. Each runs a Fortio server. All but outsider are in the mesh.
 apiVersion: v1
 kind: Namespace
 metadata: {name: checks, labels: {istio.io/dataplane-mode: ambient}}
@@ -17,6 +17,7 @@ spec:
   containers:
     - name: app
       image: localhost/loadgen:dev
+      args: [server]
       readinessProbe: {httpGet: {path: /, port: 8080}, periodSeconds: 2, timeoutSeconds: 5}
 ---
 apiVersion: v1
@@ -33,6 +34,7 @@ spec:
   containers:
     - name: app
       image: localhost/loadgen:dev
+      args: [server]
       readinessProbe: {httpGet: {path: /, port: 8080}, periodSeconds: 2, timeoutSeconds: 5}
 ---
 apiVersion: v1
@@ -49,6 +51,7 @@ spec:
   containers:
     - name: app
       image: localhost/loadgen:dev
+      args: [server]
       readinessProbe: {httpGet: {path: /, port: 8080}, periodSeconds: 2, timeoutSeconds: 5}
 ---
 apiVersion: v1
@@ -67,6 +70,7 @@ spec:
   containers:
     - name: app
       image: localhost/loadgen:dev
+      args: [server]
       readinessProbe: {httpGet: {path: /, port: 8080}, periodSeconds: 2, timeoutSeconds: 5}
 ---
 apiVersion: v1

@@ -16,6 +16,7 @@ spec:
     - from: [{source: {principals: [cluster.local/ns/checks/sa/client]}}]
       to: [{operation: {methods: [GET], paths: [/admin]}}]
 END
+becomes "the path rule arrives" 403 other http://server/admin
 for url in http://server "$pod"; do
     for caller in other outsider; do
         answers "$caller may not get $url/admin" 403 "$caller" "$url/admin"
@@ -28,9 +29,9 @@ answers "dot segments do not help" 403 other http://server/public/%2e%2e/admin
 answers "a pod that the policy does not select is left alone" 200 other http://client/admin
 
 k label pod other app=server --overwrite >/dev/null
-answers "the policy follows a pod's labels" 403 outsider "http://$(ip_of other):8080/admin"
+becomes "the policy follows a pod's labels" 403 outsider "http://$(ip_of other):8080/admin"
 k label pod other app=other --overwrite >/dev/null
-answers "and leaves with them" 200 outsider "http://$(ip_of other):8080/admin"
+becomes "and leaves with them" 200 outsider "http://$(ip_of other):8080/admin"
 
 base64url() { basenc --base64url -w0 | tr -d =; }
 # token KEY SECONDS-LEFT SUBJECT
@@ -57,6 +58,7 @@ spec:
   selector: {matchLabels: {app: server}}
   rules: [{from: [{source: {requestPrincipals: [issuer.test/owner]}}]}]
 END
+becomes "the JWT rule arrives" 200 client -H "$(token issuer 600 owner)" http://server/orders
 for call in "client http://server/orders" "other $pod/orders" "outsider http://server/orders"; do
     caller=${call% *} url=${call#* }
     answers "$call with the owner's token" 200 "$caller" -H "$(token issuer 600 owner)" "$url"

@@ -20,10 +20,10 @@ for call in "client http://server/" "server http://client/"; do
 done
 
 deny client server
-answers "ztunnel refuses a caller behind Culvert" cut client http://server/
+becomes "ztunnel refuses a caller behind Culvert" cut client http://server/
 expect "as a policy rejection" 'sa/client".*policy rejection' log_of n2
 answers "and allows another" 200 other http://server/
 deny other client
-answers "Culvert refuses a caller behind ztunnel" cut other http://client/
+becomes "Culvert refuses a caller behind ztunnel" cut other http://client/
 expect "as a policy rejection" 'sa/other".*policy rejection' log_of n1
 answers "and allows another" 200 server http://client/

@@ -26,9 +26,9 @@ rolled_out deployment/istiod
 finish_load "istiod was away for over 10 s"
 
 deny other server
-answers "a new policy arrives" cut other http://server/
+becomes "a new policy arrives" cut other http://server/
 k delete pod other >/dev/null
 start_with culvert
-answers "a new pod is served" 200 other http://server/
+becomes "a new pod is served" 200 other http://server/
 expect "no proxy restarted" '^0 0$' \
     kubectl -n istio-system get pods -l app=ztunnel -o 'jsonpath={.items[*].status.containerStatuses[0].restartCount}'

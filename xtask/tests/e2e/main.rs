@@ -1,6 +1,7 @@
 //! The images, the chart and the manifests, through the programs that read them.
 
 mod chart;
+mod images;
 mod sidecar;
 
 use serde_json::Value;
