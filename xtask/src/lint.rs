@@ -28,8 +28,8 @@ pub(crate) fn run() -> Result<()> {
     )
     .run()?;
 
-    // `--all-targets` leaves out targets with `test = false`.
-    for targets in ["--all-targets", "--test=e2e"] {
+    // `--all-targets` leaves out targets with `test = false` or `bench = false`.
+    for targets in ["--all-targets", "--test=e2e", "--bench=scale"] {
         cmd!(sh, "{cargo} clippy --workspace {targets} -- -D warnings").run()?;
     }
     Ok(())

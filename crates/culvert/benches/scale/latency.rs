@@ -9,7 +9,11 @@ use crate::harness::wire::Wire;
 use crate::{Subject, mesh, quantile};
 
 const ROUNDS: usize = 6;
-const INTERVAL: Duration = Duration::from_millis(1);
+
+/// Requests per second. They go one at a time, so a rate near the limit would measure its own queue.
+fn rate(reconnect: bool) -> u32 {
+    if reconnect { 250 } else { 1000 }
+}
 
 /// Latencies from the moment that a request was due, and from that at which it went.
 #[derive(Default)]
@@ -38,7 +42,7 @@ pub(crate) fn during_full_pushes(subject: &Subject) {
     let mut revisions = revisions.iter().cycle();
 
     println!(
-        "\n1,000 requests/s to a service on the same node, over mTLS: {ROUNDS} pushes that change every"
+        "\nRequests to a service on the same node, over mTLS: {ROUNDS} pushes that change every"
     );
     println!(
         "resource, each followed by as long a rest. Latency in us; the scripted istiod shares the machine."
@@ -66,7 +70,10 @@ pub(crate) fn during_full_pushes(subject: &Subject) {
             lengths.push(length);
         }
         let length = quantile(&mut lengths, 0.5) / 1000.0;
-        println!("\n{kind}; a push took {length:.0} ms (median)");
+        println!(
+            "\n{kind}, {} a second; a push took {length:.0} ms (median)",
+            rate(reconnect)
+        );
         println!(
             "{:24}{:>10}{:>10}{:>10}{:>10}",
             "", "requests", "p50", "p99", "max"
@@ -115,7 +122,7 @@ fn measure(
             crate::harness::wire::converse(&mut caller, &mut callee);
             samples.from_send.push(sent.elapsed());
             samples.from_schedule.push(due.elapsed());
-            due += INTERVAL;
+            due += Duration::from_secs(1) / rate(reconnect);
         }
     };
     thread::scope(|scope| {
