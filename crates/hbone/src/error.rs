@@ -81,7 +81,8 @@ pub enum FlowError {
     /// The peer answered the CONNECT with a status other than 200.
     #[error("the peer answered {0}")]
     Rejected(StatusCode),
-    /// The CONNECT was not acted on, and may be sent again on another tunnel.
+    /// The CONNECT was not acted on, or was left unanswered by a peer that is leaving. It may
+    /// be sent again on another tunnel.
     #[error("the tunnel takes no more streams")]
     Refused,
     /// The CONNECT got no answer in time.

@@ -90,6 +90,10 @@ impl Flow {
         crate::unpark(&mut self.owner);
     }
 
+    pub(super) fn wake_owner(&mut self) {
+        crate::unpark(&mut self.owner);
+    }
+
     pub(super) fn poll_response(&mut self, cx: &Context<'_>) -> Poll<Result<Response, FlowError>> {
         match self.response.take() {
             Some(response) => Poll::Ready(Ok(*response)),

@@ -2,12 +2,17 @@
 
 use std::future::poll_fn;
 use std::task::{Context, Poll};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Shared;
 use super::flow::Flow;
 use crate::http2::StreamId;
 use crate::{Endpoint, ErrorCode, FlowError, Request, Response, TunnelError};
+
+/// How long a server that has sent GOAWAY is given to answer a CONNECT. A draining ztunnel counts
+/// the last requests as received, yet never answers them. This is long enough for a server that
+/// will, and leaves time to ask another within an application's usual timeout.
+const AFTER_GO_AWAY: Duration = Duration::from_millis(500);
 
 /// Owns one flow. Dropping it resets whatever of the flow is still open.
 pub(crate) struct Handle {
@@ -56,8 +61,18 @@ impl Handle {
         }
     }
 
+    /// Waits for the answer to our CONNECT.
     pub(crate) async fn response(&self) -> Result<Response, FlowError> {
-        poll_fn(|cx| self.poll(cx, Flow::poll_response)).await
+        let before_go_away = poll_fn(|cx| match self.poll(cx, Flow::poll_response) {
+            Poll::Pending if self.tunnel.borrow().peer_is_leaving => Poll::Ready(None),
+            answer => answer.map(Some),
+        });
+        if let Some(answer) = before_go_away.await {
+            return answer;
+        }
+        let answer = poll_fn(|cx| self.poll(cx, Flow::poll_response));
+        let late = tokio::time::timeout(AFTER_GO_AWAY, answer).await;
+        late.unwrap_or(Err(FlowError::Refused))
     }
 
     pub(crate) async fn cut(&self) -> FlowError {

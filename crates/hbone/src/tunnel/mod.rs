@@ -66,6 +66,8 @@ pub(crate) struct Tunnel {
     idle_until: Option<Instant>,
     /// When the tunnel stops taking new streams.
     retire_at: Option<Instant>,
+    /// The server has sent GOAWAY.
+    peer_is_leaving: bool,
 }
 
 /// What a turn leaves to do.
@@ -98,6 +100,7 @@ impl Tunnel {
             sweep_at: None,
             idle_until: None,
             retire_at: None,
+            peer_is_leaving: false,
             settings,
         }))
     }
@@ -251,8 +254,12 @@ impl Tunnel {
                     continue;
                 }
                 Some(Event::GoAway { last }) => {
-                    for (_, flow) in self.flows.iter_mut().filter(|&(&id, _)| id > last) {
-                        flow.fail(FlowError::Refused, &mut self.session);
+                    self.peer_is_leaving = true;
+                    for (&id, flow) in &mut self.flows {
+                        match id > last {
+                            true => flow.fail(FlowError::Refused, &mut self.session),
+                            false => flow.wake_owner(),
+                        }
                     }
                     continue;
                 }

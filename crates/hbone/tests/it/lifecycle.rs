@@ -86,6 +86,19 @@ fn a_drain_lets_flows_finish_and_moves_new_ones() {
 }
 
 #[test]
+fn a_connect_that_a_draining_server_ignores_is_sent_again() {
+    run(async {
+        let link = Link::new(NATIVE, Peer::Reference, Settings::default()).await;
+        let (mut client, mut server) = link.flow().await;
+        link.server.drain.take().cancel();
+        let (mut crossing_client, mut crossing_server) = link.flow().await;
+        assert_echoes(&mut crossing_client, &mut crossing_server).await;
+        assert_echoes(&mut client, &mut server).await;
+        assert_eq!(link.server.tunnels.borrow().len(), 2);
+    });
+}
+
+#[test]
 fn the_reference_client_understands_a_drain() {
     run(async {
         let link = Link::new(Peer::Reference, NATIVE, Settings::default()).await;

@@ -222,11 +222,11 @@ impl Server {
         config: Arc<ServerConfig>,
         settings: Arc<Settings>,
     ) -> String {
+        let drain = self.drain.borrow().clone();
         if let Peer::Reference = peer {
-            crate::reference::serve(socket, config, self.applications.clone()).await;
+            crate::reference::serve(socket, config, self.applications.clone(), drain).await;
             return String::new();
         }
-        let drain = self.drain.borrow().clone();
         let on_request =
             |request, responder| drop(spawn_local(self.clone().answer(request, responder)));
         match ServerTunnel::accept(socket, config, settings).await {

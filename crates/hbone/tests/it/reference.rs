@@ -14,6 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::spawn_local;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_util::sync::CancellationToken;
 
 use crate::link::{Answer, Applications};
 
@@ -68,6 +69,7 @@ pub(crate) async fn serve(
     socket: TcpStream,
     config: Arc<ServerConfig>,
     applications: Applications,
+    drain: CancellationToken,
 ) {
     // Unlike ours, this server sends session tickets.
     let mut config = ServerConfig::clone(&config);
@@ -83,7 +85,9 @@ pub(crate) async fn serve(
         .handshake::<_, Bytes>(tls)
         .await
         .unwrap();
-    while let Some(Ok((request, mut respond))) = connection.accept().await {
+    while let Some(Some(Ok((request, mut respond)))) =
+        drain.run_until_cancelled(connection.accept()).await
+    {
         assert_eq!(request.method(), Method::CONNECT);
         let response = http::Response::builder().header("baggage", &request.headers()["baggage"]);
         match applications.answer(request.uri().authority().unwrap().as_str()) {
@@ -102,6 +106,11 @@ pub(crate) async fn serve(
                 spawn_local(async move { poll_fn(|cx| respond.poll_reset(cx)).await });
             }
         }
+    }
+    if drain.is_cancelled() {
+        // As ztunnel drains: requests that cross the GOAWAY are received, and never looked at.
+        connection.graceful_shutdown();
+        let _ = poll_fn(|cx| connection.poll_closed(cx)).await;
     }
 }
 
