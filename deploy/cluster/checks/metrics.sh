@@ -6,7 +6,8 @@ start_with chart
 deny other server
 becomes "a denial, to be counted" cut other http://server/
 
-for name in $(grep -oE '\b(culvert|istio)_[a-z_]+' deploy/grafana/culvert.json | sort -u); do
+mapfile -t names < <(grep -oE '\b(culvert|istio)_[a-z_]+' deploy/grafana/culvert.json | sort -u)
+for name in "${names[@]}"; do
     expect "$name" "^${name}[{ ]" metrics_of n2
 done
 
