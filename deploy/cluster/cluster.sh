@@ -166,7 +166,7 @@ down() {
     local name
     [[ -f $pki/sa.key ]] || return 0
     for name in n1 n2 cp; do "$jail" stop "$name"; done
-    rm -rf "$pki" "$STATE"/{cache,istio-bin,istio-charts}
+    rm -rf "$pki" "$STATE"/{cache,istio-bin,istio-charts,gateway-api.yaml}
 }
 
 require_cluster() { "$jail" alive cp || die "no cluster is running from $STATE; see \`cargo xtask cluster up\`"; }

@@ -1,4 +1,4 @@
-# Cluster DNS. It forwards nothing, as there is nowhere to forward to.
+# Cluster DNS. It forwards nothing. Every name under outside.test is n2, which stands in for an external host.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: coredns, namespace: kube-system}
@@ -26,6 +26,14 @@ data:
       errors
       ready
       kubernetes cluster.local in-addr.arpa
+    }
+    outside.test:1053 {
+      template IN A {
+        answer "{{ .Name }} 30 IN A 10.250.0.12"
+      }
+      template IN AAAA {
+        rcode NOERROR
+      }
     }
 ---
 apiVersion: v1

@@ -62,7 +62,7 @@ status() {
     output=$(fetch "$@" 2>&1 || true)
     if [[ $output =~ HTTP/1\.1\ ([0-9]{3}) ]]; then
         echo "${BASH_REMATCH[1]}"
-    elif [[ $output =~ reset|closed|EOF|broken\ pipe ]]; then
+    elif [[ $output =~ reset|closed|EOF|eof|broken\ pipe ]]; then
         echo cut
     else
         echo "$output"
@@ -138,7 +138,7 @@ finish_load() {
             jq -r '"\(.DurationHistogram.Count) \(.RetCodes["200"] // 0) \(.SocketCount)"')
         summary+=$'\n'"    $pod to $url: $((calls - good)) of $calls calls failed, on $sockets connections"
         if ! ((calls > 0 && good == calls)); then
-            summary+=$'\n'$(k logs "$pod" --tail=4)
+            summary+=$'\n'$(k logs "$pod" --tail=100 | grep -E '"level":"(err|warn)' | tail -n 4 || true)
             verdict=fail
         fi
         case $kind in

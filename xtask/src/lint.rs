@@ -21,7 +21,8 @@ pub(crate) fn run() -> Result<()> {
         .split_terminator('\0')
         .filter(|file| is_shell_script(&sh.current_dir().join(file)));
     cmd!(sh, "shellcheck {scripts...}").run()?;
-    let values = "image=culvert,l7Policy.enabled=true,podMonitor.enabled=true";
+    let values =
+        "image=culvert,l7Policy.enabled=true,podMonitor.enabled=true,egressGateway.enabled=true";
     cmd!(
         sh,
         "helm lint --strict --quiet deploy/charts/culvert --set {values}"

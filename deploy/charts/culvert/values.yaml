@@ -4,6 +4,10 @@ imagePullPolicy: IfNotPresent
 # Names of Secrets in the release's namespace.
 imagePullSecrets: []
 
+nodeProxy:
+  # Turn it off for a release of the egress gateway alone.
+  enabled: true
+
 # Names the DaemonSet and its service account. istiod gives other pods' certificates only to the account in its
 # `trustedZtunnelName`, and `istioctl ztunnel-config` looks for a DaemonSet called ztunnel.
 name: ztunnel
@@ -14,6 +18,9 @@ l7Policy:
   enabled: false
   # The mesh's root namespace. Empty means `istio.namespace`.
   rootNamespace: ""
+
+# Refuse pods' connections to addresses that no Pod, Service or ServiceEntry declares.
+registryOnly: false
 
 # These must agree with istiod.
 istio:
@@ -74,3 +81,23 @@ tolerations:
   - operator: Exists
 # Under SELinux, `type: spc_t` lets the proxy open the CNI agent's socket.
 seLinuxOptions: {}
+
+# A waypoint for ServiceEntries. It needs the Gateway API's CRDs, and has the rights that `l7Policy` describes. Of the
+# values above, it takes those of the image, `istio`, `log`, `l7Policy.rootNamespace`, `podAnnotations` and the grace period.
+egressGateway:
+  enabled: false
+  # Names the Gateway, its Deployment, its Service and its service account.
+  name: egress
+  # Whose ServiceEntries may use it: `from` is Same, All, or Selector with a `selector`. They choose where it connects.
+  namespaces:
+    from: Same
+  replicas: 2
+  resources:
+    requests:
+      cpu: 100m
+      memory: 64Mi
+  env: {}
+  nodeSelector:
+    kubernetes.io/os: linux
+  affinity: {}
+  tolerations: []

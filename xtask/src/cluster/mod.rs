@@ -55,6 +55,9 @@ enum Action {
         /// Istio's manifests/charts
         #[arg(long, value_name = "DIR")]
         charts: PathBuf,
+        /// The Gateway API's CRDs, which the egress gateway needs
+        #[arg(long, value_name = "FILE")]
+        gateway_api: Option<PathBuf>,
     },
     /// Try Culvert under Istio: every check in deploy/cluster/checks, or those named
     Check {
@@ -126,7 +129,11 @@ impl Cluster {
                 }
                 scripts.cluster("load", archives)
             }
-            Action::Istio { bin_dir, charts } => {
+            Action::Istio {
+                bin_dir,
+                charts,
+                gateway_api,
+            } => {
                 ensure!(
                     charts.join("ztunnel/Chart.yaml").is_file(),
                     "{} has no ztunnel chart; give Istio's manifests/charts",
@@ -135,6 +142,9 @@ impl Cluster {
                 scripts.cluster("load", images::istio(&bin_dir, &images)?)?;
                 scripts.remember("istio-bin", &bin_dir)?;
                 scripts.remember("istio-charts", &charts)?;
+                if let Some(crds) = gateway_api {
+                    scripts.remember("gateway-api.yaml", &crds)?;
+                }
                 scripts.cluster("exec", [scripts.dir.join("istio.sh")])
             }
             Action::Check {
@@ -180,10 +190,11 @@ impl Scripts {
     }
 
     /// Leaves a link for the scripts that run later.
-    fn remember(&self, name: &str, folder: &Path) -> Result<()> {
+    fn remember(&self, name: &str, given: &Path) -> Result<()> {
         let link = self.state.join(name);
         Shell::new()?.remove_path(&link)?;
-        Ok(symlink(fs::canonicalize(folder)?, link)?)
+        let target = fs::canonicalize(given).with_context(|| given.display().to_string())?;
+        Ok(symlink(target, link)?)
     }
 }
 

@@ -112,3 +112,38 @@ fn mistakes_in_the_values_are_named() {
         assert!(error.contains(expected), "{values}: {error}");
     }
 }
+
+#[test]
+fn registry_only_reaches_the_node_proxy() {
+    assert_eq!(variable(&with(""), "CULVERT_REGISTRY_ONLY"), &Value::Null);
+    assert_eq!(
+        variable(&with("registryOnly: true"), "CULVERT_REGISTRY_ONLY"),
+        "true"
+    );
+}
+
+#[test]
+fn the_gateway_stands_alone_and_unprivileged() {
+    let resources = with("nodeProxy: {enabled: false}\negressGateway: {enabled: true, name: out}");
+    assert!(resources.of_kind("DaemonSet").is_empty());
+    let pod = &resources.of_kind("Deployment")[0]["spec"]["template"];
+    // istiod gives the node proxy's account the certificates of other pods.
+    assert_eq!(pod["spec"]["serviceAccountName"], "out");
+    let security = &pod["spec"]["containers"][0]["securityContext"];
+    assert_eq!(security["runAsNonRoot"], true);
+    assert_eq!(security["capabilities"], json!({"drop": ["ALL"]}));
+
+    let gateway = &resources.of_kind("Gateway")[0]["spec"];
+    assert_eq!(
+        gateway["addresses"][0]["value"],
+        "out.proxies.svc.cluster.local"
+    );
+    assert_eq!(
+        gateway["listeners"][0]["allowedRoutes"]["namespaces"]["from"],
+        "Same"
+    );
+    let selector = &resources.of_kind("Service")[0]["spec"]["selector"];
+    for (key, value) in selector.as_object().unwrap() {
+        assert_eq!(&pod["metadata"]["labels"][key], value);
+    }
+}

@@ -5,15 +5,22 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
+{{/* Takes (list $ NAME). */}}
 {{- define "culvert.metadata" -}}
-name: {{ .Values.name | quote }}
-namespace: {{ .Release.Namespace | quote }}
-labels: {{- include "culvert.labels" . | nindent 2 }}
+name: {{ last . | quote }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels: {{- include "culvert.labels" (first .) | nindent 2 }}
 {{- end }}
 
-{{/* The variables with fixed values. Those of `env` win, and empty ones are left out. */}}
+{{- define "culvert.image" -}}
+image: {{ required "set `image` to a Culvert image; `cargo xtask images` builds one" .Values.image | quote }}
+imagePullPolicy: {{ .Values.imagePullPolicy }}
+{{- end }}
+
+{{/* A proxy's variables. Takes (dict "root" $ "watch" BOOL "resources" MAP "env" MAP). Those of `env` win. */}}
 {{- define "culvert.env" -}}
-{{- $istio := .Values.istio }}
+{{- $values := .root.Values }}
+{{- $istio := $values.istio }}
 {{- $service := list "istiod" $istio.revision | compact | join "-" }}
 {{- $istiod := printf "%s.%s.svc:15012" $service $istio.namespace }}
 {{- $env := dict
@@ -22,16 +29,16 @@ labels: {{- include "culvert.labels" . | nindent 2 }}
   "ISTIO_META_CLUSTER_ID" $istio.clusterName
   "CLUSTER_DOMAIN" $istio.clusterDomain
   "NETWORK" $istio.network
-  "RUST_LOG" .Values.log.level
-  "LOG_FORMAT" .Values.log.format
-  "TERMINATION_GRACE_PERIOD_SECONDS" .Values.terminationGracePeriodSeconds
+  "RUST_LOG" $values.log.level
+  "LOG_FORMAT" $values.log.format
+  "TERMINATION_GRACE_PERIOD_SECONDS" $values.terminationGracePeriodSeconds
 }}
-{{- if .Values.l7Policy.enabled }}
+{{- if .watch }}
 {{- $_ := set $env "CULVERT_L7_POLICY" true }}
-{{- $_ := set $env "CULVERT_ROOT_NAMESPACE" (.Values.l7Policy.rootNamespace | default $istio.namespace) }}
+{{- $_ := set $env "CULVERT_ROOT_NAMESPACE" ($values.l7Policy.rootNamespace | default $istio.namespace) }}
 {{- $_ := set $env "CULVERT_ISTIO_REVISION" $istio.revision }}
 {{- end }}
-{{- range $name, $value := .Values.env }}
+{{- range $name, $value := .env }}
 {{- $_ := set $env $name $value }}
 {{- end }}
 {{- range $name, $value := $env }}
@@ -42,4 +49,37 @@ labels: {{- include "culvert.labels" . | nindent 2 }}
   value: {{ $text | quote }}
 {{- end }}
 {{- end }}
+{{- range $name, $field := dict
+  "POD_NAME" "metadata.name"
+  "POD_NAMESPACE" "metadata.namespace"
+  "NODE_NAME" "spec.nodeName"
+  "INSTANCE_IP" "status.podIP"
+  "SERVICE_ACCOUNT" "spec.serviceAccountName"
+}}
+- name: {{ $name }}
+  valueFrom: {fieldRef: {fieldPath: {{ $field }}}}
+{{- end }}
+{{- if ((.resources).limits).cpu }}
+- name: ZTUNNEL_RESOURCE_CPU_LIMIT
+  valueFrom: {resourceFieldRef: {resource: limits.cpu, divisor: "1"}}
+{{- end }}
+{{- if ((.resources).requests).cpu }}
+- name: ZTUNNEL_RESOURCE_CPU_REQUEST
+  valueFrom: {resourceFieldRef: {resource: requests.cpu, divisor: "1"}}
+{{- end }}
+{{- end }}
+
+{{- define "culvert.istiodMounts" -}}
+- {name: istiod-root, mountPath: /var/run/secrets/istio, readOnly: true}
+- {name: istiod-token, mountPath: /var/run/secrets/tokens, readOnly: true}
+{{- end }}
+
+{{- define "culvert.istiodVolumes" -}}
+- name: istiod-root
+  configMap:
+    name: {{ .Values.istio.rootConfigMap | quote }}
+- name: istiod-token
+  projected:
+    sources:
+      - serviceAccountToken: {path: istio-token, audience: istio-ca, expirationSeconds: 43200}
 {{- end }}

@@ -1,6 +1,7 @@
+{{- if .Values.nodeProxy.enabled }}
 apiVersion: apps/v1
 kind: DaemonSet
-metadata: {{- include "culvert.metadata" . | nindent 2 }}
+metadata: {{- include "culvert.metadata" (list $ .Values.name) | nindent 2 }}
 spec:
   # The CNI agent and istioctl know a node proxy by this label. A selector cannot be changed, so having the one of
   # Istio's chart also lets a release roll from that chart to this one and back.
@@ -29,32 +30,18 @@ spec:
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
-      {{- with .Values.imagePullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
-      {{- end }}
       containers:
         # The name in Istio's chart, which its dashboards and bug reports look for.
         - name: istio-proxy
-          image: {{ required "set `image` to a Culvert image; `cargo xtask images` builds one" .Values.image | quote }}
-          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          {{- include "culvert.image" . | nindent 10 }}
           args: [proxy, ztunnel]
           env:
-            {{- include "culvert.env" . | trim | nindent 12 }}
-            {{- range $name, $field := dict "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" "NODE_NAME" "spec.nodeName" "INSTANCE_IP" "status.podIP" "SERVICE_ACCOUNT" "spec.serviceAccountName" }}
-            - name: {{ $name }}
-              valueFrom: {fieldRef: {fieldPath: {{ $field }}}}
+            {{- $env := deepCopy .Values.env }}
+            {{- if .Values.registryOnly }}
+            {{- $_ := set $env "CULVERT_REGISTRY_ONLY" true }}
             {{- end }}
-            {{- if ((.Values.resources).limits).cpu }}
-            - name: ZTUNNEL_RESOURCE_CPU_LIMIT
-              valueFrom: {resourceFieldRef: {resource: limits.cpu, divisor: "1"}}
-            {{- end }}
-            {{- if ((.Values.resources).requests).cpu }}
-            - name: ZTUNNEL_RESOURCE_CPU_REQUEST
-              valueFrom: {resourceFieldRef: {resource: requests.cpu, divisor: "1"}}
-            {{- end }}
+            {{- $proxy := dict "root" $ "watch" .Values.l7Policy.enabled "resources" .Values.resources "env" $env }}
+            {{- include "culvert.env" $proxy | trim | nindent 12 }}
           ports:
             - {name: ztunnel-stats, containerPort: 15020, protocol: TCP}
           # There is no liveness probe: a restart cuts every connection on the node, and what makes the proxy
@@ -80,22 +67,16 @@ spec:
             seLinuxOptions: {{- toYaml . | nindent 14 }}
             {{- end }}
           volumeMounts:
-            - {name: istiod-root, mountPath: /var/run/secrets/istio, readOnly: true}
-            - {name: istiod-token, mountPath: /var/run/secrets/tokens, readOnly: true}
+            {{- include "culvert.istiodMounts" . | nindent 12 }}
             - {name: cni-socket, mountPath: /var/run/ztunnel, readOnly: true}
             {{- with .Values.volumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
-        - name: istiod-root
-          configMap:
-            name: {{ .Values.istio.rootConfigMap | quote }}
-        - name: istiod-token
-          projected:
-            sources:
-              - serviceAccountToken: {path: istio-token, audience: istio-ca, expirationSeconds: 43200}
+        {{- include "culvert.istiodVolumes" . | nindent 8 }}
         - name: cni-socket
           hostPath: {path: /var/run/ztunnel, type: DirectoryOrCreate}
         {{- with .Values.volumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+{{- end }}
