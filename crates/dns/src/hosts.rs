@@ -23,6 +23,8 @@ const MAX_LOOKUPS: usize = 256;
 const LONGEST_TTL: Duration = Duration::from_secs(60 * 60);
 /// How long a failure, or a line of the hosts file, is kept.
 const BRIEFLY: Duration = Duration::from_secs(2);
+/// How long one family's addresses are kept when the query for the other has failed.
+const PARTIAL_TTL: Duration = Duration::from_secs(30);
 
 /// A cache in front of the hosts file and the name servers. Names are absolute.
 pub struct Hosts {
@@ -113,7 +115,10 @@ impl Hosts {
                     addresses.extend(answer.addresses.into_iter().take(MAX_ADDRESSES));
                     ttl = ttl.min(answer.ttl);
                 }
-                Err(error) => drop(problem.get_or_insert(error)),
+                Err(error) => {
+                    problem.get_or_insert(error);
+                    ttl = ttl.min(PARTIAL_TTL);
+                }
             }
         }
         match addresses.is_empty() {

@@ -144,14 +144,20 @@ impl Recipe {
         if !is_gateway && sources.workload.is_none() {
             return Ok(Egress::empty(settings));
         }
-        let mut egress = Egress::new(
-            settings,
-            resources.service_entries()?,
-            &self.workload.namespace,
-        )?;
+        let entries = resources.service_entries()?;
+        let mut egress = Egress::new(settings, entries, &self.workload.namespace)?;
         for target in resources.targets() {
             if !is_gateway || target.kind != "ServiceEntry" {
                 continue;
+            }
+            let Target {
+                namespace, name, ..
+            } = &target;
+            let is_declared =
+                (entries.iter()).any(|it| (&it.namespace, &it.name) == (namespace, name));
+            // A mesh may have entries of its own.
+            if !is_declared && matches!(sources.mesh, MeshSource::Standalone { .. }) {
+                warn!(target: "policy", "a policy targets the ServiceEntry {namespace}/{name}, which no file declares");
             }
             let mut workload = self.workload.clone();
             workload.targets.push(target.clone());

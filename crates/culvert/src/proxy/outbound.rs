@@ -19,10 +19,10 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tracing::debug;
 
-use super::egress;
+use super::egress::{self, Permit};
 use super::metered::Metered;
 use super::pod::NotReady;
-use super::site::Site;
+use super::site::{Listed, Site};
 use super::sockets::original_destination;
 use super::strangers;
 use super::tunnels::{BAGGAGE, classify, header, lifetime};
@@ -85,22 +85,48 @@ pub(super) async fn serve(
 ) {
     let mut unread = Vec::new();
     // Boxed, so that an open connection does not keep the memory that setting it up took.
-    let Some((flow, way)) = Box::pin(open(&site, &mut socket, &mut unread, source, &role)).await
+    let Some((flow, way, permit)) =
+        Box::pin(open(&site, &mut socket, &mut unread, source, &role)).await
     else {
         return;
     };
     let record = site.list(flow);
     let flow = &record.flow;
     let client = Metered::client(socket, flow).starting_with(unread);
-    match way {
-        Way::Tunnel(stream) => {
-            let outcome = stream.relay(client).await;
-            flow.close(Flag::None, outcome.as_ref().err().map(|error| error as _));
+    match (way, permit) {
+        (Way::Tunnel(stream), None) => close(flow, stream.relay(client).await),
+        (Way::Plain(server), None) => close(flow, Box::pin(inspect::relay(client, server)).await),
+        (Way::Tunnel(stream), Some(permit)) => {
+            Box::pin(carry_while(&permit, &record, stream.relay(client))).await
         }
-        Way::Plain(server) => {
-            let outcome = Box::pin(inspect::relay(client, server)).await;
-            flow.close(Flag::None, outcome.as_ref().err().map(|error| error as _));
+        (Way::Plain(server), Some(permit)) => {
+            Box::pin(carry_while(
+                &permit,
+                &record,
+                inspect::relay(client, server),
+            ))
+            .await
         }
+    }
+}
+
+fn close(flow: &Flow, outcome: Result<(), impl Display>) {
+    flow.close(Flag::None, outcome.as_ref().err().map(|error| error as _));
+}
+
+/// Waits for `relay` to end, or drops it when its host is no longer declared.
+async fn carry_while<E: Display>(
+    permit: &Permit,
+    record: &Listed,
+    relay: impl Future<Output = Result<(), E>>,
+) {
+    tokio::select! {
+        biased;
+        why = permit.lapse(&record.site) => {
+            let cause = format!("closed after a change of policy: {why}");
+            record.flow.close(Flag::Deny, Some(&cause));
+        }
+        outcome = relay => close(&record.flow, outcome),
     }
 }
 
@@ -111,7 +137,7 @@ async fn open(
     unread: &mut Vec<u8>,
     source: SocketAddr,
     role: &Role,
-) -> Option<(Flow, Way)> {
+) -> Option<(Flow, Way, Option<Box<Permit>>)> {
     let (started, telemetry) = (Instant::now(), &site.shared.telemetry);
     let fail = |to, error: &dyn Display| {
         telemetry.failed(Reporter::Source, (source, to), Flag::Connect, error)
@@ -130,7 +156,7 @@ async fn open(
         }
     };
 
-    let mut others = Vec::new().into_iter();
+    let (mut others, mut permit) = (Vec::new().into_iter(), None);
     if route.tunnel.is_none() && !view.knows(destination) {
         let routes = egress::routes(site, &view, socket, destination, unread).await;
         let refuse = |why: &egress::Refusal| {
@@ -142,7 +168,8 @@ async fn open(
                 why,
             )
         };
-        others = routes.inspect_err(refuse).ok()?.into_iter();
+        let (routes, granted) = routes.inspect_err(refuse).ok()?;
+        (others, permit) = (routes.into_iter(), granted);
         route = others.next().unwrap_or(route);
     }
 
@@ -175,7 +202,11 @@ async fn open(
         return match outcome {
             Ok((response, way)) => {
                 let headers = response.as_ref().map(|response| &response.headers);
-                Some((flow(headers.and_then(|all| header(all, BAGGAGE))), way))
+                Some((
+                    flow(headers.and_then(|all| header(all, BAGGAGE))),
+                    way,
+                    permit,
+                ))
             }
             Err(failure) => {
                 let (flag, cause) = failure.explain();

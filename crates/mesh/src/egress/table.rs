@@ -159,8 +159,9 @@ impl Table {
         let slot = match (addressed, declared.by_port, &declared.all[..]) {
             // A client that dials a declared address need not send a name.
             (Some(slot), ..) if !self.is_gateway => slot,
-            (None, Some(index), all) => &all[index],
-            (None, None, [only]) if ip.is_none() && declared.naming.is_none() => only,
+            (None, Some(index), all) if ip.is_some() => &all[index],
+            // With the address lost, the connection may have been for any entry of the port.
+            (None, _, [only]) if ip.is_none() && declared.naming.is_none() => only,
             _ => return None,
         };
         self.external(slot, slot.entry.hosts.first()?, None, ip, rng)

@@ -157,6 +157,18 @@ fn a_sidecar_and_a_gateway_find_each_entry() {
 }
 
 #[test]
+fn plain_tcp_without_a_name_needs_a_port_of_its_own() {
+    let by_port = "hosts: [a.test], resolution: DNS, ports: [{number: 1}]";
+    let by_address =
+        "hosts: [b.test], addresses: [192.0.2.1], resolution: DNS, ports: [{number: 1}]";
+    let both = egress(&[("a", by_port), ("b", by_address)], true).unwrap();
+    assert_eq!(first_target(find(&both, "- 1 -", 0)), "refused");
+    assert_eq!(first_target(find(&both, "192.0.2.2 1 -", 0)), "a.test:1");
+    let alone = egress(&[("b", by_address)], true).unwrap();
+    assert_eq!(first_target(find(&alone, "- 1 -", 0)), "b.test:1");
+}
+
+#[test]
 fn endpoints_come_first_by_weight() {
     let spec = "hosts: [a.test], resolution: STATIC, ports: [{number: 1}], endpoints: [{address: 10.0.0.1, weight: 3}, {address: 10.0.0.2}]";
     let egress = egress(&[("a", spec)], true).unwrap();

@@ -143,10 +143,8 @@ impl Loader {
         } else if let Some(kind) = classify(reader, node, version, kind) {
             reader.fields(node, kind_name, &FIELDS);
             self.resource(reader, node, kind);
-        } else if kind_name == "ServiceEntry"
-            && version
-                .text()
-                .is_some_and(|api| api.starts_with("networking.istio.io/"))
+        } else if service_entry::is_meant(version.text().unwrap_or_default(), kind_name)
+            && KINDS.iter().all(|(name, _)| *name != kind_name)
         {
             reader.entries(node, "a resource");
             self.service_entry(reader, node);

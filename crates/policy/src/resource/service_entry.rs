@@ -10,6 +10,19 @@ use crate::entry::{Endpoint, Host, Naming, Port, Resolution, ServiceEntry, dns_n
 use crate::input::quoted;
 use crate::input::yaml::Node;
 
+const GROUP: &str = "networking.istio.io";
+const KIND: &str = "ServiceEntry";
+const OTHER_KINDS: [&str; 8] = [
+    "DestinationRule",
+    "EnvoyFilter",
+    "Gateway",
+    "ProxyConfig",
+    "Sidecar",
+    "VirtualService",
+    "WorkloadEntry",
+    "WorkloadGroup",
+];
+const GATEWAY_LABEL: &str = "istio.io/use-waypoint";
 const FIELDS: [&str; 9] = [
     "hosts",
     "addresses",
@@ -49,6 +62,17 @@ const OPAQUE_PROTOCOLS: [&str; 8] = [
     "", "TCP", "HTTP2", "GRPC", "GRPC-WEB", "MONGO", "MYSQL", "REDIS",
 ];
 
+/// Whether a resource is an entry, or a misspelt one. Skipping that would send its traffic round
+/// its gateway and its policies.
+pub(super) fn is_meant(api_version: &str, kind: &str) -> bool {
+    match api_version.split('/').next().unwrap_or_default() {
+        GROUP => !OTHER_KINDS.contains(&kind),
+        group => {
+            kind.eq_ignore_ascii_case(KIND) && (group.contains("istio") || !group.contains('.'))
+        }
+    }
+}
+
 /// `None` for an entry that is not about an external host, or that has errors.
 pub(super) fn read(
     reader: &mut Reader<'_>,
@@ -56,6 +80,13 @@ pub(super) fn read(
     spec: &Node<'_>,
     metadata: &Metadata,
 ) -> Option<ServiceEntry> {
+    reader.choice(resource, "kind", &[(KIND, ())])?;
+    let errors = reader.diagnostics.errors();
+    let api = resource.get("apiVersion")?;
+    if api.text()?.split('/').next() != Some(GROUP) {
+        let message = format!("{} has no kind {KIND}", quoted(api.text()?));
+        reader.error(api, message, format!("did you mean `{GROUP}/v1`?"));
+    }
     reader.fields(spec, "`spec`", &FIELDS);
     let is_internal = reader.choice(
         spec,
@@ -72,7 +103,6 @@ pub(super) fn read(
         return None;
     }
 
-    let errors = reader.diagnostics.errors();
     let hosts = hosts(reader, spec);
     let addresses = addresses(reader, spec);
     let endpoints = reader.list(spec, "endpoints");
@@ -120,8 +150,7 @@ pub(super) fn read(
         );
     }
 
-    let labels = resource.get("metadata").and_then(|node| node.get("labels"));
-    let gateway = labels.and_then(|labels| reader.optional(labels, "istio.io/use-waypoint"));
+    let gateway = gateway(reader, resource);
     let export_to = reader.words(spec, "exportTo");
     let is_public = export_to.is_empty() || export_to.iter().any(|(name, _)| *name == "*");
     let export_to = export_to.iter().map(|&(name, _)| match name {
@@ -141,6 +170,18 @@ pub(super) fn read(
             .map(str::to_owned),
         export_to: (!is_public).then(|| export_to.collect()),
     })
+}
+
+fn gateway<'n>(reader: &mut Reader<'_>, resource: &'n Node<'_>) -> Option<&'n str> {
+    let labels = resource.get("metadata")?.get("labels")?;
+    for (name, key, _) in reader.entries(labels, "`labels`") {
+        let distance = || strsim::damerau_levenshtein(&name.to_ascii_lowercase(), GATEWAY_LABEL);
+        if name != GATEWAY_LABEL && name.len() < 32 && distance() <= 2 {
+            let message = format!("{} names no gateway", quoted(name));
+            reader.error(key, message, format!("did you mean `{GATEWAY_LABEL}`?"));
+        }
+    }
+    reader.optional(labels, GATEWAY_LABEL)
 }
 
 fn hosts(reader: &mut Reader<'_>, spec: &Node<'_>) -> Vec<String> {

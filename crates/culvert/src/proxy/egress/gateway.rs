@@ -7,15 +7,17 @@ use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use culvert_hbone::{Request, Responder};
 use culvert_mesh::egress::{ExternalHost, Name, Table};
-use culvert_mesh::{Authority, Inbound, Snapshot, View, canonical};
+use culvert_mesh::{Authority, Inbound, Registry, Snapshot, View, canonical};
 use culvert_policy::Verdict;
 use http::{HeaderMap, StatusCode};
 use socket2::SockRef;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
+use tokio::time::sleep;
 
 use super::{Refusal, addresses, name};
 use crate::inspect;
@@ -25,6 +27,9 @@ use crate::proxy::site::{Listed, Site};
 use crate::proxy::sockets::reset_on_close;
 use crate::proxy::tunnels::{BAGGAGE, header};
 use crate::telemetry::{Flag, Reporter};
+
+/// The least time between two looks at an open connection's entry, however often the mesh changes.
+const MESH_PAUSE: Duration = Duration::from_millis(500);
 
 /// What a caller asks for.
 struct Wish {
@@ -44,6 +49,8 @@ struct Call {
     destination: SocketAddr,
     record: Listed,
     snapshots: watch::Receiver<Arc<Snapshot>>,
+    /// istiod's entries are part of the mesh, and not of the snapshot.
+    registries: watch::Receiver<Arc<Registry>>,
 }
 
 /// Serves one CONNECT request.
@@ -190,8 +197,11 @@ impl Wish {
     /// Dials the first address that policy allows and that answers. A failure is recorded.
     async fn open(self, baggage: Option<&[u8]>) -> Result<(Call, TcpStream), StatusCode> {
         // Any change from here on has the call judged again.
-        let mut snapshots = self.site.pod.receivers.snapshot.clone();
+        let receivers = &self.site.pod.receivers;
+        let (mut snapshots, mut registries) =
+            (receivers.snapshot.clone(), receivers.registry.clone());
         snapshots.mark_unchanged();
+        registries.mark_unchanged();
         let view = self.view().await.ok_or(StatusCode::SERVICE_UNAVAILABLE)?;
         let external = self.find(&view).map_err(|why| self.refuse(&why))?;
         let candidates = addresses(&self.site, &view, &external).await;
@@ -224,6 +234,7 @@ impl Wish {
                             destination,
                             record,
                             snapshots,
+                            registries,
                         },
                         server,
                     ));
@@ -293,15 +304,27 @@ impl Call {
     async fn carry<E: Display>(mut self, mut relay: impl Future<Output = Result<(), E>> + Unpin) {
         let flow = &self.record.flow;
         loop {
+            let registries = &mut self.registries;
+            let mesh_changed = async {
+                registries.changed().await.ok()?;
+                Box::pin(sleep(MESH_PAUSE)).await;
+                registries.mark_unchanged();
+                Some(())
+            };
             tokio::select! {
                 biased;
                 Ok(()) = self.snapshots.changed() => {}
+                Some(()) = mesh_changed => {}
                 outcome = &mut relay => return flow.close(Flag::None, outcome.as_ref().err().map(|error| error as _)),
             }
             let view = self.wish.site.pod.receivers.view();
             let why = match self.wish.find(&view) {
                 Err(refusal) => refusal.to_string(),
-                Ok(_) => match self.wish.judge(&view, &self.host, self.destination) {
+                Ok(now) if now.host.service.hostname != self.host.service.hostname => {
+                    format!("{} is no longer declared", self.host.service.hostname)
+                }
+                // The host may have passed to another entry, which has other policies.
+                Ok(now) => match self.wish.judge(&view, &now.host, self.destination) {
                     verdict if verdict.is_allowed() => continue,
                     verdict => verdict.to_string(),
                 },

@@ -50,6 +50,30 @@ impl Refusal {
     }
 }
 
+/// What lets a connection out in registry-only mode, for as long as an entry declares it.
+pub(super) struct Permit {
+    destination: SocketAddr,
+    name: Option<Name>,
+    hostname: String,
+}
+
+impl Permit {
+    /// Waits until the host is no longer declared.
+    pub(super) async fn lapse(&self, site: &Site) -> Refusal {
+        let (destination, name) = (self.destination, self.name.as_ref());
+        let mut snapshots = site.pod.receivers.snapshot.clone();
+        let withdrawn = snapshots.wait_for(|snapshot| {
+            let (table, rng) = (snapshot.egress().table(), &mut rand::rng());
+            let found = table.find(Some(destination.ip()), destination.port(), name, rng);
+            found.is_none_or(|it| it.host.service.hostname != self.hostname)
+        });
+        if withdrawn.await.is_err() {
+            std::future::pending::<()>().await;
+        }
+        Refusal::undeclared(destination, name)
+    }
+}
+
 /// The routes to try for a workload's connection to an address that the mesh does not know. With
 /// none, it goes where it was going. What has been read from `socket` is left in `unread`.
 pub(super) async fn routes(
@@ -58,7 +82,7 @@ pub(super) async fn routes(
     socket: &mut TcpStream,
     destination: SocketAddr,
     unread: &mut Vec<u8>,
-) -> Result<Vec<Route>, Refusal> {
+) -> Result<(Vec<Route>, Option<Box<Permit>>), Refusal> {
     let (table, ip, port) = (
         view.egress().table(),
         Some(destination.ip()),
@@ -69,10 +93,11 @@ pub(super) async fn routes(
         None => None,
     };
     let known = name.as_ref().and_then(|name| name.as_ref().ok());
+    let registry_only = view.egress().settings().registry_only;
     let Some(external) = table.find(ip, port, known, &mut rand::rng()) else {
-        return match view.egress().settings().registry_only {
+        return match registry_only {
             true => Err(Refusal::undeclared(destination, name.transpose()?.as_ref())),
-            false => Ok(Vec::new()),
+            false => Ok((Vec::new(), None)),
         };
     };
 
@@ -96,7 +121,14 @@ pub(super) async fn routes(
         external: Some(external.host.clone()),
         ..Route::plain(next_hop)
     };
-    Ok(next_hops.into_iter().map(route).collect())
+    let permit = registry_only.then(|| {
+        Box::new(Permit {
+            destination,
+            name: known.cloned(),
+            hostname: external.host.service.hostname.clone(),
+        })
+    });
+    Ok((next_hops.into_iter().map(route).collect(), permit))
 }
 
 /// The first few addresses of `external` that may be dialled; never none.
