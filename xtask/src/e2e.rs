@@ -1,6 +1,7 @@
 //! `cargo xtask e2e`: the tests that need root or another program.
 
 use std::ffi::OsString;
+use std::process::Command;
 
 use anyhow::Result;
 use xshell::cmd;
@@ -15,6 +16,7 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("iperf3", "Debian: iperf3"),
     ("iptables", "Debian: iptables"),
     ("kubectl", "conda-forge: kubernetes-client"),
+    ("mongod", "conda-forge: mongodb"),
     ("nginx", "Debian: nginx-light"),
     ("ss", "Debian: iproute2"),
     ("wrk", "Debian: wrk"),
@@ -22,6 +24,12 @@ const PROGRAMS: &[(&str, &str)] = &[
 
 pub(crate) fn run(args: &[OsString]) -> Result<()> {
     let mut missing = crate::missing_programs(PROGRAMS);
+    let driver = Command::new("python3")
+        .args(["-c", "import pymongo"])
+        .output();
+    if !driver.is_ok_and(|output| output.status.success()) {
+        missing.push("a `python3` on PATH that has MongoDB's driver (PyPI: pymongo)".to_owned());
+    }
     if !rustix::process::geteuid().is_root() {
         missing.push("root, to make network namespaces".to_owned());
     }

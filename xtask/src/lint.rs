@@ -1,4 +1,4 @@
-//! `cargo xtask lint`: formatting, clippy, shellcheck and the Helm chart.
+//! `cargo xtask lint`: formatting, clippy, shellcheck, ruff and the Helm chart.
 
 use std::fs::File;
 use std::io::Read;
@@ -11,6 +11,7 @@ pub(crate) fn run() -> Result<()> {
     crate::require(&crate::missing_programs(&[
         ("git", "Debian: git"),
         ("helm", "conda-forge: kubernetes-helm"),
+        ("ruff", "PyPI: ruff"),
         ("shellcheck", "Debian: shellcheck"),
     ]))?;
     let (sh, cargo) = (crate::workspace()?, crate::cargo());
@@ -21,6 +22,9 @@ pub(crate) fn run() -> Result<()> {
         .split_terminator('\0')
         .filter(|file| is_shell_script(&sh.current_dir().join(file)));
     cmd!(sh, "shellcheck {scripts...}").run()?;
+    let python = &Vec::from_iter(files.split('\0').filter(|file| file.ends_with(".py")));
+    cmd!(sh, "ruff format --check --no-cache {python...}").run()?;
+    cmd!(sh, "ruff check --no-cache {python...}").run()?;
     let values =
         "image=culvert,l7Policy.enabled=true,podMonitor.enabled=true,egressGateway.enabled=true";
     cmd!(

@@ -18,12 +18,14 @@
 
 mod capture;
 mod lan;
+mod names;
 mod pod;
 
 use std::io;
 
 pub use capture::PACKET_MARK;
 pub use lan::Lan;
+pub use names::NameServer;
 pub use pod::{Pod, Pods};
 
 /// Why a pod could not be made or changed.

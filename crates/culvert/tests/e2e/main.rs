@@ -7,6 +7,7 @@ mod capture;
 mod capture_cli;
 mod corpus;
 mod deadlines;
+mod egress;
 mod node;
 mod node_l7;
 mod pods;

@@ -1,0 +1,106 @@
+//! The gateway as a waypoint under istiod, behind a node proxy.
+
+use std::fs;
+use std::net::IpAddr;
+
+use culvert_testkit::api::workload::{Service, TunnelProtocol, Workload};
+use culvert_testkit::istiod::resources::{behind, pod, service, waypoint};
+use culvert_testkit::netns::NameServer;
+use tempfile::TempDir;
+
+use super::{HOST, OPENED, PORT, Running, arrive, for_entry, hello, only, policy};
+use crate::harness::CLIENT;
+use crate::harness::cluster::{Cluster, Flow, Member};
+use crate::harness::tunnel::client_hello;
+use crate::harness::wire::Application;
+
+/// A ServiceEntry with DNS resolution as istiod sends it: a service, and a workload known by name.
+fn bound(name: &str, host: &str, vip: IpAddr, gateway: &Service) -> (Service, Workload) {
+    let service = Service {
+        hostname: host.to_owned(),
+        waypoint: Some(waypoint(gateway)),
+        ..service("shop", name, vip, PORT, PORT)
+    };
+    let endpoint = Workload {
+        hostname: host.to_owned(),
+        tunnel_protocol: TunnelProtocol::None.into(),
+        ..pod("shop", name, &[])
+    };
+    let endpoint = behind(&service, endpoint);
+    (service, endpoint)
+}
+
+#[test]
+fn it_serves_the_entries_that_istiod_binds_to_it() {
+    let cluster = Cluster::new();
+    let (web, stranger) = (
+        cluster.member("shop", "web", 1),
+        cluster.member("sandbox", "default", 3),
+    );
+    let [own, outside] = [2, 20].map(|host| cluster.lan.join(host).unwrap());
+    let host = outside.enter(|| Application::bind((HOST, PORT)));
+    let names = NameServer::start(&cluster.lan.gateway).unwrap();
+    for name in ["orders.example.com", "users.db.example.com", "example.org"] {
+        names.set(name, &[HOST], 300);
+    }
+
+    let [front, exact, any] = [1, 2, 3].map(|last| IpAddr::from([198, 51, 100, last]));
+    let front = service("shop", "egress", front, 15008, 15008);
+    let replica = behind(&front, pod("shop", "egress", &[own.ipv4().into()]));
+    let orders = bound("orders", "orders.example.com", exact, &front);
+    let databases = bound("databases", "*.db.example.com", any, &front);
+    cluster.istiod.push([front.into(), replica.into()]);
+    for (service, endpoint) in [orders.clone(), databases] {
+        cluster.istiod.push([service.into(), endpoint.into()]);
+    }
+
+    let dir = TempDir::new().unwrap();
+    let config = "version: 1\npolicies: policy.yaml\negress: {nameservers: [192.0.2.254]}\ngateway: {name: egress}";
+    let rules = policy(
+        "orders",
+        &format!("{}, {}", for_entry("orders"), only(CLIENT)),
+    );
+    fs::write(dir.path().join("gateway.yaml"), config).unwrap();
+    fs::write(dir.path().join("policy.yaml"), rules).unwrap();
+    let mut command = cluster.command();
+    command.arg("--config").arg(dir.path().join("gateway.yaml"));
+    command.envs([
+        ("PROXY_MODE", "dedicated"),
+        ("PROXY_WORKLOAD_INFO", "shop/egress/egress"),
+    ]);
+    let gateway = Running::start(&own, command);
+    let _node = cluster.node(101, &[&web, &stranger]);
+
+    let call = |member: &Member, vip, first: &[u8]| {
+        let mut client = member.call((vip, PORT));
+        client.offer(first);
+        client
+    };
+    let reach = |member, vip, first: &[u8]| {
+        let mut client = call(member, vip, first);
+        let server = arrive(&mut client, first, &host);
+        Flow { client, server }
+    };
+    let (to_orders, mut to_users) = (
+        reach(&web, exact, b""),
+        reach(&stranger, any, &hello("users")),
+    );
+    assert_eq!([to_orders.source(), to_users.source()], [own.ipv4(); 2]);
+    assert_eq!(
+        gateway.metric(
+            OPENED,
+            &[r#"destination_service="orders.example.com""#, CLIENT]
+        ),
+        1.0
+    );
+
+    let before = gateway.syns();
+    call(&stranger, exact, b"").expect_nothing();
+    call(&web, any, &client_hello("example.org")).expect_nothing();
+    assert_eq!(gateway.syns(), before);
+    gateway.wait_for_log(&["policy rejection", "orders.example.com"]);
+
+    cluster.istiod.remove("shop/orders.example.com");
+    to_orders.expect_cut();
+    to_users.converse();
+}
