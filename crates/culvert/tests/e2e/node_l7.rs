@@ -381,3 +381,43 @@ fn a_pod_is_no_relay_for_packets_that_are_not_its_own() {
     scene.httpbin.application.expect_no_connection();
     scene.web.application.expect_no_connection();
 }
+
+#[test]
+fn the_dashboard_names_only_metrics_and_labels_that_a_node_exports() {
+    let scene = Scene::new();
+    scene.allow("[{to: [{operation: {paths: [/public]}}]}]");
+    let node = scene.node();
+    scene.expect("/public", None, [200; 3]);
+    // A failure, since that metric has no series until there is one.
+    let closed = (scene.web.pod.ipv4(), PORT + 1);
+    scene.httpbin.call(closed).expect_nothing();
+    let exported = eventually("a failed connection to be counted", || {
+        let text = node.get(15020, "/metrics").body;
+        text.contains("connections_failed_total{").then_some(text)
+    });
+
+    let dashboard = include_str!("../../../../deploy/grafana/culvert.json");
+    let dashboard: serde_json::Value = serde_json::from_str(dashboard).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap().iter();
+    let queries = Vec::from_iter(panels.filter_map(|it| it["targets"].as_array()).flatten());
+    assert!(!queries.is_empty());
+    for query in queries {
+        let query = query["expr"].as_str().unwrap();
+        let words = || query.split(|c: char| !c.is_ascii_lowercase() && c != '_');
+        let is_metric = |word: &&str| word.starts_with("culvert_") || word.starts_with("istio_");
+        let groups = query.split(" by (").skip(1);
+        let labels = groups.flat_map(|rest| rest.split(')').next().unwrap().split(", "));
+        assert!(words().any(|word| is_metric(&word)), "{query}");
+        for metric in words().filter(is_metric) {
+            let mut lines = exported.lines();
+            let series = lines.find(|line| line.split(['{', ' ']).next() == Some(metric));
+            let series = series.unwrap_or_else(|| panic!("no series of {metric}"));
+            for label in labels.clone() {
+                let has_it = ['{', ',']
+                    .iter()
+                    .any(|c| series.contains(&format!("{c}{label}=")));
+                assert!(has_it, "{metric} has no label {label}");
+            }
+        }
+    }
+}

@@ -208,7 +208,7 @@ impl Launched {
         self.pod.enter(|| self.proxy.metric(name, labels))
     }
 
-    fn get(&self, port: u16, path: &str) -> Message {
+    pub(crate) fn get(&self, port: u16, path: &str) -> Message {
         let connect = || Wire::connect((Ipv4Addr::LOCALHOST, port));
         let mut wire = self.pod.enter(connect);
         wire.send(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n"));
