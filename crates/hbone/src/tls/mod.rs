@@ -17,9 +17,10 @@ pub(crate) use unbuffered::Unbuffered;
 
 const HEADER_LEN: usize = 5;
 /// RFC 8446, section 5.1.
-const MAX_PLAINTEXT: usize = 1 << 14;
+pub(crate) const MAX_PLAINTEXT: usize = 1 << 14;
 /// RFC 8446, section 5.2.
 const MAX_CIPHERTEXT: usize = MAX_PLAINTEXT + 256;
+pub(crate) const MAX_RECORD: usize = HEADER_LEN + MAX_CIPHERTEXT;
 
 /// Protects the records of an established connection. Does no I/O.
 pub(crate) trait Records {

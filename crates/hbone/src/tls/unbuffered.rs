@@ -34,13 +34,13 @@ enum Side {
 }
 
 /// What to do once rustls has nothing more to read.
-enum Then<'a> {
+enum Then<'a, 'b> {
     Rest,
     /// Data may arrive, and goes here.
-    Collect(&'a mut Buffer),
-    Seal(&'a [u8], &'a mut Buffer),
+    Collect(&'a mut Buffer<'b>),
+    Seal(&'a [u8], &'a mut Buffer<'b>),
     UpdateKey,
-    Close(&'a mut Buffer),
+    Close(&'a mut Buffer<'b>),
 }
 
 impl Unbuffered {
@@ -116,7 +116,7 @@ impl Unbuffered {
         Ok(Box::new(Native::new(secrets, schedule, records_per_key)?))
     }
 
-    fn read_record(&mut self, record: &[u8], then: Then<'_>) -> Result<(), TlsError> {
+    fn read_record(&mut self, record: &[u8], then: Then<'_, '_>) -> Result<(), TlsError> {
         if self.incoming.len() + record.len() > MAX_UNFINISHED {
             return Err(TlsError::Oversized);
         }
@@ -127,12 +127,12 @@ impl Unbuffered {
         })
     }
 
-    fn run(&mut self, mut then: Then<'_>) -> Result<(), TlsError> {
+    fn run(&mut self, mut then: Then<'_, '_>) -> Result<(), TlsError> {
         while self.step(&mut then)? == Step::Again {}
         Ok(())
     }
 
-    fn step(&mut self, then: &mut Then<'_>) -> Result<Step, TlsError> {
+    fn step(&mut self, then: &mut Then<'_, '_>) -> Result<Step, TlsError> {
         let (discard, step) = match &mut self.side {
             Side::Client(connection) => handle(
                 connection.process_tls_records(&mut self.incoming),
@@ -160,7 +160,7 @@ enum Step {
 fn handle<Data>(
     status: UnbufferedStatus<'_, '_, Data>,
     outgoing: &mut Vec<u8>,
-    then: &mut Then<'_>,
+    then: &mut Then<'_, '_>,
 ) -> (usize, Result<Step, TlsError>) {
     let step = status
         .state

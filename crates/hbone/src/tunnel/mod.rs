@@ -19,7 +19,7 @@ use smallvec::SmallVec;
 use self::flow::{Flow, SWEEP};
 use self::ready::ReadyList;
 use self::transport::Transport;
-use crate::buffer::{BATCH, Scratch};
+use crate::buffer::{BATCH, Buffer};
 use crate::http2::{Event, FIRST_STREAM_WINDOW, Role, Session, StreamId};
 use crate::tls::Records;
 use crate::{Endpoint, ErrorCode, FlowError, Request, Settings, TunnelError};
@@ -143,7 +143,7 @@ impl Tunnel {
         self.idle_until = None;
     }
 
-    fn turn(&mut self, cx: &mut Context<'_>, scratch: &mut Scratch, now: Instant) -> Turn {
+    fn turn(&mut self, cx: &mut Context<'_>, scratch: &mut Buffer, now: Instant) -> Turn {
         let mut woken = mem::take(&mut self.woken);
         self.ready.take(&mut woken, cx);
         for id in woken.drain(..) {
@@ -164,8 +164,8 @@ impl Tunnel {
         }
 
         if let (Some((_, close_by)), Some(transport)) = (&self.end, &mut self.transport) {
-            scratch.wire.clear();
-            if transport.poll_close(cx, &mut scratch.wire).is_ready() || *close_by <= now {
+            scratch.clear();
+            if transport.poll_close(cx, scratch).is_ready() || *close_by <= now {
                 self.transport = None;
             }
         }
@@ -180,12 +180,12 @@ impl Tunnel {
     fn exchange(
         &mut self,
         cx: &mut Context<'_>,
-        scratch: &mut Scratch,
+        scratch: &mut Buffer,
         now: Instant,
     ) -> Result<bool, TunnelError> {
         let transport = self.transport.as_mut().ok_or(TunnelError::Closed)?;
         let more_to_receive = transport.receive(cx, scratch);
-        self.dispatch(scratch.plain.filled(), now)?;
+        self.dispatch(scratch.filled(), now)?;
         let more_to_receive = more_to_receive?;
         if let (Some(transport), false) = (&mut self.transport, more_to_receive) {
             transport.expect(self.session.announced())?;
@@ -282,7 +282,7 @@ impl Tunnel {
     fn send(
         &mut self,
         cx: &mut Context<'_>,
-        scratch: &mut Scratch,
+        scratch: &mut Buffer,
         now: Instant,
     ) -> Result<bool, TunnelError> {
         if !self
@@ -296,7 +296,7 @@ impl Tunnel {
 
         // Responses go before their streams' data, and ends and resets after it.
         scratch.clear();
-        let out = &mut scratch.plain;
+        let out = &mut *scratch;
         self.session.take_queued(out, BATCH);
         while out.len() < BATCH
             && let Some(id) = self.uploads.pop_front()
@@ -365,14 +365,14 @@ impl Tunnel {
     }
 
     /// Tells the peer and the flows that the tunnel is over.
-    fn end(&mut self, error: TunnelError, scratch: &mut Scratch, now: Instant) {
+    fn end(&mut self, error: TunnelError, scratch: &mut Buffer, now: Instant) {
         scratch.clear();
         self.session.go_away(match error {
             TunnelError::Http2(violation) => Some(violation),
             _ => None,
         });
         if matches!(error, TunnelError::Closed | TunnelError::Http2(_)) {
-            self.session.take_queued(&mut scratch.plain, BATCH);
+            self.session.take_queued(scratch, BATCH);
         }
         if let Some(transport) = &mut self.transport {
             transport.start_close(scratch);

@@ -7,8 +7,8 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::backlog::Backlog;
-use crate::buffer::{BATCH, Buffer, Scratch};
-use crate::tls::Records;
+use crate::buffer::{BATCH, Buffer};
+use crate::tls::{MAX_PLAINTEXT, MAX_RECORD, Records, TlsError};
 use crate::{Endpoint, Settings, TunnelError};
 
 /// Less than this usually arrives in one piece, and is not worth two system calls to wait for.
@@ -44,21 +44,19 @@ impl Transport {
         }
     }
 
-    /// Reads and decrypts a batch into `scratch.plain`. Returns whether more may be waiting.
+    /// Reads and decrypts a batch into `scratch`. Returns whether more may be waiting.
     ///
-    /// After an error, `scratch.plain` holds what arrived before it.
+    /// After an error, `scratch` holds what arrived before it.
     pub(super) fn receive(
         &mut self,
         cx: &mut Context<'_>,
-        Scratch { wire, plain }: &mut Scratch,
+        scratch: &mut Buffer,
     ) -> Result<bool, TunnelError> {
-        wire.extend(&self.unread);
-        let more = self.fill(cx, wire);
-        if wire.len() > 0 {
-            let used = self.records.open(wire.filled(), plain)?;
-            if used > 0 || wire.len() > self.unread.len() {
-                self.unread = wire.filled()[used..].to_vec();
-            }
+        scratch.extend(&self.unread);
+        let more = self.fill(cx, scratch);
+        let unread = scratch.convert(MAX_RECORD, |wire, plain| self.records.open(wire, plain))?;
+        if unread != self.unread {
+            self.unread = unread.to_vec();
         }
         more
     }
@@ -108,27 +106,33 @@ impl Transport {
         self.unsent.is_empty()
     }
 
-    /// Encrypts `scratch.plain` and writes it.
+    /// Encrypts `scratch` and writes it.
     pub(super) fn send(
         &mut self,
         cx: &mut Context<'_>,
-        Scratch { wire, plain }: &mut Scratch,
+        scratch: &mut Buffer,
     ) -> Result<(), TunnelError> {
-        if plain.len() > 0 {
-            self.records.seal(plain.filled(), wire)?;
+        if scratch.len() > 0 {
+            self.seal(scratch)?;
             self.unsent
-                .write(&mut *self.socket, cx, &mut [IoSlice::new(wire.filled())])?;
+                .write(&mut *self.socket, cx, &mut [IoSlice::new(scratch.filled())])?;
         }
         Ok(())
     }
 
-    /// Queues `scratch.plain`, and then the alert that ends the connection.
-    pub(super) fn start_close(&mut self, Scratch { wire, plain }: &mut Scratch) {
-        if plain.len() == 0 || self.records.seal(plain.filled(), wire).is_ok() {
-            self.records.close(wire);
+    /// Queues `scratch`, and then the alert that ends the connection.
+    pub(super) fn start_close(&mut self, scratch: &mut Buffer) {
+        if self.seal(scratch).is_ok() {
+            self.records.close(scratch);
         }
-        self.unsent.push(&[IoSlice::new(wire.filled())]);
+        self.unsent.push(&[IoSlice::new(scratch.filled())]);
         self.unread = Vec::new();
+    }
+
+    fn seal(&mut self, scratch: &mut Buffer) -> Result<(), TlsError> {
+        let seal =
+            |plain: &[u8], wire: &mut Buffer| self.records.seal(plain, wire).map(|()| plain.len());
+        scratch.convert(MAX_PLAINTEXT, seal).map(drop)
     }
 
     /// Sends what is queued, then waits for the peer to close too.
