@@ -8,6 +8,7 @@ use super::COLOURS;
 use super::axis::{Axis, bounds, nines};
 use crate::format::{self, Unit};
 use crate::page::Html;
+use crate::stats::Estimate;
 
 /// The most tooltips that a chart has; a longer series gets evenly spaced ones.
 const MAX_TOOLTIPS: usize = 120;
@@ -19,6 +20,8 @@ const MAX_DOTS: usize = 16;
 pub struct Series {
     name: String,
     points: Vec<(f64, f64)>,
+    /// Each as `(x, low, high)`.
+    intervals: Vec<(f64, f64, f64)>,
     colour: Option<usize>,
     dashes: Option<usize>,
 }
@@ -29,9 +32,23 @@ impl Series {
         Self {
             name: name.into(),
             points: points.into_iter().collect(),
+            intervals: Vec::new(),
             colour: None,
             dashes: None,
         }
+    }
+
+    /// A line through estimates in rising order of x, each with its interval. `None` leaves a gap.
+    pub fn estimates(
+        name: impl Into<String>,
+        estimates: impl IntoIterator<Item = (f64, Option<Estimate>)>,
+    ) -> Self {
+        let mut series = Self::new(name, []);
+        for (x, estimate) in estimates {
+            (series.points).push((x, estimate.map_or(f64::NAN, |it| it.value)));
+            (series.intervals).extend(estimate.map(|it| (x, it.low, it.high)));
+        }
+        series
     }
 
     /// Fixes the colour, so that one subject looks the same in every chart. The default is the
@@ -228,7 +245,9 @@ impl From<LineChart> for Html {
             chart.across = Across::Logarithmic(unit);
         }
         let horizontal = chart.horizontal_axis();
-        let ys = chart.points().map(|(_, y)| y);
+        let intervals = chart.series.iter().flat_map(|series| &series.intervals);
+        let ends = intervals.flat_map(|&(_, low, high)| [low, high]);
+        let ys = chart.points().map(|(_, y)| y).chain(ends);
         let vertical = if chart.logarithmic {
             Axis::logarithmic(ys, chart.unit)
         } else {
@@ -276,6 +295,7 @@ struct Line {
     name: String,
     class: String,
     path: String,
+    intervals: String,
     dots: Vec<(f64, f64)>,
 }
 
@@ -298,11 +318,16 @@ impl Line {
                 }
             }
         }
+        let interval = |&(x, low, high): &(f64, f64, f64)| {
+            let ((x, bottom), (_, top)) = (place((x, low)), place((x, high)));
+            format!("M{x:.2} {bottom:.2}V{top:.2}")
+        };
         let class = format!("c{} d{}", colour % COLOURS, dashes % 4);
         Self {
             name: series.name.clone(),
             class,
             path,
+            intervals: series.intervals.iter().map(interval).collect(),
             dots,
         }
     }
@@ -337,6 +362,14 @@ mod tests {
             "{html}"
         );
         assert!(!html.contains("<b>") && !html.contains("NaN"), "{html}");
+    }
+
+    #[test]
+    fn the_axis_makes_room_for_intervals() {
+        let estimates = [(0.0, None), (4.0, Estimate::median(&[1.0, 2.0, 4.0]))];
+        let chart = LineChart::over_time("Rate", Unit::Count);
+        let html = Html::from(chart.series([Series::estimates("a", estimates)])).to_string();
+        assert!(html.contains(r#"d="M100.00 75.00V0.00""#), "{html}");
     }
 
     #[test]

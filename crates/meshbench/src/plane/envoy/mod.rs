@@ -1,0 +1,176 @@
+//! Envoy as a sidecar, for TCP or for HTTP.
+
+mod filters;
+
+use std::os::unix::process::CommandExt;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{
+    Action, INBOUND_PORT, OUTBOUND_PORT, Pair, Policy, Proxy, Rule, Running, WORKERS, cert_dir,
+    principal, spiffe_id,
+};
+use crate::place::{Side, Site};
+use crate::tools::Tool;
+
+/// Exempts the proxy's own connections from capture, as in Istio's sidecar.
+const GROUP: u32 = 1337;
+/// The name of every Envoy's one cluster.
+const UPSTREAM: &str = "upstream";
+
+pub(super) fn start(site: &Site, side: Side, proxy: Proxy, pair: Pair) -> Result<Running> {
+    let policy = pair.policy;
+    // The check of the peer's certificate is all that one principal needs.
+    let by_certificate =
+        (policy.rule, policy.count, policy.action) == (Rule::Principal, 1, Action::Allow);
+    let filtered = (side == Side::Server && !by_certificate).then_some(policy);
+    let mut chain = json!({"filters": network_filters(site, proxy, filtered, pair.access_log)?});
+    let mut cluster = cluster(json!({"type": "ORIGINAL_DST", "lb_policy": "CLUSTER_PROVIDED"}));
+    if pair.mtls && side == Side::Client {
+        cluster["transport_socket"] = upstream_tls(site, Side::Server)?;
+    } else if pair.mtls {
+        let only = by_certificate.then(|| policy.entries(site.ip(Side::Client)).concat());
+        chain["transport_socket"] = downstream_tls(site, side, only)?;
+    }
+    let port = capture(site, side)?;
+    launch(site, side, port, &[original_destination()], chain, cluster)
+}
+
+fn network_filters(
+    site: &Site,
+    proxy: Proxy,
+    policy: Option<Policy>,
+    access_log: bool,
+) -> Result<Vec<Value>> {
+    let logger = extension("access_loggers.stream", "StdoutAccessLog", json!({}));
+    let loggers = Vec::from_iter(access_log.then_some(logger));
+    if proxy == Proxy::EnvoyTcp {
+        let rbac = policy.map(|policy| filters::network(site, policy));
+        return Ok(rbac.into_iter().chain([tcp_proxy(&loggers)]).collect());
+    }
+    let mut http = policy.map_or(Ok(Vec::new()), |policy| filters::http(site, policy))?;
+    http.push(extension("filters.http.router", "Router", json!({})));
+    let manager = json!({
+        "stat_prefix": "bench",
+        "access_log": loggers,
+        "route_config": {"virtual_hosts": [{
+            "name": "all",
+            "domains": ["*"],
+            "routes": [{"match": {"prefix": "/"}, "route": {"cluster": UPSTREAM, "timeout": "0s"}}],
+        }]},
+        "http_filters": http,
+    });
+    Ok(vec![extension(
+        "filters.network.http_connection_manager",
+        "HttpConnectionManager",
+        manager,
+    )])
+}
+
+/// Redirects the side's traffic as a sidecar's rules do, and returns the port that it goes to.
+pub(super) fn capture(site: &Site, side: Side) -> Result<u16> {
+    let (port, chain) = match side {
+        Side::Client => (
+            OUTBOUND_PORT,
+            format!("OUTPUT ! -o lo -m owner ! --gid-owner {GROUP}"),
+        ),
+        _ => (INBOUND_PORT, "PREROUTING".to_owned()),
+    };
+    let redirect = format!("--wait -t nat -A {chain} -p tcp -j REDIRECT --to-ports {port}");
+    site.namespace(side)?.run("iptables", &redirect)?;
+    Ok(port)
+}
+
+/// Starts an Envoy with one listener, one filter chain and one cluster.
+pub(super) fn launch(
+    site: &Site,
+    side: Side,
+    port: u16,
+    listener_filters: &[Value],
+    chain: Value,
+    cluster: Value,
+) -> Result<Running> {
+    let config = json!({"static_resources": {
+        "listeners": [{
+            "address": {"socket_address": {"address": "0.0.0.0", "port_value": port}},
+            "listener_filters": listener_filters,
+            "filter_chains": [chain],
+        }],
+        "clusters": [cluster],
+    }});
+    let config = site.configure(&format!("{}.json", side.name()), &format!("{config:#}\n"))?;
+    let mut command = site.bench.tools.command(Tool::Envoy)?;
+    command.gid(GROUP).arg("--config-path").arg(config);
+    command.args(["--concurrency", &WORKERS.to_string()]);
+    command.args(["--disable-hot-restart", "--log-level", "error"]);
+    Running::start(site, side, &mut command, port)
+}
+
+pub(super) fn cluster(mut settings: Value) -> Value {
+    settings["name"] = UPSTREAM.into();
+    // The defaults, 1,024 of each, would turn load into errors.
+    settings["circuit_breakers"] = json!({"thresholds": [
+        {"max_connections": 100_000, "max_pending_requests": 100_000, "max_requests": 100_000},
+    ]});
+    settings
+}
+
+pub(super) fn tcp_proxy(loggers: &[Value]) -> Value {
+    let settings = json!({"stat_prefix": "bench", "cluster": UPSTREAM, "access_log": loggers});
+    extension("filters.network.tcp_proxy", "TcpProxy", settings)
+}
+
+pub(super) fn original_destination() -> Value {
+    extension("filters.listener.original_dst", "OriginalDst", json!({}))
+}
+
+/// Mutual TLS from the client's sidecar to `peer`.
+pub(super) fn upstream_tls(site: &Site, peer: Side) -> Result<Value> {
+    let tls = tls(site, Side::Client, json!({"exact": spiffe_id(peer)}))?;
+    let settings = json!({"common_tls_context": tls});
+    Ok(extension(
+        "transport_sockets.tls",
+        "UpstreamTlsContext",
+        settings,
+    ))
+}
+
+/// Mutual TLS for `only` that principal, or else for any of the namespace.
+pub(super) fn downstream_tls(site: &Site, side: Side, only: Option<String>) -> Result<Value> {
+    let peer = match only {
+        Some(only) => json!({"exact": format!("spiffe://{only}")}),
+        None => json!({"prefix": format!("spiffe://{}", principal(""))}),
+    };
+    let settings =
+        json!({"common_tls_context": tls(site, side, peer)?, "require_client_certificate": true});
+    Ok(extension(
+        "transport_sockets.tls",
+        "DownstreamTlsContext",
+        settings,
+    ))
+}
+
+/// TLS 1.3 with the side's certificate, for peers whose SPIFFE id fits the matcher.
+fn tls(site: &Site, side: Side, peer: Value) -> Result<Value> {
+    let dir = cert_dir(site, side)?;
+    let file = |name| json!({"filename": dir.join(name).to_string_lossy()});
+    Ok(json!({
+        "tls_params": {
+            "tls_minimum_protocol_version": "TLSv1_3",
+            "tls_maximum_protocol_version": "TLSv1_3",
+        },
+        "tls_certificates": [
+            {"certificate_chain": file("cert-chain.pem"), "private_key": file("key.pem")},
+        ],
+        "validation_context": {
+            "trusted_ca": file("root-cert.pem"),
+            "match_typed_subject_alt_names": [{"san_type": "URI", "matcher": peer}],
+        },
+    }))
+}
+
+pub(super) fn extension(name: &str, message: &str, mut settings: Value) -> Value {
+    settings["@type"] = format!("type.googleapis.com/envoy.extensions.{name}.v3.{message}").into();
+    json!({"name": format!("envoy.{name}"), "typed_config": settings})
+}
