@@ -17,8 +17,9 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("iptables", "Debian: iptables"),
     ("kubectl", "conda-forge: kubernetes-client"),
     ("mongod", "conda-forge: mongodb"),
-    ("nginx", "Debian: nginx-light"),
+    ("nginx", "Debian: nginx-light and libnginx-mod-stream"),
     ("ss", "Debian: iproute2"),
+    ("wireguard-go", "Debian: wireguard-go"),
     ("wrk", "Debian: wrk"),
 ];
 

@@ -1,14 +1,14 @@
 //! The command line.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Parser, value_parser};
-use culvert_results::go;
 
+use crate::load::Sender;
 use crate::process::reaper;
-use crate::study::{Name, Study};
+use crate::study::{MAX_PODS, MAX_ROUNDS, Plan, Source, Study, parse_length};
 use crate::tools::{Tool, Tools};
 
 /// Runs studies that compare data planes, and writes the report.
@@ -20,6 +20,13 @@ use crate::tools::{Tool, Tools};
 )]
 pub(crate) enum Command {
     Run(Box<Run>),
+    /// Write a study's report again, from the runs in its folder
+    Report {
+        /// The --out of an earlier run, finished or not
+        dir: PathBuf,
+    },
+    /// Say which studies can run on this machine, and what would enable the rest
+    Doctor(Programs),
     #[command(name = reaper::SUBCOMMAND, hide = true)]
     Reaper,
 }
@@ -30,11 +37,19 @@ pub(crate) enum Command {
   meshbench run quick --out results
   sudo meshbench run efficiency --ztunnel ./ztunnel --measures bulk,requests --rounds 5")]
 pub(crate) struct Run {
-    study: Name,
+    /// A built-in study, or the path of a study file
+    ///
+    /// quick: what mutual TLS and 1,000 rules cost. Under a minute, with no root and no other program
+    ///
+    /// efficiency: Culvert against ztunnel and Envoy, and loadgen against wrk and Fortio
+    ///
+    /// security-policy, overhead, egress, throughput: Istio's four performance studies
+    #[arg(value_parser = parse_study)]
+    study: String,
     /// Where to write report.html and runs/ [default: meshbench-results/STUDY]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Take only these measures [default: all]
+    /// Take only these measures, or only those with these loads [default: all]
     ///
     /// quick: latency, requests
     ///
@@ -42,22 +57,31 @@ pub(crate) struct Run {
     /// loadgen-h2c, loadgen-paced
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     measures: Vec<String>,
-    /// How often to run everything [default: 9 for quick, 10 for efficiency]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1000))]
+    /// Run at the study's full length, which can take days
+    #[arg(long)]
+    full: bool,
+    /// How often to run everything [default: the study's own]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_ROUNDS)))]
     rounds: Option<u32>,
-    /// The length of each run, such as 500ms or 3s [default: the study's own, 1s at most]
+    /// The length of each run, such as 500ms or 3s [default: the study's own]
     #[arg(long, value_parser = parse_length)]
     duration: Option<Duration>,
+    /// The size of the fleet to project to [default: the study's own]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_PODS)))]
+    pods: Option<u32>,
+    /// Go on with the study in the output folder. Only --rounds and --pods may differ
+    #[arg(long, conflicts_with = "seed")]
+    pub(crate) resume: bool,
     /// Repeat the order of the runs of an earlier report [default: random]
     #[arg(long, value_name = "N")]
     pub(crate) seed: Option<u32>,
     #[command(flatten)]
-    programs: Programs,
+    pub(crate) programs: Programs,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Programs (by default, beside meshbench or on PATH)")]
-struct Programs {
+pub(crate) struct Programs {
     /// Culvert
     #[arg(long, value_name = "PATH")]
     culvert: Option<PathBuf>,
@@ -73,42 +97,51 @@ struct Programs {
     /// Fortio
     #[arg(long, value_name = "PATH")]
     fortio: Option<PathBuf>,
+    /// WireGuard in user space
+    #[arg(long, value_name = "PATH")]
+    wireguard_go: Option<PathBuf>,
 }
 
 impl Run {
-    /// The study, as the flags adjust it.
-    pub(crate) fn study(&self) -> Result<Study> {
-        let mut study = Study::named(self.study);
-        if !self.measures.is_empty() {
-            study.select(&self.measures)?;
-        }
-        study.rounds = self.rounds.unwrap_or(study.rounds);
-        for measure in &mut study.measures {
-            measure.length = self.duration.unwrap_or(measure.length);
-        }
-        Ok(study)
+    pub(crate) fn plan(&self, tools: &Tools) -> Result<Plan> {
+        Ok(Plan {
+            source: Source::find(&self.study)?,
+            measures: self.measures.clone(),
+            full: self.full,
+            rounds: self.rounds,
+            duration: self.duration,
+            pods: self.pods,
+            sender: Sender::best(tools),
+        })
     }
 
-    pub(crate) fn tools(&self) -> Result<Tools> {
-        let programs = &self.programs;
-        let given = [
-            (Tool::Culvert, &programs.culvert),
-            (Tool::Loadgen, &programs.loadgen),
-            (Tool::Ztunnel, &programs.ztunnel),
-            (Tool::Envoy, &programs.envoy),
-            (Tool::Fortio, &programs.fortio),
-        ];
-        Tools::new((given.into_iter()).filter_map(|(tool, path)| Some((tool, path.clone()?))))
-    }
-
-    pub(crate) fn out(&self) -> PathBuf {
-        let default = || PathBuf::from("meshbench-results").join(Study::named(self.study).name);
+    pub(crate) fn out(&self, study: &Study) -> PathBuf {
+        let default = || Path::new("meshbench-results").join(study.name);
         self.out.clone().unwrap_or_else(default)
     }
 }
 
-fn parse_length(text: &str) -> Result<Duration, String> {
-    let length = go::parse_duration(text).map_err(|error| error.to_string())?;
-    let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
-    (allowed.contains(&length).then_some(length)).ok_or_else(|| "give 100ms to 1h".to_owned())
+impl Programs {
+    pub(crate) fn tools(&self) -> Result<Tools> {
+        let given = [
+            (Tool::Culvert, &self.culvert),
+            (Tool::Loadgen, &self.loadgen),
+            (Tool::Ztunnel, &self.ztunnel),
+            (Tool::Envoy, &self.envoy),
+            (Tool::Fortio, &self.fortio),
+            (Tool::WireguardGo, &self.wireguard_go),
+        ];
+        Tools::new((given.into_iter()).filter_map(|(tool, path)| Some((tool, path.clone()?))))
+    }
+}
+
+fn parse_study(text: &str) -> Result<String, String> {
+    if Source::is_built_in(text) || Path::new(text).exists() {
+        return Ok(text.to_owned());
+    }
+    let names = Vec::from_iter(Source::built_in().map(|(name, _)| name));
+    Err(format!(
+        "no such file or study; possible values: {}",
+        names.join(", ")
+    ))
 }

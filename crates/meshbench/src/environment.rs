@@ -1,12 +1,13 @@
 //! The machine and the programs that a result belongs to.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 use std::{fs, thread};
 
 use culvert_results::StartTime;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Environment {
     pub(crate) started: StartTime,
@@ -21,13 +22,15 @@ pub(crate) struct Environment {
     pub(crate) other_work: Option<f64>,
     /// Whether meshbench, and so most likely the programs beside it, lack optimisation.
     pub(crate) debug_build: bool,
-    pub(crate) programs: BTreeMap<&'static str, Program>,
+    pub(crate) programs: BTreeMap<String, Program>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Program {
     pub(crate) path: String,
     pub(crate) version: String,
+    /// In seconds since 1970. It tells two builds of one version apart.
+    pub(crate) modified: i64,
 }
 
 impl Environment {
@@ -63,6 +66,8 @@ pub(crate) struct Ticks {
     busy: u64,
     /// In meshbench, and in its children that have ended.
     ours: u64,
+    /// In any process of this machine, or in the kernel.
+    work: u64,
 }
 
 impl Ticks {
@@ -77,12 +82,19 @@ impl Ticks {
             let numbers: Vec<_> = words.map_while(|word| word.parse().ok()).collect();
             numbers.try_into().ok()
         }
-        let states @ [user, nice, system, _, _, _, _, steal] = numbers(machine, 1)?;
+        let states @ [user, nice, system, _, _, irq, softirq, steal] = numbers(machine, 1)?;
         Some(Self {
             all: states.iter().sum(),
             busy: user + nice + system + steal,
+            work: user + nice + system + irq + softirq,
             ours: numbers::<4>(own.rsplit_once(')')?.1, 11)?.iter().sum(),
         })
+    }
+
+    /// The CPU time of the whole machine since `earlier`.
+    pub(crate) fn work_since(self, earlier: Self) -> Duration {
+        let ticks = self.work.saturating_sub(earlier.work);
+        Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
     }
 
     /// The share of the machine that other work has had since `earlier`.

@@ -5,6 +5,7 @@
 
 mod bench;
 mod cli;
+mod doctor;
 mod environment;
 mod http;
 mod load;
@@ -17,14 +18,17 @@ mod proof;
 mod report;
 mod results;
 mod runner;
+mod state;
 mod study;
 mod tools;
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
+use culvert_policy::Diagnostics;
 
 use crate::bench::Bench;
 use crate::cli::Command;
@@ -33,11 +37,16 @@ use crate::output::Output;
 use crate::process::{interrupt, reaper};
 use crate::progress::say;
 use crate::results::Results;
+use crate::state::State;
 use crate::tools::Tool;
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(arguments) => run(&arguments),
+        Command::Report { dir } => rebuild(&dir),
+        Command::Doctor(programs) => {
+            (programs.tools().and_then(|tools| doctor::examine(&tools))).map(|text| print(&text))
+        }
         Command::Reaper => reaper::serve(),
     };
     match (outcome, interrupt::check()) {
@@ -47,28 +56,58 @@ fn main() -> ExitCode {
             interrupted.exit_status().into()
         }
         (Err(error), Ok(())) => {
-            say(&format!("error: {error:#}"));
+            say(&match error.downcast_ref::<Diagnostics>() {
+                Some(mistakes) => mistakes.to_string(),
+                None => format!("error: {error:#}"),
+            });
             ExitCode::FAILURE
         }
     }
 }
 
 fn run(arguments: &cli::Run) -> Result<()> {
-    let (study, tools) = (arguments.study()?, arguments.tools()?);
-    tools.find(Tool::Culvert)?;
-    tools.find(Tool::Loadgen)?;
+    let tools = arguments.programs.tools()?;
+    let plan = arguments.plan(&tools)?;
+    let study = plan.study()?;
+    tools.find_all(&Tool::ESSENTIAL)?;
     study.place.check()?;
     interrupt::listen()?;
-    let bench = Bench::new(tools, Output::open(&arguments.out())?)?;
-    if let Some(previous) = &bench.output.previous {
+    let open = if arguments.resume {
+        Output::reopen
+    } else {
+        Output::open
+    };
+    let bench = Bench::new(tools, open(&arguments.out(&study))?)?;
+    let output = &bench.output;
+    if let Some(previous) = &output.previous {
         say(&format!("Moved earlier results to {}", previous.display()));
     }
 
-    let seed = arguments.seed.unwrap_or_else(rand::random);
-    let mut results = Results::new(&study, Environment::observe(seed));
-    let ticks = Ticks::now();
-    let outcome = runner::run(&bench, &mut results);
-    results.environment.other_work = ticks.and_then(|ticks| Ticks::now()?.other_work_since(ticks));
+    let mut environment = Environment::observe(arguments.seed.unwrap_or_else(rand::random));
+    environment.programs = runner::programs(&bench, &study)?;
+    let mut results = if arguments.resume {
+        let state = State::read(output)?;
+        state.check_resumable(&plan, &study, &environment)?;
+        let mut results = state.into_results(&study, output)?;
+        results.environment.programs = environment.programs;
+        results.environment.command = environment.command;
+        say(&format!("Resuming after {} runs", results.runs.len()));
+        results
+    } else {
+        Results::new(&study, environment)
+    };
+
+    // This is what stays in the folder if meshbench is killed.
+    results.stopped = Some("it was killed before its last run".to_owned());
+    let (ticks, earlier_runs) = (Ticks::now(), results.runs.len());
+    let outcome = runner::run(&bench, &mut results, |results| {
+        State::save(output, &plan, results)
+    });
+    if results.runs.len() > earlier_runs {
+        let share = ticks.and_then(|ticks| Ticks::now()?.other_work_since(ticks));
+        let worst = &mut results.environment.other_work;
+        *worst = share.into_iter().chain(*worst).reduce(f64::max);
+    }
     results.stopped = outcome
         .as_ref()
         .err()
@@ -77,16 +116,9 @@ fn run(arguments: &cli::Run) -> Result<()> {
             Err(interrupted) => interrupted.to_string(),
         });
 
-    // First, so that the figures are not lost if the files cannot be written.
-    if !results.runs.is_empty() || outcome.is_ok() {
-        let _ = write!(io::stdout(), "\n{}", report::text(&results));
-    }
-    let saved = (bench.output.save(output::SUMMARY, &report::json(&results)))
-        .and_then(|_| bench.output.save(output::REPORT, &report::html(&results)));
-    if let Ok(path) = &saved {
-        let _ = writeln!(io::stdout(), "Report: {}", path.display());
-    }
-    outcome.and(saved)?;
+    let saved = State::save(output, &plan, &results);
+    let published = publish(output, &results);
+    outcome.and(saved).and(published)?;
     let faults = results.faults();
     ensure!(faults.is_empty(), "{}", faults.join("\n"));
     ensure!(
@@ -94,4 +126,29 @@ fn run(arguments: &cli::Run) -> Result<()> {
         "nothing could be run; see the reasons above"
     );
     Ok(())
+}
+
+fn rebuild(dir: &Path) -> Result<()> {
+    let output = Output::reopen(dir)?;
+    let state = State::read(&output)?;
+    let study = state.plan.study()?;
+    publish(&output, &state.into_results(&study, &output)?)
+}
+
+/// Prints first, so that the figures are not lost if the files cannot be written.
+fn publish(output: &Output, results: &Results) -> Result<()> {
+    if !results.runs.is_empty() || results.stopped.is_none() {
+        print(&format!("\n{}", report::text(results)));
+    }
+    output.save(output::SUMMARY, &report::json(results))?;
+    output.save(output::CSV, &report::csv(results))?;
+    output.save(output::MARKDOWN, &report::markdown(results))?;
+    let page = output.save(output::REPORT, &report::html(results))?;
+    print(&format!("Report: {}\n", page.display()));
+    Ok(())
+}
+
+/// Like `print!`, but a closed pipe is no error.
+fn print(text: &str) {
+    let _ = io::stdout().write_all(text.as_bytes());
 }

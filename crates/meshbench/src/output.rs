@@ -3,10 +3,13 @@
 use std::fs::{self, File, TryLockError};
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 pub(crate) const REPORT: &str = "report.html";
 pub(crate) const SUMMARY: &str = "summary.json";
+pub(crate) const MARKDOWN: &str = "report.md";
+pub(crate) const CSV: &str = "figures.csv";
+pub(crate) const STATE: &str = "state.json";
 const RUNS: &str = "runs";
 const CONFIG: &str = "config";
 const LOGS: &str = "logs";
@@ -28,23 +31,33 @@ impl Output {
             .with_context(|| format!("cannot use {} (choose another --out)", dir.display()))
     }
 
+    /// Takes up a folder that an earlier study wrote, as it is.
+    pub(crate) fn reopen(dir: &Path) -> Result<Self> {
+        let reopen = || {
+            ensure!(
+                dir.join(MARKER).exists(),
+                "meshbench has written no study there"
+            );
+            Ok(Self {
+                dir: path::absolute(dir)?,
+                _lock: lock(dir)?,
+                previous: None,
+            })
+        };
+        reopen().with_context(|| format!("cannot use {}", dir.display()))
+    }
+
     fn prepare(dir: &Path) -> Result<Self> {
         let dir = path::absolute(dir)?;
         fs::create_dir_all(&dir)?;
         let is_ours = dir.join(MARKER).exists();
-        let present = [REPORT, SUMMARY, RUNS, CONFIG, LOGS]
+        let present = [REPORT, SUMMARY, MARKDOWN, CSV, STATE, RUNS, CONFIG, LOGS]
             .into_iter()
             .filter(|name| dir.join(name).symlink_metadata().is_ok());
         if let Some(name) = present.clone().next().filter(|_| !is_ours) {
             bail!("it holds `{name}`, which meshbench did not write");
         }
-        let lock = File::options()
-            .create(true)
-            .append(true)
-            .open(dir.join(MARKER))?;
-        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            bail!("another meshbench is writing to it");
-        }
+        let lock = lock(&dir)?;
         let mut previous = None;
         for name in present {
             let aside = previous.get_or_insert_with(|| unused(&dir.join("previous")));
@@ -67,11 +80,8 @@ impl Output {
         self.subfolder(LOGS, variant)
     }
 
-    /// Saves a run's result, and returns its path within the folder.
-    pub(crate) fn save_run(&self, name: &str, json: &str) -> Result<String> {
-        let file = format!("{RUNS}/{name}.json");
-        self.save(&file, json)?;
-        Ok(file)
+    pub(crate) fn path(&self, file: &str) -> PathBuf {
+        self.dir.join(file)
     }
 
     /// Writes `file` whole or not at all.
@@ -88,6 +98,22 @@ impl Output {
         fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
         Ok(dir)
     }
+}
+
+/// Where a run's result goes, within the folder.
+pub(crate) fn run_file(measure: &str, trial: &str, round: u32) -> String {
+    format!("{RUNS}/{measure}_{trial}_{round:02}.json")
+}
+
+fn lock(dir: &Path) -> Result<File> {
+    let lock = File::options()
+        .create(true)
+        .append(true)
+        .open(dir.join(MARKER))?;
+    if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+        bail!("another meshbench is writing to it");
+    }
+    Ok(lock)
 }
 
 /// The first of `dir/1`, `dir/2` and so on that does not exist.
@@ -112,7 +138,7 @@ mod tests {
         for text in ["first", "second", "third"] {
             let output = Output::open(dir.path()).unwrap();
             assert_eq!(fs::read_dir(dir.path().join(RUNS)).unwrap().count(), 0);
-            output.save_run("a", text).unwrap();
+            output.save("runs/a.json", text).unwrap();
         }
         let read = |file| fs::read_to_string(dir.path().join(file)).unwrap();
         assert_eq!(read("previous/1/runs/a.json"), "first");

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use culvert_results::HistogramData;
 use culvert_results::stats::Estimate;
+use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
 use crate::load::{Flag, Metric};
@@ -24,6 +25,8 @@ pub(crate) struct Results<'a> {
     pub(crate) stopped: Option<String>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) enum Proof {
     /// What was seen.
     Passed(Vec<String>),
@@ -49,6 +52,7 @@ pub(crate) struct Row<'a> {
     pub(crate) subject: &'a Trial,
     pub(crate) reference: &'a Trial,
     pub(crate) goal: Option<Goal>,
+    headline: bool,
     /// The ratio, or why there is none.
     pub(crate) outcome: Result<(Estimate, Verdict), String>,
 }
@@ -106,11 +110,21 @@ impl<'a> Results<'a> {
                     subject: measure.trial(comparison.subject),
                     reference: measure.trial(comparison.reference),
                     goal: comparison.goal,
+                    headline: comparison.headline,
                     outcome: ratio.map(judged),
                 }
             })
         });
         rows.collect()
+    }
+
+    /// The comparisons that the study marks as headlines, or all if it marks none.
+    pub(crate) fn headlines(&self) -> Vec<Row<'a>> {
+        let mut rows = self.rows();
+        if rows.iter().any(|row| row.headline) {
+            rows.retain(|row| row.headline);
+        }
+        rows
     }
 
     /// What went wrong with the programs under test, if anything did.
@@ -197,7 +211,7 @@ impl Verdict {
         };
         match goal {
             _ if ratio.runs < ROUNDS_FOR_A_VERDICT => Self::TooFewRounds,
-            Some(goal) if worst >= sign * goal.aim => Self::AimMet,
+            Some(Goal { aim: Some(aim), .. }) if worst >= sign * aim => Self::AimMet,
             Some(goal) if worst >= sign * goal.must => Self::MustMet,
             Some(goal) if best < sign * goal.must => Self::MustMissed,
             Some(_) => Self::NearMust,
@@ -224,12 +238,17 @@ impl Verdict {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::study::Name;
+    use crate::study::{Plan, Source};
 
     /// Runs of `efficiency`'s latency measure, as p50s of no proxy, Culvert and ztunnel. A negative
     /// one is flagged.
     fn added_p50(rounds: &[[f64; 3]]) -> Result<(Estimate, Verdict), String> {
-        let mut study = Study::named(Name::Efficiency);
+        let mut study = Plan {
+            source: Source::Efficiency,
+            ..Plan::default()
+        }
+        .study()
+        .unwrap();
         study.select(&["latency".to_owned()]).unwrap();
         let mut results = Results::new(&study, Environment::default());
         for (round, values) in (1..).zip(rounds) {
@@ -274,7 +293,12 @@ mod tests {
     #[test]
     fn a_verdict_needs_the_whole_interval() {
         use Metric::{ProxyCpuPerRequest as Cpu, RequestsPerSecond as Rate};
-        let goal = |must, aim| Some(Goal { must, aim });
+        let goal = |must, aim| {
+            Some(Goal {
+                must,
+                aim: Some(aim),
+            })
+        };
         for (metric, goal, (low, high), expected) in [
             (Rate, None, (0.99, 1.9), Verdict::Tie),
             (Rate, None, (1.01, 1.9), Verdict::Better),

@@ -1,6 +1,7 @@
 //! Carries out a study: finds its programs, proves its variants, then runs its rounds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
 use rand::SeedableRng;
@@ -9,6 +10,7 @@ use rand::seq::SliceRandom;
 
 use crate::bench::Bench;
 use crate::environment::Program;
+use crate::output;
 use crate::place::Site;
 use crate::plane::Variant;
 use crate::process::{Ended, interrupt};
@@ -16,21 +18,35 @@ use crate::progress::Progress;
 use crate::proof;
 use crate::results::{Proof, Results, Run};
 use crate::study::{Measure, Study, Trial};
-use crate::tools::Tool;
 
-/// Adds to `results` as it goes, so that they hold all that was done even if this fails.
-pub(crate) fn run(bench: &Bench, results: &mut Results) -> Result<()> {
-    let study = results.study;
-    let tools: BTreeSet<_> = study
-        .trials()
-        .flat_map(|(_, trial)| trial.tools())
-        .collect();
+/// The programs that the study uses, of those that are installed.
+pub(crate) fn programs(bench: &Bench, study: &Study) -> Result<BTreeMap<String, Program>> {
+    let tools = BTreeSet::from_iter(study.trials().flat_map(|(_, trial)| trial.tools()));
+    let mut programs = BTreeMap::new();
     for tool in tools {
         if let Ok(path) = bench.tools.find(tool) {
-            let (path, version) = (path.display().to_string(), bench.version(tool)?);
-            (results.environment.programs).insert(tool.name(), Program { path, version });
+            let program = Program {
+                version: bench.version(tool)?,
+                modified: path.metadata()?.mtime(),
+                path: path.display().to_string(),
+            };
+            programs.insert(tool.name().to_owned(), program);
         }
     }
+    Ok(programs)
+}
+
+/// Does whatever `results` lack. It adds to them as it goes, and calls `save` after each addition.
+pub(crate) fn run(
+    bench: &Bench,
+    results: &mut Results,
+    save: impl Fn(&Results) -> Result<()>,
+) -> Result<()> {
+    let study = results.study;
+    // What stood in the way of an earlier attempt may be gone.
+    results.not_run.clear();
+    (results.proofs).retain(|(_, proof)| matches!(proof, Proof::Passed(_)));
+    save(results)?;
 
     for variant in study
         .measures
@@ -40,16 +56,26 @@ pub(crate) fn run(bench: &Bench, results: &mut Results) -> Result<()> {
         prove(bench, results, variant, true)?;
     }
     for (measure, trial) in study.trials() {
-        let obstacle = match missing(bench, &trial.tools()) {
-            Some(reason) => Some(reason),
-            None => (!prove(bench, results, &trial.variant, false)?)
+        let obstacle = match trial.check(&bench.tools) {
+            Err(reason) => Some(reason.to_string()),
+            Ok(()) => (!prove(bench, results, &trial.variant, false)?)
                 .then(|| format!("the proof of `{}` failed", trial.variant.id)),
         };
         (results.not_run).extend(obstacle.map(|reason| ((measure.id, trial.id), reason)));
+        save(results)?;
     }
 
     let mut schedule = schedule(study, results.environment.seed);
-    schedule.retain(|(_, measure, trial)| !results.not_run.contains_key(&(measure.id, trial.id)));
+    let done = BTreeSet::from_iter(
+        results
+            .runs
+            .iter()
+            .map(|run| (run.round, run.measure, run.trial)),
+    );
+    schedule.retain(|&(round, measure, trial)| {
+        !(done.contains(&(round, measure.id, trial.id))
+            || results.not_run.contains_key(&(measure.id, trial.id)))
+    });
     let progress = Progress::new(schedule.len());
     for (round, measure, trial) in schedule {
         let label = format!("{} {} round {round}", measure.id, trial.id);
@@ -57,6 +83,7 @@ pub(crate) fn run(bench: &Bench, results: &mut Results) -> Result<()> {
         let run = run_once(bench, study, (round, measure, trial), &label).context(label.clone())?;
         progress.finished(&label, measure, &run);
         results.runs.push(run);
+        save(results)?;
     }
     Ok(())
 }
@@ -82,7 +109,7 @@ fn schedule(study: &Study, seed: u32) -> Vec<Step<'_>> {
 fn run_once(bench: &Bench, study: &Study, step: Step, label: &str) -> Result<Run> {
     let (round, measure, trial) = step;
     interrupt::check()?;
-    let site = Site::open(bench, study.place, trial.variant.id)?;
+    let site = Site::open(bench, study.place, trial.variant.plane, trial.variant.id)?;
     let mut sample = trial
         .load
         .run(&site, &trial.variant, measure.length, label)?;
@@ -90,12 +117,13 @@ fn run_once(bench: &Bench, study: &Study, step: Step, label: &str) -> Result<Run
     if let Some(flag) = &sample.flag {
         sample.result.labels += &format!(" (flagged: {})", flag.reason());
     }
-    let name = format!("{}_{}_{round:02}", measure.id, trial.id);
+    let file = output::run_file(measure.id, trial.id, round);
+    bench.output.save(&file, &sample.result.to_json())?;
     Ok(Run {
         round,
         measure: measure.id,
         trial: trial.id,
-        file: bench.output.save_run(&name, &sample.result.to_json())?,
+        file,
         values: sample.values,
         flag: sample.flag,
         latency: sample.result.duration_histogram,
@@ -113,9 +141,9 @@ fn prove<'a>(
     if let Some((_, proof)) = earlier {
         return Ok(matches!(proof, Proof::Passed(_)));
     }
-    let proof = match missing(bench, &variant.tools()) {
-        Some(reason) => Proof::NotRun(reason),
-        None => match proof::prove(bench, results.study.place, variant, at_length) {
+    let proof = match variant.check(&bench.tools) {
+        Err(reason) => Proof::NotRun(reason.to_string()),
+        Ok(()) => match proof::prove(bench, results.study.place, variant, at_length) {
             Ok(seen) => Proof::Passed(seen),
             Err(error) if is_crash(&error) => return Err(error.context(variant.label.clone())),
             Err(error) => Proof::Failed(format!("{error:#}")),
@@ -134,19 +162,14 @@ fn is_crash(error: &anyhow::Error) -> bool {
     ended.is_some_and(|ended| ended.status.code().is_none())
 }
 
-fn missing(bench: &Bench, tools: &[Tool]) -> Option<String> {
-    let error = tools.iter().find_map(|tool| bench.tools.find(*tool).err());
-    error.map(|error| error.to_string())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::study::Name;
+    use crate::study::Plan;
 
     #[test]
     fn every_round_runs_every_trial_once_in_an_order_of_its_own() {
-        let study = Study::named(Name::Quick);
+        let study = Plan::default().study().unwrap();
         let order = |seed| {
             let steps = schedule(&study, seed).into_iter();
             steps

@@ -5,7 +5,7 @@ use std::env;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::fs::{Access, access};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,9 +18,24 @@ pub(crate) enum Tool {
     Wrk,
     Iperf3,
     Nginx,
+    WireguardGo,
 }
 
 impl Tool {
+    /// No study starts without these.
+    pub(crate) const ESSENTIAL: [Self; 2] = [Self::Culvert, Self::Loadgen];
+    pub(crate) const ALL: [Self; 9] = [
+        Self::Culvert,
+        Self::Loadgen,
+        Self::Ztunnel,
+        Self::Envoy,
+        Self::Fortio,
+        Self::Wrk,
+        Self::Iperf3,
+        Self::Nginx,
+        Self::WireguardGo,
+    ];
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Culvert => "culvert",
@@ -31,13 +46,14 @@ impl Tool {
             Self::Wrk => "wrk",
             Self::Iperf3 => "iperf3",
             Self::Nginx => "nginx",
+            Self::WireguardGo => "wireguard-go",
         }
     }
 
     /// The argument that makes the program print its version first.
     pub(crate) fn version_argument(self) -> &'static str {
         match self {
-            Self::Culvert | Self::Envoy => "--version",
+            Self::Culvert | Self::Envoy | Self::WireguardGo => "--version",
             Self::Loadgen | Self::Ztunnel | Self::Fortio => "version",
             Self::Wrk | Self::Iperf3 | Self::Nginx => "-v",
         }
@@ -49,7 +65,7 @@ impl Tool {
             Self::Culvert | Self::Loadgen => format!(
                 "{name} is neither beside meshbench nor on PATH; build it or give --{name} PATH"
             ),
-            Self::Ztunnel | Self::Envoy | Self::Fortio => {
+            Self::Ztunnel | Self::Envoy | Self::Fortio | Self::WireguardGo => {
                 format!("{name} is not on PATH; give --{name} PATH")
             }
             Self::Wrk | Self::Iperf3 | Self::Nginx => format!("{name} is not on PATH; install it"),
@@ -91,6 +107,29 @@ impl Tools {
             .chain(candidates)
             .find(|path| is_program(path))
             .ok_or_else(|| anyhow!(tool.missing()))
+    }
+
+    pub(crate) fn find_all(&self, tools: &[Tool]) -> Result<()> {
+        tools.iter().try_for_each(|tool| self.find(*tool).map(drop))
+    }
+
+    /// What nginx's configuration must begin with for it to proxy TCP by SNI.
+    pub(crate) fn nginx_stream(&self) -> Result<String> {
+        let output = self.command(Tool::Nginx)?.arg("-V").output()?;
+        let output = String::from_utf8_lossy(&output.stderr);
+        let option = |name| (output.split_whitespace()).find_map(|word| word.strip_prefix(name));
+        let built_in = output
+            .split_whitespace()
+            .any(|word| word == "--with-stream");
+        let module = option("--modules-path=").map(|dir| format!("{dir}/ngx_stream_module.so"));
+        let module = module.filter(|module| Path::new(module).exists());
+        let load = match built_in {
+            true => Some(String::new()),
+            false => module.map(|module| format!("load_module {module};\n")),
+        };
+        (option("--with-stream_ssl_preread_module").and(load)).context(
+            "nginx has no stream module with ssl_preread; on Debian, install libnginx-mod-stream",
+        )
     }
 
     /// A command that sees none of the user's environment, where a stray `RUST_LOG` or

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::{APPLICATION_PORT, BODY_SIZE};
+use super::{APPLICATION_PORT, BODY_SIZE, Protocol};
 use crate::http;
 use crate::place::{Side, Site};
+use crate::plane::cert_dir;
 use crate::process::{PATIENCE, Process};
 use crate::tools::Tool;
 
@@ -30,8 +31,8 @@ impl Server {
         }
     }
 
-    /// Starts the server, for HTTP/2 without TLS if `h2c`, and waits until it listens.
-    pub(super) fn start(self, site: &Site, h2c: bool) -> Result<Application> {
+    /// Starts the server, and waits until it listens.
+    pub(super) fn start(self, site: &Site, protocol: Protocol) -> Result<Application> {
         let address = site.address(Side::Server, APPLICATION_PORT)?;
         let mut command = site.bench.tools.command(self.tool())?;
         match self {
@@ -40,8 +41,14 @@ impl Server {
                 command.args(
                     ["grpc", "tcp", "udp", "redirect"].map(|kind| format!("-{kind}-port=disabled")),
                 );
+                if protocol == Protocol::Tls {
+                    let dir = cert_dir(site, Side::Server)?;
+                    command.arg("-cert").arg(dir.join("cert-chain.pem"));
+                    command.arg("-key").arg(dir.join("key.pem"));
+                }
             }
             Self::Nginx => {
+                let h2c = protocol == Protocol::H2c;
                 let file = if h2c { "nginx-h2c.conf" } else { "nginx.conf" };
                 command.args(["-e", "stderr", "-p", ".", "-c"]);
                 command.arg(site.configure(file, &nginx_config(address, h2c))?);

@@ -1,57 +1,144 @@
-//! One TCP stream from iperf3.
+//! One TCP stream.
 
+use std::net::SocketAddr;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use culvert_results::{Bulk, RunResult};
+use culvert_results::{Bulk, RunResult, go};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::requests::proxy_cpu;
 use super::{Flag, Load, Metric, Sample};
+use crate::environment::Ticks;
 use crate::place::{Side, Site};
 use crate::plane::Variant;
 use crate::process::Ended;
-use crate::tools::Tool;
+use crate::tools::{Tool, Tools};
 
 const PORT: u16 = 5201;
+const RESULT: &str = "result.json";
 
-pub(super) fn run(site: &Site, variant: &Variant, length: Duration) -> Result<Sample> {
-    let address = site.address(Side::Server, PORT)?;
-    let mut command = site.bench.tools.command(Tool::Iperf3)?;
-    command.args(["--server", "--bind", &address.ip().to_string()]);
-    command.args(["--port", &address.port().to_string()]);
-    let server = site.start(Side::Server, "iperf3 server", &mut command)?;
-    server.wait_until_listening(address.port())?;
-    let deployment = variant.deploy(site, address)?;
-
-    let length = Load::whole_seconds(length);
-    let mut command = site.bench.tools.command(Tool::Iperf3)?;
-    command.args(["--client", &deployment.entry.ip().to_string()]);
-    command.args(["--port", &deployment.entry.port().to_string()]);
-    command.args([
-        "--time",
-        &length.as_secs().to_string(),
-        "--interval",
-        "0",
-        "--json",
-    ]);
-    let before = proxy_cpu(&deployment, [Duration::ZERO; 2])?;
-    let client = site.start(Side::Client, "iperf3 client", &mut command)?;
-    client.let_run(length, || server.check().and(deployment.check()))?;
-    match client.finish() {
-        // Its report names the error.
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|Ended { status, .. }| status.code() == Some(1)) => {}
-        outcome => outcome?,
-    }
-    let cpu = proxy_cpu(&deployment, before)?.into_iter().sum();
-    server.check()?;
-    from_iperf3(&client.output(), deployment.has_proxies().then_some(cpu))
+/// The program at both ends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Sender {
+    #[default]
+    Iperf3,
+    Loadgen,
 }
 
-fn from_iperf3(output: &str, proxy_cpu: Option<Duration>) -> Result<Sample> {
+impl Sender {
+    /// iperf3 where it is installed.
+    pub(crate) fn best(tools: &Tools) -> Self {
+        tools
+            .find(Tool::Iperf3)
+            .map_or(Self::Loadgen, |_| Self::Iperf3)
+    }
+
+    pub(super) fn run(self, site: &Site, variant: &Variant, length: Duration) -> Result<Sample> {
+        let address = site.address(Side::Server, PORT)?;
+        let server = site.start(
+            Side::Server,
+            "bulk server",
+            &mut self.server(site, address)?,
+        )?;
+        server.wait_until_listening(address.port())?;
+        let deployment = variant.deploy(site, address)?;
+
+        let length = Load::whole_seconds(length);
+        let mut command = self.client(site, deployment.entry, length)?;
+        let (before, ticks) = (proxy_cpu(&deployment, [Duration::ZERO; 2])?, Ticks::now());
+        let client = site.start(Side::Client, "bulk client", &mut command)?;
+        client.let_run(length, || server.check().and(deployment.check()))?;
+        match client.finish() {
+            // iperf3's report names the error.
+            Err(error)
+                if self == Self::Iperf3
+                    && error
+                        .downcast_ref()
+                        .is_some_and(|Ended { status, .. }| status.code() == Some(1)) => {}
+            outcome => outcome?,
+        }
+        let machine = ticks.and_then(|ticks| Some(Ticks::now()?.work_since(ticks)));
+        let proxies = proxy_cpu(&deployment, before)?.into_iter().sum();
+        server.check()?;
+        let mut sample = match self {
+            Self::Iperf3 => from_iperf3(&client.output())?,
+            Self::Loadgen => from_loadgen(RunResult::read(site.scratch().join(RESULT))?),
+        };
+        record(
+            &mut sample,
+            deployment.has_proxies().then_some(proxies),
+            machine,
+        );
+        Ok(sample)
+    }
+
+    fn server(self, site: &Site, address: SocketAddr) -> Result<Command> {
+        let mut command = site.bench.tools.command(self.tool())?;
+        match self {
+            Self::Iperf3 => command
+                .args(["--server", "--bind", &address.ip().to_string()])
+                .args(["--port", &address.port().to_string()]),
+            Self::Loadgen => command
+                .args(["server", "-discard-port", &address.to_string()])
+                .args(
+                    ["http", "grpc", "tcp", "udp", "redirect"]
+                        .map(|kind| format!("-{kind}-port=disabled")),
+                ),
+        };
+        Ok(command)
+    }
+
+    fn client(self, site: &Site, entry: SocketAddr, length: Duration) -> Result<Command> {
+        let mut command = site.bench.tools.command(self.tool())?;
+        match self {
+            Self::Iperf3 => command
+                .args(["--client", &entry.ip().to_string()])
+                .args(["--port", &entry.port().to_string()])
+                .args(["--time", &length.as_secs().to_string()])
+                .args(["--interval", "0", "--json"]),
+            Self::Loadgen => command
+                .args(["load", "-bulk", "-c", "1", "-t", &go::duration(length)])
+                .args(["-json", RESULT, &format!("tcp://{entry}")]),
+        };
+        Ok(command)
+    }
+
+    pub(crate) fn tool(self) -> Tool {
+        match self {
+            Self::Iperf3 => Tool::Iperf3,
+            Self::Loadgen => Tool::Loadgen,
+        }
+    }
+}
+
+fn record(sample: &mut Sample, proxy_cpu: Option<Duration>, machine_cpu: Option<Duration>) {
+    let Some(bulk) = (sample.result.bulk.as_ref()).filter(|bulk| bulk.bytes > 0) else {
+        (sample.flag).get_or_insert(Flag::Errors("no byte arrived".to_owned()));
+        return;
+    };
+    let (gigabytes, values) = (bulk.bytes as f64 / 1e9, &mut sample.values);
+    values.insert(Metric::BitsPerSecond, bulk.gbit_per_second * 1e9);
+    for (metric, cpu) in [
+        (Metric::ProxyCpuPerGigabyte, proxy_cpu),
+        (Metric::MachineCpuPerGigabyte, machine_cpu),
+    ] {
+        values.extend(cpu.map(|cpu| (metric, cpu.as_secs_f64() / gigabytes)));
+    }
+}
+
+fn from_loadgen(result: RunResult) -> Sample {
+    Sample {
+        flag: (result.errors() > 0).then(|| Flag::Errors("the stream failed".to_owned())),
+        result,
+        ..Sample::default()
+    }
+}
+
+fn from_iperf3(output: &str) -> Result<Sample> {
     let mut documents = serde_json::Deserializer::from_str(output).into_iter::<Value>();
     let report = documents.next().and_then(Result::ok);
     let report = report.with_context(|| format!("iperf3 wrote no report: {output:?}"))?;
@@ -60,21 +147,17 @@ fn from_iperf3(output: &str, proxy_cpu: Option<Duration>) -> Result<Sample> {
     // What the server received, not what the client had handed to a buffer.
     let received = &report["end"]["sum_received"];
     let figures = received["bytes"].as_u64().zip(received["seconds"].as_f64());
-    let (None, Some((bytes @ 1.., seconds))) = (report.get("error"), figures) else {
+    let (None, Some((bytes, seconds))) = (report.get("error"), figures) else {
         let error = report["error"].as_str().unwrap_or("no byte arrived");
         sample.flag = Some(Flag::Errors(format!("iperf3: {error}")));
         return Ok(sample);
     };
-    let (gigabytes, values) = (bytes as f64 / 1e9, &mut sample.values);
-    values.insert(Metric::BitsPerSecond, gigabytes * 8e9 / seconds);
-    values
-        .extend(proxy_cpu.map(|cpu| (Metric::ProxyCpuPerGigabyte, cpu.as_secs_f64() / gigabytes)));
     sample.result = RunResult {
         actual_duration: (seconds * 1e9) as u64,
         num_threads: 1,
         bulk: Some(Bulk {
             bytes,
-            gbit_per_second: gigabytes * 8.0 / seconds,
+            gbit_per_second: bytes as f64 * 8.0 / 1e9 / seconds,
         }),
         ..sample.result
     };
@@ -89,10 +172,13 @@ mod tests {
     fn throughput_is_what_the_server_received() {
         let output = r#"{"end": {"sum_sent": {"bytes": 9, "seconds": 1},
             "sum_received": {"bytes": 500000000, "seconds": 2}}}"#;
-        let sample = from_iperf3(output, Some(Duration::from_secs(1))).unwrap();
+        let mut sample = from_iperf3(output).unwrap();
+        let [proxies, machine] = [1, 3].map(Duration::from_secs).map(Some);
+        record(&mut sample, proxies, machine);
         let expected = [
             (Metric::BitsPerSecond, 2e9),
             (Metric::ProxyCpuPerGigabyte, 2.0),
+            (Metric::MachineCpuPerGigabyte, 6.0),
         ];
         assert_eq!((sample.values, sample.flag), (expected.into(), None));
     }
@@ -100,7 +186,7 @@ mod tests {
     #[test]
     fn an_error_flags_the_run() {
         let output = r#"{"end": {"sum_received": {"bytes": 5, "seconds": 2}}, "error": "reset"}"#;
-        let sample = from_iperf3(output, None).unwrap();
+        let sample = from_iperf3(output).unwrap();
         assert_eq!(sample.flag, Some(Flag::Errors("iperf3: reset".to_owned())));
     }
 }

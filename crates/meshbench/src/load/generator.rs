@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use culvert_results::{Limit, RunResult, go};
 
 use super::requests::{Protocol, Requests};
-use super::{BODY_SIZE, Flag, Load, Metric, Sample};
-use crate::place::{Side, Site};
+use super::{BODY_SIZE, Flag, Load, Metric, Sample, TLS_PAYLOAD};
+use crate::place::{EXTERNAL_HOST, Side, Site};
 use crate::plane::{Deployment, PATH};
 use crate::process::Process;
 use crate::tools::Tool;
@@ -54,7 +54,7 @@ pub(super) fn start(
         command.args(["-qps", &load.rate.unwrap_or(0).to_string()]);
         command.args(load.rate.iter().flat_map(|_| ["-uniform", "-nocatchup"]));
         command.args(match load.protocol {
-            Protocol::Http1 => None,
+            Protocol::Http1 | Protocol::Tls => None,
             Protocol::Http1Close => Some("-keepalive=false"),
             Protocol::H2c => Some("-h2"),
         });
@@ -70,10 +70,15 @@ pub(super) fn start(
     if let Some(value) = &deployment.authorization {
         command.args(["-H", &format!("Authorization: {value}")]);
     }
-    command.arg(format!(
-        "http://{}{PATH}?size={BODY_SIZE}",
-        deployment.entry
-    ));
+    let entry = deployment.entry;
+    if load.protocol == Protocol::Tls {
+        // The server's throw-away certificate has a SPIFFE id and no DNS name.
+        command.args(["-k", "-resolve", &entry.ip().to_string()]);
+        command.args(["-payload-size", &TLS_PAYLOAD.to_string()]);
+        command.arg(format!("https://{EXTERNAL_HOST}:{}{PATH}", entry.port()));
+    } else {
+        command.arg(format!("http://{entry}{PATH}?size={BODY_SIZE}"));
+    }
     site.start(Side::Client, "load generator", &mut command)
 }
 
@@ -99,7 +104,13 @@ fn from_fortio(result: RunResult, load: &Requests) -> Sample {
         shortfall(&result, load).map(Flag::Shortfall)
     };
     let at = |metric, percentile| Some((metric, result.duration_histogram.percentile(percentile)?));
-    let values = [at(Metric::P50, 50.0), at(Metric::P99, 99.0)];
+    let values = [
+        (calls > 0).then_some((Metric::Mean, result.duration_histogram.avg)),
+        at(Metric::P50, 50.0),
+        at(Metric::P90, 90.0),
+        at(Metric::P95, 95.0),
+        at(Metric::P99, 99.0),
+    ];
     Sample {
         values: values.into_iter().flatten().collect(),
         flag,

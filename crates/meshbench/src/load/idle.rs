@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use culvert_results::RunResult;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{Flag, Metric, Sample, Server, connect};
+use super::{Flag, Metric, Protocol, Sample, Server, connect};
 use crate::http;
 use crate::place::Site;
 use crate::plane::Variant;
@@ -17,7 +17,7 @@ const SETTLE: Duration = Duration::from_millis(300);
 
 pub(super) fn run(site: &Site, variant: &Variant, count: u32) -> Result<Sample> {
     allow_files(u64::from(count) + 1024)?;
-    let application = Server::Nginx.start(site, false)?;
+    let application = Server::Nginx.start(site, Protocol::Http1)?;
     let deployment = variant.deploy(site, application.address)?;
     // One request first, so that certificates are loaded and a tunnel exists.
     connect(site, &deployment, 1)?;

@@ -1,34 +1,66 @@
 //! The figures that a run can yield.
 
 use culvert_results::format::Unit;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Values are in seconds, bytes, bits per second or events per second. The names are those in
-/// `summary.json`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+/// study files and `summary.json`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Metric {
     RequestsPerSecond,
     BitsPerSecond,
+    Mean,
     P50,
+    P90,
+    P95,
     P99,
-    /// Both proxies together.
+    /// All proxies together, as a share of one core.
+    ProxyCpu,
+    /// All proxies together.
     ProxyCpuPerRequest,
     ProxyCpuPerGigabyte,
+    /// Every core, whatever it worked for.
+    MachineCpuPerGigabyte,
     ServerProxyCpuPerRequest,
     GeneratorCpuPerRequest,
-    /// Both proxies together.
+    /// All proxies together.
     ResidentMemory,
     MemoryPerConnection,
 }
 
 impl Metric {
+    pub(crate) fn title(self) -> &'static str {
+        match self {
+            Self::RequestsPerSecond => "Requests/s",
+            Self::BitsPerSecond => "Throughput",
+            Self::Mean => "Mean latency",
+            Self::P50 => "p50",
+            Self::P90 => "p90",
+            Self::P95 => "p95",
+            Self::P99 => "p99",
+            Self::ProxyCpu => "Proxy CPU, of one core",
+            Self::ProxyCpuPerRequest => "Proxy CPU per request",
+            Self::ProxyCpuPerGigabyte => "Proxy CPU per GB",
+            Self::MachineCpuPerGigabyte => "Machine CPU per GB",
+            Self::ServerProxyCpuPerRequest => "Server proxy CPU per request",
+            Self::GeneratorCpuPerRequest => "Generator CPU per request",
+            Self::ResidentMemory => "Proxy memory",
+            Self::MemoryPerConnection => "Memory per idle connection",
+        }
+    }
+
     pub(crate) fn unit(self) -> Unit {
         match self {
             Self::RequestsPerSecond => Unit::PerSecond,
             Self::BitsPerSecond => Unit::BitsPerSecond,
             Self::ResidentMemory | Self::MemoryPerConnection => Unit::Bytes,
-            Self::P50
+            Self::ProxyCpu => Unit::Share,
+            Self::Mean
+            | Self::P50
+            | Self::P90
+            | Self::P95
+            | Self::MachineCpuPerGigabyte
             | Self::P99
             | Self::ProxyCpuPerRequest
             | Self::ProxyCpuPerGigabyte
@@ -40,12 +72,22 @@ impl Metric {
     pub(crate) fn is_of_proxies(self) -> bool {
         matches!(
             self,
-            Self::ProxyCpuPerRequest
+            Self::ProxyCpu
+                | Self::ProxyCpuPerRequest
                 | Self::ProxyCpuPerGigabyte
                 | Self::ServerProxyCpuPerRequest
                 | Self::ResidentMemory
                 | Self::MemoryPerConnection
         )
+    }
+
+    /// The sign that goes before a goal.
+    pub(crate) fn bound(self) -> char {
+        if self.higher_is_better() {
+            '≥'
+        } else {
+            '≤'
+        }
     }
 
     pub(crate) fn higher_is_better(self) -> bool {

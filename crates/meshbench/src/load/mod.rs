@@ -13,10 +13,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 pub(crate) use application::Server;
+pub(crate) use bulk::Sender;
 use culvert_results::{RunResult, StartTime};
 pub(crate) use generator::Generator;
 pub(crate) use metric::Metric;
 pub(crate) use requests::{Protocol, Requests};
+use serde::{Deserialize, Serialize};
 
 use crate::http::{self, Connection};
 use crate::place::{Side, Site};
@@ -27,12 +29,14 @@ use crate::tools::Tool;
 pub(crate) const APPLICATION_PORT: u16 = 8080;
 /// The size of every response's body.
 const BODY_SIZE: usize = 1024;
+/// The size of each message over TLS, as in Istio's egress study.
+const TLS_PAYLOAD: usize = 620;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Load {
     Requests(Requests),
-    /// One iperf3 stream.
-    Bulk,
+    /// One TCP stream.
+    Bulk(Sender),
     /// Connections that make one request each, then stay open.
     Idle {
         connections: u32,
@@ -43,8 +47,32 @@ impl Load {
     pub(crate) fn tools(&self) -> Vec<Tool> {
         match self {
             Self::Requests(requests) => vec![requests.generator.tool(), requests.server.tool()],
-            Self::Bulk => vec![Tool::Iperf3],
+            Self::Bulk(sender) => vec![sender.tool()],
             Self::Idle { .. } => vec![Tool::Nginx],
+        }
+    }
+
+    /// Whether its runs can give `metric`.
+    pub(crate) fn yields(&self, metric: Metric) -> bool {
+        use Metric::*;
+        match metric {
+            BitsPerSecond | ProxyCpuPerGigabyte | MachineCpuPerGigabyte => {
+                matches!(self, Self::Bulk(_))
+            }
+            MemoryPerConnection => matches!(self, Self::Idle { .. }),
+            ResidentMemory => !matches!(self, Self::Bulk(_)),
+            GeneratorCpuPerRequest => {
+                matches!(self, Self::Requests(load) if load.server == Server::Nginx)
+            }
+            RequestsPerSecond
+            | Mean
+            | P50
+            | P90
+            | P95
+            | P99
+            | ProxyCpu
+            | ProxyCpuPerRequest
+            | ServerProxyCpuPerRequest => matches!(self, Self::Requests(_)),
         }
     }
 
@@ -64,7 +92,7 @@ impl Load {
         let started = StartTime::now();
         let mut sample = match self {
             Self::Requests(requests) => requests.run(site, variant, length)?,
-            Self::Bulk => bulk::run(site, variant, length)?,
+            Self::Bulk(sender) => sender.run(site, variant, length)?,
             Self::Idle { connections } => idle::run(site, variant, *connections)?,
         };
         let result = &mut sample.result;
@@ -87,7 +115,8 @@ pub(crate) struct Sample {
 }
 
 /// What was wrong with a run.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) enum Flag {
     /// Requests failed.
     Errors(String),

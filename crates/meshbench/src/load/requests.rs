@@ -20,6 +20,8 @@ pub(crate) enum Protocol {
     /// A new connection for each request.
     Http1Close,
     H2c,
+    /// HTTP/1.1 over TLS to the external host, which echoes a small payload.
+    Tls,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,10 +62,9 @@ impl Requests {
     };
 
     pub(super) fn run(&self, site: &Site, variant: &Variant, length: Duration) -> Result<Sample> {
-        let h2c = self.protocol == Protocol::H2c;
-        let application = self.on_core(1, || self.server.start(site, h2c))?;
+        let application = self.on_core(1, || self.server.start(site, self.protocol))?;
         let deployment = variant.deploy(site, application.address)?;
-        if !h2c {
+        if matches!(self.protocol, Protocol::Http1 | Protocol::Http1Close) {
             connect(site, &deployment, 1)?;
         }
         let healthy = || application.process.check().and(deployment.check());
@@ -185,6 +186,12 @@ impl Window {
             requests / self.length.as_secs_f64(),
         );
         let [client, server] = self.proxy_cpu;
+        if has_proxies {
+            values.insert(
+                Metric::ProxyCpu,
+                (client + server).div_duration_f64(self.length),
+            );
+        }
         for (metric, cpu) in [
             (
                 Metric::ProxyCpuPerRequest,
@@ -225,6 +232,7 @@ mod tests {
         window.record(&mut sample, true);
         let expected = [
             (Metric::RequestsPerSecond, 2000.0),
+            (Metric::ProxyCpu, 0.75),
             (Metric::ProxyCpuPerRequest, 375e-6),
             (Metric::ServerProxyCpuPerRequest, 125e-6),
         ];

@@ -1,28 +1,34 @@
 //! Where a run takes place. Studies and loads do not know which place they are in.
 
+mod outside;
 mod tap;
 
 use std::cell::RefCell;
 use std::fs;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use culvert_netns::{Pod, Pods};
+pub(crate) use outside::EXTERNAL_HOST;
+use outside::Outside;
+use serde::Deserialize;
 use socket2::{Domain, Socket, Type};
 use tap::Tap;
 use tempfile::TempDir;
 
 use crate::bench::Bench;
+use crate::plane::Plane;
 use crate::process::Process;
 
 /// A kind of network.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) enum Place {
     /// Free ports on 127.0.0.1. Needs no privileges.
     Loopback,
-    /// Two network namespaces, in which proxies capture traffic as they do in a pod.
+    /// Network namespaces, in which proxies capture traffic as they do in a pod.
     Namespaces,
 }
 
@@ -42,16 +48,17 @@ impl Place {
     pub(crate) fn description(self) -> &'static str {
         match self {
             Self::Loopback => "Loopback, with explicit forwards",
-            Self::Namespaces => "Two network namespaces on one veth pair, with iptables capture",
+            Self::Namespaces => "Network namespaces on one link, with iptables capture",
         }
     }
 }
 
-/// One end of the traffic.
+/// One end of the traffic, or the egress gateway on its way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Side {
     Client,
     Server,
+    Gateway,
 }
 
 impl Side {
@@ -60,14 +67,21 @@ impl Side {
         match self {
             Self::Client => "client",
             Self::Server => "server",
+            Self::Gateway => "gateway",
         }
     }
+}
+
+enum Network {
+    Loopback,
+    Pods(Pods),
+    Outside(Box<Outside>),
 }
 
 /// A fresh network for one run, so that no connection state carries over from the last.
 pub(crate) struct Site<'a> {
     pub(crate) bench: &'a Bench,
-    pods: Option<Pods>,
+    network: Network,
     reserved_ports: RefCell<Vec<Socket>>,
     tap: Option<Tap>,
     /// Names the folders for configuration and logs.
@@ -76,10 +90,15 @@ pub(crate) struct Site<'a> {
 }
 
 impl<'a> Site<'a> {
-    pub(crate) fn open(bench: &'a Bench, place: Place, name: &str) -> Result<Self> {
+    pub(crate) fn open(bench: &'a Bench, place: Place, plane: Plane, name: &str) -> Result<Self> {
+        let network = match (place, plane) {
+            (Place::Loopback, _) => Network::Loopback,
+            (Place::Namespaces, Plane::Egress(_)) => Network::Outside(Outside::new()?.into()),
+            (Place::Namespaces, _) => Network::Pods(Pods::new()?),
+        };
         Ok(Self {
             bench,
-            pods: (place == Place::Namespaces).then(Pods::new).transpose()?,
+            network,
             reserved_ports: RefCell::default(),
             tap: None,
             name: name.to_owned(),
@@ -89,7 +108,7 @@ impl<'a> Site<'a> {
 
     /// Records what passes between the two sides from now on. Not for runs that are timed.
     pub(crate) fn tapped(mut self) -> Result<Self> {
-        let tap = Tap::new(self.pod(Side::Server)).context("cannot record the test traffic")?;
+        let tap = Tap::new(self.pod(Side::Client)).context("cannot record the test traffic")?;
         self.tap = Some(tap);
         Ok(self)
     }
@@ -101,10 +120,26 @@ impl<'a> Site<'a> {
 
     /// The side's namespace, in places that have them.
     pub(crate) fn pod(&self, side: Side) -> Option<&Pod> {
-        self.pods.as_ref().map(|pods| match side {
-            Side::Client => &pods.client,
-            Side::Server => &pods.server,
-        })
+        match (&self.network, side) {
+            (Network::Pods(pods), Side::Client) => Some(&pods.client),
+            (Network::Pods(pods), Side::Server) => Some(&pods.server),
+            (Network::Outside(outside), _) => Some(outside.pod(side)),
+            _ => None,
+        }
+    }
+
+    /// [`Self::pod`], for planes that cannot do without.
+    pub(crate) fn namespace(&self, side: Side) -> Result<&Pod> {
+        self.pod(side)
+            .context("this plane needs network namespaces")
+    }
+
+    /// The server that knows [`EXTERNAL_HOST`].
+    pub(crate) fn name_server(&self) -> Result<IpAddr> {
+        match &self.network {
+            Network::Outside(outside) => Ok(outside.names.address().ip()),
+            _ => bail!("this network has no name server"),
+        }
     }
 
     pub(crate) fn ip(&self, side: Side) -> Ipv4Addr {
@@ -113,7 +148,7 @@ impl<'a> Site<'a> {
 
     /// An address for a listener: on its usual port in a pod, and on a free one otherwise.
     pub(crate) fn address(&self, side: Side, usual_port: u16) -> Result<SocketAddr> {
-        if self.pods.is_some() {
+        if self.pod(side).is_some() {
             return Ok((self.ip(side), usual_port).into());
         }
         // While this socket is bound the kernel gives the port to nobody who asks for a free one,

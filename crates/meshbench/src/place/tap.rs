@@ -13,6 +13,9 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, eth, socket_with, sock
 /// Far more than a proof sends.
 const LIMIT: usize = 4 << 20;
 
+/// The EtherType.
+const IPV4: [u8; 2] = [0x08, 0x00];
+
 type Recording = Arc<Mutex<Vec<u8>>>;
 
 pub(super) enum Tap {
@@ -67,7 +70,9 @@ impl Tap {
                 let (mut recording, mut frame) = (Vec::new(), vec![0; 1 << 17]);
                 while let Ok(length) = rustix::io::read(socket, &mut frame) {
                     // Frames on `lo`, between a proxy and its application, have no MAC addresses.
-                    if frame[..12] != [0; 12] && recording.len() < LIMIT {
+                    // Packets on a tunnel's device have no Ethernet header at all.
+                    let is_on_the_link = frame[..12] != [0; 12] && frame[12..14] == IPV4;
+                    if is_on_the_link && recording.len() < LIMIT {
                         recording.extend(&frame[..length]);
                     }
                 }

@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use serde_json::json;
 
-use super::Policy;
+use super::{Policy, Rule};
 
 pub(super) const SUBJECT: &str = "subject";
 
@@ -33,10 +33,11 @@ impl Issuer {
     /// A token from the policy's last issuer, with a wrong signature if it should be refused.
     pub(super) fn token(&self, policy: Policy) -> Result<String> {
         let header = json!({"alg": "RS256", "typ": "JWT"});
-        let claims = json!({"iss": name(policy.count), "sub": SUBJECT});
+        let claims = json!({"iss": name(policy.issuers()), "sub": SUBJECT});
         let parts = [header, claims].map(|part| BASE64.encode(part.to_string()));
         let message = parts.join(".");
-        let signed = if policy.admits_client { &message } else { "" };
+        let is_forged = policy.rule == Rule::JwtIssuer && !policy.admits_client;
+        let signed = if is_forged { "" } else { &message };
         let mut signature = vec![0; self.0.public_modulus_len()];
         let random = SystemRandom::new();
         (self.0)

@@ -3,9 +3,12 @@
 //! Each proxy has one adapter, which configures and starts it on one side.
 
 mod culvert;
+mod egress;
 mod envoy;
 mod istio;
 mod jwt;
+mod policy;
+mod wireguard;
 mod ztunnel;
 
 use std::net::SocketAddr;
@@ -13,26 +16,28 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use culvert_results::format::count;
+pub(crate) use egress::{Egress, Way};
 pub(crate) use jwt::Issuer;
+pub(crate) use policy::{Action, Policy, Rule, Shape};
 
 use crate::place::{Side, Site};
 use crate::process::{Memory, Process};
-use crate::tools::Tool;
+use crate::tools::{Tool, Tools};
 
 /// Data-path threads of every proxy.
 pub(crate) const WORKERS: usize = 2;
 /// The path of every request, which path rules allow.
 pub(crate) const PATH: &str = "/echo";
 const HBONE_PORT: u16 = 15008;
+const INBOUND_PORT: u16 = 15006;
 const OUTBOUND_PORT: u16 = 15001;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Proxy {
     Culvert,
     Ztunnel,
-    /// As an HTTP proxy, with no filter but the router.
-    Envoy,
+    EnvoyHttp,
+    EnvoyTcp,
 }
 
 impl Proxy {
@@ -40,69 +45,75 @@ impl Proxy {
         match self {
             Self::Culvert => Tool::Culvert,
             Self::Ztunnel => Tool::Ztunnel,
-            Self::Envoy => Tool::Envoy,
+            Self::EnvoyHttp | Self::EnvoyTcp => Tool::Envoy,
         }
     }
 }
 
-/// What each rule of the server's policy matches on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Rule {
-    Principal,
-    Path,
-    SourceIp,
-    JwtIssuer,
-}
-
-/// The server's policy: `count` rules of which only the last can match.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Policy {
-    pub(crate) rule: Rule,
-    pub(crate) count: u16,
-    /// False in the twin that a proof expects to refuse the client.
-    pub(crate) admits_client: bool,
-}
-
-impl Policy {
-    /// Admits the client's identity and no other. Every adapter can express this one.
-    pub(crate) const CLIENT_ONLY: Self = Self::of(1, Rule::Principal);
-
-    pub(crate) const fn of(count: u16, rule: Rule) -> Self {
-        Self {
-            rule,
-            count,
-            admits_client: true,
-        }
-    }
-
-    /// Such as "1,000 path rules".
-    pub(crate) fn description(self) -> String {
-        let noun = match self.rule {
-            Rule::Principal => "principal rule",
-            Rule::Path => "path rule",
-            Rule::SourceIp => "source-IP rule",
-            Rule::JwtIssuer => "JWT issuer",
-        };
-        let plural = if self.count == 1 { "" } else { "s" };
-        format!("{} {noun}{plural}", count(self.count.into()))
-    }
-
-    /// The principal that the last rule names.
-    fn principal(self) -> String {
-        principal(if self.admits_client {
-            "client"
-        } else {
-            "nobody"
-        })
-    }
-}
-
-/// A proxy on each side, with mutual TLS between them.
+/// A proxy in front of the application, and as a rule another beside the client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Pair {
-    pub(crate) client: Proxy,
+    pub(crate) client: Option<Proxy>,
     pub(crate) server: Proxy,
     pub(crate) policy: Policy,
+    pub(crate) mtls: bool,
+    pub(crate) access_log: bool,
+}
+
+impl Pair {
+    fn start(self, site: &Site, route: &Route) -> Result<Vec<Running>> {
+        let client = self.client.map(|proxy| (Side::Client, proxy));
+        let start = |(side, proxy)| match proxy {
+            Proxy::Culvert => culvert::start(site, side, self, route),
+            Proxy::Ztunnel => ztunnel::start(site, side, self),
+            Proxy::EnvoyHttp | Proxy::EnvoyTcp => envoy::start(site, side, proxy, self),
+        };
+        let sides = [(Side::Server, self.server)].into_iter().chain(client);
+        sides.map(start).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Plane {
+    None,
+    Proxies(Pair),
+    Egress(Egress),
+    WireguardGo,
+}
+
+impl Plane {
+    /// Whether what leaves the client's pod should be unreadable.
+    pub(crate) fn encrypts(self) -> bool {
+        match self {
+            Self::None => false,
+            Self::Proxies(pair) => pair.mtls,
+            Self::Egress(egress) => egress.way.has_mtls(),
+            Self::WireguardGo => true,
+        }
+    }
+
+    /// The same plane set to refuse the client, if it can be, and what it then refuses.
+    pub(crate) fn refusing(mut self) -> Option<(Self, &'static str)> {
+        let case = match &mut self {
+            Self::Proxies(Pair { policy, .. }) => {
+                policy.admits_client = false;
+                match (policy.rule, policy.action) {
+                    (Rule::JwtIssuer, _) => "a token with a wrong signature",
+                    (_, Action::Allow) => "a request that no rule allows",
+                    (_, Action::Deny) => "a request that the last rule denies",
+                }
+            }
+            Self::Egress(egress) if egress.way != Way::Bypass => {
+                egress.admits_client = false;
+                match egress.way.has_mtls() {
+                    true => "a caller that the gateway does not allow",
+                    false => "a host that is not declared",
+                }
+            }
+            _ => return None,
+        };
+        Some((self, case))
+    }
 }
 
 /// A data plane with its settings.
@@ -111,7 +122,7 @@ pub(crate) struct Variant {
     /// Names its files.
     pub(crate) id: &'static str,
     pub(crate) label: String,
-    pub(crate) pair: Option<Pair>,
+    pub(crate) plane: Plane,
 }
 
 impl Variant {
@@ -119,10 +130,11 @@ impl Variant {
         Self {
             id: "none",
             label: "No proxy".to_owned(),
-            pair: None,
+            plane: Plane::None,
         }
     }
 
+    /// Two proxies with mutual TLS between them.
     pub(crate) fn new(
         id: &'static str,
         label: impl Into<String>,
@@ -132,56 +144,77 @@ impl Variant {
         Self {
             id,
             label: label.into(),
-            pair: Some(Pair {
-                client,
+            plane: Plane::Proxies(Pair {
+                client: Some(client),
                 server,
                 policy,
+                mtls: true,
+                access_log: false,
             }),
         }
     }
 
     pub(crate) fn tools(&self) -> Vec<Tool> {
+        let mut tools = match self.plane {
+            Plane::None => return Vec::new(),
+            Plane::WireguardGo => return vec![Tool::WireguardGo],
+            Plane::Proxies(pair) => (pair.client.into_iter().chain([pair.server]))
+                .map(Proxy::tool)
+                .collect(),
+            Plane::Egress(egress) if egress.has_sni_proxy() => vec![Tool::Envoy, Tool::Nginx],
+            Plane::Egress(egress) => vec![egress.proxy.tool()],
+        };
         // Culvert issues every proxy's certificate.
-        let of = |pair: &Pair| [pair.client.tool(), pair.server.tool(), Tool::Culvert];
-        self.pair.iter().flat_map(of).collect()
+        tools.push(Tool::Culvert);
+        tools
+    }
+
+    /// Fails, saying what to supply, if this machine lacks something that the variant needs.
+    pub(crate) fn check(&self, tools: &Tools) -> Result<()> {
+        tools.find_all(&self.tools())?;
+        if matches!(self.plane, Plane::Egress(egress) if egress.has_sni_proxy()) {
+            tools.nginx_stream()?;
+        }
+        Ok(())
     }
 
     /// Starts the data plane in front of `application`, and waits until it listens.
     pub(crate) fn deploy(&self, site: &Site, application: SocketAddr) -> Result<Deployment> {
-        let Some(pair) = self.pair else {
-            return Ok(Deployment {
-                entry: site.path_to(application)?,
-                authorization: None,
-                proxies: Vec::new(),
-            });
+        let mut deployment = Deployment {
+            entry: application,
+            authorization: None,
+            preamble: Vec::new(),
+            proxies: Vec::new(),
         };
-        let route = Route {
-            entry: match site.pod(Side::Client) {
-                Some(_) => application,
-                None => site.address(Side::Client, OUTBOUND_PORT)?,
-            },
-            tunnel: site.address(Side::Server, HBONE_PORT)?,
-            application,
-            policy: pair.policy,
-        };
-        let mut proxies = Vec::new();
-        for (side, proxy) in [(Side::Server, pair.server), (Side::Client, pair.client)] {
-            proxies.push(match proxy {
-                Proxy::Culvert => culvert::start(site, side, &route)?,
-                Proxy::Ztunnel => ztunnel::start(site, side, &route)?,
-                Proxy::Envoy => envoy::start(site, side, &route)?,
-            });
+        match self.plane {
+            Plane::None => deployment.entry = site.path_to(application)?,
+            Plane::WireguardGo => deployment.proxies = wireguard::start(site)?,
+            Plane::Egress(egress) => {
+                deployment.proxies = egress.start(site, application)?;
+                deployment.preamble = egress::client_hello()?;
+            }
+            Plane::Proxies(pair) => {
+                if site.pod(Side::Client).is_none() {
+                    deployment.entry = site.address(Side::Client, OUTBOUND_PORT)?;
+                }
+                let route = Route {
+                    entry: deployment.entry,
+                    tunnel: site.address(Side::Server, HBONE_PORT)?,
+                    application,
+                };
+                deployment.proxies = pair.start(site, &route)?;
+                if pair.policy.issuers() > 0 {
+                    let token = site.bench.issuer()?.token(pair.policy)?;
+                    deployment.authorization = Some(format!("Bearer {token}"));
+                }
+            }
         }
-        for proxy in &proxies {
-            proxy.process.wait_until_listening(proxy.port)?;
+        for proxy in &deployment.proxies {
+            if let Some(port) = proxy.port {
+                proxy.process.wait_until_listening(port)?;
+            }
         }
-        let token = || site.bench.issuer()?.token(pair.policy);
-        let token = (pair.policy.rule == Rule::JwtIssuer).then(token);
-        Ok(Deployment {
-            entry: route.entry,
-            authorization: token.transpose()?.map(|token| format!("Bearer {token}")),
-            proxies,
-        })
+        Ok(deployment)
     }
 }
 
@@ -192,7 +225,6 @@ struct Route {
     /// Where the server's proxy takes HBONE.
     tunnel: SocketAddr,
     application: SocketAddr,
-    policy: Policy,
 }
 
 /// A proxy that an adapter has started.
@@ -200,7 +232,7 @@ struct Running {
     side: Side,
     process: Process,
     /// The proxy is ready once it listens here.
-    port: u16,
+    port: Option<u16>,
     /// A process that serves the proxy, and is not measured with it.
     helper: Option<Process>,
 }
@@ -215,7 +247,7 @@ impl Running {
         Ok(Self {
             side,
             process: site.start(side, &format!("{} proxy", side.name()), command)?,
-            port,
+            port: Some(port),
             helper: None,
         })
     }
@@ -227,6 +259,8 @@ pub(crate) struct Deployment {
     pub(crate) entry: SocketAddr,
     /// The `Authorization` header that requests need.
     pub(crate) authorization: Option<String>,
+    /// What a client must send first for its connection to be routed, if it is not to speak TLS itself.
+    pub(crate) preamble: Vec<u8>,
     proxies: Vec<Running>,
 }
 
@@ -242,13 +276,16 @@ impl Deployment {
             .try_for_each(Process::check)
     }
 
-    /// The CPU time that the side's proxy has used.
+    /// The CPU time that the side's proxies have used. A gateway counts with the server.
     pub(crate) fn cpu(&self, side: Side) -> Result<Duration> {
-        let on_side = self.proxies.iter().filter(|proxy| proxy.side == side);
+        let on_side = self
+            .proxies
+            .iter()
+            .filter(|proxy| (proxy.side == Side::Client) == (side == Side::Client));
         on_side.map(|proxy| proxy.process.cpu()).sum()
     }
 
-    /// The memory of both proxies together.
+    /// The memory of all its proxies together.
     pub(crate) fn memory(&self) -> Result<Memory> {
         let each = self.proxies.iter().map(|proxy| proxy.process.memory());
         each.sum()
@@ -263,6 +300,6 @@ fn spiffe_id(side: Side) -> String {
     format!("spiffe://{}", principal(side.name()))
 }
 
-fn cert_dir(site: &Site, side: Side) -> Result<PathBuf> {
+pub(crate) fn cert_dir(site: &Site, side: Side) -> Result<PathBuf> {
     site.bench.cert_dir(side.name(), &spiffe_id(side))
 }

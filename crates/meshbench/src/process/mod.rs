@@ -7,6 +7,7 @@ mod usage;
 use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -111,6 +112,13 @@ impl Process {
     pub(crate) fn output(&self) -> String {
         let log = fs::read(&self.log).unwrap_or_default();
         String::from_utf8_lossy(log.get(self.log_start..).unwrap_or_default()).into_owned()
+    }
+
+    /// The process's view of the files, once it has a /run that is not ours.
+    pub(crate) fn own_root(&self) -> Option<PathBuf> {
+        let root = PathBuf::from(format!("/proc/{}/root", self.id()));
+        let [ours, its] = [Path::new("/"), &root].map(|root| fs::metadata(root.join("run")));
+        (ours.ok()?.dev() != its.ok()?.dev()).then_some(root)
     }
 
     fn id(&self) -> u32 {

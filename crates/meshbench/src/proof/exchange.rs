@@ -1,7 +1,7 @@
 //! One request through a variant, with meshbench at both ends to see what arrives.
 
-use std::io::{self, ErrorKind, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{IpAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
@@ -19,8 +19,8 @@ use crate::process::PATIENCE;
 pub(super) const MARKER: &[u8] = b"meshbench-plaintext";
 
 pub(super) enum Outcome {
-    /// Both bodies arrived unchanged.
-    Carried,
+    /// Both bodies arrived unchanged. The application saw this source address.
+    Carried(IpAddr),
     /// The application got no byte, and the client got what this says.
     Refused(String),
 }
@@ -32,16 +32,17 @@ pub(super) fn exchange(site: &Site, variant: &Variant, size: usize) -> Result<Ou
     listener.set_nonblocking(true)?;
     let deployment = variant.deploy(site, address)?;
     let (entry, head) = (deployment.entry, request_head(&deployment, size));
-    let stream = site
-        .enter(Side::Client, || {
-            TcpStream::connect_timeout(&entry, PATIENCE)
-        })
-        .with_context(|| format!("cannot connect to {entry}"))?;
+    let preamble = deployment.preamble.clone();
+    let head = [&preamble, head.as_bytes()].concat();
+    // A refusal can be so quick that it is `connect` that reports the reset.
+    let stream = site.enter(Side::Client, || {
+        TcpStream::connect_timeout(&entry, PATIENCE)
+    });
 
     let (upload, download, answered) = (body(size), body(size), AtomicBool::new(false));
     let (request, response) = thread::scope(|scope| {
-        let application = scope.spawn(|| serve(&listener, &download, &answered));
-        let response = call(stream, &head, &upload);
+        let application = scope.spawn(|| serve(&listener, &preamble, &download, &answered));
+        let response = stream.and_then(|stream| call(stream, &head, &upload));
         let alive = deployment.check();
         // Closes whatever a proxy still holds open to the application.
         drop(deployment);
@@ -51,10 +52,10 @@ pub(super) fn exchange(site: &Site, variant: &Variant, size: usize) -> Result<Ou
     })?;
 
     match (request.context("at the application")?, response) {
-        (Some(request), Ok(Some(response))) if response.is_ok() => {
+        (Some((source, request)), Ok(Some(response))) if response.is_ok() => {
             ensure!(request.body == upload, "the request arrived changed");
             ensure!(response.body == download, "the response arrived changed");
-            Ok(Outcome::Carried)
+            Ok(Outcome::Carried(source))
         }
         (Some(_), Err(error)) => Err(error).context("the request arrived, but not its response"),
         (Some(_), Ok(_)) => bail!("the request arrived, but not its response"),
@@ -70,22 +71,23 @@ pub(super) fn exchange(site: &Site, variant: &Variant, size: usize) -> Result<Ou
     }
 }
 
-fn call(stream: TcpStream, head: &str, body: &[u8]) -> io::Result<Option<Message>> {
+fn call(stream: TcpStream, head: &[u8], body: &[u8]) -> io::Result<Option<Message>> {
     let mut connection = &Connection::new(stream)?;
-    connection.write_all(&[head.as_bytes(), body].concat())?;
+    connection.write_all(&[head, body].concat())?;
     Message::read(connection, body.len())
 }
 
-/// Answers the first connection, if one comes, and returns its request.
+/// Answers the first connection, if one comes, and returns its source and its request.
 fn serve(
     listener: &TcpListener,
+    preamble: &[u8],
     body: &[u8],
     answered: &AtomicBool,
-) -> io::Result<Option<Message>> {
-    let stream = loop {
+) -> io::Result<Option<(IpAddr, Message)>> {
+    let (stream, source) = loop {
         let is_last_try = answered.load(Ordering::SeqCst);
         match listener.accept() {
-            Ok((stream, _)) => break stream,
+            Ok(accepted) => break accepted,
             Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
             Err(_) if is_last_try => return Ok(None),
             Err(_) => thread::sleep(Duration::from_millis(1)),
@@ -93,15 +95,20 @@ fn serve(
     };
     let mut connection = &Connection::new(stream)?;
     let mut first = [0];
-    match io::Read::read(&mut connection, &mut first) {
+    match connection.read(&mut first) {
         Ok(0) => return Ok(None),
         Err(error) if is_reset(&error) => return Ok(None),
         outcome => outcome?,
     };
-    let request = Message::read(io::Read::chain(&first[..], connection), body.len())?;
+    let (mut arriving, mut start) = (first.chain(connection), vec![0; preamble.len()]);
+    arriving.read_exact(&mut start)?;
+    if start != preamble {
+        return Err(io::Error::other("the ClientHello arrived changed"));
+    }
+    let request = Message::read(arriving, body.len())?;
     let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", body.len());
     connection.write_all(&[head.as_bytes(), body].concat())?;
-    Ok(request)
+    Ok(request.map(|request| (source.ip(), request)))
 }
 
 fn is_reset(error: &io::Error) -> bool {

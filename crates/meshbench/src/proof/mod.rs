@@ -2,13 +2,15 @@
 
 mod exchange;
 
+use std::net::IpAddr;
+
 use anyhow::{Context, Result, bail, ensure};
 use culvert_results::format::Unit;
 use exchange::{MARKER, Outcome, exchange};
 
 use crate::bench::Bench;
-use crate::place::{Place, Site};
-use crate::plane::{Rule, Variant};
+use crate::place::{Place, Side, Site};
+use crate::plane::{Plane, Variant};
 
 /// Small enough for the tap to hold and for a refused request to be sent whole.
 const SMALL: usize = 16 << 10;
@@ -22,37 +24,53 @@ pub(crate) fn prove(
     variant: &Variant,
     at_length: bool,
 ) -> Result<Vec<String>> {
-    let open = |purpose| Site::open(bench, place, &format!("{}/{purpose}", variant.id));
+    let open = |purpose| {
+        Site::open(
+            bench,
+            place,
+            variant.plane,
+            &format!("{}/{purpose}", variant.id),
+        )
+    };
     let site = open("proof")?.tapped()?;
-    let mut seen = vec![carries(&site, variant, SMALL)?];
-    seen.push(judge_wire(&site.recording(), variant.pair.is_some())?.to_owned());
+    let (carried, source) = carries(&site, variant, SMALL)?;
+    let mut seen = vec![carried];
+    seen.push(judge_wire(&site.recording(), variant.plane.encrypts())?.to_owned());
+    if let Plane::Egress(egress) = variant.plane {
+        let side = if egress.way.has_gateway() {
+            Side::Gateway
+        } else {
+            Side::Client
+        };
+        let name = side.name();
+        ensure!(
+            source == site.ip(side),
+            "the request came from {source}, which is not the {name}"
+        );
+        seen.push(format!("arrived from the {name}'s address"));
+    }
     if at_length {
-        seen[0] = carries(&open("proof")?, variant, LARGE)?;
+        (seen[0], _) = carries(&open("proof")?, variant, LARGE)?;
     }
 
-    if let Some(mut pair) = variant.pair {
-        pair.policy.admits_client = false;
+    if let Some((plane, case)) = variant.plane.refusing() {
         let twin = Variant {
-            pair: Some(pair),
+            plane,
             ..variant.clone()
         };
-        let case = match pair.policy.rule {
-            Rule::JwtIssuer => "a token with a wrong signature",
-            _ => "a request that no rule allows",
-        };
         match exchange(&open("refusal")?, &twin, SMALL).with_context(|| format!("with {case}"))? {
-            Outcome::Carried => bail!("{case} reached the application"),
+            Outcome::Carried(_) => bail!("{case} reached the application"),
             Outcome::Refused(how) => seen.push(format!("refused {case} ({how})")),
         }
     }
     Ok(seen)
 }
 
-fn carries(site: &Site, variant: &Variant, size: usize) -> Result<String> {
+fn carries(site: &Site, variant: &Variant, size: usize) -> Result<(String, IpAddr)> {
     match exchange(site, variant, size)? {
-        Outcome::Carried => {
+        Outcome::Carried(source) => {
             let size = Unit::Bytes.brief(size as f64);
-            Ok(format!("carried {size} each way, byte for byte"))
+            Ok((format!("carried {size} each way, byte for byte"), source))
         }
         Outcome::Refused(how) => bail!("a request that should pass was refused ({how})"),
     }
@@ -68,9 +86,9 @@ fn judge_wire(recording: &[u8], encrypted: bool) -> Result<&'static str> {
     );
     let readable = recording.windows(MARKER.len()).any(|at| at == MARKER);
     match (encrypted, readable) {
-        (true, false) => Ok("unreadable between the proxies"),
+        (true, false) => Ok("unreadable on the wire"),
         (false, true) => Ok("readable on the wire, as expected"),
-        (true, true) => bail!("the traffic between the proxies is not encrypted"),
+        (true, true) => bail!("the traffic on the wire is not encrypted"),
         (false, false) => bail!("the recording does not hold the traffic that was sent"),
     }
 }

@@ -8,15 +8,24 @@ use culvert_results::page::Html;
 use culvert_results::{HistogramData, Scale};
 
 use crate::load::Metric;
+use crate::plane::Plane;
 use crate::results::{Results, Row};
-use crate::study::{Figure, Measure, Trial};
+use crate::study::{Axis, Figure, Measure, Trial};
 
 /// Each figure's values, followed by its ratios against their goals.
 pub(super) fn figures(results: &Results, measure: &Measure) -> Vec<Html> {
-    let rows = results.rows();
+    let rows = match results.study.tables_by_measure {
+        // The measure's own table has the goals.
+        true => Vec::new(),
+        false => results.rows(),
+    };
     let charts = measure.figures.iter().flat_map(|figure| {
         let own = rows.iter().filter(move |row| ptr::eq(row.figure, figure));
-        iter::once(bars(results, measure, figure)).chain(own.filter_map(against_goal))
+        let values = match measure.axis {
+            Some(axis) => lines(results, measure, figure, axis),
+            None => bars(results, measure, figure),
+        };
+        iter::once(values).chain(own.filter_map(against_goal))
     });
     charts.collect()
 }
@@ -25,14 +34,45 @@ fn against_goal(row: &Row) -> Option<Html> {
     let (goal, (ratio, verdict)) = (row.goal?, row.outcome.as_ref().ok()?);
     let title = format!("{}, against {}", row.figure.title, row.reference.label);
     let bar = Bar::new(&row.subject.label, *ratio).colour(colour(row.measure, row.subject));
-    let note = format!(
-        "Must {}×, aim {}×: {}.",
-        goal.must,
-        goal.aim,
-        verdict.words()
-    );
+    let aim = goal
+        .aim
+        .map(|aim| format!(", aim {aim}×"))
+        .unwrap_or_default();
+    let note = format!("Must {}×{aim}: {}.", goal.must, verdict.words());
     let chart = BarChart::new(title, Unit::Ratio).note(note).bars([bar]);
-    Some(chart.mark(goal.must, "must").mark(goal.aim, "aim").into())
+    let chart = chart.mark(goal.must, "must");
+    Some(
+        (goal.aim.into_iter())
+            .fold(chart, |chart, aim| chart.mark(aim, "aim"))
+            .into(),
+    )
+}
+
+fn lines(results: &Results, measure: &Measure, figure: &Figure, axis: Axis) -> Html {
+    let point = |trial: &Trial| {
+        let estimate = results.estimate(measure, figure, trial.id).ok();
+        Some((trial.point.as_ref()?.value.into(), estimate))
+    };
+    let series = (measure.trials.chunk_by(Trial::shares_series))
+        .filter(|own| figure.applies_to(&own[0]))
+        .map(|own| {
+            Series::estimates(own[0].series().1, own.iter().filter_map(point))
+                .colour(colour(measure, &own[0]))
+        });
+    let chart = LineChart::against(
+        figure.title,
+        axis.title(),
+        Unit::Count,
+        figure.metric.unit(),
+    );
+    chart.note(direction(figure)).series(series).into()
+}
+
+fn direction(figure: &Figure) -> &'static str {
+    match figure.metric.higher_is_better() {
+        true => "Higher is better.",
+        false => "Lower is better.",
+    }
 }
 
 fn bars(results: &Results, measure: &Measure, figure: &Figure) -> Html {
@@ -42,12 +82,7 @@ fn bars(results: &Results, measure: &Measure, figure: &Figure) -> Html {
         Err(reason) => Bar::missing(&trial.label, super::gist(&reason)),
     };
     let applies = |trial: &&Trial| figure.applies_to(trial);
-    let better = if figure.metric.higher_is_better() {
-        "Higher"
-    } else {
-        "Lower"
-    };
-    let mut note = format!("{better} is better.");
+    let mut note = direction(figure).to_owned();
     if let Some(Ok(base)) = figure
         .baseline
         .map(|id| results.estimate(measure, figure, id))
@@ -65,7 +100,7 @@ pub(super) fn percentiles(results: &Results, measure: &Measure) -> Option<Html> 
     measure
         .figures
         .iter()
-        .find(|figure| figure.metric == Metric::P99)?;
+        .find(|figure| figure.metric == Metric::P99 && measure.axis.is_none())?;
     let series = |trial: &Trial| {
         let runs = results
             .clean_runs(measure, trial.id)
@@ -84,6 +119,7 @@ pub(super) fn percentiles(results: &Results, measure: &Measure) -> Option<Html> 
 /// Keeps the first colours for the proxies, whether or not the measure also runs without one.
 fn colour(measure: &Measure, trial: &Trial) -> usize {
     let mut trials: Vec<_> = measure.trials.iter().collect();
-    trials.sort_by_key(|trial| trial.variant.pair.is_none());
-    (trials.iter().position(|other| other.id == trial.id)).unwrap_or_default()
+    trials.sort_by_key(|trial| trial.variant.plane == Plane::None);
+    trials.dedup_by(|one, other| one.shares_series(other));
+    (trials.iter().position(|other| other.shares_series(trial))).unwrap_or_default()
 }

@@ -2,7 +2,7 @@
 
 use culvert_results::page::{Cell, Html, Page, Table, Tone};
 
-use super::{charts, method, tables};
+use super::{by_measure, charts, method, tables};
 use crate::results::{Proof, Results};
 
 pub(crate) fn html(results: &Results) -> String {
@@ -38,6 +38,14 @@ pub(crate) fn html(results: &Results) -> String {
         if let Some(chart) = charts::percentiles(results, measure) {
             page.push(chart);
         }
+        if study.tables_by_measure {
+            let tables = by_measure::tables(results, measure).into_iter();
+            let tables: Html = tables.map(|table| Html::from(convert(table))).collect();
+            page.push(Html::folded("Figures and ratios", tables));
+        }
+        if let Some((note, table)) = by_measure::fleet(results, measure) {
+            page.push(Html::paragraph(&note)).push(convert(table));
+        }
     }
     proofs(&mut page, results);
     left_out(&mut page, results);
@@ -48,13 +56,13 @@ pub(crate) fn html(results: &Results) -> String {
 fn summary(page: &mut Page, results: &Results) {
     let legend = format!("{} {}", results.study.introduction, super::legend(results));
     page.section("Results").push(Html::paragraph(&legend));
-    if let Some(table) = tables::targets(results).or_else(|| tables::overview(results)) {
+    for table in tables::summary(results) {
         page.push(convert(table));
     }
-    if let Some(table) = tables::differences(results) {
-        let rule = "Each ratio compares runs of the same round. A tie is a ratio whose interval includes 1, or an added latency whose interval includes 0.";
-        page.push(Html::paragraph(rule)).push(convert(table));
-    }
+    page.push(Html::paragraph(
+        "Each ratio compares runs of the same round. A tie is a ratio whose interval includes 1, or \
+         an added figure whose interval includes 0.",
+    ));
 }
 
 fn proofs(page: &mut Page, results: &Results) {
@@ -76,11 +84,9 @@ fn proofs(page: &mut Page, results: &Results) {
 }
 
 fn left_out(page: &mut Page, results: &Results) {
-    let flagged =
-        (results.flagged_runs()).map(|(run, flag)| format!("{}: {}.", run.file, flag.reason()));
     for (heading, items) in [
         ("What did not run", Vec::from_iter(super::not_run(results))),
-        ("Flagged runs", flagged.collect()),
+        ("Flagged runs", super::flagged(results)),
     ] {
         if !items.is_empty() {
             page.section(heading).push(Html::list(items));

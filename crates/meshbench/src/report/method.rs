@@ -8,31 +8,45 @@ use crate::plane::WORKERS;
 use crate::results::Results;
 
 pub(super) fn describe(page: &mut Page, results: &Results) {
-    let (study, environment) = (results.study, &results.environment);
-    page.section("Method").push(Html::list([
+    page.section("Method").push(Html::list(rules()));
+    page.push(Html::facts(facts(results))).push(Html::paragraph(
+        "Beside this page, runs/ has each run in Fortio's format, summary.json has every figure, \
+         config/ has the generated configuration, and logs/ has each command line and its output.",
+    ));
+}
+
+pub(super) fn rules() -> [String; 5] {
+    [
         "Every run has fresh processes and a fresh network. Each round runs the variants of a \
          measure back to back, in a new random order, and ratios are taken within a round.",
         "An interval is for the median over rounds: their range up to eight rounds, and a \
          bootstrap from nine.",
         &format!(
-            "Proxies use mutual TLS 1.3 and {WORKERS} workers each, with metrics on, access logs \
-             off, and defaults otherwise. The server's proxy admits only the client's identity, \
-             or has the rules that the variant names, of which only the last matches."
+            "Unless a variant says otherwise, proxies use mutual TLS 1.3 and {WORKERS} workers each, \
+             with metrics on, access logs off, and defaults otherwise. The server's proxy admits \
+             only the client, or has the policy that the variant names."
         ),
         "Latency runs from the sending of a request to the end of its answer. CPU is user and \
          kernel time.",
         "The generator, the proxies and the application share this machine's cores, so a rate is \
          the whole chain's. Ratios carry over to other machines better than single figures.",
-    ]));
+    ].map(str::to_owned)
+}
 
+pub(super) fn facts<'a>(results: &'a Results) -> Vec<(&'a str, String)> {
+    let (study, environment) = (results.study, &results.environment);
     let lengths = study.measures.iter().filter_map(|measure| {
         let length = match measure.trials.first()?.load {
             Load::Requests(_) => measure.length,
-            Load::Bulk => Load::whole_seconds(measure.length),
+            Load::Bulk(_) => Load::whole_seconds(measure.length),
             Load::Idle { .. } => return None,
         };
-        Some(format!("{} {}", measure.id, go::duration(length)))
+        Some((measure.id, go::duration(length)))
     });
+    let lengths = match &Vec::from_iter(lengths)[..] {
+        [(_, first), rest @ ..] if rest.iter().all(|(_, length)| length == first) => first.clone(),
+        each => Vec::from_iter(each.iter().map(|(id, length)| format!("{id} {length}"))).join(", "),
+    };
     let mut facts = vec![
         ("Command", environment.command.clone()),
         ("Place", study.place.description().to_owned()),
@@ -43,7 +57,7 @@ pub(super) fn describe(page: &mut Page, results: &Results) {
                 study.rounds, environment.seed
             ),
         ),
-        ("Length of a run", lengths.collect::<Vec<_>>().join(", ")),
+        ("Length of a run", lengths),
         ("Kernel", environment.kernel.clone()),
         (
             "CPU",
@@ -52,9 +66,6 @@ pub(super) fn describe(page: &mut Page, results: &Results) {
     ];
     facts.retain(|(_, value)| !value.is_empty());
     let programs = environment.programs.iter();
-    facts.extend(programs.map(|(name, program)| (*name, program.version.clone())));
-    page.push(Html::facts(facts)).push(Html::paragraph(
-        "Beside this page, runs/ has each run in Fortio's format, summary.json has every figure, \
-         config/ has the generated configuration, and logs/ has each command line and its output.",
-    ));
+    facts.extend(programs.map(|(name, program)| (name.as_str(), program.version.clone())));
+    facts
 }

@@ -1,19 +1,25 @@
-//! Results for people, on the terminal and as a page, and for programs, as JSON.
+//! Results for people, on the terminal and as a page, and for programs, as JSON and CSV.
 
+mod by_measure;
 mod charts;
+mod csv;
 mod html;
 mod json;
+mod markdown;
 mod method;
 mod tables;
 mod text;
 
 use std::collections::BTreeSet;
 
+pub(crate) use csv::csv;
 pub(crate) use html::html;
 pub(crate) use json::json;
+pub(crate) use markdown::markdown;
 pub(crate) use text::text;
 
-use crate::results::Results;
+use crate::load::Flag;
+use crate::results::{Results, Run};
 
 const PROGRAM: &str = concat!("meshbench ", env!("CARGO_PKG_VERSION"));
 /// The share of the machine that other work may take before the reader is warned.
@@ -52,9 +58,14 @@ fn gist(reason: &str) -> &str {
 fn not_run(results: &Results) -> BTreeSet<String> {
     let lines = results.study.trials().filter_map(|(measure, trial)| {
         let reason = results.not_run.get(&(measure.id, trial.id))?;
-        Some(format!("{}, not run: {reason}.", trial.label))
+        Some(format!("{}, not run: {reason}.", trial.series().1))
     });
     lines.collect()
+}
+
+fn flagged(results: &Results) -> Vec<String> {
+    let line = |(run, flag): (&Run, &Flag)| format!("{}: {}.", run.file, flag.reason());
+    results.flagged_runs().map(line).collect()
 }
 
 /// Says what the figures are, at the confidence that the number of rounds allows.

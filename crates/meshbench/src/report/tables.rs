@@ -4,7 +4,7 @@ use culvert_results::format::{MISSING, Unit};
 use culvert_results::page::Tone;
 use culvert_results::stats::Estimate;
 
-use super::gist;
+use super::{by_measure, gist};
 use crate::results::{Results, Row, Verdict, is_tie};
 use crate::study::{Figure, Measure, Trial};
 
@@ -23,14 +23,14 @@ pub(super) struct Cell {
 }
 
 impl Cell {
-    fn text(text: impl Into<String>) -> Self {
+    pub(super) fn text(text: impl Into<String>) -> Self {
         Self {
             text: text.into(),
             ..Self::default()
         }
     }
 
-    fn number(text: impl Into<String>, note: impl Into<String>) -> Self {
+    pub(super) fn number(text: impl Into<String>, note: impl Into<String>) -> Self {
         Self {
             note: note.into(),
             is_number: true,
@@ -39,8 +39,17 @@ impl Cell {
     }
 }
 
+/// The tables that come straight after the finding.
+pub(super) fn summary(results: &Results) -> Vec<Table> {
+    if results.study.tables_by_measure {
+        return Vec::from_iter(by_measure::comparisons(results, &results.headlines()));
+    }
+    let main = targets(results).or_else(|| overview(results));
+    main.into_iter().chain(differences(results)).collect()
+}
+
 /// Every figure of every variant, for a study whose measures all have the same variants.
-pub(super) fn overview(results: &Results) -> Option<Table> {
+fn overview(results: &Results) -> Option<Table> {
     let study = results.study;
     let row = |trial: &Trial| {
         let values = study
@@ -63,7 +72,7 @@ pub(super) fn overview(results: &Results) -> Option<Table> {
 }
 
 /// The comparisons that have no goal.
-pub(super) fn differences(results: &Results) -> Option<Table> {
+fn differences(results: &Results) -> Option<Table> {
     let rows = results.rows().into_iter().filter(|row| row.goal.is_none());
     let rows: Vec<_> = rows.collect();
     let same_figure = |one: &Row, other: &Row| one.figure.title == other.figure.title;
@@ -100,7 +109,7 @@ pub(super) fn differences(results: &Results) -> Option<Table> {
 }
 
 /// The comparisons that have a goal.
-pub(super) fn targets(results: &Results) -> Option<Table> {
+fn targets(results: &Results) -> Option<Table> {
     let line = |row: Row| {
         let goal = row.goal?;
         let own = |trial| Cell {
@@ -112,28 +121,11 @@ pub(super) fn targets(results: &Results) -> Option<Table> {
             ..Cell::text(row.figure.title)
         };
         let mut cells = vec![title];
-        cells.extend(match &row.outcome {
-            Ok((ratio, verdict)) => [
-                estimate(results, *ratio, Unit::Ratio),
-                Cell {
-                    note: String::from(if is_tie(*ratio, 1.0) {
-                        "the two tie"
-                    } else {
-                        ""
-                    }),
-                    tone: tone(*verdict),
-                    ..Cell::text(verdict.words())
-                },
-            ],
-            Err(reason) => [Cell::number(MISSING, ""), Cell::text(gist(reason))],
-        });
-        let bound = if row.figure.metric.higher_is_better() {
-            '≥'
-        } else {
-            '≤'
-        };
+        cells.extend(judged(results, &row));
+        let bound = |ratio| format!("{}{ratio}×", row.figure.metric.bound());
         cells.extend(
-            [goal.must, goal.aim].map(|ratio| Cell::number(format!("{bound}{ratio}×"), "")),
+            [Some(goal.must), goal.aim]
+                .map(|ratio| Cell::number(ratio.map(bound).unwrap_or_default(), "")),
         );
         cells.extend([row.subject, row.reference].map(own));
         Some(cells)
@@ -148,6 +140,22 @@ pub(super) fn targets(results: &Results) -> Option<Table> {
     })
 }
 
+/// A comparison's ratio and its verdict.
+pub(super) fn judged(results: &Results, row: &Row) -> [Cell; 2] {
+    match &row.outcome {
+        Ok((ratio, verdict)) => {
+            let ties = row.goal.is_some() && is_tie(*ratio, 1.0);
+            let verdict = Cell {
+                note: String::from(if ties { "the two tie" } else { "" }),
+                tone: tone(*verdict),
+                ..Cell::text(verdict.words())
+            };
+            [estimate(results, *ratio, Unit::Ratio), verdict]
+        }
+        Err(reason) => [Cell::number(MISSING, ""), Cell::text(gist(reason))],
+    }
+}
+
 /// The confidence of an interval over this many rounds, such as "95%".
 pub(super) fn confidence(runs: usize) -> Option<String> {
     let estimate = Estimate {
@@ -157,7 +165,7 @@ pub(super) fn confidence(runs: usize) -> Option<String> {
     (runs > 1).then(|| format!("{:.0}%", estimate.confidence() * 100.0))
 }
 
-fn value(results: &Results, measure: &Measure, figure: &Figure, trial: &Trial) -> Cell {
+pub(super) fn value(results: &Results, measure: &Measure, figure: &Figure, trial: &Trial) -> Cell {
     let unit = figure.metric.unit();
     match results.estimate(measure, figure, trial.id) {
         Ok(own) if figure.baseline == Some(trial.id) => {
@@ -174,7 +182,7 @@ fn value(results: &Results, measure: &Measure, figure: &Figure, trial: &Trial) -
 }
 
 /// An estimate over its interval, and over its number of rounds if that is not the study's.
-fn estimate(results: &Results, estimate: Estimate, unit: Unit) -> Cell {
+pub(super) fn estimate(results: &Results, estimate: Estimate, unit: Unit) -> Cell {
     let mut notes = Vec::new();
     if estimate.runs > 1 {
         notes.push(interval(estimate, unit));

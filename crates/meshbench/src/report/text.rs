@@ -1,19 +1,27 @@
 //! The report on the terminal.
 
+use super::by_measure;
 use super::tables::{self, Table};
 use crate::results::Results;
 
 pub(crate) fn text(results: &Results) -> String {
-    let main = tables::targets(results).or_else(|| tables::overview(results));
-    let tables = [main, tables::differences(results)];
-    let mut text: String = tables
-        .iter()
-        .flatten()
-        .map(|table| draw(table) + "\n")
-        .collect();
+    let draw_all = |tables: Vec<Table>| String::from_iter(tables.iter().map(|it| draw(it) + "\n"));
+    let mut text = String::new();
+    if results.study.tables_by_measure {
+        for measure in &results.study.measures {
+            let tables = draw_all(by_measure::tables(results, measure));
+            text += &format!("{}\n\n{tables}", measure.title);
+            if let Some((note, table)) = by_measure::fleet(results, measure) {
+                text += &format!("{note}\n\n{}\n", draw(&table));
+            }
+        }
+    } else {
+        text = draw_all(tables::summary(results));
+    }
     let finding = (results.study.finding)(results);
-    let flagged =
-        (results.flagged_runs()).map(|(run, flag)| format!("  {}: {}", run.file, flag.reason()));
+    let flagged = super::flagged(results)
+        .into_iter()
+        .map(|line| format!("  {line}"));
     for line in [finding, super::legend(results)]
         .into_iter()
         .chain(super::not_run(results))

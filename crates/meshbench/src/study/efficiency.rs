@@ -5,7 +5,7 @@ use std::time::Duration;
 use culvert_results::format::Unit;
 
 use super::{Figure, Goal, Measure, Study, Trial};
-use crate::load::{Generator, Load, Metric, Protocol, Requests};
+use crate::load::{Generator, Load, Metric, Protocol, Requests, Sender};
 use crate::place::Place;
 use crate::plane::{Policy, Proxy, Rule, Variant};
 use crate::results::{Results, Verdict};
@@ -20,6 +20,7 @@ pub(super) fn study() -> Study {
         rounds: 10,
         measures: measures.into_iter().flatten().collect(),
         finding,
+        tables_by_measure: false,
     }
 }
 
@@ -45,7 +46,7 @@ fn against_ztunnel() -> Vec<Measure> {
         measure(
             ("bulk", "Bulk"),
             "One iperf3 stream. CPU is both proxies' together.",
-            Trial::each(both, Load::Bulk),
+            Trial::each(both, Load::Bulk(Sender::Iperf3)),
             vec![
                 target("Bulk throughput", Metric::BitsPerSecond, 1.5, 2.0),
                 target("Proxy CPU per GB", Metric::ProxyCpuPerGigabyte, 0.7, 0.5),
@@ -128,7 +129,7 @@ fn of_policy() -> Vec<Measure> {
         Variant::new(
             "envoy",
             "Envoy, no rules",
-            [Proxy::Envoy; 2],
+            [Proxy::EnvoyHttp; 2],
             Policy::CLIENT_ONLY,
         ),
     ];
@@ -168,6 +169,7 @@ fn of_loadgen() -> Vec<Measure> {
             id,
             label: label.to_owned(),
             variant: Variant::direct(),
+            point: None,
             load: Load::Requests(Requests {
                 generator,
                 pinned: true,
@@ -220,24 +222,19 @@ fn of_loadgen() -> Vec<Measure> {
 }
 
 fn measure(
-    (id, title): (&'static str, &'static str),
+    names: (&'static str, &'static str),
     description: &'static str,
     trials: Vec<Trial>,
     figures: Vec<Figure>,
 ) -> Measure {
-    Measure {
-        id,
-        title,
-        description,
-        length: Duration::from_secs(1),
-        trials,
-        figures,
-        interoperation: Vec::new(),
-    }
+    Measure::new(names, description, Duration::from_secs(1), trials, figures)
 }
 
 fn goal(must: f64, aim: f64) -> Option<Goal> {
-    Some(Goal { must, aim })
+    Some(Goal {
+        must,
+        aim: Some(aim),
+    })
 }
 
 fn finding(results: &Results) -> String {

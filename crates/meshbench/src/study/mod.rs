@@ -1,25 +1,22 @@
 //! Studies: what to measure and what to compare, as plain data.
 
 mod efficiency;
+mod file;
+mod finding;
+mod plan;
 mod quick;
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use culvert_results::format::count;
+pub(crate) use plan::{MAX_PODS, MAX_ROUNDS, Plan, Source, parse_length};
 
 use crate::load::{Load, Metric};
 use crate::place::Place;
-use crate::plane::Variant;
+use crate::plane::{Plane, Variant};
 use crate::results::Results;
-use crate::tools::Tool;
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub(crate) enum Name {
-    /// What mutual TLS and 1,000 policy rules cost. Under a minute, with no root and no other program
-    Quick,
-    /// Culvert against ztunnel and Envoy, and loadgen against wrk and Fortio. Needs root
-    Efficiency,
-}
+use crate::tools::{Tool, Tools};
 
 pub(crate) struct Study {
     pub(crate) name: &'static str,
@@ -31,29 +28,39 @@ pub(crate) struct Study {
     pub(crate) measures: Vec<Measure>,
     /// States the outcome in a sentence or two.
     pub(crate) finding: fn(&Results) -> String,
+    /// Whether each measure has tables of its own, or one table holds the study.
+    pub(crate) tables_by_measure: bool,
 }
 
 impl Study {
-    pub(crate) fn named(name: Name) -> Self {
-        match name {
-            Name::Quick => quick::study(),
-            Name::Efficiency => efficiency::study(),
+    /// Keeps only the measures with these ids or aliases.
+    pub(crate) fn select(&mut self, names: &[String]) -> Result<()> {
+        let mut known = Vec::new();
+        for name in self.measures.iter().flat_map(Measure::names) {
+            if !known.contains(&name) {
+                known.push(name);
+            }
         }
-    }
-
-    /// Keeps only the measures with these ids.
-    pub(crate) fn select(&mut self, ids: &[String]) -> Result<()> {
-        let known: Vec<_> = self.measures.iter().map(|measure| measure.id).collect();
-        for id in ids {
+        for name in names {
             ensure!(
-                known.contains(&id.as_str()),
-                "`{}` has no measure {id:?}; choose from {}",
+                known.contains(&name.as_str()),
+                "`{}` has no measure {name:?}; choose from {}",
                 self.name,
                 known.join(", ")
             );
         }
-        (self.measures).retain(|measure| ids.iter().any(|id| id == measure.id));
+        (self.measures).retain(|measure| {
+            measure
+                .names()
+                .any(|it| names.iter().any(|name| name == it))
+        });
         Ok(())
+    }
+
+    /// Every variant that is proved, some more than once.
+    pub(crate) fn variants(&self) -> impl Iterator<Item = &Variant> {
+        let pairs = self.measures.iter().flat_map(|it| &it.interoperation);
+        pairs.chain(self.trials().map(|(_, trial)| &trial.variant))
     }
 
     pub(crate) fn trials(&self) -> impl Iterator<Item = (&Measure, &Trial)> {
@@ -95,9 +102,40 @@ pub(crate) struct Measure {
     pub(crate) figures: Vec<Figure>,
     /// Pairs of different proxies that must carry a large transfer before this is measured.
     pub(crate) interoperation: Vec<Variant>,
+    /// Other names that select it.
+    aliases: Vec<&'static str>,
+    /// What its trials step through, if anything.
+    pub(crate) axis: Option<Axis>,
+    /// The number of pods to project its figures to.
+    pub(crate) fleet: Option<u32>,
 }
 
 impl Measure {
+    fn new(
+        (id, title): (&'static str, &'static str),
+        description: &'static str,
+        length: Duration,
+        trials: Vec<Trial>,
+        figures: Vec<Figure>,
+    ) -> Self {
+        Self {
+            id,
+            title,
+            description,
+            length,
+            trials,
+            figures,
+            interoperation: Vec::new(),
+            aliases: Vec::new(),
+            axis: None,
+            fleet: None,
+        }
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.aliases.iter().copied().chain([self.id])
+    }
+
     /// # Panics
     ///
     /// If the study names a trial that it does not have, which its tests rule out.
@@ -107,12 +145,48 @@ impl Measure {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Axis {
+    Connections,
+    Rate,
+    Entries,
+}
+
+impl Axis {
+    pub(crate) fn title(self) -> &'static str {
+        match self {
+            Self::Connections => "Connections",
+            Self::Rate => "Requests/s",
+            Self::Entries => "Entries",
+        }
+    }
+
+    /// Such as "20 connections".
+    fn at(self, value: u32) -> String {
+        let noun = match (self, value) {
+            (Self::Connections, 1) => "connection".to_owned(),
+            (Self::Entries, 1) => "entry".to_owned(),
+            _ => self.title().to_lowercase(),
+        };
+        format!("{} {noun}", count(value.into()))
+    }
+}
+
+/// A trial's place on its measure's axis.
+pub(crate) struct Point {
+    /// The id and the label that it shares with the other points of its line.
+    series: &'static str,
+    label: String,
+    pub(crate) value: u32,
+}
+
 /// One load on one variant.
 pub(crate) struct Trial {
     pub(crate) id: &'static str,
     pub(crate) label: String,
     pub(crate) variant: Variant,
     pub(crate) load: Load,
+    pub(crate) point: Option<Point>,
 }
 
 impl Trial {
@@ -123,8 +197,27 @@ impl Trial {
             label: variant.label.clone(),
             variant: variant.clone(),
             load,
+            point: None,
         };
         variants.iter().map(trial).collect()
+    }
+
+    /// The id and the label of its line on a chart, or else its own.
+    pub(crate) fn series(&self) -> (&'static str, &str) {
+        match &self.point {
+            Some(point) => (point.series, &point.label),
+            None => (self.id, &self.label),
+        }
+    }
+
+    pub(crate) fn shares_series(&self, other: &Self) -> bool {
+        self.series().0 == other.series().0
+    }
+
+    /// Fails, saying what to supply, if this machine lacks something that the trial needs.
+    pub(crate) fn check(&self, tools: &Tools) -> Result<()> {
+        self.variant.check(tools)?;
+        tools.find_all(&self.load.tools())
     }
 
     pub(crate) fn tools(&self) -> Vec<Tool> {
@@ -153,7 +246,8 @@ impl Figure {
 
     /// With no proxy, nothing is added and there is no proxy to weigh.
     pub(crate) fn applies_to(&self, trial: &Trial) -> bool {
-        trial.variant.pair.is_some() || !(self.baseline.is_some() || self.metric.is_of_proxies())
+        trial.variant.plane != Plane::None
+            || !(self.baseline.is_some() || self.metric.is_of_proxies())
     }
 
     fn over_no_proxy(mut self) -> Self {
@@ -171,6 +265,7 @@ impl Figure {
             subject,
             reference,
             goal,
+            headline: false,
         });
         self
     }
@@ -181,32 +276,38 @@ pub(crate) struct Comparison {
     pub(crate) subject: &'static str,
     pub(crate) reference: &'static str,
     pub(crate) goal: Option<Goal>,
+    /// Whether the finding rests on it.
+    pub(crate) headline: bool,
 }
 
 /// Ratios to reach.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Goal {
     pub(crate) must: f64,
-    pub(crate) aim: f64,
+    pub(crate) aim: Option<f64>,
 }
 
 #[cfg(test)]
 mod tests {
-    use clap::ValueEnum;
-
     use super::*;
 
     #[test]
     fn studies_are_consistent() {
-        for name in Name::value_variants() {
-            let study = Study::named(*name);
+        for (name, source) in Source::built_in() {
+            let study = Plan {
+                source,
+                ..Plan::default()
+            }
+            .study()
+            .unwrap();
+            assert_eq!(study.name, name);
             for (measure, figure) in study.figures() {
                 figure.baseline.map(|id| measure.trial(id));
                 for comparison in &figure.comparisons {
                     let ids = [comparison.subject, comparison.reference];
                     let [subject, reference] = ids.map(|id| measure.trial(id));
                     assert_ne!(subject.label, reference.label);
-                    let rising = comparison.goal.map(|goal| goal.aim > goal.must);
+                    let rising = comparison.goal.and_then(|goal| Some(goal.aim? > goal.must));
                     assert_ne!(rising, Some(!figure.metric.higher_is_better()));
                 }
             }

@@ -7,7 +7,7 @@ use culvert_results::format::Unit;
 use super::{Figure, Measure, Study, Trial};
 use crate::load::{Generator, Load, Metric, Requests, Server};
 use crate::place::Place;
-use crate::plane::{Policy, Proxy, Rule, Variant};
+use crate::plane::{Plane, Policy, Proxy, Rule, Variant};
 use crate::results::{Results, Verdict};
 
 const MTLS: &str = "mtls";
@@ -38,25 +38,22 @@ pub(super) fn study() -> Study {
     let against_mtls = |figure: Figure| {
         (WITH_RULES.iter()).fold(figure, |figure, (id, _)| figure.compare(id, MTLS, None))
     };
-    let latency = Measure {
-        id: "latency",
-        title: "Latency",
-        description: "loadgen sends 1,000 requests/s, evenly spaced over 16 connections, to its own server, which answers with 1 KiB.",
-        length: Duration::from_millis(500),
-        trials: trials(Requests::PACED),
-        figures: vec![
+    let latency = Measure::new(
+        ("latency", "Latency"),
+        "loadgen sends 1,000 requests/s, evenly spaced over 16 connections, to its own server, which answers with 1 KiB.",
+        Duration::from_millis(500),
+        trials(Requests::PACED),
+        vec![
             against_mtls(Figure::new("Added p50", Metric::P50).over_no_proxy()),
             Figure::new("Added p99", Metric::P99).over_no_proxy(),
         ],
-        interoperation: Vec::new(),
-    };
-    let requests = Measure {
-        id: "requests",
-        title: "Flat out",
-        description: "loadgen sends requests as fast as they are answered, on 64 connections. CPU and resident memory are both proxies' together.",
-        length: Duration::from_millis(250),
-        trials: trials(Requests::FLAT_OUT),
-        figures: vec![
+    );
+    let requests = Measure::new(
+        ("requests", "Flat out"),
+        "loadgen sends requests as fast as they are answered, on 64 connections. CPU and resident memory are both proxies' together.",
+        Duration::from_millis(250),
+        trials(Requests::FLAT_OUT),
+        vec![
             against_mtls(Figure::new("Requests/s", Metric::RequestsPerSecond)),
             against_mtls(Figure::new(
                 "Proxy CPU per request",
@@ -64,8 +61,7 @@ pub(super) fn study() -> Study {
             )),
             Figure::new("Proxy memory", Metric::ResidentMemory),
         ],
-        interoperation: Vec::new(),
-    };
+    );
     Study {
         name: "quick",
         title: "What mutual TLS and policy cost",
@@ -75,6 +71,7 @@ pub(super) fn study() -> Study {
         rounds: 9,
         measures: vec![latency, requests],
         finding,
+        tables_by_measure: false,
     }
 }
 
@@ -101,8 +98,8 @@ fn finding(results: &Results) -> String {
 
     let (mut tied, mut differing) = (Vec::new(), Vec::new());
     for row in results.rows() {
-        let (Metric::ProxyCpuPerRequest, Some(pair), Ok((ratio, verdict))) =
-            (row.figure.metric, row.subject.variant.pair, row.outcome)
+        let (Metric::ProxyCpuPerRequest, Plane::Proxies(pair), Ok((ratio, verdict))) =
+            (row.figure.metric, row.subject.variant.plane, row.outcome)
         else {
             continue;
         };

@@ -1,4 +1,5 @@
-//! `meshbench run efficiency`: needs root, iproute2, iptables, iperf3, wrk, nginx and Envoy.
+//! Studies in namespaces. They need root, iproute2, iptables, iperf3, wrk, nginx with its stream
+//! module, Envoy and wireguard-go.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -63,6 +64,46 @@ fn every_target_is_measured_or_says_why_not() {
         meshbench
             .read("report.html")
             .contains("Efficiency against the targets")
+    );
+}
+
+#[test]
+fn every_plane_is_proved_and_carries_load() {
+    let mut meshbench = Meshbench::start_file(include_str!("planes.yaml"), "--seed 1", |_| {});
+    meshbench.expect_exit(Some(0));
+    let proofs = meshbench.summary("proofs");
+    let (open, sealed) = ("\"readable", "unreadable");
+    let expected: [(_, &[_]); _] = [
+        ("culvert-server", &[open, "no rule allows"]),
+        ("envoy-plaintext", &[open, "no rule allows"]),
+        ("wireguard-go", &[sealed]),
+        ("culvert.paths.3", &[sealed, "403"]),
+        ("envoy-http.paths.3", &[sealed, "403"]),
+        ("envoy-http.issuers.3", &[sealed, "401"]),
+        ("bypass", &[open, "from the client"]),
+        (
+            "culvert-gateway",
+            &[open, "from the gateway", "not declared"],
+        ),
+        (
+            "culvert-wildcard",
+            &[sealed, "from the gateway", "does not allow"],
+        ),
+        (
+            "envoy-wildcard",
+            &[sealed, "from the gateway", "does not allow"],
+        ),
+    ];
+    for (proof, (variant, words)) in proofs.iter().zip(expected) {
+        let seen = proof["passed"].to_string();
+        assert_eq!(proof["variant"], variant);
+        assert!(words.iter().all(|it| seen.contains(it)), "{proof}");
+    }
+    assert_eq!(meshbench.summary("runs").len(), expected.len());
+    assert!(
+        meshbench
+            .again("doctor", 0)
+            .contains("egress           ready")
     );
 }
 

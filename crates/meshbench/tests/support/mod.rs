@@ -57,6 +57,25 @@ impl Meshbench {
         Self { child, dir }
     }
 
+    /// Runs `study` from the file `study.yaml`, with at least one flag.
+    pub(crate) fn start_file(study: &str, flags: &str, adjust: impl FnOnce(&mut Command)) -> Self {
+        Self::start_with(&format!("study.yaml {flags}"), |command| {
+            fs::write(command.get_current_dir().unwrap().join("study.yaml"), study).unwrap();
+            adjust(command);
+        })
+    }
+
+    /// Runs another command in the same folder, checks its status, and returns what it printed.
+    #[track_caller]
+    pub(crate) fn again(&self, arguments: &str, code: i32) -> String {
+        let mut command = Command::new(PROGRAMS.join("meshbench"));
+        command.args(arguments.split(' ')).current_dir(&self.dir);
+        let output = command.output().unwrap();
+        let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert_eq!(output.status.code(), Some(code), "{printed}");
+        printed
+    }
+
     pub(crate) fn id(&self) -> u32 {
         self.child.id()
     }

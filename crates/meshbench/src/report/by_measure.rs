@@ -1,0 +1,126 @@
+//! The tables of one measure, for studies whose measures differ too much to share any.
+
+use std::ptr;
+
+use culvert_results::format::{MISSING, Unit, count};
+use culvert_results::stats::Estimate;
+
+use super::tables::{Cell, Table, estimate, judged, value};
+use crate::load::Metric;
+use crate::plane::{Pair, Plane};
+use crate::results::{Results, Row};
+use crate::study::{Measure, Trial};
+
+/// Its figures, then its comparisons.
+pub(super) fn tables(results: &Results, measure: &Measure) -> Vec<Table> {
+    if !results.study.tables_by_measure {
+        return Vec::new();
+    }
+    let row = |trial: &Trial| {
+        let values = (measure.figures.iter()).map(|figure| value(results, measure, figure, trial));
+        [Cell::text(&trial.label)]
+            .into_iter()
+            .chain(values)
+            .collect()
+    };
+    let titles = measure.figures.iter().map(|figure| figure.title);
+    let figures = Table {
+        headings: ["Variant"]
+            .into_iter()
+            .chain(titles)
+            .map(Into::into)
+            .collect(),
+        rows: measure.trials.iter().map(row).collect(),
+    };
+    let mut rows = results.rows();
+    rows.retain(|row| ptr::eq(row.measure, measure));
+    [figures]
+        .into_iter()
+        .chain(comparisons(results, &rows))
+        .collect()
+}
+
+pub(super) fn comparisons(results: &Results, rows: &[Row]) -> Option<Table> {
+    let line = |row: &Row| {
+        let title = Cell {
+            note: format!("{}; {}", row.figure.title, row.measure.title),
+            ..Cell::text(format!(
+                "{} against {}",
+                row.subject.label, row.reference.label
+            ))
+        };
+        let [ratio, mut verdict] = judged(results, row);
+        if let Some(goal) = row.goal {
+            verdict.text += &format!(" ({}{}×)", row.figure.metric.bound(), goal.must);
+        }
+        let own = |trial| Cell {
+            note: String::new(),
+            ..value(results, row.measure, row.figure, trial)
+        };
+        vec![title, ratio, verdict, own(row.subject), own(row.reference)]
+    };
+    (!rows.is_empty()).then(|| Table {
+        headings: ["Comparison", "Ratio", "Verdict", "First", "Second"]
+            .map(Into::into)
+            .into(),
+        rows: rows.iter().map(line).collect(),
+    })
+}
+
+/// The measure's proxies multiplied up to a fleet, after a sentence that says how.
+pub(super) fn fleet(results: &Results, measure: &Measure) -> Option<(String, Table)> {
+    let pods = measure.fleet?;
+    let cell = |trial: &Trial, metric, factor: f64, unit| {
+        let figure = measure
+            .figures
+            .iter()
+            .find(|figure| figure.metric == metric);
+        let Some(Ok(pair)) = figure.map(|figure| results.estimate(measure, figure, trial.id))
+        else {
+            return Cell::number(MISSING, "");
+        };
+        let [value, low, high] = [pair.value, pair.low, pair.high].map(|it| it * factor);
+        estimate(
+            results,
+            Estimate {
+                value,
+                low,
+                high,
+                ..pair
+            },
+            unit,
+        )
+    };
+    let row = |trial: &Trial| {
+        vec![
+            Cell::text(&trial.label),
+            cell(trial, Metric::ProxyCpu, pods.into(), Unit::Count),
+            cell(
+                trial,
+                Metric::ResidentMemory,
+                f64::from(pods) / 2.0,
+                Unit::Bytes,
+            ),
+        ]
+    };
+    let is_pair = |trial: &&Trial| {
+        matches!(
+            trial.variant.plane,
+            Plane::Proxies(Pair {
+                client: Some(_),
+                ..
+            })
+        )
+    };
+    let note = format!(
+        "A projection, not a measurement: {} pods with a proxy each, every one sending this load and \
+         receiving it. A pod then costs both proxies' CPU and half their memory. It leaves out the \
+         mesh's configuration, and the pages that proxies on one node would share.",
+        count(pods.into())
+    );
+    let table = Table {
+        headings: ["Fleet", "Cores", "Memory"].map(Into::into).into(),
+        rows: measure.trials.iter().filter(is_pair).map(row).collect(),
+    };
+    Some((note, table))
+}

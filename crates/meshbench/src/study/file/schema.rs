@@ -1,0 +1,169 @@
+//! A study file, as it is written.
+
+use std::fmt;
+
+use serde::de::{SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_saphyr::Spanned;
+
+use crate::load::Metric;
+use crate::place::Place;
+use crate::plane::{Action, Rule, Shape, Way};
+
+pub(super) type Id = Spanned<String>;
+
+/// Read first, since a file of another version may have other fields.
+#[derive(Deserialize)]
+pub(super) struct Versioned {
+    pub(super) version: Spanned<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Document {
+    #[serde(rename = "version")]
+    _version: u32,
+    pub(super) name: Id,
+    pub(super) title: Option<String>,
+    #[serde(default)]
+    pub(super) introduction: String,
+    pub(super) place: Place,
+    pub(super) rounds: Option<Spanned<u32>>,
+    pub(super) duration: Option<Spanned<String>>,
+    pub(super) full: Option<Full>,
+    pub(super) variants: Spanned<Vec<Spanned<Variant>>>,
+    pub(super) loads: Spanned<Vec<Spanned<Load>>>,
+    pub(super) measures: Spanned<Vec<Spanned<Measure>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Full {
+    pub(super) rounds: Spanned<u32>,
+    pub(super) duration: Spanned<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct Variant {
+    pub(super) id: Id,
+    pub(super) label: Option<String>,
+    pub(super) plane: Plane,
+    pub(super) proxies: Option<Proxies>,
+    pub(super) mtls: Option<bool>,
+    pub(super) access_log: Option<bool>,
+    pub(super) egress: Option<Way>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Plane {
+    None,
+    Culvert,
+    Ztunnel,
+    EnvoyHttp,
+    EnvoyTcp,
+    WireguardGo,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Proxies {
+    Both,
+    Server,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Load {
+    pub(super) id: Id,
+    #[serde(default)]
+    pub(super) kind: Kind,
+    pub(super) rate: Option<Spanned<Counts>>,
+    pub(super) connections: Option<Spanned<Counts>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Kind {
+    #[default]
+    Http,
+    Tls,
+    Bulk,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Measure {
+    pub(super) id: Id,
+    pub(super) title: Option<String>,
+    pub(super) variants: Option<Spanned<Vec<Id>>>,
+    pub(super) policy: Option<Spanned<Policy>>,
+    pub(super) loads: Spanned<Vec<Id>>,
+    pub(super) figures: Spanned<Vec<Spanned<Metric>>>,
+    pub(super) baseline: Option<Spanned<Baseline>>,
+    #[serde(default)]
+    pub(super) compare: Vec<Spanned<Compare>>,
+    pub(super) fleet: Option<Spanned<Fleet>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Policy {
+    pub(super) rule: Rule,
+    pub(super) entries: Spanned<Counts>,
+    pub(super) shape: Option<Shape>,
+    pub(super) action: Option<Action>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Baseline {
+    pub(super) variant: Id,
+    pub(super) figures: Vec<Spanned<Metric>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Compare {
+    pub(super) figure: Spanned<Metric>,
+    pub(super) variants: Option<Spanned<Vec<Id>>>,
+    pub(super) against: Option<Id>,
+    pub(super) must: Option<Spanned<f64>>,
+    #[serde(default)]
+    pub(super) headline: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Fleet {
+    pub(super) pods: Spanned<u32>,
+}
+
+/// One number, or a list of them to step through.
+pub(super) struct Counts(pub(super) Vec<u64>);
+
+impl<'de> Deserialize<'de> for Counts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Counts {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a whole number, or a list of them")
+    }
+
+    fn visit_u64<E>(self, count: u64) -> Result<Self, E> {
+        Ok(Self(vec![count]))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some(count) = list.next_element()? {
+            self.0.push(count);
+        }
+        Ok(self)
+    }
+}

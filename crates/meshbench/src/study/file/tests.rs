@@ -1,0 +1,131 @@
+use super::*;
+use crate::load::Load;
+
+const STUDY: &str = "version: 1
+name: mine
+place: namespaces
+rounds: 4
+variants:
+  - {id: none, plane: none}
+  - {id: ours, plane: culvert}
+  - {id: theirs, plane: envoy-http}
+loads:
+  - {id: paced, rate: 100, connections: 8}
+  - {id: flat, connections: 64}
+measures:
+  - id: paths
+    variants: [ours, theirs]
+    policy: {rule: path, entries: [10, 1000]}
+    loads: [paced, flat]
+    figures: [p50, proxyCpu]
+    compare:
+      - {figure: p50, against: theirs, must: 0.8}
+      - {figure: proxyCpu, variants: [ours]}
+";
+
+fn parse(text: &str) -> Checked<Study> {
+    read(&File::new("mine.yaml", text), false, Sender::Iperf3)
+}
+
+#[test]
+fn loads_and_lists_multiply_out() {
+    let study = parse(STUDY).unwrap();
+    let [paced, flat] = &study.measures[..] else {
+        panic!()
+    };
+    assert_eq!(
+        (paced.id, flat.id, study.rounds),
+        ("paths.paced", "paths.flat", 4)
+    );
+    let trial = paced.trial("theirs.1000");
+    assert_eq!(trial.variant.label, "theirs, 1,000 path rules");
+    assert!(
+        matches!(trial.load, Load::Requests(it) if (it.rate, it.connections) == (Some(100), 8))
+    );
+    let pairs = (flat.figures.iter().flat_map(|figure| &figure.comparisons))
+        .map(|it| (it.subject, it.reference));
+    assert_eq!(
+        Vec::from_iter(pairs),
+        [
+            ("ours.10", "theirs.10"),
+            ("ours.1000", "theirs.1000"),
+            ("ours.1000", "ours.10")
+        ]
+    );
+}
+
+#[test]
+fn a_mistake_is_reported_at_its_line() {
+    for (from, to, line, message) in [
+        ("version: 1", "version: 2\nnew: 1", 1, "only `version: 1`"),
+        ("name: mine", "name: ../mine", 2, "lower-case"),
+        ("rounds: 4", "rounds: 0", 4, "give 1 to 1000"),
+        ("rounds: 4", "round: 4", 4, "`round`"),
+        ("rounds: 4", "duration: 1ms", 4, "give 100ms to 1h"),
+        ("id: theirs", "id: ours", 8, "listed twice"),
+        ("plane: culvert", "plane: linkerd", 7, "linkerd"),
+        (
+            "plane: none",
+            "plane: none, mtls: true",
+            6,
+            "has no `proxies`",
+        ),
+        (
+            "plane: culvert",
+            "plane: culvert, proxies: server, mtls: true",
+            7,
+            "needs both",
+        ),
+        (
+            "place: namespaces",
+            "place: loopback",
+            8,
+            "needs `place: namespaces`",
+        ),
+        ("envoy-http", "ztunnel", 14, "does not read HTTP"),
+        (
+            "plane: culvert",
+            "plane: culvert, egress: sidecar",
+            14,
+            "`kind: tls`",
+        ),
+        ("rate: 100", "rate: fast", 10, "a whole number"),
+        ("rate: 100", "rate: -1", 10, "a whole number"),
+        ("rate: 100", "rate: []", 10, "give 1 to 32"),
+        ("rate: 100", "rate: [1, 2]", 15, "only one of"),
+        ("connections: 64", "kind: bulk", 14, "not of `kind: http`"),
+        ("[10, 1000]", "[10, 70000]", 15, "give 1 to 10000"),
+        ("[10, 1000]", "[10, 10]", 15, "rising order"),
+        (
+            "[paced, flat]",
+            "[paced, flta]",
+            16,
+            "choose from paced, flat",
+        ),
+        (
+            "[p50, proxyCpu]",
+            "[p50, bitsPerSecond]",
+            17,
+            "does not give",
+        ),
+        (
+            "against: theirs",
+            "against: none",
+            19,
+            "choose from ours, theirs",
+        ),
+        ("must: 0.8", "must: 0", 19, "above 0"),
+        ("figure: p50", "figure: p99", 19, "add this to"),
+        ("[10, 1000]", "10", 20, "`against`"),
+    ] {
+        let printed = parse(&STUDY.replacen(from, to, 1))
+            .err()
+            .expect(to)
+            .to_string();
+        let place = format!("mine.yaml:{line}:");
+        assert!(
+            printed.contains(&place) && printed.contains(message),
+            "{to}: {printed}"
+        );
+    }
+}

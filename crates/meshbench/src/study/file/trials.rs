@@ -1,0 +1,323 @@
+//! A measure's variants, load and policy, multiplied out into trials.
+
+use culvert_results::format::count;
+use serde_saphyr::Spanned;
+
+use super::schema::{self, Counts, Kind, Proxies};
+use super::{Checked, Reader, error, keep};
+use crate::load::{Generator, Load, Protocol, Requests, Server};
+use crate::plane::{Action, Egress, Pair, Plane, Policy, Proxy, Rule, Variant};
+use crate::study::{Axis, Point, Trial};
+
+const MAX_CONNECTIONS: u32 = 1000;
+const MAX_RATE: u32 = 1_000_000;
+const MAX_ENTRIES: u32 = 10_000;
+
+/// The load and the policy at each step along a measure's axis. With no axis there is one step.
+pub(super) struct Steps {
+    pub(super) axis: Option<Axis>,
+    each: Vec<Step>,
+}
+
+#[derive(Clone, Copy)]
+struct Step {
+    value: Option<u32>,
+    load: Load,
+    policy: Option<Policy>,
+}
+
+impl Steps {
+    pub(super) fn description(&self) -> String {
+        let Step { load, policy, .. } = self.each[0];
+        let number = |axis, value: u32| match self.axis == Some(axis) {
+            true => "a rising number of".to_owned(),
+            false => count(value.into()),
+        };
+        let mut text = match load {
+            Load::Requests(load) => {
+                let pace = load.rate.map_or("requests flat out".to_owned(), |rate| {
+                    format!("{} requests/s, evenly spaced,", number(Axis::Rate, rate))
+                });
+                let exchange = match load.protocol {
+                    Protocol::Tls => "Each has 620 bytes, which a TLS server echoes",
+                    _ => "Each answer has 1 KiB",
+                };
+                let connections = number(Axis::Connections, load.connections);
+                format!("loadgen sends {pace} on {connections} connections. {exchange}.")
+            }
+            Load::Bulk(sender) => format!("One TCP stream, from {}.", sender.tool().name()),
+            Load::Idle { .. } => String::new(),
+        };
+        text += match policy.map(|policy| policy.action) {
+            Some(Action::Allow) => " The load matches only the last entry of an ALLOW policy.",
+            Some(Action::Deny) => " The load matches no entry of a DENY policy.",
+            None => "",
+        };
+        text
+    }
+}
+
+impl Reader<'_> {
+    pub(super) fn steps(
+        &self,
+        entry: &Spanned<schema::Load>,
+        policy: Option<&Spanned<schema::Policy>>,
+    ) -> Checked<Steps> {
+        let load = &entry.value;
+        match load.kind {
+            Kind::Bulk => self.require(
+                load.rate.is_none() && load.connections.is_none(),
+                entry,
+                "a bulk load is one stream, flat out; remove `rate` and `connections`",
+            )?,
+            _ => self.require(
+                load.connections.is_some(),
+                entry,
+                "give the number of `connections`",
+            )?,
+        }
+        let lists = [
+            (
+                Axis::Connections,
+                load.connections.as_ref(),
+                MAX_CONNECTIONS,
+            ),
+            (Axis::Rate, load.rate.as_ref(), MAX_RATE),
+            (
+                Axis::Entries,
+                policy.map(|it| &it.value.entries),
+                MAX_ENTRIES,
+            ),
+        ];
+        let (mut axis, mut values, mut firsts) = (None, vec![None], [None; 3]);
+        for ((kind, list, most), first) in lists.into_iter().zip(&mut firsts) {
+            let Some(list) = list else { continue };
+            let counts = self.counts(list, most)?;
+            *first = Some(counts[0]);
+            if counts.len() > 1 {
+                let message =
+                    "only one of `connections`, `rate` and `entries` may be a list in a measure";
+                self.require(axis.replace(kind).is_none(), list, message)?;
+                values = counts.into_iter().map(Some).collect();
+            }
+        }
+        if let Some(at @ Spanned { value: policy, .. }) = policy {
+            self.require(
+                policy.rule != Rule::JwtIssuer || (policy.shape, policy.action) == (None, None),
+                at,
+                "issuers have no `shape` or `action`",
+            )?;
+        }
+
+        let step = |value: Option<u32>| {
+            let [connections, rate, entries] =
+                [0, 1, 2].map(|index| match axis == Some(lists[index].0) {
+                    true => value,
+                    false => firsts[index],
+                });
+            Step {
+                value,
+                load: connections.map_or(Load::Bulk(self.sender), |connections| {
+                    self.requests(load.kind, connections, rate)
+                }),
+                policy: policy
+                    .zip(entries)
+                    .map(|(Spanned { value: policy, .. }, entries)| Policy {
+                        shape: policy.shape.unwrap_or_default(),
+                        action: policy.action.unwrap_or_default(),
+                        ..Policy::of(entries as u16, policy.rule)
+                    }),
+            }
+        };
+        Ok(Steps {
+            axis,
+            each: values.into_iter().map(step).collect(),
+        })
+    }
+
+    fn requests(&self, kind: Kind, connections: u32, rate: Option<u32>) -> Load {
+        let is_tls = kind == Kind::Tls;
+        Load::Requests(Requests {
+            generator: Generator::Loadgen,
+            server: if is_tls || self.is_on_loopback() {
+                Server::Echo
+            } else {
+                Server::Nginx
+            },
+            protocol: if is_tls {
+                Protocol::Tls
+            } else {
+                Protocol::Http1
+            },
+            connections,
+            rate,
+            pinned: false,
+        })
+    }
+
+    fn counts(&self, list: &Spanned<Counts>, most: u32) -> Checked<Vec<u32>> {
+        let counts = &list.value.0;
+        self.check_length(counts.len(), list)?;
+        let in_range = counts.iter().all(|count| (1..=most.into()).contains(count));
+        self.require(in_range, list, format!("give 1 to {most}"))?;
+        self.require(
+            counts.is_sorted_by(|one, next| one < next),
+            list,
+            "list them in rising order",
+        )?;
+        Ok(counts.iter().map(|count| *count as u32).collect())
+    }
+
+    pub(super) fn plane(&self, entry: &Spanned<schema::Variant>) -> Checked<Plane> {
+        let variant = &entry.value;
+        let has_options =
+            variant.proxies.is_some() || variant.mtls.or(variant.access_log).is_some();
+        let bare = |plane| {
+            let message = "this plane has no `proxies`, `mtls`, `accessLog` or `egress`";
+            self.require(!has_options && variant.egress.is_none(), entry, message)
+                .map(|()| plane)
+        };
+        let proxied = |proxy| {
+            if let Some(way) = variant.egress {
+                let can = matches!(proxy, Proxy::Culvert | Proxy::EnvoyTcp);
+                self.require(can, entry, "only `culvert` and `envoy-tcp` have `egress`")?;
+                let message = "`egress` cannot be combined with `proxies`, `mtls` or `accessLog`";
+                self.require(!has_options, entry, message)?;
+                return Ok(Plane::Egress(Egress {
+                    proxy,
+                    way,
+                    admits_client: true,
+                }));
+            }
+            let client = (variant.proxies != Some(Proxies::Server)).then_some(proxy);
+            let mtls = variant.mtls.unwrap_or(client.is_some());
+            self.require(
+                client.is_some() || !mtls,
+                entry,
+                "mutual TLS needs both proxies",
+            )?;
+            Ok(Plane::Proxies(Pair {
+                client,
+                server: proxy,
+                // A caller in plaintext has no identity.
+                policy: Policy::of(
+                    1,
+                    if mtls {
+                        Rule::Principal
+                    } else {
+                        Rule::SourceIp
+                    },
+                ),
+                mtls,
+                access_log: variant.access_log.unwrap_or(false),
+            }))
+        };
+        let plane = match variant.plane {
+            schema::Plane::None => bare(Plane::None),
+            schema::Plane::WireguardGo => bare(Plane::WireguardGo),
+            schema::Plane::Culvert => proxied(Proxy::Culvert),
+            schema::Plane::Ztunnel => proxied(Proxy::Ztunnel),
+            schema::Plane::EnvoyHttp => proxied(Proxy::EnvoyHttp),
+            schema::Plane::EnvoyTcp => proxied(Proxy::EnvoyTcp),
+        }?;
+        let needs_no_capture = matches!(
+            plane,
+            Plane::None
+                | Plane::Proxies(Pair {
+                    server: Proxy::Culvert,
+                    mtls: true,
+                    ..
+                })
+        );
+        self.require(
+            needs_no_capture || !self.is_on_loopback(),
+            entry,
+            "this variant needs `place: namespaces`; loopback has `none`, and `culvert` with mutual TLS",
+        )?;
+        Ok(plane)
+    }
+
+    pub(super) fn trials(&self, measure: &schema::Measure, steps: &Steps) -> Checked<Vec<Trial>> {
+        let all = &self.document.variants.value;
+        let ids = match &measure.variants {
+            Some(list) => self
+                .check_ids(list, |id| id)
+                .map(|()| Vec::from_iter(&list.value))?,
+            None => all.iter().map(|variant| &variant.value.id).collect(),
+        };
+        let mut trials = Vec::new();
+        for id in ids {
+            let entry = self.find(id, all, |variant| &variant.value.id)?;
+            let series = Variant {
+                id: keep(&id.value),
+                label: keep(entry.value.label.as_ref().unwrap_or(&id.value)).to_owned(),
+                plane: self.plane(entry)?,
+            };
+            for step in &steps.each {
+                let trial = step.trial(&series, &measure.id.value, steps.axis);
+                if let Some(why) = mismatch(trial.variant.plane, *step) {
+                    let message =
+                        format!("`{}` cannot be in `{}`: {why}", id.value, measure.id.value);
+                    return Err(error(self.file, id, message));
+                }
+                trials.push(trial);
+            }
+        }
+        Ok(trials)
+    }
+}
+
+impl Step {
+    /// Dots join the parts of generated ids, since no id in a file has one.
+    fn trial(&self, series: &Variant, measure: &str, axis: Option<Axis>) -> Trial {
+        let mut variant = series.clone();
+        if let (Plane::Proxies(pair), Some(policy)) = (&mut variant.plane, self.policy) {
+            pair.policy = policy;
+            variant.id = keep(&format!("{}.{measure}.{}", series.id, policy.count));
+            variant.label += &format!(", {}", policy.description());
+        }
+        let mut trial = Trial {
+            id: series.id,
+            label: series.label.clone(),
+            variant,
+            load: self.load,
+            point: None,
+        };
+        if let Some((axis, value)) = axis.zip(self.value) {
+            trial.id = keep(&format!("{}.{value}", series.id));
+            trial.label += &format!(", {}", axis.at(value));
+            trial.point = Some(Point {
+                series: series.id,
+                label: series.label.clone(),
+                value,
+            });
+        }
+        trial
+    }
+}
+
+/// Why `plane` cannot carry the step's load or enforce its policy.
+fn mismatch(plane: Plane, Step { load, policy, .. }: Step) -> Option<&'static str> {
+    let speaks = |protocol| matches!(load, Load::Requests(load) if load.protocol == protocol);
+    match plane {
+        Plane::Egress(_) if !speaks(Protocol::Tls) => Some("egress needs a load of `kind: tls`"),
+        Plane::Egress(_) | Plane::WireguardGo if policy.is_some() => Some("it takes no `policy`"),
+        Plane::Proxies(Pair {
+            server,
+            policy,
+            mtls,
+            ..
+        }) => {
+            if policy.reads_http() && matches!(server, Proxy::Ztunnel | Proxy::EnvoyTcp) {
+                Some("it does not read HTTP, as paths and JWTs require")
+            } else if (policy.reads_http() || server == Proxy::EnvoyHttp)
+                && !speaks(Protocol::Http1)
+            {
+                Some("it reads HTTP, and the load is not of `kind: http`")
+            } else {
+                (policy.rule == Rule::Principal && !mtls).then_some("principals need mutual TLS")
+            }
+        }
+        _ => None,
+    }
+}

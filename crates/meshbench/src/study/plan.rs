@@ -1,0 +1,117 @@
+//! What the user asked for: all that it takes to build the same study again.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use culvert_policy::input::File;
+use culvert_results::go;
+use serde::{Deserialize, Serialize};
+
+use super::{Study, efficiency, file, quick};
+use crate::load::Sender;
+
+pub(crate) const MAX_ROUNDS: u32 = 1000;
+pub(crate) const MAX_PODS: u32 = 10_000_000;
+
+const FILES: [(&str, &str); 4] = [
+    (
+        "security-policy",
+        include_str!("../../studies/security-policy.yaml"),
+    ),
+    ("overhead", include_str!("../../studies/overhead.yaml")),
+    ("egress", include_str!("../../studies/egress.yaml")),
+    ("throughput", include_str!("../../studies/throughput.yaml")),
+];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Source {
+    #[default]
+    Quick,
+    Efficiency,
+    File {
+        name: String,
+        text: String,
+    },
+}
+
+impl Source {
+    pub(crate) fn built_in() -> impl Iterator<Item = (&'static str, Self)> {
+        let files = FILES.map(|(name, text)| {
+            (
+                name,
+                Self::File {
+                    name: name.to_owned(),
+                    text: text.to_owned(),
+                },
+            )
+        });
+        [("quick", Self::Quick), ("efficiency", Self::Efficiency)]
+            .into_iter()
+            .chain(files)
+    }
+
+    pub(crate) fn is_built_in(name: &str) -> bool {
+        Self::built_in().any(|(known, _)| known == name)
+    }
+
+    /// The built-in study of this name, or else the file at this path.
+    pub(crate) fn find(name: &str) -> Result<Self> {
+        if let Some((_, source)) = Self::built_in().find(|(known, _)| *known == name) {
+            return Ok(source);
+        }
+        let text = File::read(Path::new(name))?.text()?.into_owned();
+        Ok(Self::File {
+            name: name.to_owned(),
+            text,
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub(crate) source: Source,
+    /// Empty for all.
+    pub(crate) measures: Vec<String>,
+    pub(crate) full: bool,
+    pub(crate) rounds: Option<u32>,
+    pub(crate) duration: Option<Duration>,
+    pub(crate) pods: Option<u32>,
+    /// For the bulk loads of a study file.
+    pub(crate) sender: Sender,
+}
+
+impl Plan {
+    pub(crate) fn study(&self) -> Result<Study> {
+        let mut study = match &self.source {
+            Source::File { name, text } => {
+                file::read(&File::new(name, text.as_str()), self.full, self.sender)?
+            }
+            _ if self.full => {
+                bail!("this study has one length; in place of --full, give --duration")
+            }
+            Source::Quick => quick::study(),
+            Source::Efficiency => efficiency::study(),
+        };
+        if !self.measures.is_empty() {
+            study.select(&self.measures)?;
+        }
+        ensure!(
+            self.pods.is_none() || study.measures.iter().any(|it| it.fleet.is_some()),
+            "--pods: none of these measures projects a fleet"
+        );
+        study.rounds = self.rounds.unwrap_or(study.rounds);
+        for measure in &mut study.measures {
+            measure.length = self.duration.unwrap_or(measure.length);
+            measure.fleet = measure.fleet.map(|pods| self.pods.unwrap_or(pods));
+        }
+        Ok(study)
+    }
+}
+
+pub(crate) fn parse_length(text: &str) -> Result<Duration, String> {
+    let length = go::parse_duration(text).map_err(|error| error.to_string())?;
+    let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
+    (allowed.contains(&length).then_some(length)).ok_or_else(|| "give 100ms to 1h".to_owned())
+}

@@ -1,0 +1,114 @@
+//! Study files on loopback: their reports, and resuming them.
+
+use std::fs;
+use std::process::Command;
+
+use crate::support::{Meshbench, PROGRAMS};
+
+const STUDY: &str = "version: 1
+name: mine
+place: loopback
+rounds: 1
+duration: 100ms
+variants:
+  - {id: pair, label: '<b>A|B</b>', plane: culvert}
+loads:
+  - {id: flat, connections: [1, 2]}
+  - {id: stream, kind: bulk}
+measures:
+  - id: requests
+    loads: [flat]
+    figures: [requestsPerSecond, proxyCpu, residentMemory]
+    compare: [{figure: requestsPerSecond}]
+    fleet: {pods: 10}
+  - {id: bulk, loads: [stream], figures: [bitsPerSecond]}
+";
+const REPORTS: [&str; 4] = ["report.html", "report.md", "figures.csv", "summary.json"];
+
+#[test]
+fn a_study_file_runs_and_its_reports_can_be_rebuilt() {
+    // With no iperf3, loadgen sends the stream.
+    let mut meshbench = Meshbench::start_file(STUDY, "--pods 2000", |command| {
+        command.env("PATH", "");
+    });
+    meshbench.expect_exit(Some(0));
+    let written = REPORTS.map(|file| meshbench.read(file));
+    let [page, markdown, csv, _] = &written;
+    assert!(page.contains("class=\"interval\"") && page.contains("2,000 pods"));
+    assert!(!page.contains("<b>"));
+    let finding = markdown.lines().nth(2).unwrap();
+    assert!(finding.starts_with(r"**Requests/s of “\<b\>A\|B\</b\>, 2 connections” was"));
+    assert!(markdown.contains("One TCP stream, from loadgen"));
+    for run in meshbench.summary("runs") {
+        let (start, metric) = match run["trial"].as_str().unwrap().split_once('.') {
+            Some((_, step)) => (format!("requests,pair,{step}"), "requestsPerSecond"),
+            None => ("bulk,pair,".to_owned(), "bitsPerSecond"),
+        };
+        let value = run["values"][metric].as_f64().unwrap();
+        let start = format!("{start},{metric},,");
+        let row = csv.lines().find_map(|row| row.strip_prefix(&start));
+        let cells = Vec::from_iter(row.unwrap().split(',').map(|it| it.parse::<f64>().unwrap()));
+        assert!((cells[0] / value - 1.0).abs() < 1e-12, "{csv}");
+        assert_eq!(cells[1..], [cells[0], cells[0], 1.0]);
+    }
+
+    for file in REPORTS {
+        fs::remove_file(meshbench.out(file)).unwrap();
+    }
+    meshbench.again("report out", 0);
+    // The other two have every digit, and reading JSON may change the last.
+    assert_eq!(REPORTS.map(|file| meshbench.read(file))[..2], written[..2]);
+    assert!(meshbench.again("report tmp", 1).contains("no study there"));
+}
+
+#[test]
+fn a_study_resumes_only_as_the_same_study() {
+    let mut meshbench = Meshbench::start_file(STUDY, "--measures flat", |_| {});
+    meshbench.expect_exit(Some(0));
+    let first = meshbench.read("runs/requests_pair.1_01.json");
+    let resume = "run study.yaml --out out --resume --measures flat";
+
+    let refusal = meshbench.again(&format!("{resume} --duration 200ms"), 1);
+    assert!(
+        refusal.contains("the flags of the earlier command"),
+        "{refusal}"
+    );
+    let link = meshbench.out("../loadgen");
+    std::os::unix::fs::symlink(PROGRAMS.join("loadgen"), link).unwrap();
+    let refusal = meshbench.again(&format!("{resume} --loadgen loadgen"), 1);
+    assert!(refusal.contains("loadgen is not the program"), "{refusal}");
+
+    let printed = meshbench.again(&format!("{resume} --rounds 2"), 0);
+    assert!(printed.contains("Resuming after 2 runs") && printed.contains("[2/2"));
+    assert_eq!(meshbench.summary("runs").len(), 4);
+    assert_eq!(meshbench.read("runs/requests_pair.1_01.json"), first);
+}
+
+#[test]
+fn a_mistake_in_the_file_stops_it_before_anything_is_written() {
+    let mut meshbench =
+        Meshbench::start_file(&STUDY.replace("[stream]", "[strem]"), "--full", |_| {});
+    meshbench.expect_exit(Some(1));
+    assert!(
+        meshbench
+            .printed()
+            .contains("--full needs a `full` section")
+    );
+    let printed = meshbench.again("run study.yaml --out out", 1);
+    assert!(printed.contains("study.yaml:17:") && printed.contains("choose from flat, stream"));
+    assert!(!meshbench.out("").exists());
+}
+
+#[test]
+fn the_doctor_says_what_is_missing() {
+    let mut command = Command::new(PROGRAMS.join("meshbench"));
+    let output = command.arg("doctor").env("PATH", "").output().unwrap();
+    let printed = String::from_utf8(output.stdout).unwrap();
+    let words = Vec::from_iter(printed.split_whitespace()).join(" ");
+    for expected in ["quick ready", "egress cannot run", "give --envoy PATH"] {
+        assert!(
+            output.status.success() && words.contains(expected),
+            "{printed}"
+        );
+    }
+}
