@@ -10,18 +10,40 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 /// a sender.
 pub fn set_receive_low_water(socket: BorrowedFd<'_>, bytes: usize) -> io::Result<()> {
     let value = c_int::try_from(bytes).unwrap_or(c_int::MAX);
-    // SAFETY: the descriptor is open while it is borrowed, and the kernel only reads `value`, whose
-    // size is the one given.
-    let result = unsafe {
-        libc::setsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_RCVLOWAT,
-            (&raw const value).cast(),
-            size_of::<c_int>() as libc::socklen_t,
-        )
+    // SAFETY: the option takes an `int`.
+    unsafe { set_option(socket, libc::SO_RCVLOWAT, &value) }
+}
+
+/// Of two listeners that share a port by `SO_REUSEPORT`, gives the later every new connection.
+///
+/// `listener` must be listening. This lasts while the port has any listener, and one that is alone
+/// gets everything as usual.
+pub fn prefer_later_listener(listener: BorrowedFd<'_>) -> io::Result<()> {
+    // Returns a position among the port's listeners. The kernel ignores one that is out of range.
+    let mut return_one = libc::sock_filter {
+        code: (libc::BPF_RET | libc::BPF_K) as u16,
+        jt: 0,
+        jf: 0,
+        k: 1,
     };
-    match result {
+    let program = libc::sock_fprog {
+        len: 1,
+        filter: &raw mut return_one,
+    };
+    // SAFETY: the option takes a `sock_fprog`, whose one instruction outlives the call.
+    unsafe { set_option(listener, libc::SO_ATTACH_REUSEPORT_CBPF, &program) }
+}
+
+/// # Safety
+///
+/// `value` must be of the type that the option takes, and any pointer in it must be valid.
+unsafe fn set_option<T>(socket: BorrowedFd<'_>, option: c_int, value: &T) -> io::Result<()> {
+    let (value, len) = (
+        std::ptr::from_ref(value).cast(),
+        size_of::<T>() as libc::socklen_t,
+    );
+    // SAFETY: the descriptor is open while it is borrowed, and the kernel only reads `len` bytes.
+    match unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, option, value, len) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
@@ -40,9 +62,11 @@ pub fn release_free_memory() {
 
 #[cfg(test)]
 mod tests {
+    use rustix::net;
     use std::io::Write;
-    use std::net::{TcpListener, TcpStream};
+    use std::net::{SocketAddr, TcpListener, TcpStream};
     use std::os::fd::AsFd;
+    use std::time::Duration;
 
     use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -64,5 +88,32 @@ mod tests {
         assert!(!is_readable_within(0));
         sender.write_all(&[0]).unwrap();
         assert!(is_readable_within(30));
+    }
+
+    #[test]
+    fn the_later_listener_gets_every_connection_until_it_closes() {
+        let listen = |address: SocketAddr| {
+            let socket =
+                net::socket(net::AddressFamily::INET, net::SocketType::STREAM, None).unwrap();
+            net::sockopt::set_socket_reuseport(&socket, true).unwrap();
+            net::bind(&socket, &address).unwrap();
+            net::listen(&socket, 64).unwrap();
+            prefer_later_listener(socket.as_fd()).unwrap();
+            TcpListener::from(socket)
+        };
+        let earlier = listen(([127, 0, 0, 1], 0).into());
+        let address = earlier.local_addr().unwrap();
+        let takes_all = |listener: &TcpListener| {
+            net::sockopt::set_socket_timeout(
+                listener,
+                net::sockopt::Timeout::Recv,
+                Some(Duration::from_secs(30)),
+            )
+            .unwrap();
+            (0..32)
+                .all(|_| TcpStream::connect(address).is_ok_and(|_open| listener.accept().is_ok()))
+        };
+        assert!(takes_all(&listen(address)));
+        assert!(takes_all(&earlier));
     }
 }

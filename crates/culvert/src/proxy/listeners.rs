@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
+use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -131,5 +132,10 @@ fn listen_on(socket: Socket, address: SocketAddr, dialler: &Dialler) -> io::Resu
     socket.set_reuse_port(dialler.shares_ports())?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
+    if dialler.shares_ports() {
+        // The proxy that is being replaced then has no connection half set up when it is told to
+        // stop. Without this, the two merely share the port.
+        let _ = culvert_sys::prefer_later_listener(socket.as_fd());
+    }
     Ok(socket.into())
 }
