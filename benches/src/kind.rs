@@ -1,12 +1,11 @@
 //! The kinds of rule, each with a way to write its Nth value and a request that matches only that.
 
 use std::fmt::Write;
-use std::net::Ipv4Addr;
 
 use culvert_policy::Decision;
-use culvert_policy::input::File;
+use culvert_yaml::File;
 
-use crate::{ISSUER, Probe, Shape, heading, issuers};
+use crate::{ISSUER, Probe, Shape, address, heading, issuers};
 
 /// A family of ALLOW rules.
 pub struct Kind {
@@ -188,11 +187,6 @@ impl Kind {
             ..self.matching(999_936)
         }
     }
-}
-
-/// The first address of the Nth block of eight in 10.0.0.0/8.
-pub(crate) fn address(number: u32) -> Ipv4Addr {
-    Ipv4Addr::from_bits((10 << 24) + 8 * number)
 }
 
 fn caller() -> Probe {

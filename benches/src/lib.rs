@@ -4,11 +4,12 @@ mod kind;
 
 use std::fmt::Write;
 use std::hint::black_box;
+use std::net::Ipv4Addr;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
-use culvert_policy::input::File;
 use culvert_policy::{Connection, Decision, Engine, Options, Resources, Scratch, Signer, Workload};
+use culvert_yaml::File;
 use http::request::Parts;
 use serde_json::json;
 
@@ -50,7 +51,7 @@ pub fn compile(yaml: &File) -> Engine {
         namespace: "bench".into(),
         ..Workload::default()
     };
-    Engine::compile(&resources, &[], &workload).expect("there is no CUSTOM policy")
+    Engine::compile(&resources, &[], &workload)
 }
 
 /// Whether `cargo bench FILTER` asks for this name, in the benchmarks that do not use criterion.
@@ -77,6 +78,11 @@ pub fn issuers(count: usize) -> File {
 
 const ISSUER: &str = "https://login.example.com";
 
+/// The first address of the Nth block of eight in 10.0.0.0/8.
+fn address(number: u32) -> Ipv4Addr {
+    Ipv4Addr::from_bits((10 << 24) + 8 * number)
+}
+
 fn heading(kind: &str, number: usize) -> String {
     format!(
         "---\napiVersion: security.istio.io/v1\nkind: {kind}\nmetadata: {{name: p{number}, namespace: bench}}\nspec:\n"
@@ -98,8 +104,7 @@ impl Probe {
     }
 
     fn tcp(namespace: &str, account: &str, source: u32) -> Self {
-        let connection =
-            Connection::new(kind::address(source).into(), ([10, 200, 0, 1], 8080).into());
+        let connection = Connection::new(address(source).into(), ([10, 200, 0, 1], 8080).into());
         Self {
             connection: connection
                 .with_principal(&format!("cluster.local/ns/{namespace}/sa/{account}")),

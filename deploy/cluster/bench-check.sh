@@ -67,6 +67,9 @@ kubectl delete configmap cilium-config --namespace kube-system >/dev/null
 
 "${study[@]}" --variants none --rounds 100 &>"$scratch/printed" &
 expect "a study is under way" '^\[1/' cat "$scratch/printed"
+"$meshbench" cleanup --context local >"$scratch/cleanup"
+[[ $(<"$scratch/cleanup") == *'it is running'* && -n $(ours) ]] || fail "cleanup took a running study: $(<"$scratch/cleanup")"
+pass "cleanup leaves a running study alone"
 kill -INT $!
 wait $! || (($? == 130)) || fail "Ctrl-C: $(<"$scratch/printed")"
 jq -e '.runs | length > 0' "$out/summary.json" >/dev/null || fail "Ctrl-C lost the finished runs"

@@ -2,7 +2,16 @@
 # What the checks share. They run at the top of the checkout.
 set -euo pipefail
 scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+cleanups=()
+
+# finally COMMAND...: runs it when the check ends, however that is. The last one given runs first.
+finally() { cleanups=("${*@Q}" "${cleanups[@]}"); }
+clean_up() {
+    local command
+    for command in "${cleanups[@]}"; do (eval "$command") &>/dev/null || true; done
+    rm -rf "$scratch"
+}
+trap clean_up EXIT
 
 k() { kubectl -n checks "$@"; }
 apply() { k apply -f - >/dev/null; }
@@ -41,8 +50,10 @@ release() {
     case $1 in
     ztunnel) arguments=("${istio[@]}" --set image=localhost/ztunnel:dev) ;;
     culvert) arguments=("${istio[@]}" --values deploy/istio/ztunnel-values.yaml "${build[@]}") ;;
-    chart) arguments=(deploy/charts/culvert --set "image=localhost/culvert:dev,l7Policy.enabled=true" "${build[@]}") ;;
+    chart) arguments=(deploy/charts/culvert --set image=localhost/culvert:dev "${build[@]}") ;;
     esac
+    # With SURGE=2, a rollout that gets stuck has reached both nodes.
+    arguments+=(--set updateStrategy.rollingUpdate.maxSurge="${SURGE:-1}")
     helm upgrade ztunnel "${arguments[@]}" --namespace istio-system --reset-values "${@:2}" >/dev/null
 }
 
@@ -50,6 +61,18 @@ use() { release "$1" && settled; }
 proxy_on() { kubectl -n istio-system get pods -l app=ztunnel --field-selector "spec.nodeName=$1" -o 'jsonpath={.items[*].metadata.name}'; }
 log_of() { kubectl -n istio-system logs "$(proxy_on "$1")" --since="$((SECONDS + 1))s"; }
 metrics_of() { kubectl get --raw "/api/v1/namespaces/istio-system/pods/$(proxy_on "$1"):15020/proxy/metrics"; }
+
+# closed NODE COUNT
+closed() { expect "$1 has $2 workloads that fail closed" "^culvert_failed_closed_workloads $2\$" metrics_of "$1"; }
+
+# successor_logs NODE PATTERN: waits until the node has a second proxy, and that has logged this.
+successor_logs() { expect "the new proxy on $1 says \"$2\"" "$2" successor_log "$1"; }
+successor_log() {
+    local pods
+    mapfile -t pods < <(kubectl -n istio-system get pods -l app=ztunnel --field-selector "spec.nodeName=$1" \
+        --sort-by=.metadata.creationTimestamp -o name)
+    kubectl -n istio-system logs "${pods[1]:-none}"
+}
 
 # The pods of workloads.yaml
 
@@ -99,6 +122,25 @@ END
     becomes "STRICT refuses plaintext on n1" cut outsider http://client/
 }
 
+# policy NAME ACTION RULES: for the pod called server.
+policy() {
+    apply <<END
+apiVersion: security.istio.io/v1
+kind: AuthorizationPolicy
+metadata: {name: $1}
+spec: {selector: {matchLabels: {app: server}}, action: $2, rules: $3}
+END
+}
+
+# start_pod NAME: one more in the mesh, on n2.
+start_pod() {
+    k delete pod "$1" --ignore-not-found >/dev/null
+    finally k delete pod "$1"
+    k run "$1" --image="$WORKLOAD_IMAGE" --overrides='{"spec": {"nodeName": "n2", "terminationGracePeriodSeconds": 1}}' \
+        -- server >/dev/null
+    k wait --for=condition=Ready "pod/$1" --timeout=120s >/dev/null
+}
+
 # deny CALLER TARGET
 deny() {
     apply <<END
@@ -121,7 +163,7 @@ start_load() {
     local run="rest/run?url=$3&qps=100&c=4&uniform=on&timeout=10s&t=on&async=on&save=on&log-errors=on&labels=$1"
     [[ $1 == held ]] || run+="&connection-reuse=1:1"
     rest "$2" "$run" | jq -er --arg run "$*" '"\(.RunID) \(.ResultID) \($run)"' >>"$scratch/runs"
-    trap 'stop_load; rm -rf "$scratch"' EXIT
+    finally stop_load
 }
 
 stop_load() {

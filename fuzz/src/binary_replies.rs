@@ -1,23 +1,16 @@
 //! loadgen's readers of gRPC messages and of MongoDB's documents.
 
 use bytes::Bytes;
+use culvert_loadgen::{Deframer, Status, bson, frame};
 
-use self::framing::Deframer;
-use self::status::Status;
 use crate::wire::pieces;
-
-crate::borrow! {
-    "../../crates/loadgen/src/client/mongodb/bson.rs" as bson,
-    "../../crates/loadgen/src/grpc/framing.rs" as framing,
-    "../../crates/loadgen/src/grpc/status.rs" as status,
-}
 
 /// Reads the bytes as a gRPC stream, and as a document.
 pub fn check(input: &[u8]) {
     let whole = messages([input]);
     assert_eq!(messages(pieces(input)), whole, "cuts change the reading");
     if let (found, Ok(true)) = &whole {
-        let framed = Vec::from_iter(found.iter().map(|it| framing::frame(it, false)));
+        let framed = Vec::from_iter(found.iter().map(|it| frame(it, false)));
         assert_eq!(messages(framed.iter().map(|it| &it[..])), whole);
         if let Some((_, short)) = input.split_last() {
             assert_eq!(messages([short]).1, Ok(false), "a cut stream is whole");
@@ -49,7 +42,7 @@ fn messages<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> (Vec<Bytes>, Resu
     let (mut deframer, mut found) = (Deframer::default(), Vec::new());
     for piece in pieces {
         deframer.push(piece);
-        while let Some(next) = deframer.next().transpose() {
+        while let Some(next) = deframer.next_message().transpose() {
             match next {
                 Ok(message) => found.push(message),
                 Err(status) => return (found, Err(status)),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use culvert_control::xds::{DeltaState, Push};
 use culvert_istio_api::discovery::{Any, DeltaResponse, Resource};
 use culvert_istio_api::{grpc, security, workload, zds};
 use culvert_mesh::Registry;
@@ -10,18 +11,8 @@ use culvert_policy::ztunnel::{Policy, Scope};
 use culvert_policy::{Engine, Options, Resources, Scratch, Workload};
 use prost::Message;
 
-use self::ledger::Ledger;
-use self::push::Push;
-use crate::policy_files::connections;
+use crate::request_text::connections;
 use crate::wire::pieces;
-
-crate::borrow! {
-    "../../crates/control/src/xds/address.rs" as address,
-    "../../crates/control/src/xds/field.rs" as field,
-    "../../crates/control/src/xds/ledger.rs" as ledger,
-    "../../crates/control/src/xds/policy.rs" as policy,
-    "../../crates/control/src/xds/push.rs" as push,
-}
 
 /// The control plane's messages. The first byte picks the kind.
 pub fn check(input: &[u8]) {
@@ -69,13 +60,13 @@ fn response(type_url: &str, name: String, value: &[u8]) -> Bytes {
 }
 
 fn check_response(response: Bytes) {
-    let Ok(Some(reading)) = Ledger::new("istio-system".into()).read(response.clone()) else {
+    let Ok(Some(decoded)) = DeltaState::new("istio-system".into()).read(response.clone()) else {
         return;
     };
     let sent = DeltaResponse::decode(response).unwrap();
-    assert_eq!(reading.reply.response_nonce, sent.nonce);
-    assert_eq!(reading.reply.error_detail.is_some(), reading.rejected > 0);
-    match reading.push {
+    assert_eq!(decoded.reply.response_nonce, sent.nonce);
+    assert_eq!(decoded.reply.error_detail.is_some(), decoded.rejected > 0);
+    match decoded.push {
         Push::Addresses {
             workloads,
             services,
@@ -128,7 +119,7 @@ fn allows_anyone(policy: Policy) -> bool {
         ..Workload::default()
     };
     let resources = Resources::empty(&Options::default());
-    let engine = Engine::compile(&resources, &[policy], &workload).unwrap();
+    let engine = Engine::compile(&resources, &[policy], &workload);
     let (linear, mut scratch) = (engine.linear(), Scratch::new());
     connections().iter().fold(false, |any, connection| {
         let verdict = engine.check_tcp(connection, &mut scratch);

@@ -2,22 +2,10 @@
 
 use std::net::IpAddr;
 
+use culvert_dns::message::{self, Answer, Query, Records, Transport};
 use culvert_mesh::Family;
 use domain::base::Rtype;
 use domain::base::iana::Rcode;
-
-use self::message::{Answer, Query};
-use crate::lookup::Found;
-
-crate::borrow! {
-    "../../crates/dns/src/message.rs" as message,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Transport {
-    Udp,
-    Tcp,
-}
 
 /// A DNS message. Every reply of ours must fit its transport, and read back as what was meant.
 pub fn check(input: &[u8]) {
@@ -62,7 +50,7 @@ fn check_answer(query: &Query<'_>, family: Family, limit: usize) {
         Family::V4 => (Rtype::A, |n| [n; 4].into()),
         Family::V6 => (Rtype::AAAA, |n| [n; 16].into()),
     };
-    let found = Found {
+    let found = Records {
         canonical: is_alias.then_some("web.shop.svc.cluster.local"),
         addresses: (0..count).map(address).collect(),
     };

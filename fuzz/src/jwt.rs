@@ -6,13 +6,12 @@ use std::time::{Duration, UNIX_EPOCH};
 use aws_lc_rs::hmac;
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use culvert_policy::input::File;
 use culvert_policy::{Engine, KeySet, Options, Resources, Scratch, Workload};
+use culvert_yaml::File;
 use http::request::Parts;
 use serde_json::Value;
 
-use crate::policy_files::connections;
-use crate::request_text::request;
+use crate::request_text::{connections, request};
 
 const NOW: f64 = 2000.0;
 const LEEWAY: f64 = 60.0;
@@ -50,7 +49,7 @@ static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
         namespace: "foo".into(),
         ..Workload::default()
     };
-    Engine::compile(&resources.unwrap(), &[], &workload).unwrap()
+    Engine::compile(&resources.unwrap(), &[], &workload)
 });
 
 /// A token's header and claims on two lines, to be signed; or a key set; or a request.

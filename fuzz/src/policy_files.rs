@@ -2,17 +2,16 @@
 
 use std::time::UNIX_EPOCH;
 
-use culvert_policy::input::File;
-use culvert_policy::{
-    Admission, Connection, Decision, Engine, Options, Resources, Scratch, Workload,
-};
+use culvert_mesh::service_entry::{self, ServiceEntry};
+use culvert_policy::{Admission, Decision, Engine, Options, Resources, Scratch, Traffic, Workload};
+use culvert_yaml::File;
 
-use crate::request_text::request;
+use crate::request_text::{connections, request};
 
 /// A policy file. It must decide alike with and without the index, and however it was saved.
 pub fn check(input: &[u8]) {
     let decisions = decide(input);
-    let (problems, _) = Resources::validate(&[File::new("p.yaml", input)], &options());
+    let (problems, _) = service_entry::validate(&[File::new("p.yaml", input)], &options());
     // Each has a snippet of the file, which must not be able to drive a terminal.
     assert!(!problems.to_string().contains('\x1b'));
     assert!(problems.iter().all(|it| !it.one_line().contains('\n')));
@@ -39,15 +38,14 @@ fn options() -> Options {
 
 /// `None` if the file is refused.
 fn decide(file: &[u8]) -> Option<Vec<Decision>> {
-    let resources = Resources::parse(&[File::new("p.yaml", file)], &options()).ok()?;
+    let files = [File::new("p.yaml", file)];
+    let (resources, _) = Resources::parse_with::<ServiceEntry>(&files, &options()).ok()?;
     let workload = Workload {
         namespace: "foo".into(),
         labels: [("app".into(), "web".into())].into(),
         ..Workload::default()
     };
-    let Ok(engine) = Engine::compile(&resources, &[], &workload) else {
-        return Some(Vec::new());
-    };
+    let engine = Engine::compile(&resources, &[], &workload);
     let (linear, mut scratch) = (engine.linear(), Scratch::new());
     let mut decisions = Vec::new();
     for connection in &connections() {
@@ -56,32 +54,18 @@ fn decide(file: &[u8]) -> Option<Vec<Decision>> {
         decisions.push(opaque.decision());
 
         let admission = engine.admit(connection, &mut scratch);
+        let open = engine.recheck(connection, Traffic::Http, &mut scratch);
         for head in ["GET /", "POST /api/a/b\nhost:web.foo:80\nx-a:1\nx-a:abc"] {
             let request = || request(head.as_bytes()).unwrap();
             let verdict = engine.check_http(connection, &mut request(), UNIX_EPOCH, &mut scratch);
             let explained = linear.explain(connection, Some(&mut request()), UNIX_EPOCH);
             assert_eq!(verdict, explained.verdict);
-            match admission {
-                Admission::Relay(_) => assert!(verdict.is_allowed()),
-                Admission::Refuse(_) => assert!(!verdict.is_allowed()),
-                Admission::Inspect => {}
+            if let Admission::Decided(early) = admission {
+                assert_eq!(early.is_allowed(), verdict.is_allowed());
             }
+            assert!(open.is_ok() || !verdict.is_allowed());
             decisions.push(verdict.decision());
         }
     }
     Some(decisions)
-}
-
-/// Callers that the seeds and dictionaries can tell apart.
-pub(crate) fn connections() -> [Connection; 3] {
-    let from = |source: &str, destination: &str| {
-        Connection::new(source.parse().unwrap(), destination.parse().unwrap())
-    };
-    [
-        from("10.0.0.1", "10.0.0.2:80"),
-        from("10.1.2.3", "10.0.0.2:8080")
-            .with_principal("cluster.local/ns/shop/sa/web")
-            .with_sni("web.foo"),
-        from("fd00::1", "[fd00::2]:80").with_principal("cluster.local/ns/foo/sa/a"),
-    ]
 }

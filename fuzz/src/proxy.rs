@@ -1,22 +1,20 @@
 //! The egress gateway's reader of the host that a client asks for.
 
-use culvert_mesh::egress::Name;
-use culvert_policy::entry::{Naming, dns_name};
+use culvert_mesh::egress::{HostSource, Name, dns_name};
+use culvert_proxy::peek::{self, PeekError, Source};
 use tokio::runtime::{Builder, Runtime};
 
-use self::name::{Nameless, Source};
 use crate::wire::pieces;
-
-crate::borrow! {
-    "../../crates/culvert/src/proxy/egress/name.rs" as name,
-}
 
 /// `server_name` is what the sniffer found in the same bytes.
 pub(crate) fn check(input: &[u8], server_name: Option<&str>) {
     let whole = read([input].into_iter());
     assert_eq!(read(pieces(input)), whole, "cuts change the name");
 
-    let by_tls = whole.as_ref().ok().filter(|it| it.naming == Naming::Tls);
+    let by_tls = whole
+        .as_ref()
+        .ok()
+        .filter(|it| it.host_source == HostSource::Tls);
     assert_eq!(
         by_tls.map(|name| name.host.clone()),
         server_name.and_then(dns_name)
@@ -32,12 +30,13 @@ pub(crate) fn check(input: &[u8], server_name: Option<&str>) {
     }
 }
 
-fn read<'a>(pieces: impl Iterator<Item = &'a [u8]>) -> Result<Name, Nameless> {
+fn read<'a>(pieces: impl Iterator<Item = &'a [u8]>) -> Result<Name, PeekError> {
     thread_local! {
         static RUNTIME: Runtime = Builder::new_current_thread().enable_time().build().unwrap();
     }
     let (mut client, mut bytes) = (Client(pieces), Vec::new());
-    RUNTIME.with(|runtime| runtime.block_on(name::read(&mut client, Naming::Either, &mut bytes)))
+    RUNTIME
+        .with(|runtime| runtime.block_on(peek::read(&mut client, HostSource::Either, &mut bytes)))
 }
 
 struct Client<I>(I);

@@ -4,18 +4,14 @@ use std::pin::pin;
 use std::task::Poll;
 
 use bytes::Bytes;
+use culvert_loadgen::http1::{Events, Parser};
+use culvert_loadgen::{Cause, Failure};
 use http::Request;
 use http_body_util::{BodyExt, Empty};
 use httparse::Header;
 use hyper_util::rt::TokioIo;
 
-use self::client::{Cause, Failure};
-use self::parser::{Events, Parser};
 use crate::wire::{Socket, pieces, settle};
-
-crate::borrow! {
-    "../../crates/loadgen/src/client/http/parser.rs" as parser,
-}
 
 #[derive(Debug, Default, PartialEq)]
 struct Reply {
@@ -53,10 +49,10 @@ pub(crate) fn check(input: &[u8]) {
 fn read<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Reading, Cause> {
     let (mut parser, mut reply) = (Parser::new(false), Reply::default());
     for piece in pieces {
-        parser.push(piece, &mut reply).map_err(|it| it.0)?;
+        parser.push(piece, &mut reply).map_err(|it| it.cause)?;
     }
     if !parser.is_done() {
-        parser.push(&[], &mut reply).map_err(|it| it.0)?;
+        parser.push(&[], &mut reply).map_err(|it| it.cause)?;
     }
     Ok(Reading {
         reply,
@@ -107,31 +103,5 @@ fn read_with_hyper(input: &[u8]) -> Option<Reply> {
     match settle(|cx| exchange.as_mut().poll(cx)) {
         Poll::Ready(reply) => reply,
         Poll::Pending => panic!("hyper outlasts its connection"),
-    }
-}
-
-/// The parser's errors, without the rest of loadgen.
-pub(crate) mod client {
-    #[derive(Debug, PartialEq)]
-    pub(crate) enum Cause {
-        Closed,
-        Truncated,
-        Protocol,
-    }
-
-    pub(crate) struct Failure(pub(super) Cause);
-
-    impl Failure {
-        pub(super) fn new(cause: Cause, _detail: String) -> Self {
-            Self(cause)
-        }
-
-        pub(super) fn ended(begun: bool) -> Self {
-            Self(if begun {
-                Cause::Truncated
-            } else {
-                Cause::Closed
-            })
-        }
     }
 }

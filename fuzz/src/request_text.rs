@@ -4,16 +4,12 @@ use std::sync::LazyLock;
 use std::time::UNIX_EPOCH;
 
 use culvert_identity::SpiffeId;
-use culvert_policy::{Engine, Options, PathNormalization, Resources, Scratch, Workload};
+use culvert_mesh::{WorkloadMetadata, forwarded_host};
+use culvert_policy::{
+    Connection, Engine, Options, PathNormalization, Resources, Scratch, Workload,
+};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Request, header};
-
-use crate::policy_files::connections;
-use crate::profile::{Profile, is_plain};
-
-crate::borrow! {
-    "../../crates/mesh/src/forwarded.rs" as forwarded,
-}
 
 const CLIENT_CERT: &str = "x-forwarded-client-cert";
 
@@ -25,19 +21,24 @@ static ENGINES: LazyLock<[(PathNormalization, Engine); 3]> = LazyLock::new(|| {
             ..Options::default()
         });
         let engine = Engine::compile(&resources, &[], &Workload::default());
-        (path_normalization, engine.unwrap())
+        (path_normalization, engine)
     })
 });
 
 /// A caller's text: read whole as each kind of header, and then as a request.
 pub fn check(input: &[u8]) {
     check_baggage(input);
-    if let Some(host) = forwarded::host(input) {
+    if let Some(host) = forwarded_host(input) {
         assert!(!host.contains([',', ';']), "it spans parameters");
     }
     if let Ok(Ok(id)) = str::from_utf8(input).map(SpiffeId::from_uri_or_principal) {
         let parts = [id.trust_domain(), id.namespace(), id.service_account()];
-        assert!(parts.iter().all(|it| is_plain(it) || it.len() > 253));
+        let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"\",;\\".contains(&byte);
+        assert!(
+            parts
+                .iter()
+                .all(|it| !it.is_empty() && it.bytes().all(is_plain))
+        );
         assert!(parts.iter().all(|it| !it.contains(['/', '='])));
         assert_eq!(SpiffeId::new(parts[0], parts[1], parts[2]).ok(), Some(id));
     }
@@ -50,8 +51,8 @@ pub fn check(input: &[u8]) {
 
 fn check_baggage(header: &[u8]) {
     let identity = SpiffeId::new("cluster.local", "shop", "web").unwrap();
-    let profile = Profile::from_baggage(header, &identity);
-    let it = profile.fields();
+    let metadata = WorkloadMetadata::from_baggage(header, &identity);
+    let it = metadata.fields();
     assert_eq!(it.namespace, "shop", "a peer chose its namespace");
     for label in [
         it.cluster,
@@ -64,10 +65,10 @@ fn check_baggage(header: &[u8]) {
         let is_safe = |byte: u8| byte.is_ascii_graphic() && !b"\"\\".contains(&byte);
         assert!(label.len() <= 253 && label.bytes().all(is_safe));
     }
-    let written = profile.baggage("pod");
+    let written = metadata.baggage("pod");
     assert_eq!(
-        Profile::from_baggage(written.as_bytes(), &identity),
-        profile
+        WorkloadMetadata::from_baggage(written.as_bytes(), &identity),
+        metadata
     );
 }
 
@@ -128,4 +129,18 @@ pub(crate) fn request(text: &[u8]) -> Option<Parts> {
     let host = parts.headers.entry(header::HOST);
     host.or_insert(HeaderValue::from_static("web"));
     Some(parts)
+}
+
+/// Callers that the seeds and dictionaries can tell apart.
+pub(crate) fn connections() -> [Connection; 3] {
+    let from = |source: &str, destination: &str| {
+        Connection::new(source.parse().unwrap(), destination.parse().unwrap())
+    };
+    [
+        from("10.0.0.1", "10.0.0.2:80"),
+        from("10.1.2.3", "10.0.0.2:8080")
+            .with_principal("cluster.local/ns/shop/sa/web")
+            .with_sni("web.foo"),
+        from("fd00::1", "[fd00::2]:80").with_principal("cluster.local/ns/foo/sa/a"),
+    ]
 }

@@ -27,6 +27,7 @@ targets! {
     first_bytes: 2000,
     http1: 2000,
     http2: 1500,
+    http2_floods: 2000,
     jwt: 800,
     policy_files: 150,
     request_text: 3000,

@@ -7,10 +7,13 @@ use anyhow::Result;
 use culvert_manual::{PROGRAMS, Page, write_share};
 use xshell::cmd;
 
+use crate::shell;
+
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The pages, and what they link to.
-const MANUAL: [&str; 6] = [
+const MANUAL: [&str; 7] = [
     "README.md",
+    "CHANGELOG.md",
     "LICENSE",
     "docs",
     "deploy",
@@ -37,7 +40,7 @@ pub(crate) struct Dist {
 
 impl Dist {
     pub(crate) fn run(self) -> Result<()> {
-        crate::require(&crate::missing_programs(&[
+        shell::require(&shell::missing_programs(&[
             ("strip", "Debian: binutils"),
             ("tar", "Debian: tar"),
         ]))?;
@@ -49,7 +52,7 @@ impl Dist {
 
         // The layout of /usr/local and ~/.local, so that unpacking it there installs it.
         let (sh, name) = (
-            crate::workspace()?,
+            shell::workspace()?,
             format!("culvert-{VERSION}-{ARCH}-{OS}"),
         );
         let staging = sh.create_temp_dir()?;

@@ -6,6 +6,8 @@ use std::process::Command;
 use anyhow::Result;
 use xshell::cmd;
 
+use crate::shell;
+
 /// Every program that an `e2e` test runs. `.ci/run` installs the same ones.
 const PROGRAMS: &[(&str, &str)] = &[
     ("chromium", "Debian: chromium"),
@@ -28,7 +30,7 @@ const PROGRAMS: &[(&str, &str)] = &[
 ];
 
 pub(crate) fn run(args: &[OsString]) -> Result<()> {
-    let mut missing = crate::missing_programs(PROGRAMS);
+    let mut missing = shell::missing_programs(PROGRAMS);
     let driver = Command::new("python3")
         .args(["-c", "import pymongo"])
         .output();
@@ -38,9 +40,9 @@ pub(crate) fn run(args: &[OsString]) -> Result<()> {
     if !rustix::process::geteuid().is_root() {
         missing.push("root, to make network namespaces".to_owned());
     }
-    crate::require(&missing)?;
+    shell::require(&missing)?;
 
-    let (sh, cargo) = (crate::workspace()?, crate::cargo());
+    let (sh, cargo) = (shell::workspace()?, shell::cargo());
     // Naming a test as well gives dependencies the features that they have in the tests, so that
     // nothing is built twice.
     cmd!(sh, "{cargo} build --workspace --bins --test=e2e").run()?;

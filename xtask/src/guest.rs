@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::images::{Programs, Rootfs};
+use crate::shell;
 
 /// Prove meshbench's kernel WireGuard and IPsec in an emulated guest, with Debian's kernel
 #[derive(clap::Args)]
@@ -41,9 +42,9 @@ const PASSED: &str = "guest: passed";
 
 impl Guest {
     pub(crate) fn run(self) -> Result<()> {
-        crate::require(&crate::missing_programs(PROGRAMS))?;
+        shell::require(&shell::missing_programs(PROGRAMS))?;
         let bin = self.programs.folder(&OURS)?;
-        let (sh, kernel) = (crate::workspace()?, self.kernel.map(std::path::absolute));
+        let (sh, kernel) = (shell::workspace()?, self.kernel.map(std::path::absolute));
         let files = sh.current_dir().join("deploy/guest");
         let scratch = sh.create_temp_dir()?;
         sh.change_dir(scratch.path());
@@ -65,7 +66,7 @@ impl Guest {
             ("modprobe", "/sbin/modprobe"),
             ("wg", "/usr/bin/wg"),
         ] {
-            root.program(&crate::find_program(name).context(name)?, path)?;
+            root.program(&shell::find_program(name).context(name)?, path)?;
         }
         root.iptables()?;
         root.copy(&files.join("init"), "/init", 0o755)?;
@@ -119,7 +120,7 @@ fn add_modules(sh: &Shell, root: &Rootfs) -> Result<String> {
     cmd!(sh, "cp --parents --target-directory {to} {files...}")
         .quiet()
         .run()?;
-    let depmod = crate::find_program("depmod").context("depmod")?;
+    let depmod = shell::find_program("depmod").context("depmod")?;
     cmd!(sh, "{depmod} --basedir {top} {version}")
         .quiet()
         .run()?;

@@ -1,4 +1,4 @@
-//! `cargo xtask lint`: formatting, cargo-deny, clippy, shellcheck, ruff and the Helm chart.
+//! `cargo xtask lint`: formatting, import cycles, cargo-deny, clippy, shellcheck, ruff and the Helm chart.
 
 use std::fs::File;
 use std::io::Read;
@@ -7,16 +7,20 @@ use std::path::Path;
 use anyhow::Result;
 use xshell::cmd;
 
+use crate::cycles::Cycles;
+use crate::shell;
+
 pub(crate) fn run() -> Result<()> {
-    crate::require(&crate::missing_programs(&[
+    shell::require(&shell::missing_programs(&[
         ("cargo-deny", "conda-forge: cargo-deny"),
         ("git", "Debian: git"),
         ("helm", "conda-forge: kubernetes-helm"),
         ("ruff", "PyPI: ruff"),
         ("shellcheck", "Debian: shellcheck"),
     ]))?;
-    let (sh, cargo) = (crate::workspace()?, crate::cargo());
+    let (sh, cargo) = (shell::workspace()?, shell::cargo());
     cmd!(sh, "{cargo} fmt --all --check").run()?;
+    Cycles::default().run()?;
     cmd!(sh, "cargo-deny --locked check licenses bans sources").run()?;
 
     let files = cmd!(sh, "git ls-files -z --cached --others --exclude-standard").read()?;

@@ -6,9 +6,11 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+use crate::shell;
+
 /// Builds the named programs, and returns the folder that cargo put them in.
 pub(crate) fn build(profile: &str, names: &[&str]) -> Result<PathBuf> {
-    let output = Command::new(crate::cargo())
+    let output = Command::new(shell::cargo())
         .args(["build", "--profile", profile])
         .args(names.iter().map(|name| format!("--bin={name}")))
         .args(["--workspace", "--message-format=json-render-diagnostics"])

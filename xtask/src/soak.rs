@@ -5,6 +5,8 @@ use std::ffi::OsString;
 use anyhow::Result;
 use xshell::cmd;
 
+use crate::shell;
+
 /// Soak two node proxies for 30 minutes, and compare the cost of a connection at two scales
 #[derive(clap::Args)]
 #[command(after_help = "Flags of the soak itself:
@@ -25,16 +27,16 @@ pub(crate) struct Soak {
 
 impl Soak {
     pub(crate) fn run(self) -> Result<()> {
-        let mut missing = crate::missing_programs(&[
+        let mut missing = shell::missing_programs(&[
             ("ip", "Debian: iproute2"),
             ("iptables", "Debian: iptables"),
         ]);
         if !rustix::process::geteuid().is_root() {
             missing.push("root, to make network namespaces".to_owned());
         }
-        crate::require(&missing)?;
+        shell::require(&missing)?;
 
-        let (sh, cargo, Self { profile, args }) = (crate::workspace()?, crate::cargo(), self);
+        let (sh, cargo, Self { profile, args }) = (shell::workspace()?, shell::cargo(), self);
         Ok(cmd!(
             sh,
             "{cargo} bench --package culvert --bench soak --profile {profile} -- {args...}"

@@ -2,13 +2,16 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use culvert_identity::{Credentials, CredentialsError, PemFiles};
+use culvert_identity::{Credentials, CredentialsError, PemFiles, Usage};
 use tracing::warn;
 
 use crate::health::Reload;
 use crate::watch::Watch;
+
+/// A certificate that is valid this soon is from a CA whose clock is ahead, and is quietly waited for.
+const CLOCK_SKEW: Duration = Duration::from_secs(60);
 
 pub(crate) struct Certificates {
     dir: PathBuf,
@@ -34,32 +37,37 @@ impl Certificates {
         Ok(certificates)
     }
 
-    /// `None` if there was nothing to read.
-    pub(crate) fn poll(&mut self) -> Option<Result<Reload, String>> {
-        self.warn_of_dates();
-        let files = self.watch.poll(|| PemFiles::read(&self.dir))?;
-        Some(
-            files
-                .map_err(|error| error.to_string())
-                .and_then(|files| self.replace(files)),
-        )
+    /// Has the next poll read the files, however they look.
+    pub(crate) fn force(&mut self) {
+        self.watch.force();
     }
 
-    fn replace(&mut self, files: PemFiles) -> Result<Reload, String> {
+    /// `None` if there was nothing to read, or the new certificate is about to become valid.
+    pub(crate) fn poll(&mut self) -> Option<Result<Reload, String>> {
+        self.warn_of_dates();
+        match self.watch.poll(|| PemFiles::read(&self.dir))? {
+            Ok(files) => self.replace(files).transpose(),
+            Err(error) => Some(Err(error.to_string())),
+        }
+    }
+
+    fn replace(&mut self, files: PemFiles) -> Result<Option<Reload>, String> {
         if files == self.files {
-            return Ok(Reload::Same);
+            return Ok(Some(Reload::Same));
         }
         // A certificate that has arrived before its key fails here, and is read again with the key.
         let credentials = files.parse().map_err(|error| error.to_string())?;
         let now = SystemTime::now();
-        if credentials.validity().not_after < now && self.current.validity().contains(now) {
-            return Err(format!(
-                "{}: the new certificate has expired; renew it",
-                files.chain_path().display()
-            ));
+        if let Some(fault) = regression(&self.current, &credentials, now) {
+            // Time alone can make the new one valid, or the one in force no better.
+            self.watch.forget();
+            return match credentials.validity().not_before.duration_since(now) {
+                Ok(wait) if wait <= CLOCK_SKEW => Ok(None),
+                _ => Err(format!("{}: {fault}", files.chain_path().display())),
+            };
         }
         (self.files, self.current, self.warned) = (files, Arc::new(credentials), false);
-        Ok(Reload::Applied)
+        Ok(Some(Reload::Applied))
     }
 
     fn warn_of_dates(&mut self) {
@@ -72,5 +80,48 @@ impl Certificates {
             );
         }
         self.warned = invalid;
+    }
+}
+
+/// Why peers would refuse the `new` certificate where they accept the `current` one. The text has no
+/// time in it, since it is logged whenever it changes.
+fn regression(current: &Credentials, new: &Credentials, now: SystemTime) -> Option<String> {
+    // An edit of the roots alone may withdraw one, and so is never held back.
+    if new.chain() == current.chain() || !current.validity().contains(now) {
+        return None;
+    }
+    if new.validity().not_after < now {
+        return Some("the new certificate has expired; renew it".into());
+    }
+    if new.validity().not_before > now {
+        return Some("the new certificate is not valid yet; it is used once it is".into());
+    }
+    // Both are held to the new roots. If those lack the CA in force too, it was withdrawn, or only
+    // the peers list ours.
+    let fault = [Usage::ServerAuth, Usage::ClientAuth]
+        .into_iter()
+        .filter(|&usage| new.verify_peer(current, now, usage).is_ok())
+        .find_map(|usage| new.verify_chain(now, usage).err())?;
+    Some(match fault.is_out_of_date() {
+        true => "an intermediate of the new certificate has expired or is not valid yet".into(),
+        false => format!("peers with these roots would refuse the new certificate: {fault}"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use culvert_testkit::certs::TestCa;
+
+    use super::*;
+
+    #[test]
+    fn a_doubtful_certificate_is_better_than_one_that_has_expired() {
+        let (ca, id) = (TestCa::new(), "cluster.local/ns/shop/sa/web");
+        let (doubtful, now) = (ca.foreign_credentials(id), SystemTime::now());
+        assert!(regression(&ca.credentials(id), &doubtful, now).is_some());
+        assert_eq!(
+            regression(&ca.expired_credentials(id), &doubtful, now),
+            None
+        );
     }
 }

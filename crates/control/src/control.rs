@@ -1,24 +1,25 @@
 //! The loop that follows the sources and publishes what they say.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use culvert_identity::{CredentialsError, InvalidSpiffeId};
-use culvert_mesh::{Exposure, Registry};
-use culvert_policy::Diagnostics;
-use tokio::sync::{mpsc, watch};
+use culvert_mesh::{InboundPorts, Registry};
+use culvert_yaml::Diagnostics;
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{self, Instant};
 
 use crate::background::in_background;
 use crate::certificates::Certificates;
-use crate::configuration::{Configuration, summary};
+use crate::config_files::{ConfigFiles, summary};
 use crate::health::Reload;
 use crate::issuer::Issuer;
-use crate::jwks::Refresher;
-use crate::prefetch::Prefetch;
-use crate::retired::Retired;
-use crate::tenants::{Plan, Receivers, Tenant, Tenants};
-use crate::world::{Policies, World};
+use crate::jwks::{Fetcher, InvalidCidr, Refresher};
+use crate::prefetch::{NodePod, Prefetch};
+use crate::retired::RetiredRegistries;
+use crate::state::{ConfigState, Policies};
+use crate::workloads::{Plan, Receivers, WorkloadWatch, WorkloadWatches};
 use crate::xds::{self, Push, XdsHealth};
 use crate::{
     CertificateSource, Health, KubeHealth, MeshSource, Sources, Status, WorkloadInfo, kube,
@@ -27,6 +28,9 @@ use crate::{
 /// An edit is read once it has lain still this long, so it takes effect within twice this.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
+/// The watch on the Kubernetes API is probed once it has been behind istiod for this long.
+const WATCH_LAG: Duration = Duration::from_millis(250);
+
 /// Resources in a push that is applied on the control thread, which also answers probes.
 const SMALL_PUSH: usize = 256;
 
@@ -34,43 +38,53 @@ const SMALL_PUSH: usize = 256;
 const HUGE_PUSH: usize = 4096;
 
 /// Pods that have been handed over and wait for a policy to finish compiling.
-const ARRIVALS: usize = 1024;
+const ADDITIONS: usize = 1024;
 
 /// The owner of a proxy's certificates and configuration.
 pub struct Control {
     sources: Arc<Sources>,
     certificates: Option<Certificates>,
     issuer: Option<Issuer>,
-    configuration: Configuration,
+    files: ConfigFiles,
     keys: Refresher,
-    world: World,
-    tenants: Tenants,
+    state: ConfigState,
+    workloads: WorkloadWatches,
     prefetch: Prefetch,
-    retired: Retired,
-    arrivals: (mpsc::Sender<Tenant>, mpsc::Receiver<Tenant>),
+    retired: RetiredRegistries,
+    additions: (mpsc::Sender<WorkloadWatch>, mpsc::Receiver<WorkloadWatch>),
+    reload_requests: Arc<Notify>,
     registry: watch::Sender<Arc<Registry>>,
     policies: watch::Sender<Arc<Policies>>,
     health: watch::Sender<Health>,
     xds_health: watch::Sender<XdsHealth>,
+    /// Has the watch on the Kubernetes API renewed, and holds when it last did.
+    probes: (watch::Sender<()>, Instant),
 }
 
 /// Adds workloads to a node proxy.
 #[derive(Clone)]
-pub struct Enrolment {
-    arrivals: mpsc::Sender<Tenant>,
-    exposure: Arc<Exposure>,
+pub struct WorkloadManager {
+    additions: mpsc::Sender<WorkloadWatch>,
+    inbound_ports: Arc<InboundPorts>,
     registry: watch::Receiver<Arc<Registry>>,
+    node_pods: watch::Receiver<HashMap<Arc<str>, NodePod>>,
 }
 
-impl Enrolment {
+impl WorkloadManager {
     /// Serves a pod for as long as the receivers, or any clone of them, are kept. It does not wait
     /// for the mesh to know the pod.
-    pub async fn enrol(&self, info: WorkloadInfo) -> Result<Receivers, InvalidSpiffeId> {
-        let tenant = Tenant::new(Some(info), self.exposure.clone())?;
-        let receivers = tenant.receivers(self.registry.clone());
+    pub async fn add(&self, uid: &str, info: WorkloadInfo) -> Result<Receivers, InvalidSpiffeId> {
+        let workload =
+            WorkloadWatch::new(Some(info), Some(uid.to_owned()), self.inbound_ports.clone())?;
+        let receivers = workload.receivers(self.registry.clone());
         // If the loop has ended, so will the process.
-        let _ = self.arrivals.send(tenant).await;
+        let _ = self.additions.send(workload).await;
         Ok(receivers)
+    }
+
+    /// The pods that istiod says are in the mesh and on this node.
+    pub fn node_pods(&self) -> Vec<NodePod> {
+        self.node_pods.borrow().values().cloned().collect()
     }
 }
 
@@ -86,6 +100,9 @@ pub enum LoadError {
     /// The workload's names make no identity.
     #[error("PROXY_WORKLOAD_INFO is invalid: {0}")]
     Workload(#[from] InvalidSpiffeId),
+    /// The ranges that JWT keys may not come from are unreadable.
+    #[error(transparent)]
+    BlockedCidrs(#[from] InvalidCidr),
 }
 
 impl Control {
@@ -98,32 +115,39 @@ impl Control {
         };
         let credentials = certificates.as_ref().map(|folder| &folder.current);
         let follows_xds = matches!(sources.mesh, MeshSource::Xds(_));
-        let mut world = World {
+        let mut state = ConfigState {
             lacks_addresses: follows_xds,
             lacks_policies: follows_xds,
-            ..World::default()
+            ..ConfigState::default()
         };
         let id = credentials.map(|credentials| credentials.id());
-        let configuration = Configuration::load(sources.clone(), id, &mut world)?;
+        let files = ConfigFiles::load(sources.clone(), id, &mut state)?;
 
-        let mut tenants = Tenants::default();
+        let mut workloads = WorkloadWatches::default();
         if sources.node.is_none() {
-            let exposure = Arc::new(sources.exposure.clone());
-            tenants.add(Tenant::new(sources.workload.clone(), exposure)?);
+            let inbound_ports = Arc::new(sources.inbound_ports.clone());
+            let uid = (sources.policy.kube.as_ref()).and_then(|kube| kube.pod_uid.clone());
+            workloads.add(WorkloadWatch::new(
+                sources.workload.clone(),
+                uid,
+                inbound_ports,
+            )?);
         }
-        credentials.inspect(|credentials| tenants.set_credentials(credentials));
-        let plan = tenants.plan(&world, &sources, true);
+        credentials.inspect(|credentials| workloads.set_credentials(credentials));
+        let plan = workloads.plan(&state, &sources, true);
         let plan = plan.compile(&sources).check()?;
 
         let mut control = Self {
-            keys: Refresher::new(sources.policy.jwks_refresh),
-            world: World::default(),
+            keys: Refresher::new(Fetcher::from_env()?, sources.policy.jwks_refresh),
+            state: ConfigState::default(),
             prefetch: Prefetch::default(),
-            retired: Retired::default(),
-            arrivals: mpsc::channel(ARRIVALS),
+            retired: RetiredRegistries::default(),
+            additions: mpsc::channel(ADDITIONS),
+            reload_requests: Arc::default(),
             registry: Default::default(),
             policies: Default::default(),
             xds_health: Default::default(),
+            probes: (watch::Sender::default(), Instant::now()),
             health: watch::Sender::new(Health {
                 certificate_expiry: credentials.map(|it| it.validity().not_after),
                 ..Health::default()
@@ -131,26 +155,35 @@ impl Control {
             sources,
             certificates,
             issuer,
-            configuration,
-            tenants,
+            files,
+            workloads,
         };
-        control.commit(world, plan);
+        control.commit(state, plan);
         Ok(control)
     }
 
     /// Channels for the data path of the one workload; `None` for a node proxy.
     pub fn receivers(&self) -> Option<Receivers> {
-        let tenant = self.tenants.first().filter(|_| self.sources.node.is_none());
-        tenant.map(|tenant| tenant.receivers(self.registry.subscribe()))
+        let workload = self
+            .workloads
+            .first()
+            .filter(|_| self.sources.node.is_none());
+        workload.map(|workload| workload.receivers(self.registry.subscribe()))
     }
 
     /// The way to add a node's pods.
-    pub fn enrolment(&self) -> Enrolment {
-        Enrolment {
-            arrivals: self.arrivals.0.clone(),
-            exposure: Arc::new(self.sources.exposure.clone()),
+    pub fn workload_manager(&self) -> WorkloadManager {
+        WorkloadManager {
+            additions: self.additions.0.clone(),
+            inbound_ports: Arc::new(self.sources.inbound_ports.clone()),
+            node_pods: self.prefetch.pods.subscribe(),
             registry: self.registry.subscribe(),
         }
+    }
+
+    /// Each `notify_one` has [`run`](Self::run) make a [`reload`](Self::reload).
+    pub fn reload_requests(&self) -> Arc<Notify> {
+        self.reload_requests.clone()
     }
 
     /// Channels for metrics, readiness and the configuration dump.
@@ -170,6 +203,7 @@ impl Control {
         let (pusher, mut pushes) = mpsc::channel(1);
         let (publisher, mut clusters) = watch::channel(None);
         let (sources, xds_health) = (self.sources.clone(), self.xds_health.clone());
+        let probes = self.probes.0.subscribe();
         // Boxed, so that a proxy without these sources does not pay for their state.
         let xds = async {
             if let MeshSource::Xds(source) = &sources.mesh {
@@ -178,7 +212,7 @@ impl Control {
         };
         let kube = async {
             if let Some(source) = &sources.policy.kube {
-                Box::pin(kube::follow(source.clone(), publisher)).await;
+                Box::pin(kube::follow(source.clone(), probes, publisher)).await;
             }
         };
 
@@ -186,30 +220,41 @@ impl Control {
             let mut next_poll = Instant::now() + POLL_INTERVAL;
             loop {
                 if let Some(issuer) = &self.issuer {
-                    self.tenants.subscribe(issuer);
+                    self.workloads.subscribe(issuer);
                 }
                 tokio::select! {
                     () = time::sleep_until(next_poll) => {
                         self.poll().await;
                         next_poll = Instant::now() + POLL_INTERVAL;
                     }
+                    () = self.reload_requests.notified() => self.reload().await,
                     changed = self.keys.next() => self.publish(changed),
                     Some((push, applied)) = pushes.recv() => {
                         self.apply(push).await;
                         let _ = applied.send(());
                     }
                     Ok(()) = clusters.changed(), if sources.policy.kube.is_some() => {
-                        let cluster = clusters.borrow_and_update().clone();
-                        self.change(World { cluster, ..self.world.clone() }, true).await;
+                        let mut state = self.state.clone();
+                        state.set_cluster(clusters.borrow_and_update().clone());
+                        self.change(state, true).await;
                     }
-                    Some(tenant) = self.arrivals.1.recv() => {
-                        self.tenants.add(tenant);
-                        self.change(self.world.clone(), false).await;
+                    Some(workload) = self.additions.1.recv() => {
+                        self.workloads.add(workload);
+                        self.change(self.state.clone(), false).await;
                     }
                 }
             }
         };
         tokio::join!(xds, kube, events);
+    }
+
+    /// Reads all files at once, taking it that their writer has finished.
+    pub async fn reload(&mut self) {
+        if let Some(certificates) = &mut self.certificates {
+            certificates.force();
+        }
+        self.files.force();
+        self.poll().await;
     }
 
     /// Looks at the files and the clock once. [`run`](Self::run) does this twice a second.
@@ -221,12 +266,26 @@ impl Control {
                 .send_modify(|health| health.configuration.record("policies", outcome));
         }
         if self.sources.node.is_some() {
-            self.tenants.remove_departed();
+            self.workloads.remove_departed();
         }
-        if self.tenants.is_overdue() {
-            self.change(self.world.clone(), true).await;
+        if !self.xds_health.borrow().connected {
+            self.state.istiod_away = Some(Instant::now());
         }
+        if self.workloads.is_overdue() {
+            self.change(self.state.clone(), true).await;
+        }
+        self.probe_watch();
         self.publish(false);
+    }
+
+    /// A watch whose packets are dropped looks like a quiet one, until istiod sends what it has not.
+    fn probe_watch(&mut self) {
+        let (probes, last) = &mut self.probes;
+        let mut lags = self.state.unconfirmed.times().chain(self.workloads.lags());
+        if lags.any(|since| since > *last && since.elapsed() >= WATCH_LAG) {
+            *last = Instant::now();
+            probes.send_replace(());
+        }
     }
 
     fn poll_certificates(&mut self) {
@@ -239,9 +298,9 @@ impl Control {
         };
         let current = &certificates.current;
         if outcome == Ok(Reload::Applied) {
-            self.tenants.set_credentials(current);
+            self.workloads.set_credentials(current);
             if before.id() != current.id() {
-                self.configuration.invalidate();
+                self.files.invalidate();
             }
         }
         self.health.send_modify(|health| {
@@ -253,17 +312,17 @@ impl Control {
     /// `None` if there was nothing to read. Files that somebody can mend keep their last good version.
     async fn poll_configuration(&mut self) -> Option<Result<Reload, String>> {
         let id = self.certificates.as_ref().map(|it| it.current.id());
-        let edit = match self.configuration.poll(id, &self.world)? {
-            Ok(Some(edit)) => edit,
+        let update = match self.files.poll(id, &self.state)? {
+            Ok(Some(update)) => update,
             Ok(None) => return Some(Ok(Reload::Same)),
             Err(problem) => return Some(Err(problem)),
         };
         let reload = async {
-            let (digest, mut world) = (edit.digest, self.world.clone());
-            let world = in_background(move || edit.apply(&mut world).map(|()| world)).await?;
-            let plan = self.compile(&world, true).await.check()?;
-            self.configuration.accept(digest);
-            self.commit(world, plan);
+            let (digests, mut state) = (update.digests, self.state.clone());
+            let state = in_background(move || update.apply(&mut state).map(|()| state)).await?;
+            let plan = self.compile(&state, true).await.check()?;
+            self.files.accept(digests);
+            self.commit(state, plan);
             Ok(Reload::Applied)
         };
         Some(reload.await.map_err(|problems| summary(&problems)))
@@ -281,16 +340,24 @@ impl Control {
             } => (workloads.len() + services.len() + removed.len(), false),
             Push::Policies { policies, .. } => (policies.len(), true),
         };
-        let mut world = self.world.clone();
+        let mut state = self.state.clone();
+        let has_new_entries =
+            self.sources.egress.gateway_name.is_some() && state.note_entries(&push);
         let apply = move || {
-            world.apply(push);
-            world
+            state.apply(push);
+            state
         };
-        let world = match size {
+        let state = match size {
             ..=SMALL_PUSH => apply(),
             _ => in_background(apply).await,
         };
-        self.change(world, policies_changed).await;
+        if policies_changed && self.sources.policy.kube.is_none() {
+            state.warn_of_stripped(&self.state);
+            let count = state.stripped().count();
+            (self.health).send_modify(|health| health.stripped_policies = count);
+        }
+        self.change(state, policies_changed || has_new_entries)
+            .await;
         self.retired.note_change(size);
         self.free_retired().await;
     }
@@ -309,13 +376,13 @@ impl Control {
     }
 
     /// Makes a change that cannot be refused. A workload whose policy does not compile is closed.
-    async fn change(&mut self, world: World, policies_changed: bool) {
-        let plan = self.compile(&world, policies_changed).await;
-        self.commit(world, plan);
+    async fn change(&mut self, state: ConfigState, policies_changed: bool) {
+        let plan = self.compile(&state, policies_changed).await;
+        self.commit(state, plan);
     }
 
-    async fn compile(&self, world: &World, policies_changed: bool) -> Plan {
-        let plan = self.tenants.plan(world, &self.sources, policies_changed);
+    async fn compile(&self, state: &ConfigState, policies_changed: bool) -> Plan {
+        let plan = self.workloads.plan(state, &self.sources, policies_changed);
         let sources = self.sources.clone();
         match plan.is_small() {
             true => plan.compile(&sources),
@@ -323,14 +390,14 @@ impl Control {
         }
     }
 
-    fn commit(&mut self, world: World, plan: Plan) {
-        self.tenants.adopt(plan);
-        let old = std::mem::replace(&mut self.world, world).registry;
-        let is_new = !Arc::ptr_eq(&old, &self.world.registry);
+    fn commit(&mut self, state: ConfigState, plan: Plan) {
+        self.workloads.adopt(plan);
+        let old = std::mem::replace(&mut self.state, state).registry;
+        let is_new = !Arc::ptr_eq(&old, &self.state.registry);
         if is_new {
-            self.registry.send_replace(self.world.registry.clone());
+            self.registry.send_replace(self.state.registry.clone());
         }
-        self.policies.send_replace(self.world.policies.clone());
+        self.policies.send_replace(self.state.policies.clone());
         self.publish(false);
         if is_new {
             self.retired.add(old);
@@ -338,15 +405,15 @@ impl Control {
     }
 
     fn publish(&mut self, keys_changed: bool) {
-        self.tenants.publish(&self.keys, keys_changed);
-        if let Some(wanted) = self.tenants.take_remote_keys() {
-            self.keys.want(&wanted);
+        self.workloads.publish(&self.keys, keys_changed);
+        if let Some(desired) = self.workloads.take_remote_keys() {
+            self.keys.want(&desired, &self.state.documents);
         }
         self.health.send_modify(|health| {
             health.keys = self.keys.health();
-            health.is_synced = self.world.is_synced();
-            health.closed_workloads = self.tenants.closed();
-            health.kube = (self.sources.policy.kube.as_ref()).map(|_| match &self.world.cluster {
+            health.is_synced = self.state.is_synced();
+            health.closed_workloads = self.workloads.closed();
+            health.kube = (self.sources.policy.kube.as_ref()).map(|_| match &self.state.cluster {
                 None => KubeHealth::Unsynced,
                 Some(cluster) if cluster.is_current() => KubeHealth::Current,
                 Some(_) => KubeHealth::Stale,

@@ -42,8 +42,10 @@ pub struct Health {
     pub is_synced: bool,
     /// The Kubernetes API, if that is watched.
     pub kube: Option<KubeHealth>,
-    /// Workloads that refuse every caller, because their policy cannot be enforced.
+    /// Workloads that refuse callers, because some of their policy is unknown or cannot be enforced.
     pub closed_workloads: usize,
+    /// DENY policies whose HTTP fields istiod can be seen to have stripped, and nothing supplies.
+    pub stripped_policies: usize,
 }
 
 impl Health {
@@ -58,7 +60,7 @@ impl Health {
 /// The state of the watch on the Kubernetes API.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum KubeHealth {
-    /// It has never synced, so istiod's stripped policies are in force.
+    /// It has never synced, so no caller is served.
     Unsynced,
     /// It is up to date.
     Current,

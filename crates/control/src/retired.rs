@@ -9,9 +9,9 @@ use culvert_mesh::Registry;
 
 /// Each with the size of the largest change since, which bounds what it alone keeps alive.
 #[derive(Default)]
-pub(crate) struct Retired(Vec<(Arc<Registry>, usize)>);
+pub(crate) struct RetiredRegistries(Vec<(Arc<Registry>, usize)>);
 
-impl Retired {
+impl RetiredRegistries {
     pub(crate) fn add(&mut self, registry: Arc<Registry>) {
         self.0.push((registry, 0));
     }
@@ -38,8 +38,8 @@ mod tests {
 
     #[test]
     fn a_registry_that_outlasts_a_large_change_is_known_to_be_large() {
-        let (mut retired, read) = (Retired::default(), Arc::<Registry>::default());
-        let change = |retired: &mut Retired, old, resources| {
+        let (mut retired, read) = (RetiredRegistries::default(), Arc::<Registry>::default());
+        let change = |retired: &mut RetiredRegistries, old, resources| {
             retired.add(old);
             retired.note_change(resources);
             let (unread, size) = retired.take_unread();

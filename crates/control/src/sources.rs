@@ -1,12 +1,12 @@
 //! Where a proxy's configuration comes from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_mesh::{Exposure, Workload, egress};
-use culvert_policy::{Options, PathNormalization};
+use culvert_mesh::{InboundPorts, Workload, egress};
+use culvert_policy::{Options, PathNormalization, Strictness, TrustedProxies};
 
 use crate::issuer::CaSource;
 use crate::kube::KubeSource;
@@ -21,10 +21,11 @@ pub struct Sources {
     pub mesh: MeshSource,
     /// Which of the mesh's workloads is served, if it is one.
     pub workload: Option<WorkloadInfo>,
-    /// The name of the node, if its pods are served. They come by [`Enrolment`](crate::Enrolment).
+    /// The name of the node, if its pods are served. They are added through the
+    /// [`WorkloadManager`](crate::WorkloadManager).
     pub node: Option<String>,
     /// The ports that callers may reach.
-    pub exposure: Exposure,
+    pub inbound_ports: InboundPorts,
     /// Istio's security resources.
     pub policy: PolicySource,
     /// What becomes of connections that leave the mesh.
@@ -32,11 +33,16 @@ pub struct Sources {
 }
 
 impl Sources {
+    /// Whether ServiceEntries in the policy files are used. Only gateways and sidecars use them.
+    pub(crate) fn reads_entries(&self) -> bool {
+        self.egress.gateway_name.is_some() || self.workload.is_some()
+    }
+
     /// False if istiod says that `workload` runs on another node than the one served.
     pub(crate) fn may_serve(&self, workload: &Workload) -> bool {
         let (ours, its) = (
             self.node.as_deref().unwrap_or_default(),
-            &workload.place.node,
+            &workload.locality.node,
         );
         !matches!(self.mesh, MeshSource::Xds(_)) || ours.is_empty() || its.is_empty() || ours == its
     }
@@ -77,7 +83,7 @@ pub enum LocalYaml {
 }
 
 /// The three names that pick out a workload.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct WorkloadInfo {
     /// The pod's namespace.
     pub namespace: String,
@@ -94,10 +100,20 @@ pub struct PolicySource {
     pub path: Option<PathBuf>,
     /// The local workload's labels, for selectors.
     pub labels: BTreeMap<String, String>,
+    /// Whether `labels` was given, if only as empty.
+    pub states_labels: bool,
+    /// The local workload's ports that are declared TCP.
+    pub tcp_ports: BTreeSet<u16>,
+    /// Other names of the mesh's trust domain.
+    pub trust_domain_aliases: Vec<String>,
     /// The namespace whose policies apply everywhere, if not Istio's default.
     pub root_namespace: Option<String>,
-    /// How request paths are cleaned before they are judged.
+    /// How request paths are cleaned before they are authorized.
     pub path_normalization: PathNormalization,
+    /// How requests that can be read in several ways are authorized.
+    pub strictness: Strictness,
+    /// Whose `x-forwarded-for` is believed.
+    pub trusted_proxies: TrustedProxies,
     /// How often remote JWT keys are fetched again.
     pub jwks_refresh: Duration,
     /// The Kubernetes API, whose policies replace istiod's stripped copies.
@@ -109,12 +125,21 @@ impl PolicySource {
         (self.root_namespace.clone()).unwrap_or(Options::default().root_namespace)
     }
 
-    pub(crate) fn options(&self, namespace: &str, trust_domain: &str) -> Options {
+    /// False if a selector could pass the workload by only because nobody gave its labels.
+    pub(crate) fn knows_labels(&self) -> bool {
+        self.states_labels || !self.labels.is_empty() || self.kube.is_some()
+    }
+
+    /// What resources mean to a workload in `namespace`.
+    pub fn options(&self, namespace: &str, trust_domain: &str) -> Options {
         Options {
             default_namespace: Some(namespace.to_owned()),
             root_namespace: self.root_namespace(),
             trust_domain: trust_domain.to_owned(),
+            trust_domain_aliases: self.trust_domain_aliases.clone(),
             path_normalization: self.path_normalization,
+            strictness: self.strictness,
+            trusted_proxies: self.trusted_proxies.clone(),
         }
     }
 }
@@ -124,8 +149,13 @@ impl Default for PolicySource {
         Self {
             path: None,
             labels: BTreeMap::new(),
+            states_labels: false,
+            tcp_ports: BTreeSet::new(),
+            trust_domain_aliases: Vec::new(),
             root_namespace: None,
             path_normalization: PathNormalization::default(),
+            strictness: Strictness::default(),
+            trusted_proxies: TrustedProxies::default(),
             jwks_refresh: Duration::from_secs(5 * 60),
             kube: None,
         }

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use culvert_proxy::thread_cpu_time;
 use tokio::time::sleep;
-
-use crate::cpu::thread_cpu_time;
 
 const PERIOD: Duration = Duration::from_secs(5);
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setpriority_process, setrlimit};
-use tokio::runtime;
+use tokio::runtime::{self, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::warn;
 
@@ -12,22 +12,35 @@ use tracing::warn;
 /// It still leaves them a tenth of a busy core, so that a flood cannot put off its own denial.
 const BACKGROUND_NICENESS: i32 = 10;
 
-/// Runs `future` on a runtime that has no threads but those it needs for a blocking call.
-pub(crate) fn on_main_thread(future: impl Future<Output = Result<()>>) -> Result<()> {
-    let runtime = runtime::Builder::new_current_thread()
-        .enable_all()
-        .max_blocking_threads(16)
-        .on_thread_start(|| {
-            // Only speed depends on it. On Linux this names the calling thread alone.
-            let _ = setpriority_process(None, BACKGROUND_NICENESS);
-        })
-        .thread_keep_alive(Duration::from_secs(1))
-        .build()
-        .context("cannot start the runtime")?;
-    let outcome = runtime.block_on(future);
-    // A policy that is being compiled must not hold up the exit.
-    runtime.shutdown_background();
-    outcome
+/// A runtime that has no threads but those it needs for a blocking call.
+pub(crate) struct MainThread(Runtime);
+
+impl MainThread {
+    pub(crate) fn new() -> Result<Self> {
+        let runtime = runtime::Builder::new_current_thread()
+            .enable_all()
+            .max_blocking_threads(16)
+            .on_thread_start(|| {
+                // Only speed depends on it. On Linux this names the calling thread alone.
+                let _ = setpriority_process(None, BACKGROUND_NICENESS);
+            })
+            .thread_keep_alive(Duration::from_secs(1))
+            .build();
+        runtime.map(Self).context("cannot start the runtime")
+    }
+
+    /// From this call on, SIGHUP does not end the process.
+    pub(crate) fn hangups(&self) -> Result<Signal> {
+        let _context = self.0.enter();
+        signal(SignalKind::hangup()).context("cannot handle signals")
+    }
+
+    pub(crate) fn run(self, future: impl Future<Output = Result<()>>) -> Result<()> {
+        let outcome = self.0.block_on(future);
+        // A policy that is being compiled must not hold up the exit.
+        self.0.shutdown_background();
+        outcome
+    }
 }
 
 /// SIGTERM and SIGINT.

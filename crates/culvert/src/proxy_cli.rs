@@ -7,22 +7,23 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use culvert_control::{Control, Health, KubeHealth};
-use culvert_dns::Resolver;
-use tokio::sync::watch;
+use culvert_dns::{Hosts, Resolver};
+use culvert_proxy::metrics::Telemetry;
+use culvert_proxy::{NetworkNamespace, Proxy};
+use tokio::signal::unix::Signal;
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use tracing::{info, warn};
 
 use crate::config::{self, Env, Flags, Plan};
-use crate::process::{Signals, on_main_thread, raise_descriptor_limit};
-use crate::proxy::{Network, Proxy};
+use crate::process::{MainThread, Signals, raise_descriptor_limit};
 use crate::readiness::{KUBE_WATCH, Readiness};
-use crate::telemetry::{self, Telemetry, log};
-use crate::zds::{self, Roster};
-use crate::{admin, dump, heap};
+use crate::zds::{self, PodTable};
+use crate::{admin, dump, heap, log, metrics};
 
-/// How long a node proxy leaves its pods to the proxy before it, rather than serve them without
-/// their HTTP rules.
-const KUBE_WAIT: Duration = Duration::from_secs(10);
+/// How long the watch on the Kubernetes API has to sync, before pods that have no other proxy are
+/// served outbound only.
+const KUBE_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -45,6 +46,8 @@ fn role(word: &str) -> Result<(), &'static str> {
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
+    let main_thread = MainThread::new()?;
+    let hangups = main_thread.hangups()?;
     let env = Env::new(std::env::vars_os());
     let (log_filter, _flush) = log::init(&env)?;
     let plan = config::resolve(args.flags, &env)?;
@@ -56,21 +59,23 @@ pub(crate) fn run(args: Args) -> Result<()> {
         warn!(target: "policy", "there are no policies, so every caller in the trust domain is let in; give --policies to choose");
     }
     raise_descriptor_limit();
-    on_main_thread(serve(plan, log_filter))
+    main_thread.run(serve(plan, log_filter, hangups))
 }
 
-async fn serve(plan: Plan, log_filter: log::Filter) -> Result<()> {
+async fn serve(plan: Plan, log_filter: log::Filter, hangups: Signal) -> Result<()> {
     let control = Control::load(plan.sources.clone())?;
     let mut signals = Signals::new()?;
-    let (status, listing) = (control.status(), watch::Sender::default());
-    let sources = telemetry::Sources {
+    let (status, statuses) = (control.status(), watch::Sender::default());
+    let sources = metrics::Sources {
         status: status.clone(),
-        pods: plan.agent.as_ref().map(|_| listing.subscribe()),
+        pods: plan.agent.as_ref().map(|_| statuses.subscribe()),
         resolver: resolver(&plan)?,
     };
     let resolver = sources.resolver.clone();
-    let telemetry = Arc::new(Telemetry::new(plan.access_log, sources)?);
-    let mut proxy = Proxy::start(&plan, telemetry.clone(), resolver)?;
+    let telemetry = Arc::new(Telemetry::new(plan.access_log)?);
+    telemetry.registry().register(sources.into_collector()?)?;
+    let hosts = Hosts::new(plan.name_servers.clone(), "/etc/hosts");
+    let mut proxy = Proxy::start(plan.proxy_config(), telemetry.clone(), hosts, resolver)?;
     let readiness = Readiness::new(plan.workers, status.health.clone());
     let state = admin::State {
         telemetry: telemetry.clone(),
@@ -79,26 +84,32 @@ async fn serve(plan: Plan, log_filter: log::Filter) -> Result<()> {
         dump: dump::Sources {
             status: status.clone(),
             single: control.receivers(),
-            listing: listing.subscribe(),
-            pods: proxy.pods(),
+            statuses: statuses.subscribe(),
+            proxy: proxy.handle(),
         },
     };
     admin::start(plan.endpoints, state).await?;
 
     // Workloads are served for as long as these two last, which is through the drain.
-    let mut roster = Roster::new(proxy.pods(), control.enrolment(), listing);
+    let mut pod_table = PodTable::new(proxy.handle(), control.workload_manager(), statuses);
     let mut single = None;
     if let Some(receivers) = control.receivers() {
-        let served = single.insert(proxy.pods().serve("", Network::Own, receivers).await?);
+        let served = single.insert(
+            proxy
+                .handle()
+                .serve("", NetworkNamespace::Own, receivers)
+                .await?,
+        );
         for &(name, address) in &served.listeners {
-            telemetry::listening(name, address);
+            log::listening(name, address);
         }
     }
+    tokio::spawn(reload_on(hangups, control.reload_requests()));
     let mut control = tokio::spawn(control.run());
     tokio::spawn(heap::release_free_memory());
 
     let outcome = tokio::select! {
-        Err(error) = come_up(&plan, status.health, &mut roster, &readiness) => Err(error),
+        Err(error) = start_up(&plan, status.health, &mut pod_table, &readiness) => Err(error),
         () = telemetry.expire_series(status.registry, plan.series_expiry) => Ok(()),
         () = signals.next() => Ok(()),
         () = readiness.draining() => Ok(()),
@@ -116,11 +127,18 @@ async fn serve(plan: Plan, log_filter: log::Filter) -> Result<()> {
     outcome
 }
 
+async fn reload_on(mut hangups: Signal, requests: Arc<Notify>) {
+    while hangups.recv().await.is_some() {
+        info!(target: "reload", "SIGHUP; reading the certificates and policies again");
+        requests.notify_one();
+    }
+}
+
 /// Waits for what the proxy needs before it is ready, and then follows the CNI agent if there is one.
-async fn come_up(
+async fn start_up(
     plan: &Plan,
     mut health: watch::Receiver<Health>,
-    roster: &mut Roster,
+    pod_table: &mut PodTable,
     readiness: &Readiness,
 ) -> Result<Infallible> {
     readiness.wait_for("the mesh, from istiod");
@@ -133,7 +151,7 @@ async fn come_up(
     drop(timeout(KUBE_WAIT, synced).await);
 
     match &plan.agent {
-        Some(path) => Box::pin(zds::follow(path, roster, readiness)).await,
+        Some(path) => Box::pin(zds::follow(path, pod_table, readiness, health)).await,
         None => {
             readiness.set_ready();
             std::future::pending().await

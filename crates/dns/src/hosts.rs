@@ -13,14 +13,15 @@ use domain::base::iana::Rcode;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::Instant;
 
-use crate::message::{Answer, Query, question};
-use crate::{Site, Transport, upstream};
+use crate::history::History;
+use crate::message::{Answer, Query, Transport, question};
+use crate::{SocketFactory, upstream};
 
 const MAX_NAMES: usize = 4096;
 const MAX_ADDRESSES: usize = 32;
 /// Look-ups under way. More are refused, so that a flood of names cannot use up descriptors.
 const MAX_LOOKUPS: usize = 256;
-const LONGEST_TTL: Duration = Duration::from_secs(60 * 60);
+pub(crate) const LONGEST_TTL: Duration = Duration::from_secs(60 * 60);
 /// How long a failure, or a line of the hosts file, is kept.
 const BRIEFLY: Duration = Duration::from_secs(2);
 /// How long one family's addresses are kept when the query for the other has failed.
@@ -31,16 +32,19 @@ pub struct Hosts {
     servers: Vec<SocketAddr>,
     hosts_file: PathBuf,
     /// All who want a name at once share one look-up.
-    names: Mutex<HashMap<String, Arc<OnceCell<Kept>>>>,
+    names: Mutex<HashMap<String, Arc<OnceCell<CacheEntry>>>>,
     lookups: Semaphore,
+    pub(crate) history: History,
 }
 
 /// A name's addresses, IPv4 first; or why it has none.
 pub type Resolved = Result<Arc<[IpAddr]>, Arc<str>>;
 
-struct Kept {
-    outcome: Resolved,
-    until: Instant,
+pub(crate) struct CacheEntry {
+    pub(crate) outcome: Resolved,
+    pub(crate) until: Instant,
+    /// Whether a query went unanswered, so that the name may have addresses after all.
+    pub(crate) is_failure: bool,
 }
 
 impl Hosts {
@@ -51,22 +55,23 @@ impl Hosts {
             hosts_file: hosts_file.into(),
             names: Mutex::default(),
             lookups: Semaphore::new(MAX_LOOKUPS),
+            history: History::default(),
         }
     }
 
-    /// Resolves `name`, which is in lower case, through sockets of `site`.
-    pub async fn resolve(&self, site: &dyn Site, name: &str) -> Resolved {
+    /// Resolves `name`, which is in lower case, through `sockets`.
+    pub async fn resolve(&self, sockets: &dyn SocketFactory, name: &str) -> Resolved {
         let cell = self.cell(name);
-        let kept = cell
-            .get_or_init(|| Box::pin(self.look_up(site, name)))
+        let entry = cell
+            .get_or_init(|| Box::pin(self.look_up(sockets, name)))
             .await;
-        kept.outcome.clone()
+        entry.outcome.clone()
     }
 
-    fn cell(&self, name: &str) -> Arc<OnceCell<Kept>> {
+    fn cell(&self, name: &str) -> Arc<OnceCell<CacheEntry>> {
         let now = Instant::now();
-        let is_live = |cell: &Arc<OnceCell<Kept>>| match cell.get() {
-            Some(kept) => now < kept.until,
+        let is_live = |cell: &Arc<OnceCell<CacheEntry>>| match cell.get() {
+            Some(entry) => now < entry.until,
             None => Arc::strong_count(cell) > 1,
         };
         let mut names = self.names.lock().unwrap_or_else(PoisonError::into_inner);
@@ -80,20 +85,22 @@ impl Hosts {
                 is_live(cell) && room.checked_sub(1).map(|left| room = left).is_some()
             });
         }
-        let cell = Arc::<OnceCell<Kept>>::default();
+        let cell = Arc::<OnceCell<CacheEntry>>::default();
         names.insert(name.to_owned(), cell.clone());
         cell
     }
 
-    async fn look_up(&self, site: &dyn Site, name: &str) -> Kept {
-        let keep = |outcome, ttl: Duration| Kept {
+    pub(crate) async fn look_up(&self, sockets: &dyn SocketFactory, name: &str) -> CacheEntry {
+        let keep = |outcome, ttl: Duration, is_failure| CacheEntry {
             outcome,
+            is_failure,
             until: Instant::now() + ttl.min(LONGEST_TTL),
         };
-        let Ok(_place) = self.lookups.try_acquire() else {
+        let Ok(_permit) = self.lookups.try_acquire() else {
             return keep(
                 Err("too many names are being looked up".into()),
                 Duration::ZERO,
+                true,
             );
         };
         let listed = listed(
@@ -101,16 +108,21 @@ impl Hosts {
             name,
         );
         if !listed.is_empty() {
-            return keep(Ok(listed.into()), BRIEFLY);
+            return keep(Ok(listed.into()), BRIEFLY, false);
         }
 
         let answers = tokio::join!(
-            self.ask(site, name, Rtype::A),
-            self.ask(site, name, Rtype::AAAA)
+            self.ask(sockets, name, Rtype::A),
+            self.ask(sockets, name, Rtype::AAAA)
         );
         let (mut addresses, mut ttl, mut problem) = (Vec::new(), LONGEST_TTL, None);
+        let is_failure = answers.0.is_err() || answers.1.is_err();
         for answer in [answers.0, answers.1] {
             match answer {
+                Ok(answer) if answer.code == Rcode::NXDOMAIN => {
+                    problem.get_or_insert("there is no such name".to_owned());
+                    ttl = ttl.min(PARTIAL_TTL);
+                }
                 Ok(answer) => {
                     addresses.extend(answer.addresses.into_iter().take(MAX_ADDRESSES));
                     ttl = ttl.min(answer.ttl);
@@ -125,22 +137,27 @@ impl Hosts {
             true => keep(
                 Err(problem.as_deref().unwrap_or("it has no address").into()),
                 BRIEFLY,
+                is_failure,
             ),
-            false => keep(Ok(addresses.into()), ttl),
+            false => keep(Ok(addresses.into()), ttl, is_failure),
         }
     }
 
-    async fn ask(&self, site: &dyn Site, name: &str, kind: Rtype) -> Result<Answer, String> {
+    async fn ask(
+        &self,
+        sockets: &dyn SocketFactory,
+        name: &str,
+        kind: Rtype,
+    ) -> Result<Answer, String> {
         let bytes = question(name, kind).ok_or("it is not a DNS name")?;
         for transport in [Transport::Udp, Transport::Tcp] {
             let query = Query::new(&bytes, transport).ok_or("it is not a DNS name")?;
-            let reply = upstream::ask(site, &self.servers, &query).await;
+            let reply = upstream::ask(sockets, &self.servers, &query).await;
             let reply = reply.map_err(|error| format!("no name server answered: {error}"))?;
             let answer = Answer::read(&reply, kind).ok_or("the answer is malformed")?;
             match answer.code {
                 _ if answer.is_truncated => {}
-                Rcode::NOERROR => return Ok(answer),
-                Rcode::NXDOMAIN => return Err("there is no such name".to_owned()),
+                Rcode::NOERROR | Rcode::NXDOMAIN => return Ok(answer),
                 code => return Err(format!("the name server answered {code}")),
             }
         }

@@ -4,36 +4,23 @@
 //! the bytes that came, and its reply comes back the same way, so no record type, flag or extension
 //! has to be understood in order to work.
 
+mod context;
 mod datagram;
+mod framing;
+mod history;
 mod hosts;
 mod lookup;
-mod message;
+pub mod message;
 mod resolver;
+mod reverse;
+mod sockets;
 mod tcp;
 mod udp;
 mod upstream;
 
-use std::io;
-
-use culvert_mesh::View;
-use socket2::{Domain, Socket, Type};
-
+pub use context::PodContext;
 pub use hosts::{Hosts, Resolved};
 pub use resolver::{Resolver, Stats, name_servers};
+pub use sockets::SocketFactory;
 pub use tcp::serve_tcp;
 pub use udp::serve_udp;
-
-/// The pod whose queries are served.
-pub trait Site: 'static {
-    /// The mesh as the pod sees it. `None` while the pod is unknown.
-    fn view(&self) -> Option<View>;
-
-    /// A new socket inside the pod: non-blocking, and exempt from capture.
-    fn socket(&self, domain: Domain, kind: Type) -> io::Result<Socket>;
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Transport {
-    Udp,
-    Tcp,
-}

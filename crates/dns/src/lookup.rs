@@ -6,12 +6,7 @@ use std::net::IpAddr;
 use culvert_mesh::{Family, Service, View};
 use rand::seq::SliceRandom;
 
-pub(crate) struct Found<'a> {
-    /// The service's hostname, if the name was found by taking a search suffix off it.
-    pub(crate) canonical: Option<&'a str>,
-    /// In random order. Empty if the service has none of the family.
-    pub(crate) addresses: Vec<IpAddr>,
-}
+use crate::message::Records;
 
 /// `name` is in lower case, with no final dot. `None` leaves it to the upstream servers.
 pub(crate) fn lookup<'a>(
@@ -19,7 +14,7 @@ pub(crate) fn lookup<'a>(
     cluster_domain: &str,
     name: &str,
     family: Family,
-) -> Option<Found<'a>> {
+) -> Option<Records<'a>> {
     let services = format!("svc.{cluster_domain}");
     let neighbours = format!("{}.{services}", view.local().identity.namespace());
     // The kubelet's search list. Answering its first guess saves the client the others.
@@ -36,13 +31,23 @@ pub(crate) fn lookup<'a>(
             _ => &[],
         };
         let expanded = short_forms.iter().map(|suffix| format!("{stem}.{suffix}"));
-        let found = iter::once(stem.to_owned())
-            .chain(expanded)
-            .find_map(|alias| service(view, &alias, &services));
+        let aliases = iter::once(stem.to_owned()).chain(expanded);
+        let mut matches = aliases.filter_map(|alias| service(view, &alias, &services));
+        // Another namespace's entry does not take a Kubernetes Service's short name.
+        let is_kubernetes = |it: &&Service| {
+            let hostname = &it.name.hostname;
+            !hostname.starts_with('*') && under(hostname, &services).is_some()
+        };
+        let found = matches
+            .next()
+            .map(|first| match view.owns(first) || is_kubernetes(&first) {
+                true => first,
+                false => matches.find(is_kubernetes).unwrap_or(first),
+            });
         if let Some(service) = found {
             let hostname = service.name.hostname.as_str();
             let is_alias = stem != name && !hostname.starts_with('*');
-            return Some(Found {
+            return Some(Records {
                 canonical: is_alias.then_some(hostname),
                 addresses: addresses(view, service, family)?,
             });
@@ -61,7 +66,12 @@ fn service<'a>(view: &'a View, name: &str, services: &str) -> Option<&'a Service
     let usable = |hostname: &str| {
         // Outside the cluster's domain, one without addresses is a ServiceEntry for a real name.
         let is_ours = |it: &Service| !it.vips.is_empty() || under(hostname, services).is_some();
-        view.service_named_among(hostname, is_ours).map(|it| &**it)
+        // Nor does another namespace's wildcard take the names of the cluster's pods.
+        let is_intruder = |it: &Service| {
+            hostname.starts_with('*') && under(name, services).is_some() && !view.owns(it)
+        };
+        let found = view.service_named_among(hostname, |it| is_ours(it) && !is_intruder(it));
+        found.map(|it| &**it)
     };
     let mut wildcards = name.match_indices('.');
     usable(name).or_else(|| wildcards.find_map(|(dot, _)| usable(&format!("*{}", &name[dot..]))))
@@ -69,11 +79,11 @@ fn service<'a>(view: &'a View, name: &str, services: &str) -> Option<&'a Service
 
 /// `None` for a headless service with nobody behind it: the cluster's DNS knows what to say.
 fn addresses(view: &View, service: &Service, family: Family) -> Option<Vec<IpAddr>> {
-    let network = &view.local().place.network;
+    let network = &view.local().locality.network;
     let mut all: Vec<IpAddr> = if service.vips.is_empty() {
         let mut endpoints = view
             .endpoints(service)
-            .filter(|it| (it.healthy || service.allow_unhealthy) && it.place.network == *network)
+            .filter(|it| (it.healthy || service.allow_unhealthy) && it.locality.network == *network)
             .flat_map(|workload| workload.addresses.iter().copied())
             .peekable();
         endpoints.peek()?;

@@ -13,9 +13,6 @@ use domain::base::{Message, MessageBuilder, Name, Rtype, StaticCompressor, ToNam
 use domain::dep::octseq::{Array, OctetsBuilder, Truncate};
 use domain::rdata::{A, Aaaa, Cname};
 
-use crate::Transport;
-use crate::lookup::Found;
-
 /// In seconds, as ztunnel's.
 const TTL: u32 = 30;
 
@@ -29,8 +26,25 @@ const OPT_SIZE: usize = 11;
 /// cost 255 compression pointers.
 const MAX_ADDITIONAL: u16 = 4;
 
+/// How a message travels, which bounds the size of its reply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Transport {
+    /// In one datagram.
+    Udp,
+    /// On a stream, after its length.
+    Tcp,
+}
+
+/// The records that answer a question about a service.
+pub struct Records<'a> {
+    /// The service's hostname, if the name was found by taking a search suffix off it.
+    pub canonical: Option<&'a str>,
+    /// In random order. Empty if the service has none of the family.
+    pub addresses: Vec<IpAddr>,
+}
+
 /// A message that asks for a reply. Nothing past its header need be well formed.
-pub(crate) struct Query<'a> {
+pub struct Query<'a> {
     message: Message<&'a [u8]>,
     pub(crate) transport: Transport,
 }
@@ -38,18 +52,19 @@ pub(crate) struct Query<'a> {
 type Builder = AnswerBuilder<StaticCompressor<Buffer>>;
 
 impl<'a> Query<'a> {
-    /// `None` for a reply or a scrap, which get no reply in turn.
-    pub(crate) fn new(bytes: &'a [u8], transport: Transport) -> Option<Self> {
+    /// `None` for a reply or a partial header, which get no reply in turn.
+    pub fn new(bytes: &'a [u8], transport: Transport) -> Option<Self> {
         let message = Message::from_octets(bytes).ok()?;
         (!message.header().qr()).then_some(Self { message, transport })
     }
 
-    pub(crate) fn bytes(&self) -> &[u8] {
+    /// The message as it came.
+    pub fn bytes(&self) -> &[u8] {
         self.message.as_slice()
     }
 
     /// The name, in lower case, if this is an ordinary question about a host's addresses.
-    pub(crate) fn address_question(&self) -> Option<(String, Family)> {
+    pub fn address_question(&self) -> Option<(String, Family)> {
         let question = self.message.sole_question().ok()?;
         let family = match question.qtype() {
             Rtype::A => Family::V4,
@@ -71,12 +86,12 @@ impl<'a> Query<'a> {
     }
 
     /// A zone transfer's reply is many messages, not one.
-    pub(crate) fn is_transfer(&self) -> bool {
+    pub fn is_transfer(&self) -> bool {
         self.transport == Transport::Tcp && self.message.is_xfr()
     }
 
     /// The code of `reply`, if that is a reply to this query.
-    pub(crate) fn outcome(&self, reply: &[u8]) -> Option<Rcode> {
+    pub fn outcome(&self, reply: &[u8]) -> Option<Rcode> {
         let reply = Message::from_octets(reply).ok()?;
         let header = reply.header();
         // A server that rejects a query may leave the question out.
@@ -86,12 +101,12 @@ impl<'a> Query<'a> {
     }
 
     /// A reply with no records.
-    pub(crate) fn failure(&self, code: Rcode) -> Vec<u8> {
+    pub fn failure(&self, code: Rcode) -> Vec<u8> {
         self.reply(code.into(), |_| Ok(()))
     }
 
     /// As many of the addresses as fit. If some do not, the client is told to ask over TCP.
-    pub(crate) fn answer(&self, found: &Found<'_>) -> Vec<u8> {
+    pub fn answer(&self, found: &Records<'_>) -> Vec<u8> {
         if self.opt().is_some_and(|opt| opt.version() != 0) {
             return self.reply(OptRcode::BADVERS, |_| Ok(()));
         }
@@ -166,7 +181,7 @@ impl<'a> Query<'a> {
 }
 
 /// A recursive query of our own, with a random id.
-pub(crate) fn question(name: &str, kind: Rtype) -> Option<Vec<u8>> {
+pub fn question(name: &str, kind: Rtype) -> Option<Vec<u8>> {
     let Ok(mut builder) = MessageBuilder::from_target(Buffer::default());
     builder.header_mut().set_id(rand::random());
     builder.header_mut().set_rd(true);
@@ -178,16 +193,20 @@ pub(crate) fn question(name: &str, kind: Rtype) -> Option<Vec<u8>> {
 }
 
 /// The reply to a [`question`].
-pub(crate) struct Answer {
-    pub(crate) code: Rcode,
-    pub(crate) is_truncated: bool,
-    pub(crate) addresses: Vec<IpAddr>,
+pub struct Answer {
+    /// The response code.
+    pub code: Rcode,
+    /// Whether the server asks for the question again over TCP. The records are then not read.
+    pub is_truncated: bool,
+    /// Those of the kind that was asked for.
+    pub addresses: Vec<IpAddr>,
     /// The least of its records', aliases included.
-    pub(crate) ttl: Duration,
+    pub ttl: Duration,
 }
 
 impl Answer {
-    pub(crate) fn read(reply: &[u8], kind: Rtype) -> Option<Self> {
+    /// Reads the addresses of this `kind`, A or AAAA. `None` if the reply is malformed.
+    pub fn read(reply: &[u8], kind: Rtype) -> Option<Self> {
         let reply = Message::from_octets(reply).ok()?;
         let mut answer = Self {
             code: reply.header().rcode(),

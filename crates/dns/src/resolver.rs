@@ -8,13 +8,14 @@ use std::time::Duration;
 use std::{fs, io};
 
 use culvert_mesh::{Awaited, Family};
+use domain::base::Rtype;
 use domain::base::iana::Rcode;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, warn};
 
 use crate::lookup::lookup;
-use crate::message::Query;
-use crate::{Site, upstream};
+use crate::message::{Answer, Query};
+use crate::{PodContext, upstream};
 
 /// As many as the C library reads.
 const MAX_UPSTREAMS: usize = 3;
@@ -98,13 +99,24 @@ impl Resolver {
     }
 
     /// The reply, after whatever wait it takes.
-    pub(crate) async fn resolve(&self, site: &dyn Site, query: &Query<'_>) -> Vec<u8> {
+    pub(crate) async fn resolve(&self, context: &dyn PodContext, query: &Query<'_>) -> Vec<u8> {
         self.counters.requests.fetch_add(1, Relaxed);
         let start = Instant::now();
         loop {
-            match self.consult(site, query) {
+            match self.consult(context, query) {
                 Step::Reply(reply) => return reply,
-                Step::Forward => return self.forward(site, query).await,
+                Step::Forward => return self.forward(context, query).await,
+                Step::Observe(name, family) => {
+                    let reply = self.forward(context, query).await;
+                    let kind = match family {
+                        Family::V4 => Rtype::A,
+                        Family::V6 => Rtype::AAAA,
+                    };
+                    if let Some((hosts, answer)) = context.hosts().zip(Answer::read(&reply, kind)) {
+                        hosts.observe(&name, &answer.addresses, answer.ttl);
+                    }
+                    return reply;
+                }
                 Step::Wait if start.elapsed() < POD_WAIT => sleep(POD_POLL).await,
                 Step::Wait => {
                     debug!(target: "dns", "the control plane has not described the asking pod");
@@ -115,16 +127,16 @@ impl Resolver {
     }
 
     /// The reply when there is no room to wait. The mesh's own names need none.
-    pub(crate) fn resolve_now(&self, site: &dyn Site, query: &Query<'_>) -> Vec<u8> {
+    pub(crate) fn resolve_now(&self, context: &dyn PodContext, query: &Query<'_>) -> Vec<u8> {
         self.counters.requests.fetch_add(1, Relaxed);
-        if let Step::Reply(reply) = self.consult(site, query) {
+        if let Step::Reply(reply) = self.consult(context, query) {
             return reply;
         }
         self.counters.shed.fetch_add(1, Relaxed);
         query.failure(Rcode::SERVFAIL)
     }
 
-    fn consult(&self, site: &dyn Site, query: &Query<'_>) -> Step {
+    fn consult(&self, context: &dyn PodContext, query: &Query<'_>) -> Step {
         if query.is_transfer() {
             return Step::Reply(query.failure(Rcode::REFUSED));
         }
@@ -132,13 +144,16 @@ impl Resolver {
             return Step::Forward;
         };
         // Upstream would give a ServiceEntry's real address, which leads around its waypoint.
-        let view = site.view();
+        let view = context.view();
         let Some(view) = view.filter(|view| view.awaited() != Some(&Awaited::Workload)) else {
             return Step::Wait;
         };
         let Some(mut found) = lookup(&view, &self.cluster_domain, &name, family) else {
             debug!(target: "dns", pod = view.local().name, ?name, ?family, "forwarding");
-            return Step::Forward;
+            return match view.egress().table().looks_up(&name) {
+                true => Step::Observe(name, family),
+                false => Step::Forward,
+            };
         };
         if family == Family::V6 && !self.offers_ipv6 {
             found.addresses.clear();
@@ -148,10 +163,10 @@ impl Resolver {
         Step::Reply(query.answer(&found))
     }
 
-    async fn forward(&self, site: &dyn Site, query: &Query<'_>) -> Vec<u8> {
+    async fn forward(&self, context: &dyn PodContext, query: &Query<'_>) -> Vec<u8> {
         let (counters, start) = (&self.counters, Instant::now());
         counters.forwarded.fetch_add(1, Relaxed);
-        let outcome = upstream::ask(site, &self.upstreams, query).await;
+        let outcome = upstream::ask(context, &self.upstreams, query).await;
         let waited = start.elapsed().as_micros() as u64;
         counters.forward_microseconds.fetch_add(waited, Relaxed);
         outcome.unwrap_or_else(|error| {
@@ -171,6 +186,8 @@ impl Resolver {
 enum Step {
     Reply(Vec<u8>),
     Forward,
+    /// Forward, and note the answer: connections to its addresses are meant for this declared name.
+    Observe(String, Family),
     /// The pod is unknown.
     Wait,
 }

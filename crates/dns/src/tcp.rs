@@ -1,4 +1,4 @@
-//! Serving queries over TCP, where each message follows its length.
+//! Serving queries over TCP.
 
 use std::io;
 use std::pin::pin;
@@ -8,14 +8,13 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
-use crate::message::Query;
-use crate::{Resolver, Site, Transport};
+use crate::message::{Query, Transport};
+use crate::{PodContext, Resolver, framing};
 
 /// Further connections wait in the listener's queue.
 const MAX_CONNECTIONS: usize = 64;
@@ -32,13 +31,13 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// Dropping the future closes every socket at once.
 pub async fn serve_tcp(
     resolver: Arc<Resolver>,
-    site: Rc<dyn Site>,
+    context: Rc<dyn PodContext>,
     listener: std::net::TcpListener,
     stop: CancellationToken,
 ) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
-    let serve = |stream| converse(&resolver, &*site, stream, &stop);
+    let serve = |stream| converse(&resolver, &*context, stream, &stop);
     let accept = async || loop {
         match listener.accept().await {
             Ok((stream, _)) => return stream,
@@ -72,7 +71,7 @@ pub async fn serve_tcp(
 /// Answers a connection's queries in order.
 async fn converse(
     resolver: &Resolver,
-    site: &dyn Site,
+    context: &dyn PodContext,
     mut stream: TcpStream,
     stop: &CancellationToken,
 ) -> io::Result<()> {
@@ -85,22 +84,10 @@ async fn converse(
         let bytes = tokio::select! {
             biased;
             () = &mut stopped => return Ok(()),
-            bytes = timeout(IDLE, read(&mut stream)) => bytes??,
+            bytes = timeout(IDLE, framing::read(&mut stream)) => bytes??,
         };
         let query = Query::new(&bytes, Transport::Tcp).ok_or(io::ErrorKind::InvalidData)?;
-        let reply = resolver.resolve(site, &query).await;
-        timeout(IDLE, write(&mut stream, &reply)).await??;
+        let reply = resolver.resolve(context, &query).await;
+        timeout(IDLE, framing::write(&mut stream, &reply)).await??;
     }
-}
-
-pub(crate) async fn read(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
-    let mut message = vec![0; stream.read_u16().await?.into()];
-    stream.read_exact(&mut message).await?;
-    Ok(message)
-}
-
-pub(crate) async fn write(stream: &mut TcpStream, message: &[u8]) -> io::Result<()> {
-    let length = u16::try_from(message.len()).map_err(io::Error::other)?;
-    let framed = [&length.to_be_bytes(), message].concat();
-    stream.write_all(&framed).await
 }

@@ -12,8 +12,8 @@ use tokio::net::UdpSocket;
 use tokio::task::coop::consume_budget;
 use tokio_util::sync::CancellationToken;
 
-use crate::message::Query;
-use crate::{Resolver, Site, Transport, datagram};
+use crate::message::{Query, Transport};
+use crate::{PodContext, Resolver, datagram};
 
 /// How many of a socket's queries may wait at once. Each holds a descriptor for each server asked.
 const MAX_WAITING: usize = 256;
@@ -23,7 +23,7 @@ const MAX_WAITING: usize = 256;
 /// Dropping the future closes every socket at once.
 pub async fn serve_udp(
     resolver: Arc<Resolver>,
-    site: Rc<dyn Site>,
+    context: Rc<dyn PodContext>,
     socket: std::net::UdpSocket,
     stop: CancellationToken,
 ) -> io::Result<()> {
@@ -31,7 +31,7 @@ pub async fn serve_udp(
     let socket = UdpSocket::from_std(socket)?;
     let server = Server {
         resolver: &resolver,
-        site: &*site,
+        context: &*context,
         socket: &socket,
     };
     let mut waiting = FuturesUnordered::new();
@@ -70,20 +70,20 @@ pub async fn serve_udp(
 #[derive(Clone, Copy)]
 struct Server<'a> {
     resolver: &'a Resolver,
-    site: &'a dyn Site,
+    context: &'a dyn PodContext,
     socket: &'a UdpSocket,
 }
 
 impl Server<'_> {
     async fn serve(self, bytes: Vec<u8>, client: SocketAddr) {
         if let Some(query) = Query::new(&bytes, Transport::Udp) {
-            self.send(&self.resolver.resolve(self.site, &query).await, client);
+            self.send(&self.resolver.resolve(self.context, &query).await, client);
         }
     }
 
     fn serve_now(self, bytes: &[u8], client: SocketAddr) {
         if let Some(query) = Query::new(bytes, Transport::Udp) {
-            self.send(&self.resolver.resolve_now(self.site, &query), client);
+            self.send(&self.resolver.resolve_now(self.context, &query), client);
         }
     }
 

@@ -11,8 +11,8 @@ use socket2::{Domain, Type};
 use tokio::net::{TcpSocket, UdpSocket};
 use tokio::time::{sleep, timeout};
 
-use crate::message::Query;
-use crate::{Site, Transport, datagram, tcp};
+use crate::message::{Query, Transport};
+use crate::{SocketFactory, datagram, framing};
 
 /// By then the C library has asked again.
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -24,7 +24,7 @@ const HEAD_START: Duration = Duration::from_secs(1);
 /// A server that cannot or will not answer is passed over, as the client would do if it had the
 /// list. Its reply is given if no better one comes.
 pub(crate) async fn ask(
-    site: &dyn Site,
+    sockets: &dyn SocketFactory,
     servers: &[SocketAddr],
     query: &Query<'_>,
 ) -> io::Result<Vec<u8>> {
@@ -32,7 +32,11 @@ pub(crate) async fn ask(
     let race = async {
         let (mut untried, mut asking) = (servers.iter(), FuturesUnordered::new());
         loop {
-            asking.extend(untried.next().map(|&server| exchange(site, server, query)));
+            asking.extend(
+                untried
+                    .next()
+                    .map(|&server| exchange(sockets, server, query)),
+            );
             let outcome = tokio::select! {
                 outcome = asking.next() => outcome,
                 () = sleep(HEAD_START), if untried.len() > 0 => continue,
@@ -58,14 +62,14 @@ pub(crate) async fn ask(
 
 /// A socket for each query gives each a random port, which is half of the guard against forgery.
 async fn exchange(
-    site: &dyn Site,
+    sockets: &dyn SocketFactory,
     server: SocketAddr,
     query: &Query<'_>,
 ) -> io::Result<(Vec<u8>, Rcode)> {
     let domain = Domain::for_address(server);
     match query.transport {
         Transport::Udp => {
-            let socket = site.socket(domain, Type::DGRAM)?;
+            let socket = sockets.socket(domain, Type::DGRAM)?;
             socket.connect(&server.into())?;
             socket.send(query.bytes())?;
             let socket = UdpSocket::from_std(socket.into())?;
@@ -79,10 +83,10 @@ async fn exchange(
             }
         }
         Transport::Tcp => {
-            let socket = TcpSocket::from_std_stream(site.socket(domain, Type::STREAM)?.into());
+            let socket = TcpSocket::from_std_stream(sockets.socket(domain, Type::STREAM)?.into());
             let mut stream = socket.connect(server).await?;
-            tcp::write(&mut stream, query.bytes()).await?;
-            let reply = tcp::read(&mut stream).await?;
+            framing::write(&mut stream, query.bytes()).await?;
+            let reply = framing::read(&mut stream).await?;
             let code = query.outcome(&reply);
             let code = code.ok_or_else(|| io::Error::other("the reply is to another query"))?;
             Ok((reply, code))

@@ -1,22 +1,27 @@
 //! The side of a tunnel that opens streams.
 
 use std::any::Any;
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use culvert_net::Io;
+use culvert_proto::Role;
+use culvert_proto::tls::Handshake;
 use futures_util::FutureExt;
 use http::StatusCode;
 use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 
-use crate::http2::Role;
-use crate::tls::{Established, Unbuffered, handshake};
-use crate::tunnel::{Handle, Shared, Tunnel, drive};
-use crate::{Endpoint, FlowError, Request, Response, Settings, Stream, TunnelError};
+use crate::driver::{SharedTunnel, StreamHandle, Tunnel, drive};
+use crate::handshake::{Established, handshake};
+use crate::state::TunnelState;
+use crate::{Request, Response, Settings, Stream, StreamError, TunnelError};
 
 /// An outbound tunnel whose handshake is done.
 pub struct ClientTunnel {
-    tunnel: Shared,
+    tunnel: SharedTunnel,
     peer_certificates: Vec<CertificateDer<'static>>,
     kept: Option<Box<dyn Any>>,
 }
@@ -24,23 +29,24 @@ pub struct ClientTunnel {
 impl ClientTunnel {
     /// Runs the TLS handshake on `socket`. `config` must have `enable_secret_extraction` set.
     ///
-    /// In TLS 1.3 a client finishes before the server has judged its certificate, so a refusal
+    /// In TLS 1.3 a client finishes before the server has verified its certificate, so a refusal
     /// shows as the failure of the first stream.
     pub async fn connect(
-        mut socket: impl Endpoint,
+        mut socket: impl Io,
         config: Arc<ClientConfig>,
         settings: Arc<Settings>,
     ) -> Result<Self, TunnelError> {
         let Established {
-            records,
-            unread,
+            transport,
             peer_certificates,
-        } = handshake(&mut socket, Unbuffered::client(config)?, &settings)
+            ..
+        } = handshake(&mut socket, Handshake::client(config)?, &settings)
             .await
-            .inspect_err(|error| settings.hits.record_end(error))?;
-        let tunnel = Tunnel::new(Role::Client, Box::new(socket), records, unread, settings);
+            .inspect_err(|error| error.record(&settings.limits.hits))?;
+        let state = TunnelState::new(Role::Client, &settings, Instant::now());
+        let tunnel = Tunnel::new(state, transport, Box::new(socket), settings);
         Ok(Self {
-            tunnel,
+            tunnel: Rc::new(RefCell::new(tunnel)),
             peer_certificates,
             kept: None,
         })
@@ -53,7 +59,14 @@ impl ClientTunnel {
 
     /// Opens no stream once `lifetime` has passed.
     pub fn retire_after(&self, lifetime: Duration) {
-        self.tunnel.borrow_mut().retire_after(lifetime);
+        self.tunnel
+            .borrow_mut()
+            .retire_after(lifetime, Instant::now());
+    }
+
+    /// Opens no stream at all.
+    pub fn drain(&self) {
+        self.tunnel.borrow_mut().drain(Instant::now());
     }
 
     /// Has `value` dropped when the tunnel ends.
@@ -75,24 +88,24 @@ impl ClientTunnel {
 
 /// A handle to a running outbound tunnel.
 #[derive(Clone)]
-pub struct Client(pub(crate) Shared);
+pub struct Client(pub(crate) SharedTunnel);
 
 impl Client {
     /// Sends a CONNECT, and waits for its answer.
-    pub async fn open(&self, request: &Request) -> Result<(Response, Stream), FlowError> {
-        let handle = Handle::open(&self.0, request)?;
+    pub async fn open(&self, request: &Request) -> Result<(Response, Stream), StreamError> {
+        let handle = StreamHandle::open(&self.0, request)?;
         let timeout = self.0.borrow().settings().response_timeout;
         let response = tokio::time::timeout(timeout, handle.response())
             .await
-            .map_err(|_| FlowError::ResponseTimeout)??;
+            .map_err(|_| StreamError::ResponseTimeout)??;
         match response.status {
             StatusCode::OK => Ok((response, Stream(handle))),
-            status => Err(FlowError::Rejected(status)),
+            status => Err(StreamError::Rejected(status)),
         }
     }
 
     /// Opens no more streams, and closes the tunnel after its last.
     pub fn drain(&self) {
-        self.0.borrow_mut().drain();
+        self.0.borrow_mut().drain(Instant::now());
     }
 }

@@ -1,8 +1,10 @@
-//! Why a tunnel, or one flow in it, failed.
+//! Why a tunnel, or one stream in it, failed.
 
 use std::io;
 use std::sync::Arc;
 
+use culvert_net::{HalfClosedTimeout, Limit, LimitHits, Shed};
+use culvert_proto::h2::Timeout;
 use http::StatusCode;
 
 use crate::{ErrorCode, TlsError, Violation};
@@ -29,6 +31,9 @@ pub enum TunnelError {
     /// The peer sent GOAWAY with an error.
     #[error("the peer ended the tunnel with {0}")]
     Aborted(ErrorCode),
+    /// The peer closed or reset the TCP connection before the TLS handshake was done.
+    #[error("the peer hung up during the TLS handshake")]
+    HandshakeInterrupted,
     /// The TLS handshake took too long.
     #[error("the TLS handshake timed out")]
     HandshakeTimeout,
@@ -51,6 +56,17 @@ impl TunnelError {
             Self::Closed | Self::Disconnected | Self::Tls(TlsError::Closed)
         )
     }
+
+    /// Counts the end of a tunnel, if a limit was the cause.
+    pub(crate) fn record(&self, hits: &LimitHits) {
+        hits.record(match self {
+            Self::Http2(Violation::HeadersTooLarge) => Limit::HeaderSize,
+            Self::Http2(Violation::FrameSize) => Limit::FrameSize,
+            Self::Http2(Violation::Flood | Violation::Unread) => Limit::FrameRate,
+            Self::HandshakeTimeout | Self::PrefaceTimeout | Self::PingTimeout => Limit::Deadline,
+            _ => return,
+        });
+    }
 }
 
 impl From<io::Error> for TunnelError {
@@ -65,6 +81,15 @@ impl From<TlsError> for TunnelError {
     }
 }
 
+impl From<Timeout> for TunnelError {
+    fn from(timeout: Timeout) -> Self {
+        match timeout {
+            Timeout::Preface => Self::PrefaceTimeout,
+            Timeout::Ping => Self::PingTimeout,
+        }
+    }
+}
+
 impl From<Violation> for TunnelError {
     fn from(violation: Violation) -> Self {
         Self::Http2(violation)
@@ -74,8 +99,8 @@ impl From<Violation> for TunnelError {
 /// Why a stream did not open, or did not end cleanly in both directions.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
-pub enum FlowError {
-    /// The tunnel failed. All of its flows share the cause.
+pub enum StreamError {
+    /// The tunnel failed. All of its streams share the cause.
     #[error("{0}")]
     Tunnel(Arc<TunnelError>),
     /// The peer answered the CONNECT with a status other than 200.
@@ -91,20 +116,18 @@ pub enum FlowError {
     /// The stream was reset.
     #[error("the stream was reset with {0}")]
     Reset(ErrorCode),
-    /// Our endpoint was reset, or failed.
+    /// The local socket was reset, or failed.
     #[error("the local connection failed: {0}")]
-    Endpoint(io::ErrorKind),
+    Io(io::ErrorKind),
     /// One side had closed, and the other stayed silent too long.
-    #[error("the half-closed connection timed out")]
+    #[error("{}", HalfClosedTimeout)]
     HalfClosedTimeout,
-    /// Memory was short, and this flow had stalled or held the most.
-    #[error(
-        "the reader fell behind while buffers were near their ceiling; CULVERT_MAX_BUFFERED_BYTES sets it"
-    )]
+    /// Memory was short, and this stream had stalled or held the most.
+    #[error("{}", Shed)]
     Shed,
 }
 
-impl From<TunnelError> for FlowError {
+impl From<TunnelError> for StreamError {
     fn from(error: TunnelError) -> Self {
         Self::Tunnel(Arc::new(error))
     }

@@ -5,11 +5,13 @@ use std::hash::Hash;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
+use culvert_net::Tasks;
 use foldhash::HashMap;
 use tokio::sync::watch;
 
-use crate::{Client, ClientTunnel, FlowError, Request, Response, Stream, Tasks, TunnelError};
+use crate::{Client, ClientTunnel, Request, Response, Stream, StreamError, TunnelError};
 
 /// Tunnels for one key. At 100 streams each, that is more than one address has ports.
 const MAX_TUNNELS: usize = 1024;
@@ -44,7 +46,7 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
         key: &K,
         request: &Request,
         dial: impl Fn() -> F,
-    ) -> Result<(Response, Stream), FlowError>
+    ) -> Result<(Response, Stream), StreamError>
     where
         F: Future<Output = Result<ClientTunnel, TunnelError>> + 'static,
     {
@@ -69,12 +71,12 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
 
             attempts += 1;
             match client.open(request).await {
-                Err(FlowError::Refused) if attempts < ATTEMPTS => {}
-                Err(FlowError::Tunnel(_)) if attempts < ATTEMPTS && !is_new => {}
-                Err(FlowError::ResponseTimeout) => {
+                Err(StreamError::Refused) if attempts < ATTEMPTS => {}
+                Err(StreamError::Tunnel(_)) if attempts < ATTEMPTS && !is_new => {}
+                Err(StreamError::ResponseTimeout) => {
                     // Pings will tell if the peer is dead. Until then, send others elsewhere.
                     client.drain();
-                    return Err(FlowError::ResponseTimeout);
+                    return Err(StreamError::ResponseTimeout);
                 }
                 result => return result,
             }
@@ -110,7 +112,7 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
             .cloned()
     }
 
-    async fn wait_for_dial<F>(&self, key: &K, dial: impl Fn() -> F) -> Result<Client, FlowError>
+    async fn wait_for_dial<F>(&self, key: &K, dial: impl Fn() -> F) -> Result<Client, StreamError>
     where
         F: Future<Output = Result<ClientTunnel, TunnelError>> + 'static,
     {
@@ -132,7 +134,7 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
             .and_then(|result| result.clone());
         dialled
             .ok_or(TunnelError::Closed)?
-            .map_err(FlowError::Tunnel)
+            .map_err(StreamError::Tunnel)
     }
 
     /// Dials and then drives a tunnel in a task of its own, so that it outlives whoever asked.
@@ -166,13 +168,17 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
                 peer.tunnels.push(client.clone());
             });
             sender.send_replace(Some(Ok(client.clone())));
+            if client.0.borrow().is_retiring(Instant::now()) {
+                // Its first turn would close it. Those who waited go first: they open their streams
+                // and learn what the server makes of an expired certificate, or they dial again.
+                sender.closed().await;
+            }
             drop(sender);
             if tasks.is_closed() {
                 client.drain();
             }
 
-            let end = driver.await;
-            tracing::debug!("an outbound tunnel ended: {end}");
+            driver.await;
             update(&|peer| {
                 peer.tunnels
                     .retain(|other| !Rc::ptr_eq(&other.0, &client.0))

@@ -1,21 +1,26 @@
 //! The side of a tunnel that answers.
 
+use std::cell::RefCell;
 use std::pin::pin;
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use culvert_net::Io;
+use culvert_proto::Role;
+use culvert_proto::tls::Handshake;
 use http::{HeaderMap, StatusCode};
 use rustls::ServerConfig;
 use rustls::pki_types::CertificateDer;
 
-use crate::http2::Role;
-use crate::tls::{Established, Unbuffered, handshake};
-use crate::tunnel::{Handle, Shared, Tunnel, drive};
-use crate::{Endpoint, FlowError, Request, Response, Settings, Stream, TunnelError};
+use crate::driver::{SharedTunnel, StreamHandle, Tunnel, drive};
+use crate::handshake::{Established, handshake};
+use crate::state::TunnelState;
+use crate::{Request, Response, Settings, Stream, StreamError, TunnelError};
 
 /// An inbound tunnel whose handshake is done.
 pub struct ServerTunnel {
-    tunnel: Shared,
+    tunnel: SharedTunnel,
     peer_certificates: Vec<CertificateDer<'static>>,
     server_name: Option<String>,
 }
@@ -23,23 +28,23 @@ pub struct ServerTunnel {
 impl ServerTunnel {
     /// Runs the TLS handshake on `socket`. `config` must have `enable_secret_extraction` set.
     pub async fn accept(
-        mut socket: impl Endpoint,
+        mut socket: impl Io,
         config: Arc<ServerConfig>,
         settings: Arc<Settings>,
     ) -> Result<Self, TunnelError> {
-        let (config, sni) = crate::tls::record_server_name(&config);
         let Established {
-            records,
-            unread,
+            transport,
             peer_certificates,
-        } = handshake(&mut socket, Unbuffered::server(config)?, &settings)
+            server_name,
+        } = handshake(&mut socket, Handshake::server(config)?, &settings)
             .await
-            .inspect_err(|error| settings.hits.record_end(error))?;
-        let tunnel = Tunnel::new(Role::Server, Box::new(socket), records, unread, settings);
+            .inspect_err(|error| error.record(&settings.limits.hits))?;
+        let state = TunnelState::new(Role::Server, &settings, Instant::now());
+        let tunnel = Tunnel::new(state, transport, Box::new(socket), settings);
         Ok(Self {
-            tunnel,
+            tunnel: Rc::new(RefCell::new(tunnel)),
             peer_certificates,
-            server_name: sni.get().cloned(),
+            server_name,
         })
     }
 
@@ -55,7 +60,9 @@ impl ServerTunnel {
 
     /// Starts to drain once `lifetime` has passed.
     pub fn retire_after(&self, lifetime: Duration) {
-        self.tunnel.borrow_mut().retire_after(lifetime);
+        self.tunnel
+            .borrow_mut()
+            .retire_after(lifetime, Instant::now());
     }
 
     /// Moves the tunnel's bytes until it ends, calling `on_request` for each CONNECT.
@@ -73,7 +80,7 @@ impl ServerTunnel {
         tokio::select! {
             biased;
             end = &mut driver => return end,
-            () = drain => self.tunnel.borrow_mut().drain(),
+            () = drain => self.tunnel.borrow_mut().drain(Instant::now()),
         }
         driver.await
     }
@@ -81,12 +88,12 @@ impl ServerTunnel {
 
 /// The means to answer one CONNECT. Dropping it resets the stream.
 #[must_use]
-pub struct Responder(Handle);
+pub struct Responder(StreamHandle);
 
 impl Responder {
     /// Resolves if the client gives up. Work for the request should then stop.
-    pub async fn cancelled(&self) -> FlowError {
-        self.0.cut().await
+    pub async fn cancelled(&self) -> StreamError {
+        self.0.cancelled().await
     }
 
     /// Answers 200.

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{LimitHits, MemoryBudget};
+use culvert_net::RelayLimits;
+use culvert_proto::h2;
+use culvert_proto::tls::RecordLayer;
 
 /// The terms on which a tunnel runs. Sizes are clamped to what HTTP/2 allows.
 #[derive(Clone, Debug)]
@@ -34,42 +36,42 @@ pub struct Settings {
     pub ping_timeout: Duration,
     /// How long an outbound tunnel with no streams is kept.
     pub idle_timeout: Duration,
-    /// How long a flow that one side has closed may stay silent before it is reset.
-    pub half_closed_timeout: Duration,
-    /// The ceiling on buffered bytes, or the share of it that this tunnel counts against.
-    pub memory: Arc<MemoryBudget>,
-    /// Where limits that are met are counted.
-    pub hits: Arc<LimitHits>,
+    /// The limits that its streams share with other connections.
+    pub limits: Arc<RelayLimits>,
 }
 
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            record_layer: RecordLayer::default(),
-            records_per_key: 1 << 22,
-            stream_window: 4 << 20,
-            connection_window: 16 << 20,
-            max_frame_size: 1 << 20,
-            max_inbound_streams: 200,
-            max_outbound_streams: 100,
-            handshake_timeout: Duration::from_secs(10),
-            response_timeout: Duration::from_secs(15),
-            ping_interval: Duration::from_secs(10),
-            ping_timeout: Duration::from_secs(20),
-            idle_timeout: Duration::from_secs(5 * 60),
-            half_closed_timeout: Duration::from_secs(60 * 60),
-            memory: MemoryBudget::new(1 << 30),
-            hits: Arc::default(),
+impl Settings {
+    pub(crate) fn h2(&self) -> h2::Config {
+        h2::Config {
+            stream_window: self.stream_window,
+            connection_window: self.connection_window,
+            max_frame_size: self.max_frame_size,
+            max_inbound_streams: self.max_inbound_streams,
+            max_outbound_streams: self.max_outbound_streams,
+            preface_timeout: self.handshake_timeout,
+            ping_interval: self.ping_interval,
+            ping_timeout: self.ping_timeout,
         }
     }
 }
 
-/// An implementation of TLS 1.3 records. Handshake and key schedule are rustls's in both.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum RecordLayer {
-    /// Our own, which neither allocates nor copies.
-    #[default]
-    Native,
-    /// rustls's own: slower in bulk, and audited.
-    Rustls,
+impl Default for Settings {
+    fn default() -> Self {
+        let h2 = h2::Config::default();
+        Self {
+            record_layer: RecordLayer::default(),
+            records_per_key: 1 << 22,
+            stream_window: h2.stream_window,
+            connection_window: h2.connection_window,
+            max_frame_size: h2.max_frame_size,
+            max_inbound_streams: h2.max_inbound_streams,
+            max_outbound_streams: h2.max_outbound_streams,
+            handshake_timeout: Duration::from_secs(10),
+            response_timeout: Duration::from_secs(15),
+            ping_interval: h2.ping_interval,
+            ping_timeout: h2.ping_timeout,
+            idle_timeout: Duration::from_secs(5 * 60),
+            limits: Arc::default(),
+        }
+    }
 }

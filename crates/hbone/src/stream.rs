@@ -4,19 +4,21 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use crate::tunnel::Handle;
-use crate::{Endpoint, FlowError};
+use culvert_net::Io;
+
+use crate::StreamError;
+use crate::driver::StreamHandle;
 
 /// A stream whose CONNECT has been answered with 200. Dropping it resets it.
 #[must_use]
-pub struct Stream(pub(crate) Handle);
+pub struct Stream(pub(crate) StreamHandle);
 
 impl Stream {
-    /// Hands `endpoint` to the tunnel, which relays between the two from now on.
+    /// Hands `socket` to the tunnel, which relays between the two from now on.
     ///
-    /// To handle the bytes in this process, relay to one end of a [`Pipe`](crate::Pipe).
-    pub fn relay(self, endpoint: impl Endpoint) -> Relay {
-        self.0.attach(Box::new(endpoint));
+    /// To handle the bytes in this process, relay to one end of a [`Pipe`](culvert_net::Pipe).
+    pub fn relay(self, socket: impl Io) -> Relay {
+        self.0.attach(Box::new(socket));
         Relay(self.0)
     }
 
@@ -33,14 +35,14 @@ impl fmt::Debug for Stream {
     }
 }
 
-/// Resolves when a relayed flow has ended. Dropping it before then resets both sides.
+/// Resolves when a relayed stream has ended. Dropping it before then resets both sides.
 ///
 /// The tunnel's task moves the bytes, so the task that waits here wakes only once.
 #[must_use]
-pub struct Relay(Handle);
+pub struct Relay(StreamHandle);
 
 impl Future for Relay {
-    type Output = Result<(), FlowError>;
+    type Output = Result<(), StreamError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         self.0.poll_outcome(cx)

@@ -9,7 +9,7 @@ use rcgen::{
 use x509_parser::prelude::{FromDer, X509Certificate};
 use zeroize::Zeroizing;
 
-use crate::{PemError, SpiffeId, pem, request};
+use crate::{CaError, PemError, SpiffeId, pem, request};
 
 /// How far back a new certificate is dated, for peers whose clocks run behind.
 const CLOCK_SKEW: Duration = Duration::from_secs(120);
@@ -180,38 +180,4 @@ fn random<const N: usize>() -> Result<[u8; N], CaError> {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes).map_err(|_| CaError::NoRandomness)?;
     Ok(bytes)
-}
-
-/// Why a root could not be loaded or a certificate issued.
-#[derive(Debug, thiserror::Error)]
-pub enum CaError {
-    /// The root's certificate file is unusable.
-    #[error("the root certificate: {0}")]
-    Root(PemError),
-    /// The root's key file is unusable.
-    #[error("the root key: {0}")]
-    Key(PemError),
-    /// The certificate may not sign others.
-    #[error("the root certificate is not a CA certificate; make one with `culvert ca init`")]
-    NotCa,
-    /// The key belongs to another certificate.
-    #[error("the root key does not belong to the root certificate; replace both together")]
-    KeyMismatch,
-    /// The root is outside its dates.
-    #[error(
-        "the root certificate has expired or is not valid yet; make a new one with `culvert ca init`"
-    )]
-    Expired,
-    /// The signing request is malformed, or its signature is wrong.
-    #[error("invalid certificate signing request: {0}")]
-    Request(rcgen::Error),
-    /// The signing request names nobody.
-    #[error("the certificate signing request has no SPIFFE id among its URI SANs")]
-    NoIdentity,
-    /// The system gave no random bytes.
-    #[error("the system's random number generator failed")]
-    NoRandomness,
-    /// Making a key or a certificate failed.
-    #[error("cannot make the certificate: {0}")]
-    Signing(#[from] rcgen::Error),
 }

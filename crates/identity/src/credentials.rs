@@ -3,12 +3,10 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
-use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use rustls::client::danger::ServerCertVerifier;
 use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use rustls_pki_types::{CertificateDer, UnixTime};
@@ -16,7 +14,7 @@ use x509_parser::prelude::{FromDer, X509Certificate};
 use zeroize::Zeroizing;
 
 use crate::verify::{self, IdentityError};
-use crate::{PemError, SpiffeId, Validity, pem, tls};
+use crate::{ChainError, ChainReport, PemError, SpiffeId, Usage, Validity, pem, spiffe, tls};
 
 /// The leaf and its intermediates, in a certificate folder.
 pub const CHAIN_FILE: &str = "cert-chain.pem";
@@ -67,7 +65,7 @@ impl Credentials {
         let roots = pem::certificates(roots).map_err(|e| fail(roots_file, e.into()))?;
 
         let validity = validity_of(&chain).ok_or_else(|| fail(chain_file, Problem::NotX509))?;
-        let id = verify::identities(&chain[0])
+        let id = spiffe::identities(&chain[0])
             .into_iter()
             .next()
             .ok_or_else(|| fail(chain_file, Problem::NoIdentity))?;
@@ -92,15 +90,29 @@ impl Credentials {
                 .add(root.clone())
                 .map_err(|_| fail(roots_file, Problem::NotX509))?;
         }
-        let configs = tls::Configs::new(provider, &id, certified, store)
+        let configs = tls::Configs::new(provider, certified, store)
             .map_err(|e| fail(roots_file, Problem::Tls(e)))?;
-        Ok(Self {
+        let mut credentials = Self {
             id,
             validity,
             chain,
             roots,
             configs,
-        })
+        };
+        credentials.validity.not_after = credentials.expiry();
+        Ok(credentials)
+    }
+
+    /// The leaf's expiry, or an intermediate's if that comes first and the chain cannot do without it.
+    fn expiry(&self) -> SystemTime {
+        let leaf = self.validity;
+        let is_needed = |expiry: &SystemTime| {
+            let later = leaf.not_before.max(*expiry + Duration::from_secs(1));
+            (self.verify_chain(later, Usage::ServerAuth)).is_err_and(|error| error.is_expiry())
+        };
+        let intermediates = self.chain[1..].chunks(1).filter_map(validity_of);
+        let sooner = (intermediates.map(|it| it.not_after)).filter(|it| *it < leaf.not_after);
+        sooner.filter(is_needed).min().unwrap_or(leaf.not_after)
     }
 
     /// The identity that these credentials prove.
@@ -108,7 +120,7 @@ impl Credentials {
         &self.id
     }
 
-    /// When the leaf certificate is valid.
+    /// When the leaf certificate is valid, cut short if an intermediate that it needs expires first.
     pub fn validity(&self) -> Validity {
         self.validity
     }
@@ -123,32 +135,64 @@ impl Credentials {
         &self.roots
     }
 
-    /// Checks our own chain as a client with our roots would at `time`.
-    pub fn verify_chain(&self, time: SystemTime) -> Result<(), rustls::Error> {
+    /// Checks our own chain as a peer with our roots would at `time`.
+    pub fn verify_chain(&self, time: SystemTime, usage: Usage) -> Result<(), ChainError> {
+        self.verify_peer(self, time, usage)
+    }
+
+    /// Checks the chain of `peer` against our roots, as a handshake at `time` would.
+    pub fn verify_peer(
+        &self,
+        peer: &Self,
+        time: SystemTime,
+        usage: Usage,
+    ) -> Result<(), ChainError> {
         let time = time.duration_since(SystemTime::UNIX_EPOCH);
         let time = UnixTime::since_unix_epoch(time.unwrap_or_default());
-        let verifier = self.configs.verifier(std::slice::from_ref(&self.id));
-        let unused = Ipv4Addr::UNSPECIFIED.into();
-        verifier.verify_server_cert(&self.chain[0], &self.chain[1..], &unused, &[], time)?;
-        Ok(())
+        let (leaf, intermediates) = (&peer.chain[0], &peer.chain[1..]);
+        let verified = self.configs.chains.verify(leaf, intermediates, time, usage);
+        verified.map_err(|cause| ChainError::new(cause, leaf, intermediates, usage))
     }
 
     /// Accepts clients whose chain leads to our roots and who have an identity in our trust domain.
     pub fn server_config(&self) -> Arc<ServerConfig> {
-        self.configs.server()
+        self.reporting_server_config(&[], &ChainReport::default())
+    }
+
+    /// [`server_config`](Self::server_config) for one handshake, which explains itself in `report`.
+    /// It also accepts clients in these `aliases` of our trust domain.
+    pub fn reporting_server_config(
+        &self,
+        aliases: &[String],
+        report: &ChainReport,
+    ) -> Arc<ServerConfig> {
+        self.configs.server(&self.id, aliases, report)
     }
 
     /// Accepts a server whose chain leads to our roots and who has one of the `expected` identities.
     ///
     /// The server name given to rustls is neither sent nor checked.
     pub fn client_config(&self, expected: &[SpiffeId]) -> Arc<ClientConfig> {
-        self.configs.client(expected)
+        self.reporting_client_config(expected, &ChainReport::default())
     }
 
-    /// The identity on which [`server_config`](Self::server_config) accepted the client's `chain`.
-    pub fn peer_identity(&self, chain: &[CertificateDer<'_>]) -> Result<SpiffeId, IdentityError> {
+    /// [`client_config`](Self::client_config) for one handshake, which explains itself in `report`.
+    pub fn reporting_client_config(
+        &self,
+        expected: &[SpiffeId],
+        report: &ChainReport,
+    ) -> Arc<ClientConfig> {
+        self.configs.client(expected, report)
+    }
+
+    /// The identity on which a server configuration with these `aliases` accepted the client's `chain`.
+    pub fn peer_identity(
+        &self,
+        chain: &[CertificateDer<'_>],
+        aliases: &[String],
+    ) -> Result<SpiffeId, IdentityError> {
         let leaf = chain.first().ok_or(IdentityError::Missing)?;
-        verify::client_identity(leaf, self.id.trust_domain())
+        verify::client_identity(leaf, self.id.trust_domain(), aliases)
     }
 }
 
@@ -270,7 +314,9 @@ enum Problem {
     NoIdentity,
     #[error("the key cannot be used; give an ECDSA, Ed25519 or RSA (2048 bits or more) key")]
     UnusableKey,
-    #[error("the key does not belong to the first certificate in {0}; replace both together")]
+    #[error(
+        "the key does not belong to the first certificate in {0}; put the workload's certificate first there, and replace both files together"
+    )]
     KeyMismatch(&'static str),
     #[error("cannot set up TLS: {0}")]
     Tls(rustls::Error),

@@ -1,4 +1,4 @@
-//! PEM files as editors and secret stores leave them.
+//! Certificates and keys in PEM files.
 
 use rustls_pki_types::pem::{self, PemObject};
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
@@ -19,6 +19,11 @@ pub enum PemError {
     /// A block without its end.
     #[error("a PEM block has no END line; the file may be cut short, so copy it again")]
     Truncated,
+    /// A boundary that does not start its line.
+    #[error(
+        "a PEM block is damaged: its BEGIN or END line is indented, or joined to other text; start each at the start of a line"
+    )]
+    Misplaced,
     /// A block that does not decode.
     #[error("a PEM block is damaged; copy the file again")]
     Damaged,
@@ -36,7 +41,8 @@ impl From<pem::Error> for PemError {
 
 /// Every certificate in `file`; at least one.
 pub fn certificates(file: &[u8]) -> Result<Vec<CertificateDer<'static>>, PemError> {
-    let text = tidy(file);
+    let text = decode(file);
+    check_boundaries(&text)?;
     let found = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>()?;
     if found.is_empty() {
         return Err(PemError::NoCertificate);
@@ -52,10 +58,10 @@ pub fn certificates(file: &[u8]) -> Result<Vec<CertificateDer<'static>>, PemErro
 pub(crate) fn only_certificates(file: &[u8]) -> String {
     let mut kept = String::new();
     let mut inside = false;
-    for line in tidy(file).split_inclusive('\n') {
+    for line in lines(&decode(file)) {
         inside |= line.starts_with("-----BEGIN CERTIFICATE-");
         if inside {
-            kept.push_str(line);
+            kept.extend([line.trim_end(), "\n"]);
         }
         inside &= !line.starts_with("-----END");
     }
@@ -64,7 +70,8 @@ pub(crate) fn only_certificates(file: &[u8]) -> String {
 
 /// The first private key in `file`.
 pub(crate) fn private_key(file: &[u8]) -> Result<PrivateKeyDer<'static>, PemError> {
-    let text = tidy(file);
+    let text = decode(file);
+    check_boundaries(&text)?;
     if text.contains("BEGIN ENCRYPTED") || text.contains("4,ENCRYPTED") {
         return Err(PemError::EncryptedKey);
     }
@@ -74,26 +81,23 @@ pub(crate) fn private_key(file: &[u8]) -> Result<PrivateKeyDer<'static>, PemErro
     })
 }
 
-/// Keeps the ASCII of `file`, with lines trimmed. PEM is all ASCII, so this undoes byte-order marks,
-/// UTF-16, any line ending and indentation.
-fn tidy(file: &[u8]) -> Zeroizing<String> {
-    // Room for the worst case, so that growing leaves no copy of a key behind.
-    let mut text = Zeroizing::new(String::with_capacity(file.len() * 2 + 1));
-    for line in file.split(|byte| matches!(byte, b'\n' | b'\r')) {
-        let Some(first) = line.iter().position(u8::is_ascii_graphic) else {
-            continue;
-        };
-        let last = line.iter().rposition(u8::is_ascii_graphic).unwrap_or(first);
-        for &byte in &line[first..=last] {
-            if byte.is_ascii_graphic() || byte == b' ' {
-                // `cat` joins END and BEGIN lines when a file lacks its final newline.
-                if byte == b'-' && text.ends_with("-----") {
-                    text.push('\n');
-                }
-                text.push(char::from(byte));
-            }
-        }
-        text.push('\n');
+/// The text between blocks may be in any encoding, so malformed bytes are no error.
+fn decode(file: &[u8]) -> Zeroizing<String> {
+    Zeroizing::new(encoding_rs::UTF_8.decode(file).0.into_owned())
+}
+
+fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.split(['\n', '\r']).filter(|line| !line.is_empty())
+}
+
+/// The parser sees a boundary only at the start of a line, and would skip any other's block.
+fn check_boundaries(text: &str) -> Result<(), PemError> {
+    let is_misplaced = |line: &str| {
+        let mut boundaries = ["-----BEGIN ", "-----END "].into_iter();
+        boundaries.any(|it| line.rfind(it).is_some_and(|at| at > 0))
+    };
+    match lines(text).any(is_misplaced) {
+        true => Err(PemError::Misplaced),
+        false => Ok(()),
     }
-    text
 }

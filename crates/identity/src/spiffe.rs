@@ -5,6 +5,8 @@ use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 use std::sync::Arc;
 
+use rustls_pki_types::CertificateDer;
+
 const SCHEME: &str = "spiffe://";
 /// The longest URI that the SPIFFE specification requires an implementation to accept.
 const MAX_LEN: usize = 2048;
@@ -115,6 +117,17 @@ impl fmt::Debug for SpiffeId {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} is not an identity; write spiffe://TRUST-DOMAIN/ns/NAMESPACE/sa/SERVICE-ACCOUNT")]
 pub struct InvalidSpiffeId(String);
+
+/// The SPIFFE ids among the URI SANs of `leaf`, in order.
+pub(crate) fn identities(leaf: &CertificateDer<'_>) -> Vec<SpiffeId> {
+    match webpki::EndEntityCert::try_from(leaf) {
+        Ok(cert) => cert
+            .valid_uri_names()
+            .filter_map(SpiffeId::from_uri)
+            .collect(),
+        Err(_) => Vec::new(),
+    }
+}
 
 #[cfg(test)]
 mod tests {

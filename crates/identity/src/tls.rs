@@ -8,10 +8,11 @@ use rustls::crypto::aws_lc_rs::{self, cipher_suite, kx_group};
 use rustls::server::NoServerSessionStorage;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::TLS13;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier};
 
-use crate::SpiffeId;
-use crate::verify::{ClientVerifier, ServerVerifier};
+use crate::chain::ChainVerifier;
+use crate::verify::{Client, Server, Verifier};
+use crate::{ChainReport, SpiffeId};
 
 const ALPN: &[u8] = b"h2";
 
@@ -34,63 +35,66 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
 
 /// Sessions are never resumed: a resumed handshake would skip the checks of expiry and roots.
 pub(crate) struct Configs {
-    server: Arc<ServerConfig>,
-    /// Accepts no server until it is given the expected identities.
-    client: ClientConfig,
-    roots: Arc<RootCertStore>,
+    server: ConfigBuilder<ServerConfig, WantsVerifier>,
+    client: ConfigBuilder<ClientConfig, WantsVerifier>,
+    certificate: Arc<SingleCertAndKey>,
+    pub(crate) chains: Arc<ChainVerifier>,
 }
 
 impl Configs {
     pub(crate) fn new(
         provider: Arc<CryptoProvider>,
-        id: &SpiffeId,
         certified: CertifiedKey,
         roots: RootCertStore,
     ) -> Result<Self, rustls::Error> {
-        let roots = Arc::new(roots);
-        let resolver = Arc::new(SingleCertAndKey::from(certified));
-
-        let verifier = ClientVerifier::new(&provider, roots.clone(), id.clone())?;
-        let mut server = ServerConfig::builder_with_provider(provider.clone())
-            .with_protocol_versions(&[&TLS13])?
-            .with_client_cert_verifier(Arc::new(verifier))
-            .with_cert_resolver(resolver.clone());
-        server.alpn_protocols = vec![ALPN.to_vec()];
-        server.session_storage = Arc::new(NoServerSessionStorage {});
-        server.send_tls13_tickets = 0;
-        server.enable_secret_extraction = true;
-
-        let verifier = ServerVerifier::new(&provider, roots.clone(), &[]);
-        let mut client = ClientConfig::builder_with_provider(provider)
-            .with_protocol_versions(&[&TLS13])?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_client_cert_resolver(resolver);
-        client.alpn_protocols = vec![ALPN.to_vec()];
-        client.enable_sni = false;
-        client.resumption = Resumption::disabled();
-        client.enable_secret_extraction = true;
-
+        let algorithms = provider.signature_verification_algorithms.all;
         Ok(Self {
-            server: Arc::new(server),
-            client,
-            roots,
+            server: ServerConfig::builder_with_provider(provider.clone())
+                .with_protocol_versions(&[&TLS13])?,
+            client: ClientConfig::builder_with_provider(provider)
+                .with_protocol_versions(&[&TLS13])?,
+            certificate: Arc::new(certified.into()),
+            chains: Arc::new(ChainVerifier::new(roots, algorithms)),
         })
     }
 
-    pub(crate) fn verifier(&self, expected: &[SpiffeId]) -> ServerVerifier {
-        ServerVerifier::new(self.client.crypto_provider(), self.roots.clone(), expected)
-    }
-
-    pub(crate) fn server(&self) -> Arc<ServerConfig> {
-        self.server.clone()
-    }
-
-    pub(crate) fn client(&self, expected: &[SpiffeId]) -> Arc<ClientConfig> {
-        let mut config = self.client.clone();
-        config
-            .dangerous()
-            .set_certificate_verifier(Arc::new(self.verifier(expected)));
+    pub(crate) fn server(
+        &self,
+        own: &SpiffeId,
+        aliases: &[String],
+        report: &ChainReport,
+    ) -> Arc<ServerConfig> {
+        let expected = Client {
+            in_trust_domain_of: own.clone(),
+            aliases: aliases.to_vec(),
+        };
+        let mut config = (self.server.clone())
+            .with_client_cert_verifier(self.verifier(expected, report))
+            .with_cert_resolver(self.certificate.clone());
+        config.alpn_protocols = vec![ALPN.to_vec()];
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
+        config.enable_secret_extraction = true;
         Arc::new(config)
+    }
+
+    pub(crate) fn client(&self, expected: &[SpiffeId], report: &ChainReport) -> Arc<ClientConfig> {
+        let mut config = (self.client.clone().dangerous())
+            .with_custom_certificate_verifier(self.verifier(Server::AnyOf(expected.into()), report))
+            .with_client_cert_resolver(self.certificate.clone());
+        config.alpn_protocols = vec![ALPN.to_vec()];
+        config.enable_sni = false;
+        config.resumption = Resumption::disabled();
+        config.enable_secret_extraction = true;
+        Arc::new(config)
+    }
+
+    fn verifier<E>(&self, expected: E, report: &ChainReport) -> Arc<Verifier<E>> {
+        Arc::new(Verifier {
+            chains: self.chains.clone(),
+            algorithms: (self.client.crypto_provider()).signature_verification_algorithms,
+            report: report.clone(),
+            expected,
+        })
     }
 }

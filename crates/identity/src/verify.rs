@@ -1,21 +1,23 @@
-//! Certificate checks: webpki's for the chain, dates and usage, then ours for the identity.
+//! rustls's verifiers: they check the peer's chain, and then its identity.
 
 use std::error::Error as StdError;
 use std::sync::Arc;
 use std::{fmt, io};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::verify_server_cert_signed_by_trust_anchor;
+use rustls::client::verify_server_name;
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::server::ParsedCertificate;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, OtherError, RootCertStore,
     SignatureScheme,
 };
 use rustls_pki_types::{CertificateDer, ServerName, UnixTime};
 
-use crate::SpiffeId;
+use crate::chain::ChainVerifier;
+use crate::spiffe::identities;
+use crate::{ChainError, ChainReport, SpiffeId, Usage};
 
 /// A peer whose certificate is sound, but whose identity is not the one wanted.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
@@ -86,17 +88,6 @@ fn any_of(ids: &[SpiffeId]) -> String {
     }
 }
 
-/// The SPIFFE ids among the URI SANs of `leaf`, in order.
-pub(crate) fn identities(leaf: &CertificateDer<'_>) -> Vec<SpiffeId> {
-    match webpki::EndEntityCert::try_from(leaf) {
-        Ok(cert) => cert
-            .valid_uri_names()
-            .filter_map(SpiffeId::from_uri)
-            .collect(),
-        Err(_) => Vec::new(),
-    }
-}
-
 /// The identity on which a client configuration for `expected` accepted the server's `chain`.
 pub fn server_identity(
     chain: &[CertificateDer<'_>],
@@ -114,14 +105,15 @@ pub fn server_identity(
 }
 
 /// Both the handshake and policy take the client's identity from here, so that a second SAN
-/// cannot pass the one and be judged by the other.
+/// cannot pass the one and be authorized as the other.
 pub(crate) fn client_identity(
     leaf: &CertificateDer<'_>,
     trust_domain: &str,
+    aliases: &[String],
 ) -> Result<SpiffeId, IdentityError> {
     select(
         leaf,
-        |id| id.trust_domain() == trust_domain,
+        |id| id.trust_domain() == trust_domain || aliases.iter().any(|it| it == id.trust_domain()),
         |presented| IdentityError::ForeignClient {
             trust_domain: trust_domain.to_owned(),
             presented,
@@ -144,45 +136,73 @@ fn select(
     }
 }
 
-#[derive(Debug)]
-pub(crate) struct ServerVerifier {
-    roots: Arc<RootCertStore>,
-    algorithms: WebPkiSupportedAlgorithms,
-    expected: Vec<SpiffeId>,
+/// Verifies a server that is known by its hostname, as istiod is, under the rules for a peer's chain.
+pub fn hostname_verifier(
+    provider: &CryptoProvider,
+    roots: RootCertStore,
+    report: &ChainReport,
+) -> Arc<dyn ServerCertVerifier> {
+    let algorithms = provider.signature_verification_algorithms;
+    Arc::new(Verifier {
+        chains: Arc::new(ChainVerifier::new(roots, algorithms.all)),
+        algorithms,
+        report: report.clone(),
+        expected: Server::Hostname,
+    })
 }
 
-impl ServerVerifier {
-    pub(crate) fn new(
-        provider: &CryptoProvider,
-        roots: Arc<RootCertStore>,
-        expected: &[SpiffeId],
-    ) -> Self {
-        Self {
-            roots,
-            algorithms: provider.signature_verification_algorithms,
-            expected: expected.to_vec(),
-        }
+/// The verifier of one handshake. `E` says who the peer must be.
+#[derive(Debug)]
+pub(crate) struct Verifier<E> {
+    pub(crate) chains: Arc<ChainVerifier>,
+    pub(crate) algorithms: WebPkiSupportedAlgorithms,
+    pub(crate) report: ChainReport,
+    pub(crate) expected: E,
+}
+
+#[derive(Debug)]
+pub(crate) enum Server {
+    AnyOf(Vec<SpiffeId>),
+    /// The one that rustls was given.
+    Hostname,
+}
+
+#[derive(Debug)]
+pub(crate) struct Client {
+    pub(crate) in_trust_domain_of: SpiffeId,
+    pub(crate) aliases: Vec<String>,
+}
+
+impl<E> Verifier<E> {
+    fn verify_chain(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        now: UnixTime,
+        usage: Usage,
+    ) -> Result<(), Error> {
+        let verified = self.chains.verify(leaf, intermediates, now, usage);
+        verified.map_err(|cause| {
+            self.report
+                .record(ChainError::new(cause, leaf, intermediates, usage))
+        })
     }
 }
 
-impl ServerCertVerifier for ServerVerifier {
+impl ServerCertVerifier for Verifier<Server> {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
-        _name: &ServerName<'_>,
+        name: &ServerName<'_>,
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let parsed = ParsedCertificate::try_from(leaf)?;
-        verify_server_cert_signed_by_trust_anchor(
-            &parsed,
-            &self.roots,
-            intermediates,
-            now,
-            self.algorithms.all,
-        )?;
-        server_identity(std::slice::from_ref(leaf), &self.expected)?;
+        self.verify_chain(leaf, intermediates, now, Usage::ServerAuth)?;
+        match &self.expected {
+            Server::AnyOf(ids) => drop(server_identity(std::slice::from_ref(leaf), ids)?),
+            Server::Hostname => verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?,
+        }
         Ok(ServerCertVerified::assertion())
     }
 
@@ -209,26 +229,7 @@ impl ServerCertVerifier for ServerVerifier {
     }
 }
 
-#[derive(Debug)]
-pub(crate) struct ClientVerifier {
-    chain: Arc<dyn ClientCertVerifier>,
-    own: SpiffeId,
-}
-
-impl ClientVerifier {
-    pub(crate) fn new(
-        provider: &Arc<CryptoProvider>,
-        roots: Arc<RootCertStore>,
-        own: SpiffeId,
-    ) -> Result<Self, Error> {
-        let chain = WebPkiClientVerifier::builder_with_provider(roots, provider.clone())
-            .build()
-            .map_err(|error| Error::General(error.to_string()))?;
-        Ok(Self { chain, own })
-    }
-}
-
-impl ClientCertVerifier for ClientVerifier {
+impl ClientCertVerifier for Verifier<Client> {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         // A workload has one certificate, so it needs no help in choosing.
         &[]
@@ -240,9 +241,13 @@ impl ClientCertVerifier for ClientVerifier {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        let verified = self.chain.verify_client_cert(leaf, intermediates, now)?;
-        client_identity(leaf, self.own.trust_domain())?;
-        Ok(verified)
+        self.verify_chain(leaf, intermediates, now, Usage::ClientAuth)?;
+        let Client {
+            in_trust_domain_of,
+            aliases,
+        } = &self.expected;
+        client_identity(leaf, in_trust_domain_of.trust_domain(), aliases)?;
+        Ok(ClientCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
@@ -251,7 +256,7 @@ impl ClientCertVerifier for ClientVerifier {
         cert: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.chain.verify_tls12_signature(message, cert, signature)
+        crypto::verify_tls12_signature(message, cert, signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -260,10 +265,10 @@ impl ClientCertVerifier for ClientVerifier {
         cert: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.chain.verify_tls13_signature(message, cert, signature)
+        crypto::verify_tls13_signature(message, cert, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.chain.supported_verify_schemes()
+        self.algorithms.supported_schemes()
     }
 }

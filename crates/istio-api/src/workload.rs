@@ -159,11 +159,18 @@ pub struct Service {
     pub ip_families: i32,
     #[prost(bool, tag = "11")]
     pub canonical: bool,
-    /// Only their presence is read.
     #[prost(message, repeated, tag = "13")]
-    pub weighted_waypoints: Vec<()>,
+    pub weighted_waypoints: Vec<WeightedWaypoint>,
     #[prost(enumeration = "Visibility", tag = "14")]
     pub visibility: i32,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct WeightedWaypoint {
+    #[prost(message, optional, tag = "1")]
+    pub destination: Option<GatewayAddress>,
+    #[prost(uint32, tag = "2")]
+    pub weight: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]

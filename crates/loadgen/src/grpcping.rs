@@ -29,7 +29,7 @@ pub(crate) fn command(mut flags: Flags, args: &[String]) -> Result<(), Fatal> {
     };
     let count = flags.load.exactly.max(1);
     let report = client::block_on(async {
-        let client = Client::new(setup.clone(), target.link());
+        let client = Client::new(setup.clone(), target.channel());
         match &setup.call {
             Call::Ping(message) => ping(&client, &target, message.clone(), count).await,
             _ => check_health(&client, &target, count).await,

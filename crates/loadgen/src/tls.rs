@@ -62,7 +62,7 @@ pub(crate) fn server(
 }
 
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+    Arc::new(culvert_identity::provider_with_p521())
 }
 
 fn identity(flags: &TlsFlags) -> anyhow::Result<Option<Arc<SingleCertAndKey>>> {
@@ -104,7 +104,7 @@ fn certificates(flag: &str, path: &str) -> anyhow::Result<Vec<CertificateDer<'st
 
 fn read(flag: &str, path: &str) -> anyhow::Result<Vec<u8>> {
     let pem = std::fs::read(path).with_context(|| format!("cannot read -{flag} {path}"))?;
-    Ok(pem.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&pem).to_vec())
+    Ok(encoding_rs::UTF_8.decode(&pem).0.into_owned().into())
 }
 
 /// Decides which servers to talk to.

@@ -2,22 +2,21 @@
 
 use std::net::SocketAddr;
 
-use crate::Service;
-use crate::profile::is_plain;
+use crate::metadata::is_plain;
 
 /// Far more than one proxy writes. A longer header is not read.
 const MAX_LEN: usize = 1024;
 
-/// The header for a connection from `client`, naming the service that it addressed.
-pub fn forwarded(client: SocketAddr, service: Option<&Service>) -> String {
-    match service.map(|service| &service.name.hostname) {
+/// The header for a connection from `client`, naming the host that it addressed.
+pub fn forwarded(client: SocketAddr, host: Option<&str>) -> String {
+    match host {
         Some(host) if is_plain(host) => format!("for=\"{client}\";host={host}"),
         _ => format!("for=\"{client}\""),
     }
 }
 
 /// The `host` parameter of the header's first element.
-pub(crate) fn host(header: &[u8]) -> Option<&str> {
+pub fn host(header: &[u8]) -> Option<&str> {
     let header = str::from_utf8(header)
         .ok()
         .filter(|header| header.len() <= MAX_LEN)?;

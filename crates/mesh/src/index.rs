@@ -48,11 +48,17 @@ impl<K: Eq + Hash, V> Default for Index<K, V> {
 
 /// A set in which a key stays until it has been removed as often as it was added.
 #[derive(Clone)]
-pub(crate) struct Tally<K: Eq + Hash>(HashTrieMapSync<K, usize>);
+pub(crate) struct Multiset<K: Eq + Hash>(HashTrieMapSync<K, usize>);
 
-impl<K: Clone + Eq + Hash> Tally<K> {
+impl<K: Clone + Eq + Hash> Multiset<K> {
     pub(crate) fn contains(&self, key: &K) -> bool {
         self.0.contains_key(key)
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &K> {
+        // Even an empty map's iterator allocates.
+        let keys = (!self.0.is_empty()).then(|| self.0.keys());
+        keys.into_iter().flatten()
     }
 
     pub(crate) fn add(&mut self, key: &K) {
@@ -70,7 +76,7 @@ impl<K: Clone + Eq + Hash> Tally<K> {
     }
 }
 
-impl<K: Eq + Hash> Default for Tally<K> {
+impl<K: Eq + Hash> Default for Multiset<K> {
     fn default() -> Self {
         Self(HashTrieMapSync::new_sync())
     }

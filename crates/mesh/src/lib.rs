@@ -2,29 +2,30 @@
 //!
 //! Nothing here touches a socket, a file or the clock.
 
-mod balance;
 pub mod egress;
 mod forwarded;
-mod inbound;
+mod inbound_ports;
 mod index;
+mod metadata;
 mod model;
-mod outbound;
-mod profile;
 mod registry;
+mod route;
+pub mod service_entry;
+mod service_index;
 mod snapshot;
 mod view;
 
 use std::net::SocketAddr;
 
-pub use forwarded::forwarded;
-pub use inbound::{Authority, Exposure, Inbound, InboundError};
+pub use forwarded::{forwarded, host as forwarded_host};
+pub use inbound_ports::InboundPorts;
+pub use metadata::{MetadataFields, WorkloadMetadata};
 pub use model::{
-    Balancing, Family, Gateway, GatewayTarget, NamespacedHost, Place, Ports, Scope, Service,
-    ServiceName, Workload,
+    Balancing, EndpointSource, Family, Gateway, GatewayTarget, Locality, NamespacedHost, Ports,
+    Protocol, Scope, Service, ServiceName, Workload,
 };
-pub use outbound::{Lookup, Outbound, Route, RouteError, Tunnel};
-pub use profile::{Profile, ProfileFields};
 pub use registry::Registry;
+pub use route::{Authority, Inbound, InboundError, Lookup, Outbound, Route, RouteError, Tunnel};
 pub use snapshot::{Awaited, Snapshot};
 pub use view::View;
 

@@ -1,14 +1,15 @@
 //! Workloads and services, whichever source they came from.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::{fmt, iter};
 
 use culvert_identity::SpiffeId;
 use ipnet::IpNet;
 
-use crate::{Profile, ProfileFields};
+use crate::egress::Endpoint;
+use crate::{MetadataFields, WorkloadMetadata};
 
 /// Service ports and the target port of each. A target of 0 is left to each endpoint.
 pub type Ports = BTreeMap<u16, u16>;
@@ -23,7 +24,7 @@ pub struct Workload {
     /// The identity that its proxy proves.
     pub identity: SpiffeId,
     /// Its labels in metrics.
-    pub profile: Profile,
+    pub metadata: WorkloadMetadata,
     /// What owns the pod: `deployment`, `cronjob`, `pod` or `job`.
     pub kind: String,
     /// Its addresses, which mean something only on its network.
@@ -31,7 +32,7 @@ pub struct Workload {
     /// A DNS name, used when no address fits.
     pub hostname: Option<String>,
     /// Where it runs.
-    pub place: Place,
+    pub locality: Locality,
     /// Whether it takes HBONE. If not, it is dialled in plaintext.
     pub hbone: bool,
     /// Whether it ends tunnels itself, as a waypoint or a sidecar does.
@@ -60,22 +61,27 @@ impl Workload {
         self.uid.contains("//Pod/")
     }
 
+    /// Whether it is only a line among a ServiceEntry's `endpoints`.
+    pub(crate) fn is_inline_endpoint(&self) -> bool {
+        self.uid.contains("/networking.istio.io/ServiceEntry/")
+    }
+
     /// A healthy HBONE workload of which only the name and identity are known.
     pub fn new(name: &str, identity: SpiffeId) -> Self {
-        let fields = ProfileFields {
+        let fields = MetadataFields {
             namespace: identity.namespace(),
             workload: name,
-            ..ProfileFields::default()
+            ..MetadataFields::default()
         };
         Self {
             uid: Arc::default(),
             name: name.to_owned(),
-            profile: Profile::new(fields),
+            metadata: WorkloadMetadata::new(fields),
             identity,
             kind: String::new(),
             addresses: Vec::new(),
             hostname: None,
-            place: Place::default(),
+            locality: Locality::default(),
             hbone: true,
             native_tunnel: false,
             host_network: false,
@@ -101,7 +107,7 @@ impl Workload {
 
 /// Where a workload runs.
 #[derive(Debug, Clone, Default)]
-pub struct Place {
+pub struct Locality {
     /// The network; empty for the default one.
     pub network: String,
     /// The cluster's id.
@@ -116,7 +122,7 @@ pub struct Place {
     pub node: String,
 }
 
-impl Place {
+impl Locality {
     pub(crate) fn get(&self, scope: Scope) -> &str {
         match scope {
             Scope::Network => &self.network,
@@ -129,7 +135,7 @@ impl Place {
     }
 }
 
-/// One field of a [`Place`].
+/// One field of a [`Locality`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[expect(missing_docs, reason = "each is the field of the same name")]
 pub enum Scope {
@@ -141,23 +147,31 @@ pub enum Scope {
     Node,
 }
 
-/// A Kubernetes Service or an Istio ServiceEntry.
+/// A Kubernetes Service or an Istio ServiceEntry, from istiod or from a file.
 #[derive(Debug, Clone)]
 pub struct Service {
     /// Its names.
     pub name: Arc<ServiceName>,
+    /// Its further hosts, if it is an entry from a file. istiod sends a service for each host.
+    pub aliases: Vec<String>,
     /// Its virtual addresses, each with its network.
     pub vips: Vec<(String, IpAddr)>,
     /// Its virtual address ranges, each with its network.
     pub cidr_vips: Vec<(String, IpNet)>,
     /// Its ports.
     pub ports: Ports,
+    /// The protocol of each port. istiod does not send them.
+    pub protocols: BTreeMap<u16, Protocol>,
+    /// Where its endpoints are found.
+    pub endpoints: EndpointSource,
     /// Identities that its endpoints may prove besides their own.
     pub subject_alt_names: Vec<SpiffeId>,
     /// The waypoint for traffic sent to its addresses.
     pub waypoint: Option<Gateway>,
-    /// Whether it splits traffic between several waypoints.
-    pub weighted_waypoints: bool,
+    /// The waypoints that share that traffic in its place, each with its weight.
+    pub weighted_waypoints: Vec<(Gateway, u32)>,
+    /// The egress gateway that the label `istio.io/use-waypoint` names, in an entry from a file.
+    pub egress_gateway: Option<String>,
     /// How an endpoint is chosen.
     pub balancing: Balancing,
     /// Whether unhealthy endpoints get traffic too.
@@ -166,24 +180,81 @@ pub struct Service {
     pub family: Option<Family>,
     /// Whether it wins over other services with its address or hostname.
     pub canonical: bool,
-    /// Whether it is hidden from other namespaces.
-    pub namespace_only: bool,
+    /// The namespaces that may use it; `None` for all.
+    pub export_to: Option<Vec<String>>,
     /// Why it could not be read in full. Connections to it then fail, with this reason.
     pub rejected: Option<Box<str>>,
 }
 
 impl Service {
+    /// A public service with no address and no port.
+    pub fn new(name: ServiceName) -> Self {
+        Self {
+            name: Arc::new(name),
+            aliases: Vec::new(),
+            vips: Vec::new(),
+            cidr_vips: Vec::new(),
+            ports: Ports::new(),
+            protocols: BTreeMap::new(),
+            endpoints: EndpointSource::Workloads,
+            subject_alt_names: Vec::new(),
+            waypoint: None,
+            weighted_waypoints: Vec::new(),
+            egress_gateway: None,
+            balancing: Balancing::Random,
+            allow_unhealthy: false,
+            family: None,
+            canonical: false,
+            export_to: None,
+            rejected: None,
+        }
+    }
+
+    /// Whether workloads in `namespace` may use it.
+    pub fn is_exported_to(&self, namespace: &str) -> bool {
+        (self.export_to.as_ref()).is_none_or(|to| to.iter().any(|it| it == namespace))
+    }
+
+    /// Its hostname and its aliases. One that starts with `*.` stands for every name under the rest.
+    pub(crate) fn hosts(&self) -> impl Iterator<Item = &String> {
+        iter::once(&self.name.hostname).chain(&self.aliases)
+    }
+
+    /// Its virtual addresses and ranges, on any network.
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = IpNet> {
+        let vips = self.vips.iter().map(|&(_, ip)| IpNet::from(ip));
+        vips.chain(self.cidr_vips.iter().map(|&(_, range)| range))
+    }
+
+    /// The endpoints that it lists itself for `port`.
+    pub(crate) fn listed_endpoints(&self, port: u16) -> &[Endpoint] {
+        match &self.endpoints {
+            EndpointSource::Listed(by_port) => by_port.get(&port).map_or(&[], Vec::as_slice),
+            EndpointSource::Workloads | EndpointSource::Dns => &[],
+        }
+    }
+
     /// Whether it is a Kubernetes Service, whose addresses come from a range that holds nothing else.
     pub(crate) fn is_kubernetes(&self) -> bool {
         self.name.hostname.split('.').nth(2) == Some("svc")
     }
 
+    /// Whether its hostname is one that Kubernetes gives to a Service of its own namespace.
+    pub(crate) fn has_cluster_hostname(&self) -> bool {
+        let mut labels = self.name.hostname.split('.').skip(1);
+        labels.next() == Some(&self.name.namespace) && labels.next() == Some("svc")
+    }
+
+    /// Every waypoint that it names.
+    pub(crate) fn waypoints(&self) -> impl Iterator<Item = &Gateway> {
+        let weighted = self.weighted_waypoints.iter().map(|(waypoint, _)| waypoint);
+        self.waypoint.iter().chain(weighted)
+    }
+
     /// Whether what `namespace` declares at an endpoint's address changes the way there. Any
     /// namespace can claim any address, and that must not take over another's Kubernetes Service.
-    pub(crate) fn heeds(&self, namespace: &str) -> bool {
-        let own = self.name.namespace.as_str();
-        let is_service = self.is_kubernetes() && self.name.hostname.split('.').nth(1) == Some(own);
-        !is_service || namespace == own
+    pub(crate) fn trusts(&self, namespace: &str) -> bool {
+        !self.has_cluster_hostname() || namespace == self.name.namespace
     }
 
     /// The port on which an endpoint with `own` mappings serves `port`.
@@ -191,6 +262,28 @@ impl Service {
         let usable = |ports: &Ports| ports.get(&port).copied().filter(|&target| target != 0);
         own.and_then(usable).or_else(|| usable(&self.ports))
     }
+}
+
+/// What clients speak on a service's port, as far as routing needs to know.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    /// Anything whose first bytes name no host.
+    Tcp,
+    /// TLS, whose ClientHello names the server.
+    Tls,
+    /// HTTP/1, whose requests have a `Host`.
+    Http,
+}
+
+/// Where a service's endpoints are found.
+#[derive(Debug, Clone)]
+pub enum EndpointSource {
+    /// They are the workloads that name the service.
+    Workloads,
+    /// The service lists them, for each of its ports.
+    Listed(BTreeMap<u16, Vec<Endpoint>>),
+    /// They are the addresses that DNS gives for the host.
+    Dns,
 }
 
 /// A service as metrics name it.

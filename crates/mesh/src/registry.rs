@@ -6,8 +6,9 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use rpds::HashTrieMapSync;
 
-use crate::index::{Index, Tally};
-use crate::{Ports, Profile, Service, Workload};
+use crate::index::{Index, Multiset};
+use crate::service_index::{IndexedService, ServiceIndex};
+use crate::{Ports, Service, Workload, WorkloadMetadata};
 
 /// The mesh at one moment.
 ///
@@ -21,22 +22,11 @@ pub struct Registry {
     pub(crate) workloads_by_hostname: Index<String, Arc<Workload>>,
     /// By the service's hostname. A workload may arrive before its services.
     endpoints: Index<String, Endpoint>,
-    profiles: Tally<Profile>,
+    metadata: Multiset<WorkloadMetadata>,
     /// The [`subnet`]s of workloads that take HBONE, and the [`service_range`]s of Kubernetes Services.
-    subnets: Tally<IpNet>,
+    subnets: Multiset<IpNet>,
 
-    pub(crate) services_by_hostname: Index<String, Listed>,
-    pub(crate) services_by_vip: Index<IpAddr, Listed>,
-    /// The few that have address ranges.
-    pub(crate) services_with_ranges: Index<(), Listed>,
-    services_seen: u64,
-}
-
-#[derive(Clone)]
-pub(crate) struct Listed {
-    pub(crate) service: Arc<Service>,
-    /// Lower for a service that came earlier. An update does not change it.
-    pub(crate) order: u64,
+    pub(crate) services: ServiceIndex,
 }
 
 #[derive(Clone)]
@@ -65,30 +55,17 @@ impl Registry {
             self.endpoints
                 .add(&service.hostname, Endpoint { workload, position });
         }
-        self.profiles.add(&workload.profile);
+        self.metadata.add(&workload.metadata);
         self.workloads.insert_mut(workload.uid.clone(), workload);
     }
 
     /// Adds a service, in place of any with its namespace and hostname.
     pub fn insert_service(&mut self, service: Service) {
-        self.services_seen += 1;
         let replaced = self.remove_service(&service.name.namespace, &service.name.hostname);
-        let listed = Listed {
-            order: replaced.map_or(self.services_seen, |old| old.order),
-            service: Arc::new(service),
-        };
-        let service = &listed.service;
-        self.services_by_hostname
-            .add(&service.name.hostname, listed.clone());
-        for (_, vip) in &service.vips {
-            self.services_by_vip.add(vip, listed.clone());
-            if service.is_kubernetes() {
-                self.subnets.add(&service_range(*vip));
-            }
+        for (_, vip) in service.vips.iter().filter(|_| service.is_kubernetes()) {
+            self.subnets.add(&service_range(*vip));
         }
-        if !service.cidr_vips.is_empty() {
-            self.services_with_ranges.add(&(), listed);
-        }
+        self.services.insert(Arc::new(service), replaced.as_ref());
     }
 
     /// Removes the workload with this uid, or else the service `namespace/hostname`.
@@ -118,25 +95,17 @@ impl Registry {
             self.endpoints
                 .remove(&service.hostname, |endpoint| is_it(&endpoint.workload));
         }
-        self.profiles.remove(&workload.profile);
+        self.metadata.remove(&workload.metadata);
         Some(workload)
     }
 
-    fn remove_service(&mut self, namespace: &str, hostname: &str) -> Option<Listed> {
+    fn remove_service(&mut self, namespace: &str, hostname: &str) -> Option<IndexedService> {
         let listed = self.listed(namespace, hostname)?.clone();
-        let is_it = |other: &Listed| other.order == listed.order;
         let service = &listed.service;
-        self.services_by_hostname
-            .remove(&service.name.hostname, is_it);
-        for (_, vip) in &service.vips {
-            self.services_by_vip.remove(vip, is_it);
-            if service.is_kubernetes() {
-                self.subnets.remove(&service_range(*vip));
-            }
+        for (_, vip) in service.vips.iter().filter(|_| service.is_kubernetes()) {
+            self.subnets.remove(&service_range(*vip));
         }
-        if !service.cidr_vips.is_empty() {
-            self.services_with_ranges.remove(&(), is_it);
-        }
+        self.services.remove(&listed);
         Some(listed)
     }
 
@@ -147,9 +116,7 @@ impl Registry {
 
     /// Every service, in no order.
     pub fn services(&self) -> impl Iterator<Item = &Arc<Service>> {
-        self.services_by_hostname
-            .values()
-            .map(|listed| &listed.service)
+        self.services.iter().map(|listed| &listed.service)
     }
 
     /// The workload with this uid.
@@ -168,8 +135,8 @@ impl Registry {
             .map(|listed| &listed.service)
     }
 
-    pub(crate) fn listed(&self, namespace: &str, hostname: &str) -> Option<&Listed> {
-        let named = self.services_by_hostname.get(hostname);
+    pub(crate) fn listed(&self, namespace: &str, hostname: &str) -> Option<&IndexedService> {
+        let named = self.services.named(hostname);
         named
             .iter()
             .find(|listed| listed.service.name.namespace == namespace)
@@ -191,12 +158,12 @@ impl Registry {
 
     /// Whether a workload or a service has `ip`, on any network.
     pub fn lists(&self, ip: IpAddr) -> bool {
-        !self.workloads_by_ip.get(&ip).is_empty() || !self.services_by_vip.get(&ip).is_empty()
+        !self.workloads_by_ip.get(&ip).is_empty() || !self.services.with_vip(ip).is_empty()
     }
 
     /// Whether any workload has these labels.
-    pub fn has_profile(&self, profile: &Profile) -> bool {
-        self.profiles.contains(profile)
+    pub fn has_metadata(&self, metadata: &WorkloadMetadata) -> bool {
+        self.metadata.contains(metadata)
     }
 
     /// Whether `ip` is so close to a pod or a Service of the mesh that it may be a new one's.
@@ -261,8 +228,8 @@ mod tests {
                 lines.extend(list.iter().map(|w| format!("{n} {index} {w:?}")));
             }
             let id = "spiffe://cluster.local/ns/shop/sa/web".parse().unwrap();
-            let has_profile = registry.has_profile(&Workload::new(&name, id).profile);
-            lines.push(format!("{n} {has_profile} {}", registry.is_near_mesh(ip)));
+            let has_metadata = registry.has_metadata(&Workload::new(&name, id).metadata);
+            lines.push(format!("{n} {has_metadata} {}", registry.is_near_mesh(ip)));
         }
         lines.sort();
         lines

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use culvert_policy::Engine;
 
 use crate::egress::Egress;
-use crate::{Exposure, Workload};
+use crate::{InboundPorts, Workload};
 
 /// A local workload and its policy at one moment. A change makes a new snapshot.
 ///
 /// The rest of the mesh is kept apart, because each new snapshot has every open connection to the
-/// workload judged again.
+/// workload authorized again.
 #[derive(Clone)]
 pub struct Snapshot {
     local: Arc<Workload>,
-    pub(crate) exposure: Arc<Exposure>,
+    pub(crate) inbound_ports: Arc<InboundPorts>,
     policy: Engine,
     egress: Arc<Egress>,
     baggage: Arc<str>,
@@ -27,8 +27,10 @@ pub struct Snapshot {
 pub enum Awaited {
     /// The local workload itself, without which nothing can be routed.
     Workload,
-    /// A policy that the workload names, without which no caller can be judged.
+    /// A policy that the workload names, without which no caller can be authorized.
     Policy(String),
+    /// A PeerAuthentication that the workload names, without which no caller in plaintext can be.
+    PeerAuthentication(String),
     /// The pod's labels, which decide the HTTP rules that apply to it.
     Labels,
     /// The first answer from a source of JWT keys, without which good tokens would be refused.
@@ -37,11 +39,11 @@ pub enum Awaited {
 
 impl Snapshot {
     /// `policy` must have been compiled for `local`.
-    pub fn new(local: Arc<Workload>, exposure: Arc<Exposure>, policy: Engine) -> Self {
+    pub fn new(local: Arc<Workload>, inbound_ports: Arc<InboundPorts>, policy: Engine) -> Self {
         Self {
-            baggage: local.profile.baggage(&local.kind).into(),
+            baggage: local.metadata.baggage(&local.kind).into(),
             local,
-            exposure,
+            inbound_ports,
             policy,
             egress: Arc::default(),
             awaited: None,
@@ -84,12 +86,18 @@ impl Snapshot {
     }
 }
 
+impl AsRef<Engine> for Snapshot {
+    fn as_ref(&self) -> &Engine {
+        &self.policy
+    }
+}
+
 impl fmt::Display for Awaited {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Workload => f.write_str("this workload"),
-            Self::Policy(name) => write!(f, "the policy {name}"),
-            Self::Labels => f.write_str("this pod's labels, from the Kubernetes API"),
+            Self::Policy(name) | Self::PeerAuthentication(name) => write!(f, "the policy {name}"),
+            Self::Labels => f.write_str("this pod's labels and policies, from the Kubernetes API"),
             Self::Keys => f.write_str("an issuer's JWT keys"),
         }
     }

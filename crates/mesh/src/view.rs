@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::registry::Listed;
-use crate::{GatewayTarget, Ports, Registry, Service, Snapshot, Workload};
+use crate::service_index::IndexedService;
+use crate::{Gateway, GatewayTarget, Ports, Registry, Service, Snapshot, Workload};
 
 /// All that one connection is routed by.
 ///
@@ -14,12 +14,12 @@ use crate::{GatewayTarget, Ports, Registry, Service, Snapshot, Workload};
 /// one that it would choose is found.
 #[derive(Clone)]
 pub struct View {
-    registry: Arc<Registry>,
+    pub(crate) registry: Arc<Registry>,
     snapshot: Arc<Snapshot>,
 }
 
 /// What an address or a hostname stands for.
-pub(crate) enum Named<'a> {
+pub(crate) enum Address<'a> {
     Service(&'a Arc<Service>),
     Workload(&'a Arc<Workload>),
 }
@@ -35,8 +35,8 @@ impl View {
         &self.registry
     }
 
-    /// The workload that has `ip`. Of several, a pod wins, then one that takes HBONE, then a healthy
-    /// one, then the latest.
+    /// The workload that has `ip`. Of several, a pod wins, then one that takes HBONE, then one that
+    /// could be read, then our namespace's, then a healthy one, then the latest.
     pub fn workload_at(&self, ip: IpAddr) -> Option<&Arc<Workload>> {
         self.workload_among(ip, |_| true)
     }
@@ -50,8 +50,17 @@ impl View {
         let holders = self.registry.workloads_by_ip.get(&ip.to_canonical());
         holders
             .iter()
-            .filter(|workload| workload.place.network == self.network() && test(workload))
-            .max_by_key(|it| (it.is_pod(), it.hbone, it.healthy))
+            .filter(|workload| workload.locality.network == self.network() && test(workload))
+            .max_by_key(|it| {
+                let is_ours = it.identity.namespace() == self.local().identity.namespace();
+                (
+                    it.is_pod(),
+                    it.hbone,
+                    it.rejected.is_none(),
+                    is_ours,
+                    it.healthy,
+                )
+            })
     }
 
     /// The service that `hostname` means here.
@@ -65,7 +74,7 @@ impl View {
         hostname: &str,
         test: impl Fn(&Service) -> bool,
     ) -> Option<&Arc<Service>> {
-        let named = self.registry.services_by_hostname.get(hostname).iter();
+        let named = self.registry.services.named(hostname).iter();
         self.preferred(named.filter(|it| test(&it.service)))
     }
 
@@ -79,66 +88,56 @@ impl View {
             .map(|(workload, _)| workload)
     }
 
-    pub(crate) fn at(&self, ip: IpAddr) -> Option<Named<'_>> {
-        let holders = self.registry.services_by_vip.get(&ip).iter();
-        let here = holders.filter(|listed| {
-            let mut vips = listed.service.vips.iter();
-            vips.any(|(network, vip)| *vip == ip && network == self.network())
-        });
-        match self.preferred(here) {
-            Some(service) => Some(Named::Service(service)),
-            None => self.workload_at(ip).map(Named::Workload),
-        }
-    }
-
-    pub(crate) fn service_with_range(&self, ip: IpAddr) -> Option<&Arc<Service>> {
-        let services = self.registry.services_with_ranges.get(&()).iter();
-        self.preferred(services.filter(|listed| {
-            let mut ranges = listed.service.cidr_vips.iter();
-            ranges.any(|(network, range)| range.contains(&ip) && network == self.network())
-        }))
-    }
-
-    pub(crate) fn gateway(&self, target: &GatewayTarget) -> Option<Named<'_>> {
-        match target {
-            GatewayTarget::Address(network, ip) if network == self.network() => self.at(*ip),
+    /// A waypoint on another network is found only if there is none on ours.
+    pub(crate) fn gateway(&self, gateway: &Gateway) -> Option<Address<'_>> {
+        match &gateway.target {
+            GatewayTarget::Address(network, ip) if network == self.network() => {
+                self.at((*ip, gateway.port).into())
+            }
             GatewayTarget::Address(..) => None,
             GatewayTarget::Host(key) => {
                 let service = self.registry.service(&key.namespace, &key.hostname);
-                service.map(Named::Service).or_else(|| {
-                    let mut named = self
-                        .registry
-                        .workloads_by_hostname
-                        .get(&key.hostname)
-                        .iter();
-                    named
-                        .find(|workload| workload.identity.namespace() == key.namespace)
-                        .map(Named::Workload)
+                service.map(Address::Service).or_else(|| {
+                    let named = self.registry.workloads_by_hostname.get(&key.hostname);
+                    (named.iter())
+                        .filter(|workload| workload.identity.namespace() == key.namespace)
+                        .min_by_key(|workload| workload.locality.network != self.network())
+                        .map(Address::Workload)
                 })
             }
         }
     }
 
     /// The services that the local workload is an endpoint of, with its own target ports.
-    pub(crate) fn local_services(&self) -> impl Iterator<Item = (&Listed, &Ports)> + Clone {
+    pub(crate) fn local_services(&self) -> impl Iterator<Item = (&IndexedService, &Ports)> + Clone {
         self.local().services.iter().filter_map(|(key, ports)| {
             Some((self.registry.listed(&key.namespace, &key.hostname)?, ports))
         })
     }
 
-    fn network(&self) -> &str {
-        &self.local().place.network
+    pub(crate) fn network(&self) -> &str {
+        &self.local().locality.network
+    }
+
+    /// Whether `service` is in the local workload's namespace.
+    pub fn owns(&self, service: &Service) -> bool {
+        service.name.namespace == self.local().identity.namespace()
+    }
+
+    pub(crate) fn sees(&self, service: &Service) -> bool {
+        service.is_exported_to(self.local().identity.namespace())
     }
 
     /// Of the services that are visible here: our namespace's, else the canonical, else the first.
-    fn preferred<'a>(&self, listed: impl Iterator<Item = &'a Listed>) -> Option<&'a Arc<Service>> {
-        let namespace = self.local().identity.namespace();
-        let is_ours = |service: &Service| service.name.namespace == namespace;
+    pub(crate) fn preferred<'a>(
+        &self,
+        listed: impl Iterator<Item = &'a IndexedService>,
+    ) -> Option<&'a Arc<Service>> {
         listed
-            .filter(|it| !it.service.namespace_only || is_ours(&it.service))
+            .filter(|it| self.sees(&it.service))
             .max_by_key(|it| {
                 (
-                    is_ours(&it.service),
+                    self.owns(&it.service),
                     it.service.canonical,
                     Reverse(it.order),
                 )

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, value_parser};
 
-use crate::cluster::{Agent, Alone, StudyFlags, Survey};
+use crate::cluster::{Agent, ClusterInfo, LoadCommand, StudyFlags};
 use crate::load::Sender;
 use crate::process::reaper;
 use crate::study::{MAX_PODS, MAX_ROUNDS, Plan, Source, Study, Target, parse_length};
@@ -34,16 +34,19 @@ pub(crate) enum Command {
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
     },
-    Load(Box<Alone>),
+    Load(Box<LoadCommand>),
     /// Remove the namespaces that meshbench has left in a cluster
     #[command(after_help = "Example:\n  meshbench cleanup --context staging")]
     Cleanup {
         /// The cluster's kubectl context
         #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
         context: String,
-        /// Only those of this run [default: all, even of runs in progress]
+        /// Only those of this run, wherever it was started [default: of every run that has ended on this machine]
         #[arg(long, value_name = "ID")]
         run: Option<String>,
+        /// Also those of runs that are going, or may be
+        #[arg(long)]
+        all: bool,
     },
     /// Say which studies can run on this machine, and what would enable the rest
     #[command(after_help = "Example:\n  sudo meshbench doctor --envoy ./envoy")]
@@ -140,7 +143,7 @@ pub(crate) struct Programs {
 }
 
 impl Run {
-    pub(crate) fn plan(&self, tools: &Tools, cluster: Option<Survey>) -> Result<Plan> {
+    pub(crate) fn plan(&self, tools: &Tools, cluster: Option<ClusterInfo>) -> Result<Plan> {
         Ok(Plan {
             source: Source::find(&self.study)?,
             measures: self.measures.clone(),

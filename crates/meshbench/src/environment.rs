@@ -6,7 +6,7 @@ use std::{fs, thread};
 use culvert_results::StartTime;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::Survey;
+use crate::cluster::ClusterInfo;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,7 +25,7 @@ pub(crate) struct Environment {
     pub(crate) debug_build: bool,
     pub(crate) programs: BTreeMap<String, Program>,
     /// If there is one, the kernel, the CPU and the cores are its nodes'.
-    pub(crate) cluster: Option<Survey>,
+    pub(crate) cluster: Option<ClusterInfo>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

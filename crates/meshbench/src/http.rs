@@ -5,9 +5,10 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
 use crate::plane::PATH;
-use crate::process::{PATIENCE, interrupt};
+use crate::process::{TIMEOUT, interrupt};
 
 const MAX_HEAD: u64 = 16 << 10;
+const MAX_HEADERS: usize = 100;
 
 /// The start of a request to `entry`, for a body of `length` bytes.
 pub(crate) fn request_head(
@@ -25,6 +26,8 @@ pub(crate) fn request_head(
 
 /// A request or a response.
 pub(crate) struct Message {
+    /// `None` for a request.
+    status: Option<u16>,
     pub(crate) first_line: String,
     pub(crate) body: Vec<u8>,
 }
@@ -33,30 +36,47 @@ impl Message {
     /// Reads one whose body is at most `limit` bytes. `None` if the stream ends before it begins.
     pub(crate) fn read(stream: impl Read, limit: usize) -> io::Result<Option<Self>> {
         let mut reader = BufReader::new(stream);
-        let mut lines = reader.by_ref().take(MAX_HEAD).lines();
-        let Some(first_line) = lines.next().transpose()? else {
-            return Ok(None);
-        };
-        let mut length = 0;
-        loop {
-            let line = lines.next().ok_or(ErrorKind::UnexpectedEof)??;
-            match line.split_once(':') {
-                Some((name, value)) if name.eq_ignore_ascii_case("content-length") => {
-                    length = (value.trim().parse().ok())
-                        .filter(|length| *length <= limit)
-                        .ok_or_else(|| io::Error::other(format!("unexpected {line:?}")))?;
-                }
-                Some(_) => {}
-                None => break,
+        let (mut lines, mut head) = (reader.by_ref().take(MAX_HEAD), Vec::new());
+        while lines.read_until(b'\n', &mut head)? > 0 {
+            if let Some(mut message) = Self::parse_head(&head, limit)? {
+                reader.read_exact(&mut message.body)?;
+                return Ok(Some(message));
             }
         }
-        let mut body = vec![0; length];
-        reader.read_exact(&mut body)?;
-        Ok(Some(Self { first_line, body }))
+        match head.is_empty() {
+            true => Ok(None),
+            false => Err(ErrorKind::UnexpectedEof.into()),
+        }
+    }
+
+    /// The message with room for its body, or `None` if `head` is not complete.
+    fn parse_head(head: &[u8], limit: usize) -> io::Result<Option<Self>> {
+        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+        let (parsed, status) = if head.starts_with(b"HTTP/") {
+            let mut response = httparse::Response::new(&mut headers);
+            (response.parse(head), response.code)
+        } else {
+            (httparse::Request::new(&mut headers).parse(head), None)
+        };
+        if parsed.map_err(io::Error::other)?.is_partial() {
+            return Ok(None);
+        }
+        let length = (headers.iter())
+            .find(|header| header.name.eq_ignore_ascii_case("content-length"))
+            .map_or("0".into(), |header| String::from_utf8_lossy(header.value));
+        let length = (length.parse().ok())
+            .filter(|length| *length <= limit)
+            .ok_or_else(|| io::Error::other(format!("unexpected Content-Length {length:?}")))?;
+        let text = String::from_utf8_lossy(head);
+        Ok(Some(Self {
+            status,
+            first_line: text.lines().next().unwrap_or_default().to_owned(),
+            body: vec![0; length],
+        }))
     }
 
     pub(crate) fn is_ok(&self) -> bool {
-        self.first_line.starts_with("HTTP/1.1 200")
+        self.status == Some(200)
     }
 }
 
@@ -83,7 +103,7 @@ impl Connection {
     }
 
     fn retry(&self, mut step: impl FnMut(&TcpStream) -> io::Result<usize>) -> io::Result<usize> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while Instant::now() < deadline {
             interrupt::check().map_err(io::Error::other)?;
             match step(&self.0) {
@@ -125,5 +145,15 @@ mod tests {
         assert!(Message::read(io::empty(), 2).unwrap().is_none());
         assert!(Message::read(&whole.as_bytes()[..whole.len() - 1], 2).is_err());
         assert!(Message::read(&whole.as_bytes()[..17], 2).is_err());
+    }
+
+    #[test]
+    fn only_a_response_with_status_200_is_ok() {
+        let read = |text: &str| Message::read(text.as_bytes(), 0);
+        for line in ["GET /echo HTTP/1.1", "HTTP/1.1 403 Forbidden"] {
+            let message = read(&format!("{line}\r\n\r\n")).unwrap().unwrap();
+            assert_eq!((message.is_ok(), &*message.first_line), (false, line));
+        }
+        assert!(read("HTTP/1.1 2000 OK\r\n\r\n").is_err());
     }
 }

@@ -23,13 +23,12 @@ mod state;
 mod study;
 mod tools;
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use clap::Parser;
-use culvert_policy::Diagnostics;
+use culvert_yaml::Diagnostics;
 
 use crate::bench::Bench;
 use crate::cli::Command;
@@ -37,11 +36,11 @@ use crate::cluster::{Cluster, Kubectl};
 use crate::environment::Environment;
 use crate::output::Output;
 use crate::place::Machine;
-use crate::process::machine::Census;
+use crate::process::machine::CpuSnapshot;
 use crate::process::{interrupt, reaper};
-use crate::progress::say;
+use crate::progress::{print, say};
 use crate::results::Results;
-use crate::runner::Venue;
+use crate::runner::Backend;
 use crate::state::State;
 use crate::study::Source;
 use crate::tools::Tool;
@@ -54,7 +53,9 @@ fn main() -> ExitCode {
             (dirs, out) => join(dirs, out.as_deref()),
         },
         Command::Load(load) => load.run(),
-        Command::Cleanup { context, run } => clean_up(&context, run.as_deref()),
+        Command::Cleanup { context, run, all } => Kubectl::new(&context)
+            .and_then(|kubectl| cluster::clean_up(&kubectl, run.as_deref(), all))
+            .map(|text| print(&text)),
         Command::Agent(agent) => agent.run(),
         Command::Doctor(programs) => {
             (programs.tools().and_then(|tools| doctor::examine(&tools))).map(|text| print(&text))
@@ -81,16 +82,17 @@ fn run(arguments: &cli::Run) -> Result<()> {
     let tools = arguments.programs.tools()?;
     // A mistake in the study is reported before any cluster is asked.
     arguments
-        .plan(&tools, Some(cluster::Survey::default()))?
+        .plan(&tools, Some(cluster::ClusterInfo::default()))?
         .study()?;
-    let plan = arguments.plan(&tools, arguments.cluster.survey()?)?;
+    let plan = arguments.plan(&tools, arguments.cluster.cluster_info()?)?;
     let study = plan.study()?;
     match &plan.cluster {
         Some(_) if plan.source == Source::Efficiency => bail!(
             "`efficiency` holds Culvert to its targets on one machine; in a cluster, run `encryption`"
         ),
-        Some(survey) if arguments.cluster.common.dry_run => {
-            return cluster::dry_run(&arguments.cluster, survey, &study).map(|text| print(&text));
+        Some(cluster_info) if arguments.cluster.common.dry_run => {
+            return cluster::dry_run(&arguments.cluster, cluster_info, &study)
+                .map(|text| print(&text));
         }
         Some(_) => {}
         None => study.place.check().and(tools.find_all(&Tool::ESSENTIAL))?,
@@ -107,12 +109,17 @@ fn run(arguments: &cli::Run) -> Result<()> {
         say(&format!("Moved earlier results to {}", previous.display()));
     }
 
-    let venue: Box<dyn Venue> = match &plan.cluster {
-        Some(survey) => Box::new(Cluster::open(&bench, &arguments.cluster, survey, &study)?),
+    let backend: Box<dyn Backend> = match &plan.cluster {
+        Some(cluster_info) => Box::new(Cluster::open(
+            &bench,
+            &arguments.cluster,
+            cluster_info,
+            &study,
+        )?),
         None => Box::new(Machine::new(&bench, study.place)),
     };
     let mut environment = Environment::observe(arguments.seed.unwrap_or_else(rand::random));
-    venue.describe(&study, &mut environment)?;
+    backend.describe(&study, &mut environment)?;
     let mut results = if arguments.resume {
         let state = State::read(output)?;
         state.check_resumable(&plan, &study, &environment)?;
@@ -127,12 +134,13 @@ fn run(arguments: &cli::Run) -> Result<()> {
 
     // This is what stays in the folder if meshbench is killed.
     results.stopped = Some("it was killed before its last run".to_owned());
-    let (census, earlier_runs) = (Census::now(), results.runs.len());
-    let outcome = runner::run(&*venue, output, &mut results, |results| {
+    let (cpu_snapshot, earlier_runs) = (CpuSnapshot::now(), results.runs.len());
+    let outcome = runner::run(&*backend, output, &mut results, |results| {
         State::save(output, &plan, results)
     });
     if results.runs.len() > earlier_runs && plan.cluster.is_none() {
-        let share = census.and_then(|census| Census::now()?.other_work_since(census));
+        let share = cpu_snapshot
+            .and_then(|cpu_snapshot| CpuSnapshot::now()?.other_work_since(cpu_snapshot));
         let worst = &mut results.environment.other_work;
         *worst = share.into_iter().chain(*worst).reduce(f64::max);
     }
@@ -176,19 +184,9 @@ fn join(dirs: &[PathBuf], out: Option<&Path>) -> Result<()> {
     }
     let (mut joined, mut _locks) = (report::Joined(Vec::new()), Vec::new());
     for ((dir, study), (output, state)) in dirs.iter().zip(&studies).zip(saved) {
-        let is_clear = dirs
-            .iter()
-            .filter(|it| it.file_name() == dir.file_name())
-            .count()
-            == 1;
-        let name = dir
-            .file_name()
-            .filter(|_| is_clear)
-            .unwrap_or(dir.as_os_str());
-        joined.0.push((
-            name.display().to_string(),
-            state.into_results(study, &output)?,
-        ));
+        joined
+            .0
+            .push((short_name(dir, dirs), state.into_results(study, &output)?));
         // While they are held, --out cannot be one of them.
         _locks.push(output);
     }
@@ -200,12 +198,14 @@ fn join(dirs: &[PathBuf], out: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
-fn clean_up(context: &str, run: Option<&str>) -> Result<()> {
-    match &cluster::remove(&Kubectl::new(context)?, run)?[..] {
-        [] => print("There was nothing to remove.\n"),
-        names => print(&format!("Removed {}\n", names.join(", "))),
-    }
-    Ok(())
+/// As few of the last names of `dir` as tell it from the others of `all`.
+fn short_name(dir: &Path, all: &[PathBuf]) -> String {
+    let names = Vec::from_iter(dir.components());
+    let mut ends = (0..names.len())
+        .rev()
+        .map(|start| PathBuf::from_iter(&names[start..]));
+    let clear = ends.find(|end| all.iter().filter(|it| it.ends_with(end)).count() == 1);
+    clear.as_deref().unwrap_or(dir).display().to_string()
 }
 
 /// Prints first, so that the figures are not lost if the files cannot be written.
@@ -213,15 +213,13 @@ fn publish(output: &Output, results: &Results) -> Result<()> {
     if !results.runs.is_empty() || results.stopped.is_none() {
         print(&format!("\n{}", report::text(results)));
     }
+    if let Some(text) = &results.study.file {
+        output.save(output::STUDY, text)?;
+    }
     output.save(output::SUMMARY, &report::json(results))?;
     output.save(output::CSV, &report::csv(results))?;
     output.save(output::MARKDOWN, &report::markdown(results))?;
     let page = output.save(output::REPORT, &report::html(results))?;
     print(&format!("Report: {}\n", page.display()));
     Ok(())
-}
-
-/// Like `print!`, but a closed pipe is no error.
-fn print(text: &str) {
-    let _ = io::stdout().write_all(text.as_bytes());
 }

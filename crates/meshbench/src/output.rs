@@ -11,6 +11,8 @@ pub(crate) const SUMMARY: &str = "summary.json";
 pub(crate) const MARKDOWN: &str = "report.md";
 pub(crate) const CSV: &str = "figures.csv";
 pub(crate) const STATE: &str = "state.json";
+/// Not `study.yaml`, which is what users call their own.
+pub(crate) const STUDY: &str = "study-as-run.yaml";
 /// Of `meshbench load`.
 pub(crate) const MERGED: &str = "result.json";
 const RUNS: &str = "runs";
@@ -56,7 +58,7 @@ impl Output {
         fs::create_dir_all(&dir)?;
         let is_ours = dir.join(MARKER).exists();
         let present = [
-            REPORT, SUMMARY, MARKDOWN, CSV, STATE, MERGED, RUNS, CONFIG, LOGS,
+            REPORT, SUMMARY, MARKDOWN, CSV, STATE, STUDY, MERGED, RUNS, CONFIG, LOGS,
         ]
         .into_iter()
         .filter(|name| dir.join(name).symlink_metadata().is_ok());
@@ -91,7 +93,7 @@ impl Output {
     }
 
     /// Writes `file` whole or not at all, even if the machine loses power.
-    pub(crate) fn save(&self, file: &str, text: &str) -> Result<PathBuf> {
+    pub(crate) fn save(&self, file: impl AsRef<Path>, text: &str) -> Result<PathBuf> {
         let (partial, path) = (self.dir.join(".meshbench-partial"), self.dir.join(file));
         let write = || {
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
@@ -100,16 +102,19 @@ impl Output {
             file.sync_all()?;
             fs::rename(&partial, &path)
         };
-        write().with_context(|| format!("cannot write {}", path.display()))?;
+        // A partly written file would keep a full disk full.
+        (write().inspect_err(|_| drop(fs::remove_file(&partial))))
+            .with_context(|| format!("cannot write {}", path.display()))?;
         Ok(path)
     }
 
     /// Makes a folder for runs that are to be taken again, and copies their figures to it.
     pub(crate) fn keep_state(&self) -> Result<PathBuf> {
         let aside = unused(&self.path(PREVIOUS));
-        fs::create_dir_all(aside.join(RUNS))
-            .and_then(|()| fs::copy(self.path(STATE), aside.join(STATE)))
+        let state = fs::create_dir_all(aside.join(RUNS))
+            .and_then(|()| fs::read_to_string(self.path(STATE)))
             .with_context(|| format!("cannot write {}", aside.display()))?;
+        self.save(aside.join(STATE), &state)?;
         Ok(aside)
     }
 

@@ -84,3 +84,8 @@ impl Progress {
 pub(crate) fn say(line: &str) {
     let _ = writeln!(io::stderr(), "{line}");
 }
+
+/// Like `print!`, but a closed pipe is not an error.
+pub(crate) fn print(text: &str) {
+    let _ = io::stdout().write_all(text.as_bytes());
+}

@@ -7,7 +7,7 @@ use culvert_results::stats::Estimate;
 use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
-use crate::load::{Flag, Metric};
+use crate::load::{Metric, RunFlag};
 use crate::plane::Variant;
 use crate::study::{Figure, Goal, Measure, Study, Trial};
 
@@ -41,7 +41,7 @@ pub(crate) struct Run {
     pub(crate) trial: &'static str,
     pub(crate) file: String,
     pub(crate) values: BTreeMap<Metric, f64>,
-    pub(crate) flag: Option<Flag>,
+    pub(crate) flag: Option<RunFlag>,
     /// `None` if the file, which alone has it, could not be read.
     pub(crate) latency: Option<HistogramData>,
 }
@@ -79,7 +79,7 @@ impl<'a> Results<'a> {
             .filter(|run| run.flag.is_none())
     }
 
-    pub(crate) fn flagged_runs(&self) -> impl Iterator<Item = (&Run, &Flag)> {
+    pub(crate) fn flagged_runs(&self) -> impl Iterator<Item = (&Run, &RunFlag)> {
         self.runs
             .iter()
             .filter_map(|run| Some((run, run.flag.as_ref()?)))
@@ -138,7 +138,7 @@ impl<'a> Results<'a> {
         }
         let with_errors = self
             .flagged_runs()
-            .filter(|(_, flag)| matches!(flag, Flag::Errors(_)));
+            .filter(|(_, flag)| matches!(flag, RunFlag::Errors(_)));
         if let count @ 1.. = with_errors.count() {
             faults.push(format!("{count} of {} runs had errors", self.runs.len()));
         }
@@ -156,8 +156,8 @@ impl<'a> Results<'a> {
         let reference = self.by_round(measure, figure, reference)?;
         let pairs =
             (subject.iter()).filter_map(|(round, value)| Some((*value, *reference.get(round)?)));
-        // Noise can leave an added latency at zero or below. A ratio to that would read as a triumph,
-        // and to leave the round out would drop the reference's best.
+        // Noise can leave an added latency at zero or below. A ratio to that would look like a
+        // large win, and leaving the round out would drop the reference's best result.
         const UNBOUNDED: f64 = f64::MAX;
         let ratios = Vec::from_iter(pairs.map(|(subject, reference)| match reference > 0.0 {
             true => subject / reference,
@@ -270,7 +270,7 @@ mod tests {
                     trial,
                     file: String::new(),
                     values: [(Metric::P50, value.abs())].into(),
-                    flag: (*value < 0.0).then(|| Flag::Errors("reset".to_owned())),
+                    flag: (*value < 0.0).then(|| RunFlag::Errors("reset".to_owned())),
                     latency: None,
                 });
             }

@@ -8,7 +8,7 @@ use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 
-use crate::cluster::Halt;
+use crate::cluster::ClusterError;
 use crate::environment::Environment;
 use crate::load::Sample;
 use crate::output::{self, Output};
@@ -20,21 +20,21 @@ use crate::results::{Proof, Results, Run};
 use crate::study::{Measure, Study, Trial};
 
 /// Where a study's variants are deployed: this machine, or a cluster.
-pub(crate) trait Venue {
+pub(crate) trait Backend {
     /// Adds the hardware and the programs that the study will use.
     fn describe(&self, study: &Study, environment: &mut Environment) -> Result<()>;
     /// Fails, saying what would enable it, unless the trial can run here.
     fn check(&self, trial: &Trial) -> Result<()>;
     /// Likewise, for a variant that is only proved.
     fn check_interoperation(&self, variant: &Variant) -> Result<()>;
-    /// Proves `variant`, with a large transfer too if `at_length`, and says what was seen.
-    fn prove(&self, variant: &Variant, at_length: bool) -> Result<Vec<String>>;
+    /// Proves `variant`, with a large transfer too if `with_large_transfer`, and says what was seen.
+    fn prove(&self, variant: &Variant, with_large_transfer: bool) -> Result<Vec<String>>;
     fn run(&self, measure: &Measure, trial: &Trial) -> Result<Sample>;
 }
 
 /// Does whatever `results` lack. It adds to them as it goes, and calls `save` after each addition.
 pub(crate) fn run(
-    venue: &dyn Venue,
+    backend: &dyn Backend,
     output: &Output,
     results: &mut Results,
     save: impl Fn(&Results) -> Result<()>,
@@ -50,14 +50,14 @@ pub(crate) fn run(
         .iter()
         .flat_map(|measure| &measure.interoperation)
     {
-        prove(venue, results, variant, true)?;
+        prove(backend, results, variant, true)?;
     }
-    let checks = Vec::from_iter(study.trials().map(|(_, trial)| venue.check(trial)));
+    let checks = Vec::from_iter(study.trials().map(|(_, trial)| backend.check(trial)));
     Progress::not_running(study.trials().map(|(_, trial)| trial).zip(&checks));
     for ((measure, trial), check) in study.trials().zip(checks) {
         let obstacle = match check {
             Err(reason) => Some(reason.to_string()),
-            Ok(()) => (!prove(venue, results, &trial.variant, false)?)
+            Ok(()) => (!prove(backend, results, &trial.variant, false)?)
                 .then(|| format!("the proof of `{}` failed", trial.variant.id)),
         };
         (results.not_run).extend(obstacle.map(|reason| ((measure.id, trial.id), reason)));
@@ -84,7 +84,7 @@ pub(crate) fn run(
         for &step @ (round, measure, trial) in steps {
             let label = format!("{} {} round {round}", measure.id, trial.id);
             progress.starting(&label);
-            let run = run_once(venue, output, step, &label).context(label.clone())?;
+            let run = run_once(backend, output, step, &label).context(label.clone())?;
             progress.finished(&label, measure, &run);
             results.runs.push(run);
             save(results)?;
@@ -96,7 +96,7 @@ pub(crate) fn run(
 type Step<'a> = (u32, &'a Measure, &'a Trial);
 
 /// The steps still to take. A measure's runs of one round are divided by each other, so they must
-/// be of one sitting: if one is lacking, all are taken.
+/// not straddle a resume: if one is missing, all are run again.
 fn remaining<'a>(results: &Results<'a>) -> Vec<Step<'a>> {
     let mut steps = schedule(results.study, results.environment.seed);
     steps.retain(|(_, measure, trial)| !results.not_run.contains_key(&(measure.id, trial.id)));
@@ -129,11 +129,11 @@ fn schedule(study: &Study, seed: u32) -> Vec<Step<'_>> {
     steps
 }
 
-fn run_once(venue: &dyn Venue, output: &Output, step: Step, label: &str) -> Result<Run> {
+fn run_once(backend: &dyn Backend, output: &Output, step: Step, label: &str) -> Result<Run> {
     let (round, measure, trial) = step;
     interrupt::check()?;
     let started = StartTime::now();
-    let mut sample = venue.run(measure, trial)?;
+    let mut sample = backend.run(measure, trial)?;
     interrupt::check()?;
     let result = &mut sample.result;
     if result.start_time == StartTime::default() {
@@ -159,7 +159,7 @@ fn run_once(venue: &dyn Venue, output: &Output, step: Step, label: &str) -> Resu
 
 /// Proves `variant` unless that has been tried, and says whether it passed. An extra one is in no trial.
 fn prove<'a>(
-    venue: &dyn Venue,
+    backend: &dyn Backend,
     results: &mut Results<'a>,
     variant: &'a Variant,
     is_extra: bool,
@@ -169,12 +169,12 @@ fn prove<'a>(
         return Ok(matches!(proof, Proof::Passed(_)));
     }
     let runs_here = match is_extra {
-        true => venue.check_interoperation(variant),
+        true => backend.check_interoperation(variant),
         false => Ok(()),
     };
     let proof = match runs_here {
         Err(reason) => Proof::NotRun(reason.to_string()),
-        Ok(()) => match venue.prove(variant, is_extra) {
+        Ok(()) => match backend.prove(variant, is_extra) {
             Ok(seen) => Proof::Passed(seen),
             Err(error) if stops_the_study(&error) => {
                 return Err(error.context(variant.label.clone()));
@@ -193,7 +193,7 @@ fn prove<'a>(
 /// do a fault of the cluster and a program that is replaced.
 fn stops_the_study(error: &anyhow::Error) -> bool {
     let ended = error.downcast_ref::<Ended>();
-    error.is::<Halt>()
+    error.is::<ClusterError>()
         || error.is::<Replaced>()
         || ended.is_some_and(|ended| ended.status.code().is_none())
 }

@@ -7,7 +7,7 @@ use culvert_results::RunResult;
 use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
-use crate::load::{Flag, Metric};
+use crate::load::{Metric, RunFlag};
 use crate::output::{self, Output};
 use crate::results::{Proof, Results, Run};
 use crate::study::{Plan, Study};
@@ -34,7 +34,7 @@ struct SavedRun {
     measure: String,
     trial: String,
     values: BTreeMap<Metric, f64>,
-    flag: Option<Flag>,
+    flag: Option<RunFlag>,
 }
 
 impl State {

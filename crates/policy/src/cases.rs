@@ -1,28 +1,34 @@
 //! The files of a policy test: a workload, requests, and the decisions expected for them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
+use culvert_yaml::{Diagnostics, File, quoted};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Uri, header};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::input::{Diagnostics, File, quoted};
 use crate::{Connection, Decision, Workload};
 
 /// Reads a workload's `namespace` and `labels` from JSON or YAML.
 pub fn read_workload(file: &File) -> Result<Workload, Diagnostics> {
     #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
+    #[serde(rename_all = "camelCase", deny_unknown_fields)]
     struct Written {
         namespace: String,
         labels: Option<BTreeMap<String, String>>,
+        tcp_ports: Option<BTreeSet<u16>>,
     }
-    let Written { namespace, labels } = file.parse_yaml()?;
+    let Written {
+        namespace,
+        labels,
+        tcp_ports,
+    } = file.parse_yaml()?;
     Ok(Workload {
         namespace,
         labels: labels.unwrap_or_default(),
+        tcp_ports: tcp_ports.unwrap_or_default(),
         ..Workload::default()
     })
 }

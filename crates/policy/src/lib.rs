@@ -1,11 +1,12 @@
 //! Istio security resources, compiled to indexed tables that give verdicts.
 //!
-//! [`Resources`] reads and checks YAML. [`Engine::compile`] keeps what applies to one
-//! [`Workload`] and indexes it. The engine then judges connections and HTTP requests. It opens no
-//! socket and reads no clock: the time and any fetched keys are passed in.
+//! [`Resources`] parses and checks YAML. [`Engine::compile`] keeps what applies to one
+//! [`Workload`] and indexes it. The engine then authorizes connections and HTTP requests. It
+//! opens no file or socket and reads no clock: the time and any fetched keys are passed in.
 //!
 //! ```
-//! use culvert_policy::{Connection, Engine, Options, Resources, Scratch, Workload, input::File};
+//! use culvert_policy::{Connection, Engine, Options, Resources, Scratch, Workload};
+//! use culvert_yaml::File;
 //!
 //! let file = File::new("policy.yaml", "
 //! apiVersion: security.istio.io/v1
@@ -17,7 +18,7 @@
 //! ");
 //! let resources = Resources::parse(&[file], &Options::default())?;
 //! let workload = Workload { namespace: "foo".into(), ..Workload::default() };
-//! let engine = Engine::compile(&resources, &[], &workload)?;
+//! let engine = Engine::compile(&resources, &[], &workload);
 //!
 //! let connection = Connection::new("10.0.0.1".parse()?, "10.0.0.2:8080".parse()?)
 //!     .with_principal("cluster.local/ns/shop/sa/web");
@@ -27,35 +28,20 @@
 //! ```
 
 pub mod cases;
-pub mod entry;
-pub mod input;
-pub mod ztunnel;
-
-mod compile;
-mod connection;
 mod engine;
-mod explain;
-mod facts;
 mod index;
 mod jwt;
-mod linear;
-mod ports;
-mod request;
+mod normalize;
 mod resource;
-mod rule;
-mod scratch;
-mod signer;
-mod tables;
-mod verdict;
 
-pub use compile::{Target, Workload};
-pub use connection::Connection;
-pub use engine::{Admission, Engine};
-pub use explain::{Explanation, Miss, Unmet};
-pub use input::{Diagnostic, Diagnostics, Severity};
-pub use jwt::{KeySet, KeySetError, KeySource, KeyStore, RemoteKeys, TokenError};
-pub use request::{BadRequest, PathNormalization};
-pub use resource::{Options, Resources};
-pub use scratch::Scratch;
-pub use signer::Signer;
-pub use verdict::{Decision, DryRun, Reason, RuleRef, Verdict};
+pub use engine::{
+    Admission, Connection, Decision, DryRun, Engine, Explanation, Miss, Reason, RuleRef, Scratch,
+    Traffic, Unmet, Verdict,
+};
+pub use jwt::{KeySet, KeySetError, KeySource, KeyStore, RemoteKeys, Signer, TokenError};
+pub use normalize::readings::Reading;
+pub use normalize::{BadRequest, PathNormalization};
+pub use resource::{
+    CachedFile, Metadata, NO_POLICIES_HELP, Options, OtherKind, Others, Resources, Strictness,
+    Target, TrustedProxies, Workload, ztunnel,
+};

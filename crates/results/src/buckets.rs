@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::go::{float, float_digits};
 use crate::histogram::{Histogram, Unit};
+use crate::moments::Moments;
 use crate::packed::Packed;
 
 /// The buckets' upper bounds, in units of the resolution. One more bucket holds the rest.
@@ -105,92 +106,6 @@ impl Scale {
     }
 }
 
-/// Count, extremes, mean and deviation. Prints as Fortio's `count 3 avg ...` line.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Moments {
-    pub(crate) count: u64,
-    pub(crate) min: f64,
-    pub(crate) max: f64,
-    pub(crate) sum: f64,
-    pub(crate) squares: f64,
-}
-
-impl Moments {
-    /// Adds one value.
-    #[inline]
-    pub fn record(&mut self, value: f64) {
-        self.record_n(value, 1);
-    }
-
-    #[inline]
-    pub(crate) fn record_n(&mut self, value: f64, count: u64) {
-        self.merge(&Self {
-            count,
-            min: value,
-            max: value,
-            sum: value * count as f64,
-            squares: value * value * count as f64,
-        });
-    }
-
-    #[inline]
-    pub(crate) fn merge(&mut self, other: &Self) {
-        if self.count == 0 {
-            *self = *other;
-        } else if other.count > 0 {
-            self.count = self.count.saturating_add(other.count);
-            self.min = self.min.min(other.min);
-            self.max = self.max.max(other.max);
-            self.sum += other.sum;
-            self.squares += other.squares;
-        }
-    }
-
-    /// The moments of the same values, each passed through `scale`, which must be linear.
-    pub(crate) fn scaled(&self, scale: impl Fn(f64) -> f64) -> Self {
-        Self {
-            count: self.count,
-            min: scale(self.min),
-            max: scale(self.max),
-            sum: scale(self.sum),
-            squares: scale(scale(self.squares)),
-        }
-    }
-
-    /// How many values were recorded.
-    pub fn count(&self) -> u64 {
-        self.count
-    }
-
-    /// The mean, or 0 of nothing.
-    pub fn mean(&self) -> f64 {
-        self.sum / self.count.max(1) as f64
-    }
-
-    fn deviation(&self) -> f64 {
-        if self.min == self.max {
-            return 0.0;
-        }
-        let variance = self.squares / self.count as f64 - self.mean().powi(2);
-        variance.max(0.0).sqrt()
-    }
-}
-
-impl fmt::Display for Moments {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "count {} avg {} +/- {} min {} max {} sum {}",
-            self.count,
-            float_digits(self.mean(), 8),
-            float_digits(self.deviation(), 4),
-            float(self.min),
-            float(self.max),
-            float_digits(self.sum, 9),
-        )
-    }
-}
-
 /// Fortio's own histogram. It serves the values that can be negative: sleep times and clock skew.
 #[derive(Clone, Debug)]
 pub struct Buckets {
@@ -282,11 +197,11 @@ pub struct HistogramData {
     /// The population's standard deviation.
     pub std_dev: f64,
     /// The buckets that are not empty, in ascending order.
-    #[serde(default, with = "crate::file::null_if_empty")]
+    #[serde(default, with = "crate::null::null_if_empty")]
     pub data: Vec<Bucket>,
     /// The percentiles that the run asked for. [`Self::percentile`] gives any other.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[serde(deserialize_with = "crate::file::null_if_empty::deserialize")]
+    #[serde(deserialize_with = "crate::null::null_if_empty::deserialize")]
     pub percentiles: Vec<Percentile>,
     /// Saved under the result's `HDR` key, so that this object has only Fortio's keys.
     #[serde(skip)]
@@ -333,8 +248,7 @@ impl HistogramData {
         let at = |percentile| match &exact {
             Some((histogram, (_, unit))) => unit.export(histogram.percentile(percentile) as f64),
             None => {
-                let stated = self.percentiles.iter().find(|p| p.percentile == percentile);
-                stated.map_or_else(|| self.interpolate(percentile), |p| p.value)
+                (self.saved_percentile(percentile)).unwrap_or_else(|| self.interpolate(percentile))
             }
         };
         let entry = |&percentile| Percentile {
@@ -342,6 +256,45 @@ impl HistogramData {
             value: at(percentile),
         };
         percentiles.iter().map(entry).collect()
+    }
+
+    /// The value at `percentile`, if the file lists it.
+    pub(crate) fn saved_percentile(&self, percentile: f64) -> Option<f64> {
+        let stated = self.percentiles.iter().find(|p| p.percentile == percentile);
+        stated.map(|p| p.value)
+    }
+
+    /// The value at `percentile` once `part` of the values is taken out, if any are left.
+    pub(crate) fn percentile_without(&self, part: &Self, percentile: f64) -> Option<f64> {
+        let count = self
+            .count
+            .checked_sub(part.count)
+            .filter(|&left| left > 0)?;
+        if let (Some((all, unit)), Some((part, _))) = (&self.hdr, &part.hdr) {
+            let mut rest = all.unpack().hdr().clone();
+            rest.subtract(part.unpack().hdr()).ok()?;
+            return Some(unit.export(Histogram::from_hdr(&rest).percentile(percentile) as f64));
+        }
+        let mut data = self.data.clone();
+        for taken in &part.data {
+            let index = data.partition_point(|bucket| bucket.end < taken.end);
+            let bucket = data.get_mut(index)?;
+            bucket.count = bucket.count.checked_sub(taken.count)?;
+        }
+        data.retain(|bucket| bucket.count > 0);
+        let mut seen = 0.0;
+        for bucket in &mut data {
+            seen += bucket.count as f64;
+            bucket.percent = 100.0 * seen / count as f64;
+        }
+        let rest = Self {
+            count,
+            min: data.first()?.start,
+            max: data.last()?.end,
+            data,
+            ..Self::default()
+        };
+        Some(rest.interpolate(percentile))
     }
 
     fn interpolate(&self, percentile: f64) -> f64 {
@@ -419,5 +372,22 @@ impl fmt::Display for Percentile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (percentile, value) = (float(self.percentile), float_digits(self.value, 6));
         write!(f, "# target {percentile}% {value}")
+    }
+}
+
+impl Histogram {
+    /// The form that is saved and printed: Fortio's buckets, with percentiles from the HDR data.
+    pub fn export(&self, unit: Unit, scale: Scale, percentiles: &[f64]) -> HistogramData {
+        let mut buckets = Buckets::new(scale);
+        for step in self.hdr.iter_recorded() {
+            let value = self.hdr.lowest_equivalent(step.value_iterated_to()) as f64;
+            let value = value.max(self.moments.min);
+            buckets.record_n(unit.export(value), step.count_at_value());
+        }
+        buckets.moments = self.moments.scaled(|value| unit.export(value));
+        let mut data = buckets.export(&[]);
+        data.hdr = Some((self.pack(), unit));
+        data.percentiles = data.percentiles_at(percentiles);
+        data
     }
 }

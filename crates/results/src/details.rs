@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::buckets::HistogramData;
-use crate::file::null_as_default;
+use crate::null::null_as_default;
 
 /// Calls by outcome: `200` or `-1` for HTTP, `SERVING` or `ERROR` for gRPC, `OK` or an error's
 /// text for TCP and UDP.

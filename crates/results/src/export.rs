@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::IntervalLogWriterBuilder;
 
-use crate::{Figure, HistogramData, Interval, RunResult};
+use crate::{Figure, HistogramData, Interval, RunResult, StartTime};
 
 /// The columns of each latency figure, and their percentiles.
 const PERCENTILES: [(&str, f64); 6] = [
@@ -36,7 +36,7 @@ pub fn runs_csv(results: &[RunResult]) -> String {
         ];
         let mut cells = texts.map(text).to_vec();
         cells.extend([
-            result.start_time.to_string(),
+            optional(Some(result.start_time).filter(|time| *time != StartTime::default())),
             result.elapsed().as_secs_f64().to_string(),
             result
                 .requested_qps

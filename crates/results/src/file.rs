@@ -5,11 +5,14 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 use serde_json::ser::{Formatter, PrettyFormatter};
+use serde_json::{Map, Value};
 
 use crate::buckets::HistogramData;
 use crate::details::Details;
+use crate::foreign;
 use crate::histogram::Unit;
 use crate::packed::Packed;
 use crate::result::RunResult;
@@ -50,6 +53,12 @@ pub enum ParseError {
     Counts(&'static str),
 }
 
+impl From<serde_json::Error> for ParseError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Json(error)
+    }
+}
+
 /// The keys that lie outside [`RunResult`]'s own serde form.
 #[derive(Serialize)]
 struct Document<'a> {
@@ -57,6 +66,23 @@ struct Document<'a> {
     result: &'a RunResult,
     #[serde(rename = "HDR", skip_serializing_if = "BTreeMap::is_empty")]
     hdr: BTreeMap<&'static str, Packed>,
+}
+
+/// JSON from which several structs each take their keys.
+trait Source {
+    fn part<T: DeserializeOwned>(&self) -> serde_json::Result<T>;
+}
+
+impl Source for str {
+    fn part<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_str(self)
+    }
+}
+
+impl Source for Map<String, Value> {
+    fn part<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        T::deserialize(self)
+    }
 }
 
 impl RunResult {
@@ -76,38 +102,57 @@ impl RunResult {
         })
     }
 
-    /// Parses what [`Self::to_json`] or Fortio wrote. Unknown keys are ignored, and secrets in
-    /// the target are dropped.
+    /// Parses what [`Self::to_json`], any Fortio or Nighthawk wrote, in UTF-8 or marked UTF-16.
+    /// Unknown keys are ignored, and secrets in the target are dropped.
     pub fn from_json(json: &[u8]) -> Result<Self, ParseError> {
         #[derive(Deserialize)]
-        struct Version {
+        struct Outline {
             #[serde(rename = "FormatVersion")]
-            number: Option<u32>,
+            version: Option<u32>,
+            #[serde(rename = "DurationHistogram")]
+            histogram: Option<IgnoredAny>,
         }
+
+        let (text, ..) = encoding_rs::UTF_8.decode(json);
+        let outline: Outline = serde_json::from_str(&text)?;
+        match (outline.version, outline.histogram) {
+            (Some(newer), _) if newer > FORMAT_VERSION => Err(ParseError::Version(newer)),
+            (None, Some(_)) => {
+                let mut object = serde_json::from_str(&text)?;
+                foreign::normalise(&mut object);
+                Self::parse(&object).map_err(|error| Self::locate(error, &text))
+            }
+            _ => Self::parse(&*text),
+        }
+    }
+
+    /// Adds a line and a column to an error in the rewritten `text`, if the original has it too.
+    fn locate(error: ParseError, text: &str) -> ParseError {
+        match (&error, Self::parse(text)) {
+            (ParseError::Json(bare), Err(ParseError::Json(placed)))
+                if placed.to_string().starts_with(&bare.to_string()) =>
+            {
+                placed.into()
+            }
+            _ => error,
+        }
+    }
+
+    fn parse(json: &(impl Source + ?Sized)) -> Result<Self, ParseError> {
         #[derive(Deserialize)]
         struct Hdr {
             #[serde(default, rename = "HDR")]
             by_name: BTreeMap<String, Packed>,
         }
-        fn part<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, ParseError> {
-            serde_json::from_slice(json).map_err(ParseError::Json)
-        }
 
-        let json = json.strip_prefix(b"\xef\xbb\xbf").unwrap_or(json);
-        if let Some(newer) = part::<Version>(json)?
-            .number
-            .filter(|&v| v > FORMAT_VERSION)
-        {
-            return Err(ParseError::Version(newer));
-        }
-        let mut result: Self = part(json)?;
+        let mut result: Self = json.part()?;
         result.details = match result.run_type.split(' ').next() {
-            Some("GRPC" | "Custom") => Details::Grpc(part(json)?),
-            Some("TCP" | "UDP") => Details::Socket(part(json)?),
-            _ => Details::Http(part(json)?),
+            Some("GRPC" | "Custom") => Details::Grpc(json.part()?),
+            Some("TCP" | "UDP") => Details::Socket(json.part()?),
+            _ => Details::Http(json.part()?),
         };
         result.redact();
-        let mut hdr = part::<Hdr>(json)?.by_name;
+        let mut hdr = json.part::<Hdr>()?.by_name;
         for (name, unit, data) in result.histograms() {
             data.hdr = hdr.remove(name).map(|packed| (packed, unit));
             let mut counts = data.data.iter().map(|bucket| bucket.count);
@@ -154,6 +199,12 @@ impl RunResult {
         if let Some(lateness) = &mut self.lateness_histogram {
             all.push(("LatenessHistogram", Seconds, lateness));
         }
+        if let Some(service) = &mut self.success_duration_histogram {
+            all.push(("SuccessDurationHistogram", Seconds, service));
+        }
+        if let Some(schedule) = &mut self.success_schedule_histogram {
+            all.push(("SuccessScheduleHistogram", Seconds, schedule));
+        }
         if let Details::Http(http) = &mut self.details {
             all.push(("Sizes", Bytes, &mut http.sizes));
             all.push(("HeaderSizes", Bytes, &mut http.header_sizes));
@@ -187,28 +238,5 @@ impl Formatter for GoFormatter {
         begin_array(), end_array(), begin_array_value(first), end_array_value(),
         begin_object(), end_object(), begin_object_key(first),
         begin_object_value(), end_object_value()
-    }
-}
-
-/// Go writes an unset map, slice or pointer as null.
-pub(crate) fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
-where
-    D: Deserializer<'de>,
-    T: Default + Deserialize<'de>,
-{
-    Option::deserialize(deserializer).map(Option::unwrap_or_default)
-}
-
-/// A list that is null when it is empty.
-pub(crate) mod null_if_empty {
-    use serde::{Serialize, Serializer};
-
-    pub(crate) use super::null_as_default as deserialize;
-
-    pub(crate) fn serialize<S: Serializer, T: Serialize>(
-        list: &[T],
-        serializer: S,
-    ) -> Result<S::Ok, S::Error> {
-        (!list.is_empty()).then_some(list).serialize(serializer)
     }
 }

@@ -1,12 +1,7 @@
 //! The histogram that runs record into.
 
-use crate::buckets::{Buckets, HistogramData, Moments, Scale};
-use crate::packed::Packed;
-
-/// Significant decimal digits: a value is stored to within 0.1%.
-pub(crate) const DIGITS: u8 = 3;
-/// Larger values are recorded as this: 52 days in nanoseconds. It bounds a histogram at 350 kB.
-pub(crate) const HIGHEST: u64 = 1 << 52;
+use crate::moments::Moments;
+use crate::packed::{DIGITS, HIGHEST, Packed};
 
 /// What a [`HistogramData`] is measured in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,8 +31,8 @@ impl Unit {
 /// An HdrHistogram of nanoseconds or bytes, with exact count, extremes and mean beside it.
 #[derive(Clone, Debug)]
 pub struct Histogram {
-    hdr: hdrhistogram::Histogram<u64>,
-    moments: Moments,
+    pub(crate) hdr: hdrhistogram::Histogram<u64>,
+    pub(crate) moments: Moments,
 }
 
 impl Histogram {
@@ -120,21 +115,6 @@ impl Histogram {
         Packed::new(&self.hdr)
     }
 
-    /// The form that is saved and printed: Fortio's buckets, with percentiles from the HDR data.
-    pub fn export(&self, unit: Unit, scale: Scale, percentiles: &[f64]) -> HistogramData {
-        let mut buckets = Buckets::new(scale);
-        for step in self.hdr.iter_recorded() {
-            let value = self.hdr.lowest_equivalent(step.value_iterated_to()) as f64;
-            let value = value.max(self.moments.min);
-            buckets.record_n(unit.export(value), step.count_at_value());
-        }
-        buckets.moments = self.moments.scaled(|value| unit.export(value));
-        let mut data = buckets.export(&[]);
-        data.hdr = Some((self.pack(), unit));
-        data.percentiles = data.percentiles_at(percentiles);
-        data
-    }
-
     /// Takes the counts of `hdr`, and estimates the moments from them.
     pub(crate) fn from_hdr(hdr: &hdrhistogram::Histogram<u64>) -> Self {
         let mut histogram = Self::new();
@@ -153,5 +133,12 @@ impl Histogram {
 impl Default for Histogram {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+impl Packed {
+    /// The histogram again. Its extremes and mean are as precise as its counts: within 0.1%.
+    pub fn unpack(&self) -> Histogram {
+        Histogram::from_hdr(&self.decode())
     }
 }

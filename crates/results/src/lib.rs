@@ -7,28 +7,34 @@ mod buckets;
 pub mod chart;
 pub mod compare;
 mod details;
+mod endpoint;
 pub mod export;
 mod file;
+mod foreign;
 pub mod format;
 pub mod go;
 mod histogram;
 pub mod merge;
+mod moments;
+mod null;
 mod packed;
 pub mod page;
 pub mod redact;
 pub mod report;
+mod request;
 mod result;
 pub mod stats;
 mod summary;
 mod timeline;
 
-pub use buckets::{Bucket, Buckets, HistogramData, Moments, Percentile, Scale};
+pub use buckets::{Bucket, Buckets, HistogramData, Percentile, Scale};
 pub use details::{Details, GrpcDetails, HttpDetails, RetCodes, SocketDetails};
 pub use file::{FORMAT_VERSION, ParseError, ReadError};
 pub use histogram::{Histogram, Unit};
+pub use moments::Moments;
 pub use packed::Packed;
 pub use result::{
-    Bulk, Generator, Limit, Pods, RunResult, Search, StartTime, Step, Threshold, Verdict,
+    Bulk, Endpoint, Generator, Limit, Pods, RunResult, Search, StartTime, Step, Threshold, Verdict,
 };
 pub use summary::Figure;
 pub use timeline::{Interval, Timeline, TimelineRecorder};

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::{
-    Bulk, Details, Generator, HistogramData, Limit, RunResult, Scale, Timeline, Verdict, go,
+    Bulk, Details, Endpoint, Generator, HistogramData, Limit, RunResult, Scale, Timeline, Verdict,
+    go,
 };
 
 /// Keeps the names of a merge's runs under a megabyte.
 const MAX_RUNS: usize = 10_000;
+/// Each adds two histograms of a few kilobytes to the file.
+const MAX_ENDPOINTS: usize = 1_000;
 
 /// Why results cannot be merged.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -59,10 +62,17 @@ pub fn merge(
     let (starts, duration) = place_in_time(&parts);
     let at_once = |amount: &dyn Fn(&RunResult) -> f64| peak(&parts, &starts, amount);
     let requested_qps = at_once(&|part| part.requested_qps.parse().unwrap_or(f64::INFINITY));
-    let labels = if labels.is_empty() {
-        &first.labels
-    } else {
-        labels
+    let endpoints = Endpoint::of(&parts);
+    // No one part's target, nor labels that may name it, can stand for several endpoints.
+    let several = (!endpoints.is_empty()).then(|| format!("{} endpoints", endpoints.len()));
+    let mut details = details(&parts, scale, percentiles);
+    if let Some(several) = &several {
+        details.target_mut().clone_from(several);
+    }
+    let labels = match (labels, &several) {
+        ("", Some(several)) => several,
+        ("", None) => &first.labels,
+        _ => labels,
     };
     let duration_histogram = join(|part| Some(&part.duration_histogram)).unwrap_or_default();
     let per_second = |amount: f64| {
@@ -114,16 +124,18 @@ pub fn merge(
         uniform: parts.iter().all(|part| part.uniform),
         no_catch_up: parts.iter().any(|part| part.no_catch_up),
         id: RunResult::make_id(first.start_time, 0, &format!("merged {labels}")),
-        details: details(&parts, scale, percentiles),
+        details,
         format_version: first.format_version,
         schedule_histogram: join(|part| part.schedule_histogram.as_ref()),
         lateness_histogram: join(|part| part.lateness_histogram.as_ref()),
+        success_duration_histogram: join(|part| part.success_duration_histogram.as_ref()),
+        success_schedule_histogram: join(|part| part.success_schedule_histogram.as_ref()),
         arrivals: first
             .arrivals
             .clone()
             .filter(|_| parts.iter().all(|part| part.arrivals == first.arrivals)),
         dropped: Some(sum(parts.iter().filter_map(|part| part.dropped))),
-        error_causes: Some(tally(parts.iter().flat_map(|part| &part.error_causes))),
+        error_causes: Some(sum_counts(parts.iter().flat_map(|part| &part.error_causes))),
         verdict: verdict(&parts),
         generator: Some(Generator {
             threads: sum(parts
@@ -142,6 +154,7 @@ pub fn merge(
             gbit_per_second: per_second(bytes as f64 * 8.0) / 1e9,
         }),
         parts: parts.iter().flat_map(|part| runs(part)).collect(),
+        endpoints,
         timeline: Timeline::merge(
             starts
                 .iter()
@@ -169,8 +182,9 @@ fn check(parts: &[RunResult]) -> Result<(), MergeError> {
         index: 0,
         problem: "there is nothing to merge",
     })?;
-    let mut seen = BTreeSet::new();
+    let (mut seen, mut endpoints) = (BTreeSet::new(), BTreeSet::new());
     for (index, part) in parts.iter().enumerate() {
+        endpoints.extend(Endpoint::names(part));
         let problem = if !has_all_counts(part) {
             "it has only Fortio's coarse buckets, which cannot be merged without loss; run with loadgen, or use `compare` or `report`"
         } else if part.run_type != first.run_type || part.bulk.is_some() != first.bulk.is_some() {
@@ -181,6 +195,8 @@ fn check(parts: &[RunResult]) -> Result<(), MergeError> {
             "it is the same run as an earlier file, or shares one with it through a merge, and would count twice; give each run once"
         } else if seen.len() > MAX_RUNS {
             "it takes the merge beyond 10,000 runs, those of earlier merges included; merge fewer"
+        } else if endpoints.len() > MAX_ENDPOINTS {
+            "it takes the merge beyond 1,000 endpoints; merge fewer"
         } else {
             continue;
         };
@@ -241,7 +257,7 @@ fn peak(parts: &[&RunResult], starts: &[u64], amount: &dyn Fn(&RunResult) -> f64
 
 /// The earliest part's settings, with everything that is counted added up.
 fn details(parts: &[&RunResult], scale: Scale, percentiles: &[f64]) -> Details {
-    let ret_codes = tally(parts.iter().map(|part| part.ret_codes()));
+    let ret_codes = sum_counts(parts.iter().map(|part| part.ret_codes()));
     let mut details = parts[0].details.clone();
     let (mut https, mut sockets) = (Vec::new(), Vec::new());
     for part in parts {
@@ -254,7 +270,7 @@ fn details(parts: &[&RunResult], scale: Scale, percentiles: &[f64]) -> Details {
     match &mut details {
         Details::Http(http) => {
             http.ret_codes = ret_codes;
-            http.ip_count_map = tally(https.iter().map(|part| &part.ip_count_map));
+            http.ip_count_map = sum_counts(https.iter().map(|part| &part.ip_count_map));
             http.sockets = https
                 .iter()
                 .flat_map(|part| part.sockets.iter().copied())
@@ -314,7 +330,7 @@ fn sum(counts: impl Iterator<Item = u64>) -> u64 {
     counts.fold(0, u64::saturating_add)
 }
 
-fn tally<'a>(maps: impl Iterator<Item = &'a BTreeMap<String, u64>>) -> BTreeMap<String, u64> {
+fn sum_counts<'a>(maps: impl Iterator<Item = &'a BTreeMap<String, u64>>) -> BTreeMap<String, u64> {
     let mut total = BTreeMap::<String, u64>::new();
     for (key, count) in maps.flatten() {
         let entry = total.entry(key.clone()).or_default();

@@ -7,8 +7,6 @@ use base64::engine::general_purpose::STANDARD;
 use flate2::read::ZlibDecoder;
 use hdrhistogram::serialization::{Deserializer, Serializer, V2DeflateSerializer, V2Serializer};
 
-use crate::histogram::{DIGITS, HIGHEST, Histogram};
-
 type Hdr = hdrhistogram::Histogram<u64>;
 
 const COMPRESSED_COOKIE: [u8; 4] = [0x1c, 0x84, 0x93, 0x14];
@@ -35,12 +33,7 @@ impl Packed {
         Self(bytes)
     }
 
-    /// The histogram again. Its extremes and mean are as precise as its counts: within 0.1%.
-    pub fn unpack(&self) -> Histogram {
-        Histogram::from_hdr(&self.decode())
-    }
-
-    fn decode(&self) -> Hdr {
+    pub(crate) fn decode(&self) -> Hdr {
         Deserializer::new()
             .deserialize(&mut self.0.as_slice())
             .expect("the bytes were encoded here, or checked when they were read")
@@ -104,3 +97,9 @@ impl<'de> serde::Deserialize<'de> for Packed {
             .ok_or_else(|| serde::de::Error::custom("damaged HdrHistogram data"))
     }
 }
+
+/// Significant decimal digits: a value is stored to within 0.1%.
+pub(crate) const DIGITS: u8 = 3;
+
+/// Larger values are recorded as this: 52 days in nanoseconds. It bounds a histogram at 350 kB.
+pub(crate) const HIGHEST: u64 = 1 << 52;

@@ -2,7 +2,7 @@
 
 use percent_encoding::percent_decode_str;
 
-use crate::{Details, RunResult};
+use crate::RunResult;
 
 /// What stands in place of a secret.
 pub const REDACTED: &str = "REDACTED";
@@ -68,11 +68,7 @@ impl RunResult {
     /// Fortio saves a target as it was given, and makes the labels and the `ID` from it. A report
     /// or an export would pass their secrets on.
     pub(crate) fn redact(&mut self) {
-        let target = match &mut self.details {
-            Details::Http(http) => &mut http.url,
-            Details::Grpc(grpc) => &mut grpc.destination,
-            Details::Socket(socket) => &mut socket.destination,
-        };
+        let target = self.details.target_mut();
         let given = std::mem::take(target);
         *target = url(&given);
         let given = without_scheme(&given);

@@ -8,9 +8,10 @@ use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
 use serde::{Deserialize, Serialize};
 
+use crate::Packed;
 use crate::buckets::HistogramData;
 use crate::details::{Details, RetCodes};
-use crate::file::null_as_default;
+use crate::null::null_as_default;
 use crate::timeline::Timeline;
 
 /// One run of loadgen or of Fortio.
@@ -85,6 +86,12 @@ pub struct RunResult {
     /// service times. Empty at maximum speed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lateness_histogram: Option<HistogramData>,
+    /// The service time of the calls that succeeded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub success_duration_histogram: Option<HistogramData>,
+    /// Their latency from the schedule.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub success_schedule_histogram: Option<HistogramData>,
     /// `closed`, or the open loop's `even` or `poisson`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arrivals: Option<String>,
@@ -121,6 +128,9 @@ pub struct RunResult {
     /// In a merge: a name for each run that is in it, those of earlier merges included.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<String>,
+    /// In a merge of runs that called different endpoints: the figures of each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub endpoints: Vec<Endpoint>,
     /// The run over time.
     #[serde(default, skip_serializing_if = "Timeline::is_empty")]
     pub timeline: Timeline,
@@ -256,7 +266,7 @@ impl<'de> Deserialize<'de> for StartTime {
 pub struct Verdict {
     /// Whether the figures describe the target under the requested load.
     pub valid: bool,
-    /// What held the run back, when it is not valid.
+    /// What held the run back, when it is not valid and made a call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<Limit>,
     /// The reason and the remedy, in a sentence or two.
@@ -270,7 +280,7 @@ pub struct Verdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Limit {
-    /// The generator sent late, or ran out of processor time.
+    /// The generator sent late, ran out of processor time, or paced fewer calls than were asked for.
     Generator,
     /// There were too few connections for the rate, at the target's usual service time.
     Connections,
@@ -321,7 +331,7 @@ pub struct Step {
     pub schedule: HistogramData,
     /// Whether the step applied its load.
     pub verdict: Verdict,
-    /// Whether it ran to its end, was valid and met every threshold.
+    /// Whether it ran to its end, was valid and met every threshold, and no longer trial refuted it.
     pub passed: bool,
 }
 
@@ -329,7 +339,7 @@ pub struct Step {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Search {
-    /// The highest rate that passed, if any did. The rest of the result describes that step.
+    /// The highest rate that passed a long trial, if any did. The rest of the result describes that.
     pub highest_rate: Option<f64>,
     /// The lowest rate that failed, if any did.
     pub lowest_failed_rate: Option<f64>,
@@ -369,4 +379,20 @@ impl fmt::Display for Pods {
             self.count
         )
     }
+}
+
+/// The calls of a merge that had one method, target and protocol.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Endpoint {
+    /// Such as `GET http://shop/cart (HTTP/1.1)`.
+    pub name: String,
+    /// Calls made, failed ones included.
+    pub calls: u64,
+    /// Calls that failed.
+    pub errors: u64,
+    /// Their service time.
+    pub service: Packed,
+    /// Their latency from the schedule.
+    pub schedule: Packed,
 }

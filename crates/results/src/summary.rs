@@ -34,6 +34,16 @@ impl Figure {
         }
     }
 
+    /// This figure for the calls of `result` that succeeded, unless the file does not tell.
+    pub fn of_successes(self, result: &RunResult) -> Option<&HistogramData> {
+        let saved = match self {
+            Self::Schedule => &result.success_schedule_histogram,
+            Self::Service => &result.success_duration_histogram,
+        };
+        let all = || (result.errors() == 0).then(|| self.of(result));
+        saved.as_ref().or_else(all)
+    }
+
     /// Its name, for a heading.
     pub fn name(self) -> &'static str {
         match self {

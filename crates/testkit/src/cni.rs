@@ -69,15 +69,28 @@ impl Session {
     /// Hands over the network namespace of the pod that `workload` describes.
     #[track_caller]
     pub fn add(&self, workload: &Workload, namespace: impl AsFd) -> Result<(), String> {
-        let add = Add {
-            uid: pod_uid(workload),
-            workload_info: Some(WorkloadInfo {
-                name: workload.name.clone(),
-                namespace: workload.namespace.clone(),
-                service_account: workload.service_account.clone(),
-            }),
-        };
-        self.request(Payload::Add(add), &[namespace.as_fd()])
+        self.request(add(workload), &[namespace.as_fd()])
+    }
+
+    /// Sends what [`Self::add`] does, to a proxy that is not expected to answer.
+    #[must_use]
+    pub fn offer(self, workload: &Workload, namespace: impl AsFd) -> Self {
+        self.send(add(workload), &[namespace.as_fd()]);
+        self
+    }
+
+    /// The same for [`Self::snapshot_sent`].
+    #[must_use]
+    pub fn offer_snapshot(self) -> Self {
+        self.send(Payload::SnapshotSent(()), &[]);
+        self
+    }
+
+    /// Waits for the proxy to close the connection without a word.
+    #[track_caller]
+    pub fn expect_hang_up(self) {
+        let received = retry_on_intr(|| recv(&self.0, &mut [0], RecvFlags::empty()));
+        assert_eq!(received, Ok((0, 0)));
     }
 
     /// Says that the pod is still there, without its namespace.
@@ -102,6 +115,15 @@ impl Session {
 
     #[track_caller]
     fn request(&self, payload: Payload, descriptors: &[BorrowedFd<'_>]) -> Result<(), String> {
+        self.send(payload, descriptors);
+        match self.receive::<Response>().ack.expect("an ack").error {
+            error if error.is_empty() => Ok(()),
+            error => Err(error),
+        }
+    }
+
+    #[track_caller]
+    fn send(&self, payload: Payload, descriptors: &[BorrowedFd<'_>]) {
         let payload = Some(payload);
         let packet = zds::Request { payload }.encode_to_vec();
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
@@ -111,10 +133,6 @@ impl Session {
         );
         let packet = [IoSlice::new(&packet)];
         sendmsg(&self.0, &packet, &mut control, SendFlags::NOSIGNAL).expect("a connected proxy");
-        match self.receive::<Response>().ack.expect("an ack").error {
-            error if error.is_empty() => Ok(()),
-            error => Err(error),
-        }
     }
 
     #[track_caller]
@@ -128,6 +146,17 @@ impl Session {
         );
         M::decode(&packet[..length]).expect("a ZDS message")
     }
+}
+
+fn add(workload: &Workload) -> Payload {
+    Payload::Add(Add {
+        uid: pod_uid(workload),
+        workload_info: Some(WorkloadInfo {
+            name: workload.name.clone(),
+            namespace: workload.namespace.clone(),
+            service_account: workload.service_account.clone(),
+        }),
+    })
 }
 
 /// The pod's uid in Kubernetes, which is not its uid in xDS.

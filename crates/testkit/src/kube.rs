@@ -23,6 +23,13 @@ pub const AUTHORIZATIONS: &str = "authorizationpolicies";
 /// The collection of RequestAuthentication resources.
 pub const AUTHENTICATIONS: &str = "requestauthentications";
 
+/// The collection of PeerAuthentication resources.
+pub const PEERS: &str = "peerauthentications";
+/// The collection of Services.
+pub const SERVICES: &str = "services";
+/// The collection of ConfigMaps.
+pub const CONFIG_MAPS: &str = "configmaps";
+
 /// The most objects in a page, whatever the client allows, so that any list is paged.
 const PAGE: usize = 2;
 
@@ -36,7 +43,9 @@ pub struct ApiServer {
 /// A request, and how it was answered.
 #[derive(Debug, Clone)]
 pub struct Request {
-    /// The last segment of the path.
+    /// The path.
+    pub path: String,
+    /// Its last segment.
     pub collection: String,
     /// The parameters, decoded.
     pub query: BTreeMap<String, String>,
@@ -58,9 +67,13 @@ impl Request {
     }
 
     fn selects(&self, object: &Value) -> bool {
-        self.query.get("fieldSelector").is_none_or(|selector| {
-            selector.strip_prefix("spec.nodeName=") == object["spec"]["nodeName"].as_str()
-        })
+        let namespace = self.path.strip_prefix("/api/v1/namespaces/");
+        let namespace = namespace.and_then(|rest| rest.split('/').next());
+        namespace.is_none_or(|it| object["metadata"]["namespace"] == it)
+            && self.query.get("fieldSelector").is_none_or(|selector| {
+                let (field, value) = selector.split_once('=').expect("one equality");
+                field.split('.').fold(object, |at, key| &at[key]) == value
+            })
     }
 }
 
@@ -82,6 +95,8 @@ struct State {
     oldest: usize,
     /// Rises to end the watches that are open.
     epoch: usize,
+    /// Rises to silence them.
+    stalls: usize,
     refusal: Option<Rule>,
     requests: Vec<Request>,
     is_stopped: bool,
@@ -122,13 +137,20 @@ impl ApiServer {
         self.address
     }
 
-    /// Creates or replaces a Pod, AuthorizationPolicy or RequestAuthentication, given as YAML.
+    /// Creates or replaces an object of one of the collections, given as YAML.
     pub fn apply(&self, yaml: &str) {
-        let mut object: Value = serde_saphyr::from_str(yaml).expect("valid YAML");
+        self.apply_json(serde_saphyr::from_str(yaml).expect("valid YAML"));
+    }
+
+    /// The same, given as JSON. Unless it has a uid, it gets the one that the CNI agent would send.
+    pub fn apply_json(&self, mut object: Value) {
         let collection = match object["kind"].as_str() {
             Some("Pod") => PODS,
             Some("AuthorizationPolicy") => AUTHORIZATIONS,
             Some("RequestAuthentication") => AUTHENTICATIONS,
+            Some("PeerAuthentication") => PEERS,
+            Some("Service") => SERVICES,
+            Some("ConfigMap") => CONFIG_MAPS,
             other => panic!("no collection holds {other:?}"),
         };
         object["metadata"]["creationTimestamp"] = json!("2024-05-01T12:00:00Z");
@@ -137,6 +159,9 @@ impl ApiServer {
             collection,
             format!("{}/{}", text("namespace"), text("name")),
         );
+        if object["metadata"]["uid"].is_null() {
+            object["metadata"]["uid"] = json!(format!("uid-of-{}", key.1.replace('/', "-")));
+        }
         self.change(|state| {
             let event = match state.objects.contains_key(&key) {
                 true => "MODIFIED",
@@ -172,6 +197,11 @@ impl ApiServer {
     /// Ends the open watches cleanly, once they have sent what there is.
     pub fn end_watches(&self) {
         self.change(|state| state.epoch += 1);
+    }
+
+    /// Has the open watches send nothing more, like connections whose packets are dropped.
+    pub fn stall_watches(&self) {
+        self.change(|state| state.stalls += 1);
     }
 
     /// Forgets the history, so that a watch from any earlier version gets 410.
@@ -262,7 +292,7 @@ impl Shared {
         let mut state = self.lock();
         request.status = state.status_for(&request);
         state.requests.push(request.clone());
-        let epoch = state.epoch;
+        let opened = (state.epoch, state.stalls);
         let whole = match request.status {
             200 if !request.is_watch() => Some(state.page(&request)),
             200 if request.number("resourceVersion") >= state.oldest => None,
@@ -278,20 +308,28 @@ impl Shared {
         )?;
         match whole {
             Some(body) => write_chunk(&mut stream, format!("{body}\n").as_bytes())?,
-            None => self.watch(&mut stream, &request, epoch)?,
+            None => self.watch(&mut stream, &request, opened)?,
         }
         write_chunk(&mut stream, b"")
     }
 
-    fn watch(&self, stream: &mut impl Write, request: &Request, epoch: usize) -> io::Result<()> {
+    fn watch(
+        &self,
+        stream: &mut impl Write,
+        request: &Request,
+        (epoch, stalls): (usize, usize),
+    ) -> io::Result<()> {
         let mut seen = request.number("resourceVersion");
         loop {
             stream.flush()?;
             let is_over = |state: &State| state.is_stopped || state.epoch != epoch;
-            let is_idle = |state: &mut State| state.history.len() == seen && !is_over(state);
+            let is_idle = |state: &mut State| {
+                (state.history.len() == seen || state.stalls != stalls) && !is_over(state)
+            };
             let state = self.changed.wait_while(self.lock(), is_idle);
             let state = state.unwrap_or_else(|error| error.into_inner());
-            let Some((collection, object, line)) = state.history.get(seen).cloned() else {
+            let next = state.history.get(seen).filter(|_| state.stalls == stalls);
+            let Some((collection, object, line)) = next.cloned() else {
                 return Ok(());
             };
             drop(state);
@@ -332,6 +370,7 @@ fn read_request(stream: &mut impl io::Read) -> io::Result<Request> {
         Some((name.to_ascii_lowercase(), value.to_owned()))
     });
     Ok(Request {
+        path: path.to_owned(),
         collection: path.rsplit('/').next().unwrap_or_default().to_owned(),
         query: form_urlencoded::parse(query.as_bytes())
             .into_owned()

@@ -13,9 +13,9 @@ nodeProxy:
 name: ztunnel
 
 l7Policy:
-  # Enforce HTTP and JWT rules at the node. This lets the proxy list and watch every Pod, AuthorizationPolicy and
-  # RequestAuthentication in the cluster.
-  enabled: false
+  # Enforce HTTP and JWT rules at the node. This lets the proxy list and watch every Pod, Service and Istio security
+  # resource in the cluster, and istiod's MeshConfig. Without it, a DENY rule on a path may deny nothing.
+  enabled: true
 
 # Refuse pods' connections to addresses that no Pod, Service or ServiceEntry declares.
 registryOnly: false
@@ -23,8 +23,10 @@ registryOnly: false
 # These must agree with istiod.
 istio:
   namespace: istio-system
-  # The namespace whose policies apply to the whole mesh. Empty means the one above.
+  # The namespace whose policies apply to the whole mesh, where no MeshConfig is read. Empty means the one above.
   rootNamespace: ""
+  # The ConfigMap that istiod's SHARED_MESH_CONFIG names, if any.
+  sharedMeshConfig: ""
   revision: ""
   # HOST:PORT. Empty means istiod, by the two settings above.
   xdsAddress: ""
@@ -91,6 +93,8 @@ egressGateway:
   # Whose ServiceEntries may use it: `from` is Same, All, or Selector with a `selector`. They choose where it connects.
   namespaces:
     from: Same
+  # The loopback or metadata addresses that a ServiceEntry may send it to, each as "IP:port".
+  allowedAddresses: []
   replicas: 2
   resources:
     requests:

@@ -1,4 +1,4 @@
-# The gateway of case 3. It takes plain TCP on port 27017, from anybody who can reach it.
+# The gateway of case 3. It takes plain TCP on port 27017, from the callers that an ALLOW rule admits.
 version: 1
 certDir: certs/egress
 egress:

@@ -1,50 +1,21 @@
-//! HTTP/2 frames and header blocks: our session beside h2, on the same bytes.
+//! HTTP/2 frames and header blocks: our connection beside h2, on the same bytes.
 
 mod ours;
 mod reference;
+mod script;
 
 use std::collections::BTreeMap;
 
-use http::HeaderMap;
+use culvert_proto::Role;
+use culvert_proto::h2::Violation;
 use http::uri::Authority;
 
 use self::ours::Ours;
 use self::reference::Reference;
-use crate::Violation;
-use crate::http2::Role;
+use self::script::{
+    ACK, Effect, GOAWAY, HEADERS, SETTINGS, Unit, WINDOW, WINDOW_UPDATE, blocks, frame, units,
+};
 use crate::wire::pieces;
-
-const DATA: u8 = 0;
-const HEADERS: u8 = 1;
-const RST_STREAM: u8 = 3;
-const SETTINGS: u8 = 4;
-const PUSH_PROMISE: u8 = 5;
-const GOAWAY: u8 = 7;
-const WINDOW_UPDATE: u8 = 8;
-const CONTINUATION: u8 = 9;
-/// Not a real type. It stands for DATA with that many zeros, so that short input can fill a window.
-const LONG_DATA: u8 = 0xff;
-
-const END_HEADERS: u8 = 4;
-const ACK: u8 = 1;
-
-/// The smallest that we offer.
-const WINDOW: u32 = 65_535;
-const MAX_STREAMS: u32 = 8;
-/// The streams that a client has open at the start.
-const REQUESTS: [u32; 4] = [1, 3, 5, 7];
-
-/// What one side made of a frame, or of a header block with all its frames.
-#[derive(Debug, Default, PartialEq)]
-struct Effect {
-    /// The authority of a CONNECT or the status of a response, with the other fields.
-    head: Option<(String, HeaderMap)>,
-    data: Vec<u8>,
-    ends_stream: bool,
-    /// The stream was reset by us, or its request turned down.
-    refuses_stream: bool,
-    closes_connection: bool,
-}
 
 /// HTTP/2. The first byte picks our role, and whether frames or bare header blocks follow.
 pub fn check(input: &[u8]) {
@@ -180,74 +151,5 @@ impl Case<'_> {
         let mut settings = self.unit.bytes[9..].chunks(6);
         self.unit.kind == SETTINGS
             && (self.unit.bytes[4] & ACK != 0 || settings.any(|it| it.starts_with(&[0, 8])))
-    }
-}
-
-/// A frame, with those that should finish its header block.
-#[derive(Debug)]
-struct Unit {
-    kind: u8,
-    stream: u32,
-    bytes: Vec<u8>,
-    is_whole: bool,
-}
-
-fn units(mut input: &[u8]) -> Vec<Unit> {
-    let mut units = Vec::<Unit>::new();
-    while let Some((&[a, b, c, kind, flags, stream @ ..], rest)) = input.split_first_chunk::<9>() {
-        let len = u32::from_be_bytes([0, a, b, c]) as usize;
-        let stream = u32::from_be_bytes(stream) & !(1 << 31);
-        let (kind, bytes, is_cut) = if kind == LONG_DATA {
-            input = rest;
-            let zeros = vec![0; len % 20_000];
-            (DATA, frame(DATA, flags, stream, &zeros), false)
-        } else {
-            let bytes = input.split_off(..input.len().min(9 + len)).unwrap();
-            (kind, bytes.to_vec(), len > rest.len())
-        };
-        let is_block = matches!(kind, HEADERS | PUSH_PROMISE | CONTINUATION);
-        let is_whole = !is_cut && (!is_block || flags & END_HEADERS != 0);
-        match units.last_mut().filter(|last| !last.is_whole) {
-            Some(last) => {
-                last.bytes.extend(bytes);
-                last.is_whole = is_whole;
-            }
-            None => units.push(Unit {
-                kind,
-                stream,
-                bytes,
-                is_whole,
-            }),
-        }
-    }
-    units
-}
-
-/// Blocks, each after a byte with its length, as HEADERS on one stream after another.
-fn blocks(mut input: &[u8]) -> Vec<Unit> {
-    let units = (1..).step_by(2).map_while(|stream| {
-        let len = usize::from(*input.split_off_first()?);
-        let block = input.split_off(..len.min(input.len()))?;
-        Some(Unit {
-            kind: HEADERS,
-            stream,
-            bytes: frame(HEADERS, END_HEADERS, stream, block),
-            is_whole: true,
-        })
-    });
-    units.collect()
-}
-
-fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
-    let len = (payload.len() as u32).to_be_bytes();
-    [&len[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
-}
-
-/// Notes what the frames that a side has sent say of the input.
-fn note_refusals(sent: &[u8], effect: &mut Effect) {
-    for unit in units(sent) {
-        assert!(unit.is_whole, "a frame was sent in part");
-        effect.refuses_stream |= unit.kind == RST_STREAM;
-        effect.closes_connection |= unit.kind == GOAWAY;
     }
 }

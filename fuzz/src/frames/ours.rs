@@ -1,20 +1,22 @@
-//! Our session, under an owner that accepts every stream and echoes what credit allows.
+//! Our connection, under an owner that accepts every stream and echoes what credit allows.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use culvert_proto::Role;
+use culvert_proto::buffer::BATCH;
+use culvert_proto::connect::{self, Event, Message, Request};
+use culvert_proto::h2::{Config, Connection, ErrorCode, Violation};
 use http::StatusCode;
 
-use super::{Effect, HEADERS, MAX_STREAMS, REQUESTS, WINDOW, note_refusals, units};
-use crate::buffer::{BATCH, with_scratch};
-use crate::http2::{Event, Request, Role, Session};
-use crate::{ErrorCode, Settings, Violation};
+use super::script::{Effect, HEADERS, MAX_STREAMS, REQUESTS, WINDOW, note_refusals, units};
+use crate::scratch::with_scratch;
 
 /// The stream whose data is never read.
 pub(super) const STALLED: u32 = 3;
 
 pub(super) struct Ours {
-    session: Session,
+    connection: Connection,
     role: Role,
     now: Instant,
     /// The streams that the peer may send on, and whether each has had its head.
@@ -28,15 +30,15 @@ pub(super) struct Ours {
 
 impl Ours {
     pub(super) fn new(role: Role) -> Self {
-        let settings = Settings {
+        let config = Config {
             stream_window: WINDOW,
             max_frame_size: 1 << 14,
             max_inbound_streams: MAX_STREAMS,
-            ..Settings::default()
+            ..Config::default()
         };
         let now = Instant::now();
         let mut this = Self {
-            session: Session::new(role, &settings, now),
+            connection: Connection::new(role, &config, now),
             role,
             now,
             receiving: BTreeMap::new(),
@@ -49,11 +51,11 @@ impl Ours {
             ..Request::default()
         };
         for id in REQUESTS.into_iter().filter(|_| role == Role::Client) {
-            assert_eq!(this.session.open(&request, now), Some(id));
+            assert_eq!(connect::open(&mut this.connection, &request, now), Some(id));
             this.receiving.insert(id, false);
             this.last_id = id;
         }
-        with_scratch(|out| this.session.take_queued(out, BATCH));
+        with_scratch(|out| this.connection.take_queued(out, BATCH));
         this
     }
 
@@ -75,7 +77,7 @@ impl Ours {
         for mut piece in pieces {
             all.extend(piece);
             while self.violation.is_none() {
-                match self.session.receive(&mut piece, self.now) {
+                match connect::receive(&mut self.connection, &mut piece, self.now) {
                     Ok(Some(event)) => carrier = self.handle(event, &mut effect).unwrap_or(carrier),
                     Ok(None) => {
                         assert!(piece.is_empty(), "input was left");
@@ -83,7 +85,7 @@ impl Ours {
                     }
                     Err(violation) => {
                         self.violation = Some(violation);
-                        self.session.go_away(self.violation);
+                        self.connection.go_away(self.violation);
                     }
                 }
             }
@@ -95,7 +97,8 @@ impl Ours {
             self.last_id = self.last_id.max(unit.stream);
         }
         if carrier != STALLED {
-            self.session.consume(carrier, effect.data.len(), self.now);
+            self.connection
+                .consume(carrier, effect.data.len(), self.now, |_| true);
         }
         self.send(carrier, effect.data.len());
         note_refusals(&self.sent, &mut effect);
@@ -108,14 +111,22 @@ impl Ours {
     /// Returns the stream that the event is about.
     fn handle(&mut self, event: Event<'_>, effect: &mut Effect) -> Option<u32> {
         let (id, end) = match event {
-            Event::Request { id, request, end } => {
+            Event::Headers {
+                id,
+                headers: Message::Request(request),
+                end,
+            } => {
                 assert!(self.is_idle(id), "an id was used twice");
-                self.session.respond(id, &StatusCode::OK.into());
+                connect::respond(&mut self.connection, id, &StatusCode::OK.into());
                 effect.head = Some((request.authority, request.headers));
                 self.receiving.insert(id, true);
                 (id, end)
             }
-            Event::Response { id, response, end } => {
+            Event::Headers {
+                id,
+                headers: Message::Response(response),
+                end,
+            } => {
                 assert_eq!(self.receiving.insert(id, true), Some(false));
                 effect.head = Some((response.status.as_str().into(), response.headers));
                 (id, end)
@@ -127,7 +138,7 @@ impl Ours {
             }
             Event::Reset { id, .. } => {
                 self.receiving.remove(&id);
-                self.session.close(id, ErrorCode::CANCEL);
+                self.connection.close(id, ErrorCode::CANCEL);
                 return None;
             }
             _ => return None,
@@ -141,13 +152,13 @@ impl Ours {
 
     fn send(&mut self, id: u32, len: usize) {
         self.sent = with_scratch(|out| {
-            self.session.take_queued(out, BATCH);
+            self.connection.take_queued(out, BATCH);
             if self.violation.is_none() {
                 let limit = out.len() + 2 * len;
-                let space = self.session.payload_space(id, out, limit);
+                let space = self.connection.payload_space(id, out, limit);
                 space.fill(0xec);
                 let len = space.len();
-                self.session.send(id, len, out);
+                self.connection.send(id, len, out);
             }
             out.filled().to_vec()
         });

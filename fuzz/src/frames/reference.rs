@@ -4,11 +4,12 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use culvert_proto::Role;
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{RecvStream, SendStream};
 use http::{Method, Request, Response, StatusCode};
 
-use super::{Effect, MAX_STREAMS, REQUESTS, Role, WINDOW, note_refusals};
+use super::script::{Effect, MAX_STREAMS, REQUESTS, WINDOW, note_refusals};
 use crate::wire::{Socket, settle};
 
 const CONNECTION_WINDOW: u32 = 16 << 20;

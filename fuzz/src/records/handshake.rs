@@ -5,6 +5,8 @@
 use std::net::Ipv4Addr;
 use std::sync::{Arc, LazyLock, Mutex};
 
+use culvert_proto::Role;
+use culvert_proto::tls::{self, RecordLayer, Records};
 use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::aws_lc_rs::cipher_suite::{TLS13_AES_128_GCM_SHA256, TLS13_AES_256_GCM_SHA384};
@@ -18,10 +20,6 @@ use rustls::{
     ClientConfig, ClientConnection, Connection, DigitallySignedStruct, Error, KeyLog, NamedGroup,
     ServerConfig, ServerConnection, SignatureAlgorithm, SignatureScheme, SupportedCipherSuite,
 };
-
-use crate::Settings;
-use crate::http2::Role;
-use crate::tls::{Records, Unbuffered};
 
 /// With AES-128 and with AES-256.
 pub(super) static HANDSHAKES: LazyLock<[Handshake; 2]> =
@@ -98,16 +96,14 @@ impl Handshake {
     }
 
     /// One of our record layers, after the handshake.
-    pub(super) fn ours(&self, role: Role, settings: &Settings) -> Box<dyn Records> {
+    pub(super) fn ours(&self, role: Role, layer: RecordLayer, records_per_key: u64) -> Records {
         let mut connection = match role {
-            Role::Client => Unbuffered::client(self.client.clone()).unwrap(),
-            Role::Server => Unbuffered::server(self.server.clone()).unwrap(),
+            Role::Client => tls::Handshake::client(self.client.clone()).unwrap(),
+            Role::Server => tls::Handshake::server(self.server.clone()).unwrap(),
         };
-        connection
-            .read_handshake(&self.inflow(role).flights)
-            .unwrap();
+        connection.read(&self.inflow(role).flights).unwrap();
         connection.take_outgoing();
-        connection.into_records(settings).unwrap()
+        connection.finish(layer, records_per_key).unwrap()
     }
 
     /// rustls's ordinary connection, after the handshake.

@@ -5,15 +5,15 @@ mod script;
 
 use std::io::Read;
 
+use culvert_proto::Role;
+use culvert_proto::buffer::Buffer;
+use culvert_proto::tls::{MAX_PLAINTEXT, MAX_RECORD, RecordLayer, Records, TlsError};
 use rustls::{Connection, Error, PeerMisbehaved};
 
 use self::handshake::HANDSHAKES;
 use self::script::Script;
-use crate::buffer::{Buffer, with_scratch};
-use crate::http2::Role;
-use crate::tls::{MAX_PLAINTEXT, MAX_RECORD, Records};
+use crate::scratch::with_scratch;
 use crate::wire::pieces;
-use crate::{RecordLayer, Settings, TlsError};
 
 /// The data that was delivered, and the error that ended the connection.
 type Reading = (Vec<u8>, Option<TlsError>);
@@ -29,28 +29,23 @@ pub fn check(input: &[u8]) {
     };
     let handshake = &HANDSHAKES[usize::from(mode >> 1 & 1)];
     let script = Script::run(input, &handshake.inflow(role).secret);
-    let start = |record_layer| {
-        let settings = Settings {
-            record_layer,
-            records_per_key: (mode >> 2).into(),
-            ..Settings::default()
-        };
-        handshake.ours(role, &settings)
-    };
+    let start = |layer| handshake.ours(role, layer, (mode >> 2).into());
 
     let theirs = read_with_rustls(&mut handshake.rustls(role), &script.wire);
-    let whole = open(&mut *start(RecordLayer::Native), [&*script.wire]);
+    let whole = open(&mut start(RecordLayer::Native), [&*script.wire]);
     assert!(script.data.starts_with(&whole.0), "data that nobody sealed");
     compare(&whole, &theirs, &script, role);
 
     for layer in [RecordLayer::Native, RecordLayer::Rustls] {
         let mut records = start(layer);
-        let reading = open(&mut *records, pieces(&script.wire));
+        let reading = open(&mut records, pieces(&script.wire));
         match layer {
             RecordLayer::Native => assert_eq!(reading, whole, "cuts change the reading"),
             RecordLayer::Rustls => assert_eq!(outline(&reading), outline(&theirs)),
         }
-        answer(&mut *records, &reading, &mut handshake.rustls(peer));
+        // The answer comes from a layer that was saved and restored, where that can be done.
+        records = (records.save()).map_or_else(|same| same, |it| Records::restore(it).unwrap());
+        answer(&mut records, &reading, &mut handshake.rustls(peer));
     }
 }
 
@@ -93,7 +88,7 @@ fn outline((data, error): &Reading) -> (&[u8], Option<bool>) {
 }
 
 /// Opens records in place, as a tunnel does.
-fn open<'a>(records: &mut dyn Records, pieces: impl IntoIterator<Item = &'a [u8]>) -> Reading {
+fn open<'a>(records: &mut Records, pieces: impl IntoIterator<Item = &'a [u8]>) -> Reading {
     let (mut data, mut unread) = (Vec::new(), Vec::new());
     let error = pieces.into_iter().find_map(|piece| {
         with_scratch(|scratch| {
@@ -110,7 +105,7 @@ fn open<'a>(records: &mut dyn Records, pieces: impl IntoIterator<Item = &'a [u8]
 }
 
 /// Whatever was received, rustls can read the echo, and is told how the connection ended.
-fn answer(records: &mut dyn Records, (data, error): &Reading, peer: &mut Connection) {
+fn answer(records: &mut Records, (data, error): &Reading, peer: &mut Connection) {
     let echo = if error.is_none() { &data[..] } else { &[] };
     let sent = with_scratch(|scratch| {
         scratch.extend(echo);

@@ -15,6 +15,7 @@ use xshell::{Shell, cmd};
 
 use super::Scripts;
 use crate::images::{self, Programs};
+use crate::shell;
 
 /// The local cluster ends by itself after this many seconds, should this task be killed.
 const TTL: u32 = 6 * 3600;
@@ -85,8 +86,8 @@ impl ClusterBench {
     pub(crate) fn run(self) -> Result<()> {
         let mut missing = Vec::new();
         if !self.dry_run {
-            missing = crate::missing_programs(if self.local { super::PROGRAMS } else { &[] });
-            missing.extend(crate::missing_programs(&[(
+            missing = shell::missing_programs(if self.local { super::PROGRAMS } else { &[] });
+            missing.extend(shell::missing_programs(&[(
                 "wg",
                 "Debian: wireguard-tools",
             )]));
@@ -94,9 +95,9 @@ impl ClusterBench {
                 missing.push("root, to make the local cluster's namespaces".to_owned());
             }
         }
-        crate::require(&missing)?;
+        shell::require(&missing)?;
         let bin = self.programs.folder(&["culvert", "loadgen", "meshbench"])?;
-        let envoy = self.envoy.clone().or_else(|| crate::find_program("envoy"));
+        let envoy = self.envoy.clone().or_else(|| shell::find_program("envoy"));
         let envoy = envoy.map(|path| images::envoy_binary(&path)).transpose()?;
         let task = Task {
             tag: if self.local {
@@ -136,7 +137,7 @@ impl Task {
     fn remote(&self, context: &str) -> Result<()> {
         let engine = ["podman", "docker"]
             .into_iter()
-            .find_map(crate::find_program);
+            .find_map(shell::find_program);
         let engine = engine.context("pushing the images needs `podman` or `docker` on PATH")?;
         let sh = Shell::new()?;
         let reach = cmd!(

@@ -6,18 +6,19 @@ use anyhow::{Context, Result};
 use xshell::cmd;
 
 use crate::images::{Image, Rootfs};
+use crate::shell;
 
 /// What every cluster needs: the process that holds a pod's namespaces, and DNS.
 pub(super) fn system(out: &Path) -> Result<Vec<PathBuf>> {
-    let sh = crate::workspace()?;
+    let sh = shell::workspace()?;
     let scratch = sh.create_temp_dir()?;
     let pause = scratch.path().join("pause");
     let compile = cmd!(sh, "cc -Os -s -o {pause} deploy/cluster/pause.c");
     compile.quiet().run()?;
-    let coredns = crate::find_program("coredns").context("cannot find `coredns`")?;
+    let coredns = shell::find_program("coredns").context("cannot find `coredns`")?;
     Ok(vec![
-        alone("pause", &["/pause"], &pause, out)?,
-        alone("coredns", &["/coredns"], &coredns, out)?,
+        single_program("pause", &["/pause"], &pause, out)?,
+        single_program("coredns", &["/coredns"], &coredns, out)?,
     ])
 }
 
@@ -39,13 +40,13 @@ pub(super) fn istio(bin: &Path, out: &Path) -> Result<Vec<PathBuf>> {
     let pilot = bin.join("pilot-discovery");
     Ok(vec![
         AGENT.write(&agent, "localhost", "dev")?,
-        alone("pilot", &["/pilot-discovery"], &pilot, out)?,
-        alone("ztunnel", &["/ztunnel"], &bin.join("ztunnel"), out)?,
+        single_program("pilot", &["/pilot-discovery"], &pilot, out)?,
+        single_program("ztunnel", &["/ztunnel"], &bin.join("ztunnel"), out)?,
     ])
 }
 
 /// An image of one program.
-fn alone(
+fn single_program(
     name: &'static str,
     entrypoint: &'static [&'static str; 1],
     program: &Path,

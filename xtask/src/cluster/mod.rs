@@ -15,6 +15,7 @@ use xshell::Shell;
 
 pub(crate) use self::bench::ClusterBench;
 use crate::images::Programs;
+use crate::shell;
 
 /// Run a two-node Kubernetes cluster in namespaces with no route out
 #[derive(clap::Args)]
@@ -156,7 +157,7 @@ impl Scripts {
         let state = state
             .or_else(|| Some(env::home_dir()?.join(".cache/culvert-cluster")))
             .context("there is no home folder; give --state")?;
-        let dir = crate::workspace()?.current_dir().join("deploy/cluster");
+        let dir = shell::workspace()?.current_dir().join("deploy/cluster");
         Ok(Self {
             dir: fs::canonicalize(dir)?,
             state: path::absolute(state)?,
@@ -169,7 +170,7 @@ impl Scripts {
 
     /// With `eager_metrics`, kubelets sample containers ten times as often, so that runs can be short.
     fn up(&self, ttl: u32, eager_metrics: bool) -> Result<()> {
-        crate::require(&crate::missing_programs(PROGRAMS))?;
+        shell::require(&shell::missing_programs(PROGRAMS))?;
         let mut up = self.command("up");
         up.args(images::system(&self.images())?)
             .env("TTL", ttl.to_string());

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::shell;
+
 pub(crate) use self::archive::Image;
 pub(crate) use self::rootfs::Rootfs;
 pub(crate) use self::studies::{envoy, envoy_binary, meshbench};
@@ -103,14 +105,14 @@ impl Images {
 
 /// Writes our three images into `out`, and returns their archives.
 pub(crate) fn pack(bin: &Path, out: &Path, repository: &str, tag: &str) -> Result<Vec<PathBuf>> {
-    crate::require(&crate::missing_programs(&[
+    shell::require(&shell::missing_programs(&[
         ("ip", "Debian: iproute2"),
         ("ldd", "Debian: libc-bin"),
         ("strip", "Debian: binutils"),
         ("tar", "Debian: tar"),
         ("xtables-nft-multi", "Debian: iptables"),
     ]))?;
-    let license = crate::workspace()?.current_dir().join("LICENSE");
+    let license = shell::workspace()?.current_dir().join("LICENSE");
     let start = |image: &Image, program: &str| -> Result<Rootfs> {
         let root = Rootfs::new(out, image.name)?;
         let path = format!("/usr/local/bin/{program}");
@@ -126,7 +128,7 @@ pub(crate) fn pack(bin: &Path, out: &Path, repository: &str, tag: &str) -> Resul
 
     let capture = start(&CAPTURE, "culvert")?;
     capture.iptables()?;
-    let ip = crate::find_program("ip").context("cannot find `ip`")?;
+    let ip = shell::find_program("ip").context("cannot find `ip`")?;
     capture.program(&ip, "/usr/sbin/ip")?;
 
     let loadgen = start(&LOADGEN, "loadgen")?;

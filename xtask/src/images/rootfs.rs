@@ -5,8 +5,10 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use xshell::{Shell, cmd};
+
+use crate::shell;
 
 /// A folder that becomes an image's root. Every mode is set outright, so the umask leaves no trace.
 pub(crate) struct Rootfs {
@@ -57,22 +59,30 @@ impl Rootfs {
         Ok(())
     }
 
-    /// Adds this machine's roots for HTTPS.
+    /// Adds Mozilla's roots for HTTPS. This machine's own bundle may hold private ones too.
     pub(super) fn trust_roots(&self) -> Result<()> {
-        const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
-        let bundle = [BUNDLE, "/etc/pki/tls/certs/ca-bundle.crt"]
-            .into_iter()
-            .map(Path::new)
-            .find(|file| file.is_file())
-            .with_context(|| format!("there is no {BUNDLE} (Debian: ca-certificates)"))?;
-        self.copy(bundle, BUNDLE, 0o644)
+        const PUBLIC: &str = "/usr/share/ca-certificates/mozilla";
+        let entries = fs::read_dir(PUBLIC).into_iter().flatten();
+        let mut files = entries
+            .map(|entry| Ok(entry?.path()))
+            .collect::<Result<Vec<_>>>()?;
+        ensure!(
+            !files.is_empty(),
+            "there are no public roots in {PUBLIC} (Debian: ca-certificates; elsewhere, use deploy/images/Containerfile)"
+        );
+        files.sort();
+        let mut bundle = String::new();
+        for file in files {
+            bundle.extend([fs::read_to_string(file)?.trim_end(), "\n"]);
+        }
+        self.text("/etc/ssl/certs/ca-certificates.crt", &bundle)
     }
 
     /// Adds both back ends of iptables, with nftables as the default.
     pub(crate) fn iptables(&self) -> Result<()> {
         for (infix, backend) in [("", "nft"), ("-nft", "nft"), ("-legacy", "legacy")] {
             let name = format!("xtables-{backend}-multi");
-            let program = crate::find_program(&name)
+            let program = shell::find_program(&name)
                 .with_context(|| format!("cannot find `{name}` (Debian: iptables)"))?;
             self.program(&program, &format!("/usr/sbin/{name}"))?;
             for family in ["iptables", "ip6tables"] {

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use super::{Image, Rootfs};
+use crate::shell;
 
 /// meshbench as the agent in each pod, with loadgen and the tools that make tunnels.
 pub(crate) fn meshbench(bin: &Path, out: &Path, repository: &str, tag: &str) -> Result<PathBuf> {
@@ -24,7 +25,7 @@ pub(crate) fn meshbench(bin: &Path, out: &Path, repository: &str, tag: &str) -> 
         root.strip(&path)?;
     }
     for (name, package) in [("ip", "iproute2"), ("wg", "wireguard-tools")] {
-        let program = crate::find_program(name)
+        let program = shell::find_program(name)
             .with_context(|| format!("cannot find `{name}` (Debian: {package})"))?;
         root.program(&program, &format!("/usr/sbin/{name}"))?;
     }

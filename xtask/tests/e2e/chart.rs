@@ -29,8 +29,8 @@ fn variable<'a>(resources: &'a Resources, name: &str) -> &'a Value {
 }
 
 #[test]
-fn by_default_the_proxy_has_no_access_to_the_api() {
-    let resources = with("");
+fn without_l7_policy_the_proxy_has_no_access_to_the_api() {
+    let resources = with("l7Policy: {enabled: false}");
     let kinds: Vec<_> = resources.0.iter().map(|one| &one["kind"]).collect();
     assert_eq!(kinds, ["ServiceAccount", "DaemonSet"]);
     let pod = &template(&resources)["spec"];
@@ -43,8 +43,8 @@ fn by_default_the_proxy_has_no_access_to_the_api() {
 }
 
 #[test]
-fn l7_policy_grants_only_list_and_watch() {
-    let resources = with("l7Policy: {enabled: true}");
+fn l7_policy_is_on_by_default_and_grants_only_list_and_watch() {
+    let resources = with("");
     assert_eq!(variable(&resources, "CULVERT_L7_POLICY"), "true");
     assert_eq!(
         template(&resources)["spec"]["automountServiceAccountToken"],
@@ -64,12 +64,24 @@ fn l7_policy_grants_only_list_and_watch() {
 
 #[test]
 fn istiod_and_the_root_namespace_follow_istios_settings() {
-    let resources = with("l7Policy: {enabled: true}\nistio: {namespace: mesh, revision: canary}");
+    let resources = with("istio: {namespace: mesh, revision: canary, sharedMeshConfig: shared}");
+    let role = resources.of_kind("Role")[0];
+    assert_eq!(role["metadata"]["namespace"], "mesh");
+    assert_eq!(
+        role["rules"][0]["resourceNames"],
+        json!(["istio-canary", "shared"])
+    );
+    assert_eq!(
+        resources.of_kind("RoleBinding")[0]["metadata"],
+        role["metadata"]
+    );
     for (name, value) in [
         ("XDS_ADDRESS", "istiod-canary.mesh.svc:15012"),
         ("CA_ADDRESS", "istiod-canary.mesh.svc:15012"),
         ("CULVERT_ROOT_NAMESPACE", "mesh"),
         ("CULVERT_ISTIO_REVISION", "canary"),
+        ("CULVERT_ISTIO_NAMESPACE", "mesh"),
+        ("SHARED_MESH_CONFIG", "shared"),
     ] {
         assert_eq!(variable(&resources, name), value);
     }
@@ -77,8 +89,15 @@ fn istiod_and_the_root_namespace_follow_istios_settings() {
 
 #[test]
 fn the_root_namespace_is_set_without_the_watch() {
-    let resources = with("istio: {rootNamespace: root}");
+    let resources = with("l7Policy: {enabled: false}\nistio: {rootNamespace: root}");
     assert_eq!(variable(&resources, "CULVERT_ROOT_NAMESPACE"), "root");
+}
+
+/// As after `helm upgrade --reuse-values`.
+#[test]
+fn a_value_that_is_absent_sets_no_variable() {
+    let resources = with("istio: {sharedMeshConfig: null}");
+    assert_eq!(variable(&resources, "SHARED_MESH_CONFIG"), &Value::Null);
 }
 
 #[test]

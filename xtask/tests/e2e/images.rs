@@ -125,9 +125,36 @@ fn each_image_runs_on_its_own_files() {
         ),
     );
     assert!(reply.ends_with("hello"), "{reply}");
+}
 
-    for image in [culvert, loadgen] {
-        let roots = sh.read_file(image.root.join("etc/ssl/certs/ca-certificates.crt"));
-        assert!(roots.unwrap().contains("BEGIN CERTIFICATE"));
+#[test]
+fn a_private_root_of_the_packing_machine_stays_out() {
+    const BUNDLE: &str = "etc/ssl/certs/ca-certificates.crt";
+    const PRIVATE: &str = "-----BEGIN CERTIFICATE-----\ncHJpdmF0ZQ==\n-----END CERTIFICATE-----\n";
+    let sh = workspace();
+    let scratch = sh.create_temp_dir().unwrap();
+    let (out, bin) = (scratch.path(), Path::new(XTASK).parent().unwrap());
+    let trusted = out.join("trusted.crt");
+    fs::write(
+        &trusted,
+        sh.read_file(format!("/{BUNDLE}")).unwrap() + PRIVATE,
+    )
+    .unwrap();
+    let script = format!(r#"mount --bind "$0" /{BUNDLE} && exec "$@""#);
+    let pack = cmd!(
+        sh,
+        "unshare --mount sh -c {script} {trusted} {XTASK} images --bin-dir {bin} --out {out}"
+    );
+    pack.quiet().ignore_stdout().run().unwrap();
+
+    let public = fs::read_dir("/usr/share/ca-certificates/mozilla")
+        .unwrap()
+        .count();
+    for name in ["culvert", "loadgen"] {
+        let roots = sh
+            .read_file(Unpacked::new(&sh, out, name).root.join(BUNDLE))
+            .unwrap();
+        assert!(!roots.contains(PRIVATE), "{name}");
+        assert_eq!(roots.matches("BEGIN CERTIFICATE").count(), public, "{name}");
     }
 }

@@ -2,12 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
-use culvert_identity::{CaError, Credentials, CredentialsError, SigningRequest, SpiffeId};
+use culvert_identity::{
+    CaError, ChainError, Credentials, CredentialsError, SigningRequest, SpiffeId, Usage,
+};
 use culvert_istio_api::ca::{
     CREATE_CERTIFICATE, CertificateRequest, CertificateResponse, IMPERSONATED_IDENTITY,
 };
 use tokio::time::timeout;
-use tokio_rustls::rustls;
 
 use super::CaSource;
 use crate::istiod::{self, CallError};
@@ -31,7 +32,7 @@ pub(super) enum FetchError {
     #[error("the CA issued a certificate that has already expired; check the clocks")]
     Expired,
     #[error("the CA's certificate does not lead to the roots sent with it: {0}")]
-    Untrusted(rustls::Error),
+    Untrusted(ChainError),
 }
 
 pub(super) async fn fetch(source: &CaSource, id: &SpiffeId) -> Result<Credentials, FetchError> {
@@ -63,7 +64,7 @@ pub(super) async fn fetch(source: &CaSource, id: &SpiffeId) -> Result<Credential
     }
     // The CA's clock may be ahead of ours.
     credentials
-        .verify_chain(now.max(validity.not_before))
+        .verify_chain(now.max(validity.not_before), Usage::ServerAuth)
         .map_err(FetchError::Untrusted)?;
     Ok(credentials)
 }

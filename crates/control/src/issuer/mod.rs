@@ -2,6 +2,7 @@
 
 mod fetch;
 mod queue;
+mod source;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -14,8 +15,8 @@ use tracing::{info, warn};
 
 use self::fetch::FetchError;
 use self::queue::{Priority, Queue};
+pub use self::source::CaSource;
 use crate::backoff::Backoff;
-use crate::istiod::Endpoint;
 
 const AT_ONCE: usize = 8;
 /// istiod refuses a new pod's identity until it has seen the pod, which seldom takes longer.
@@ -25,17 +26,6 @@ const LAST_RETRY_IN_NEED: Duration = Duration::from_secs(15);
 const LAST_RETRY: Duration = Duration::from_secs(150);
 /// How often a waiting renewal looks at the clock and at the root file.
 const LOOK_INTERVAL: Duration = Duration::from_secs(5);
-
-/// The CA, and what to ask of it.
-#[derive(Debug, Clone)]
-pub struct CaSource {
-    /// The server.
-    pub endpoint: Endpoint,
-    /// The lifetime to ask for.
-    pub lifetime: Duration,
-    /// Whether the identities are those of the node's pods, and not the token's own.
-    pub impersonate: bool,
-}
 
 /// How soon a first certificate is needed. Either goes before renewals.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -173,10 +163,10 @@ impl Issuer {
                 let state = self.lock();
                 self.0.queue.join(id, state.entries[id].priority)
             };
-            let slot = turn.await;
+            let permit = turn.await;
             let roots_before = roots.file_contents();
             let outcome = fetch::fetch(&self.0.source, id).await;
-            drop(slot);
+            drop(permit);
 
             // Half of what is left, not of the whole: istiod dates a certificate two minutes back.
             let wait = if self.record(id, outcome) {

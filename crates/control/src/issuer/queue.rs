@@ -25,11 +25,11 @@ struct State {
 struct Waiter {
     id: SpiffeId,
     priority: Priority,
-    turn: oneshot::Sender<Slot>,
+    turn: oneshot::Sender<Permit>,
 }
 
 /// Leave to make a request. Dropping it lets the next one go.
-pub(super) struct Slot(Queue);
+pub(super) struct Permit(Queue);
 
 impl Queue {
     pub(super) fn new(at_once: usize) -> Self {
@@ -40,12 +40,12 @@ impl Queue {
     }
 
     /// Joins the queue. Dropping the receiver leaves it.
-    pub(super) fn join(&self, id: &SpiffeId, priority: Priority) -> oneshot::Receiver<Slot> {
-        let (turn, slot) = oneshot::channel();
+    pub(super) fn join(&self, id: &SpiffeId, priority: Priority) -> oneshot::Receiver<Permit> {
+        let (turn, permit) = oneshot::channel();
         let id = id.clone();
         self.lock().waiters.push(Waiter { id, priority, turn });
         self.advance();
-        slot
+        permit
     }
 
     pub(super) fn raise(&self, id: &SpiffeId, priority: Priority) {
@@ -69,7 +69,7 @@ impl Queue {
         let waiter = state.waiters.remove(index);
         // A slot that is not taken is dropped, which needs the lock.
         drop(state);
-        let _ = waiter.turn.send(Slot(self.clone()));
+        let _ = waiter.turn.send(Permit(self.clone()));
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -77,7 +77,7 @@ impl Queue {
     }
 }
 
-impl Drop for Slot {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.0.lock().free += 1;
         self.0.advance();
@@ -93,7 +93,7 @@ mod tests {
     fn serves_by_priority_then_by_arrival() {
         let id = |name: &str| SpiffeId::new("td", "ns", name).unwrap();
         let queue = Queue::new(1);
-        let mut slot = queue.join(&id("first"), Renewal).try_recv().unwrap();
+        let mut permit = queue.join(&id("first"), Renewal).try_recv().unwrap();
         let mut waiting = Vec::from(
             [
                 ("renewal", Renewal),
@@ -109,9 +109,9 @@ mod tests {
         queue.raise(&id("waiting"), Prefetch);
         for expected in ["raised", "waiting", "prefetch", "renewal"] {
             assert!(waiting.iter_mut().all(|(_, turn)| turn.try_recv().is_err()));
-            drop(slot);
+            drop(permit);
             let turn = waiting.iter_mut().find(|(name, _)| *name == expected);
-            slot = turn.unwrap().1.try_recv().expect(expected);
+            permit = turn.unwrap().1.try_recv().expect(expected);
         }
     }
 }

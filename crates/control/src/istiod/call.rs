@@ -1,22 +1,18 @@
 //! One gRPC call, on a connection of its own.
 //!
-//! Calls are rare, so nothing is gained by sharing. This way each one sees the current root and
-//! token, and none can pick a connection that has silently died.
-
-use std::convert::Infallible;
-use std::pin::Pin;
-use std::task::{Context, Poll};
+//! tonic's client is not used. It would keep a buffer as large as the whole mesh after the first push.
 
 use culvert_istio_api::grpc::{self, Deframer};
 use http::header::{AUTHORIZATION, CONTENT_TYPE, TE, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
 use http_body_util::BodyExt;
-use hyper::body::{Body, Bytes, Frame, Incoming};
+use hyper::body::{Bytes, Incoming};
 use prost::Message;
 use tokio::sync::mpsc;
 use tonic::{Code, Status};
 
 use super::{CallError, Endpoint};
+use crate::client::{self, RequestBody};
 
 impl Endpoint {
     /// Sends one message, and reads one of up to `limit` bytes.
@@ -43,11 +39,15 @@ impl Endpoint {
         requests: mpsc::Receiver<Bytes>,
         limit: usize,
     ) -> Result<Responses, CallError> {
-        let mut request = Request::new(Requests(requests));
+        let mut request = Request::new(RequestBody(requests));
         *request.method_mut() = Method::POST;
         *request.uri_mut() = self.address.uri(path);
         *request.headers_mut() = self.call_headers()?;
-        let response = self.connect().await?.send_request(request).await?;
+        let response = self.connect().await?.send_request(request).await;
+        let response = response.map_err(|error| match self.address.is_tls() {
+            true => CallError::Http(error),
+            false => CallError::PlainHttp(error),
+        })?;
         if response.status() != StatusCode::OK {
             return Err(CallError::NotGrpc(response.status()));
         }
@@ -61,33 +61,14 @@ impl Endpoint {
 
     fn call_headers(&self) -> Result<HeaderMap, CallError> {
         let mut headers = self.headers.clone();
-        for (name, value) in [
-            (CONTENT_TYPE, "application/grpc"),
-            (TE, "trailers"),
-            (USER_AGENT, concat!("culvert/", env!("CARGO_PKG_VERSION"))),
-        ] {
-            headers.insert(name, HeaderValue::from_static(value));
-        }
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+        headers.insert(USER_AGENT, client::AGENT);
         // The token obtains certificates, so it never crosses a network in the clear.
         if let Some(token) = self.token.as_ref().filter(|_| self.address.is_private()) {
             headers.insert(AUTHORIZATION, token.header()?);
         }
         Ok(headers)
-    }
-}
-
-pub(super) struct Requests(mpsc::Receiver<Bytes>);
-
-impl Body for Requests {
-    type Data = Bytes;
-    type Error = Infallible;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let next = self.0.poll_recv(cx);
-        next.map(|message| message.map(|message| Ok(Frame::data(message))))
     }
 }
 

@@ -121,15 +121,18 @@ impl Roots {
     }
 
     pub(super) fn load(&self) -> Result<RootCertStore, CallError> {
-        let parse = |pem: &[u8]| culvert_identity::certificates(pem).unwrap_or_default();
+        let parse = |pem: &[u8]| {
+            culvert_identity::certificates(pem)
+                .map_err(|error| CallError::BadRoots(self.to_string(), error))
+        };
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(match self {
-            Self::File(path) => parse(&read(path)?),
-            Self::Pem(text) => parse(text.as_bytes()),
+            Self::File(path) => parse(&read(path)?)?,
+            Self::Pem(text) => parse(text.as_bytes())?,
             Self::System => rustls_native_certs::load_native_certs().certs,
         });
         if store.is_empty() {
-            return Err(CallError::NoRoots(self.clone()));
+            return Err(CallError::NoRoots(self.to_string()));
         }
         Ok(store)
     }

@@ -2,32 +2,28 @@
 
 use std::error::Error;
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_policy::{KeySet, KeySetError, KeySource, RemoteKeys};
-use http::header::{ACCEPT, HOST, LOCATION, USER_AGENT};
+use culvert_http_proxy::Proxy;
+use culvert_policy::{KeySet, KeySource, RemoteKeys};
+use http::header::{ACCEPT, HOST, LOCATION, PROXY_AUTHORIZATION};
 use http::uri::Scheme;
 use http::{Request, Response, StatusCode, Uri};
-use http_body_util::{BodyExt, Empty};
-use hyper::body::{Bytes, Incoming};
-use hyper_util::rt::TokioIo;
+use hyper::body::Bytes;
 use serde::Deserialize;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio::sync::{OnceCell, Semaphore};
-use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::crypto::aws_lc_rs;
+use tokio_rustls::rustls::ClientConfig;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
-use super::without_secrets;
-use crate::lookups;
+use super::dial::{Dialer, Requester};
+use super::error::MAX_REDIRECTS;
+use super::redact::without_secrets;
+use super::{FetchError, InvalidCidr};
+use crate::client::{self, Connection, ReadError, ResponseBody};
 
 /// Room for several hundred RSA keys with their certificates.
 const MAX_BODY: usize = 1 << 20;
-const MAX_REDIRECTS: usize = 3;
 const MAX_AT_ONCE: usize = 32;
 /// A rule's author chooses its `timeout`, and on a node every namespace shares the slots.
 const MAX_TIMEOUT: Duration = Duration::from_secs(30);
@@ -35,46 +31,9 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(30);
 /// Fetches key sets over HTTP and HTTPS.
 pub struct Fetcher {
     /// Made on first use: the system's roots take memory that most proxies never need.
-    tls: OnceCell<TlsConnector>,
+    tls: OnceCell<Arc<ClientConfig>>,
+    dialer: Dialer,
     slots: Semaphore,
-}
-
-/// Why a source gave no keys.
-#[derive(Debug, thiserror::Error)]
-pub enum FetchError {
-    /// The policy, a discovery document or a redirect gave an unusable URI.
-    #[error("{0:?} is not an http or https URI")]
-    Uri(String),
-    /// An HTTPS source pointed at plain HTTP, where anybody on the path could supply keys.
-    #[error("an https address led to the plain http address {0}")]
-    Downgrade(String),
-    /// The whole fetch took too long.
-    #[error("no complete answer in {0:?}")]
-    Timeout(Duration),
-    /// Resolving, connecting or TLS failed.
-    #[error("cannot connect: {0}")]
-    Connect(#[from] io::Error),
-    /// The machine trusts no root.
-    #[error("no root certificates found; install ca-certificates, or set SSL_CERT_FILE")]
-    NoRoots,
-    /// The exchange broke off.
-    #[error("the request failed: {0}")]
-    Http(String),
-    /// The answer was not 200.
-    #[error("the server answered {0}")]
-    Status(StatusCode),
-    /// The redirects did not end.
-    #[error("more than {MAX_REDIRECTS} redirects")]
-    Redirects,
-    /// The body is over the limit.
-    #[error("the answer is larger than 1 MiB")]
-    TooLarge,
-    /// The discovery document has no `jwks_uri`.
-    #[error("invalid OpenID discovery document: {0}")]
-    Discovery(serde_json::Error),
-    /// The body is not a usable key set.
-    #[error("invalid key set: {0}")]
-    Keys(#[from] KeySetError),
 }
 
 impl Default for Fetcher {
@@ -82,40 +41,57 @@ impl Default for Fetcher {
     fn default() -> Self {
         Self {
             tls: OnceCell::new(),
+            dialer: Dialer::default(),
             slots: Semaphore::new(MAX_AT_ONCE),
         }
     }
 }
 
 impl Fetcher {
-    /// Trusts only `roots`.
-    pub fn trusting(roots: Vec<CertificateDer<'static>>) -> Result<Self, FetchError> {
+    /// Also obeys `BLOCKED_CIDRS_IN_JWKS_URIS`, `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`.
+    pub fn from_env() -> Result<Self, InvalidCidr> {
         Ok(Self {
-            tls: connector(roots)?.into(),
+            dialer: Dialer::from_env()?,
             ..Self::default()
         })
     }
 
-    /// Gives the keys, and the text that they were read from.
-    pub async fn fetch(&self, remote: &RemoteKeys) -> Result<(KeySet, Bytes), FetchError> {
-        self.fetch_for("", remote).await
+    /// Trusts only `roots`.
+    pub fn trusting(roots: Vec<CertificateDer<'static>>) -> Result<Self, FetchError> {
+        Ok(Self {
+            tls: client::trusting(roots).ok_or(FetchError::NoRoots)?.into(),
+            ..Self::default()
+        })
     }
 
-    /// The same, with its look-ups counted against `namespace`.
+    /// Gives the keys of a source that the operator named, and the text that they were read from.
+    pub async fn fetch(&self, remote: &RemoteKeys) -> Result<(KeySet, Bytes), FetchError> {
+        let operator = Requester {
+            namespace: "",
+            allow_loopback: true,
+        };
+        self.fetch_for(operator, remote).await
+    }
+
+    /// The same, for anybody.
     pub(super) async fn fetch_for(
         &self,
-        namespace: &str,
+        requester: Requester<'_>,
         remote: &RemoteKeys,
     ) -> Result<(KeySet, Bytes), FetchError> {
         let _slot = self.slots.acquire().await;
         let limit = remote.timeout.min(MAX_TIMEOUT);
-        let text = tokio::time::timeout(limit, self.download(namespace, &remote.source))
+        let text = tokio::time::timeout(limit, self.download(requester, &remote.source))
             .await
             .map_err(|_| FetchError::Timeout(limit))??;
         Ok((KeySet::parse(&text)?, text))
     }
 
-    async fn download(&self, namespace: &str, source: &KeySource) -> Result<Bytes, FetchError> {
+    async fn download(
+        &self,
+        requester: Requester<'_>,
+        source: &KeySource,
+    ) -> Result<Bytes, FetchError> {
         #[derive(Deserialize)]
         struct Discovery {
             jwks_uri: String,
@@ -128,19 +104,23 @@ impl Fetcher {
                     "{}/.well-known/openid-configuration",
                     issuer.trim_end_matches('/')
                 ))?;
-                let (uri, document) = self.get(namespace, uri).await?;
+                let (uri, document) = self.get(requester, uri).await?;
                 let document: Discovery =
                     serde_json::from_slice(&document).map_err(FetchError::Discovery)?;
                 follow(&uri, &document.jwks_uri)?
             }
         };
-        Ok(self.get(namespace, uri).await?.1)
+        Ok(self.get(requester, uri).await?.1)
     }
 
     /// The body, and the URI that it came from in the end.
-    async fn get(&self, namespace: &str, mut uri: Uri) -> Result<(Uri, Bytes), FetchError> {
+    async fn get(
+        &self,
+        requester: Requester<'_>,
+        mut uri: Uri,
+    ) -> Result<(Uri, Bytes), FetchError> {
         for _ in 0..=MAX_REDIRECTS {
-            let response = self.request(namespace, &uri).await?;
+            let response = self.request(requester, &uri).await?;
             let location = response
                 .headers()
                 .get(LOCATION)
@@ -156,80 +136,69 @@ impl Fetcher {
         Err(FetchError::Redirects)
     }
 
-    async fn request(&self, namespace: &str, uri: &Uri) -> Result<Response<Bytes>, FetchError> {
+    async fn request(
+        &self,
+        requester: Requester<'_>,
+        uri: &Uri,
+    ) -> Result<Response<Bytes>, FetchError> {
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-        let connect = async |default_port| {
-            let port = uri.port_u16().unwrap_or(default_port);
-            let found = lookups::SYSTEM.resolve(host, namespace).await;
-            let found = found.map_err(io::Error::other)?.into_iter();
-            let addresses = Vec::from_iter(found.map(|ip| SocketAddr::new(ip, port)));
-            TcpStream::connect(&addresses[..]).await
-        };
-        if !is_https(uri) {
-            return exchange(connect(80).await?, uri).await;
+        let is_https = is_https(uri);
+        let port = uri.port_u16().unwrap_or(if is_https { 443 } else { 80 });
+        let connect = self.dialer.connect(requester, is_https, host, port);
+        if !is_https {
+            let (stream, proxy) = connect.await?;
+            return exchange(Connection::plain(stream), uri, proxy).await;
         }
         let name = ServerName::try_from(host.to_owned())
             .map_err(|_| FetchError::Uri(without_secrets(&uri.to_string())))?;
-        let system = || async { connector(rustls_native_certs::load_native_certs().certs) };
-        let tls = self.tls.get_or_try_init(system).await?;
-        exchange(tls.connect(name, connect(443).await?).await?, uri).await
+        let system = || async {
+            let roots = rustls_native_certs::load_native_certs().certs;
+            client::trusting(roots).ok_or(FetchError::NoRoots)
+        };
+        let config = self.tls.get_or_try_init(system).await?.clone();
+        let (stream, _) = connect.await?;
+        exchange(Connection::tls(stream, config, name).await?, uri, None).await
     }
 }
 
+/// `proxy` is the one at the other end of `connection`, if the issuer is not.
 async fn exchange(
-    io: impl AsyncRead + AsyncWrite + Unpin,
+    connection: Connection,
     uri: &Uri,
+    proxy: Option<Proxy>,
 ) -> Result<Response<Bytes>, FetchError> {
     let authority = uri.authority().map_or("", |authority| authority.as_str());
-    let request = Request::get(uri.path_and_query().map_or("/", |target| target.as_str()))
-        .header(HOST, authority.rsplit('@').next().unwrap_or(authority))
-        .header(ACCEPT, "application/json")
-        .header(USER_AGENT, concat!("culvert/", env!("CARGO_PKG_VERSION")))
-        .body(Empty::<Bytes>::new())
-        .map_err(failed)?;
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(io))
-        .await
-        .map_err(failed)?;
-    let response = async move {
-        let (head, body) = sender
-            .send_request(request)
-            .await
-            .map_err(failed)?
-            .into_parts();
-        let body = match head.status {
-            StatusCode::OK => read(body).await?,
-            _ => Bytes::new(),
-        };
-        Ok(Response::from_parts(head, body))
+    let host = authority.rsplit('@').next().unwrap_or(authority);
+    let path = uri.path_and_query().map_or("/", |target| target.as_str());
+    let mut request = match proxy {
+        Some(_) => Request::get(format!("http://{host}{path}")),
+        None => Request::get(path),
     };
-    // Driven here and not in a task, so that the deadline closes the socket too. A connection that
-    // fails also fails the response.
-    let drive = async {
-        let _ = connection.await;
-        std::future::pending().await
-    };
-    tokio::select! {
-        result = response => result,
-        result = drive => result,
+    if let Some(authorization) = proxy.and_then(|proxy| proxy.authorization) {
+        request = request.header(PROXY_AUTHORIZATION, authorization);
     }
+    let request = request
+        .header(HOST, host)
+        .header(ACCEPT, "application/json");
+    let response = connection.send(request.body(()).map_err(failed)?).await;
+    let (head, body) = response.map_err(failed)?.into_parts();
+    let body = match head.status {
+        StatusCode::OK => read(body).await?,
+        _ => Bytes::new(),
+    };
+    Ok(Response::from_parts(head, body))
 }
 
-async fn read(mut body: Incoming) -> Result<Bytes, FetchError> {
+async fn read(body: ResponseBody) -> Result<Bytes, FetchError> {
     let mut text = Vec::new();
-    while let Some(frame) = body.frame().await {
-        let data = match frame {
-            Ok(frame) => frame.into_data().unwrap_or_default(),
-            // Some servers end a body by closing TLS without `close_notify`. JSON that was in fact
-            // cut short will not parse.
-            Err(error) if is_unexpected_eof(&error) => break,
-            Err(error) => return Err(failed(error)),
-        };
-        if text.len() + data.len() > MAX_BODY {
-            return Err(FetchError::TooLarge);
-        }
-        text.extend_from_slice(&data);
+    match body.read_to_end(&mut text, MAX_BODY).await {
+        Ok(()) => Ok(text.into()),
+        // Some servers end a body by closing TLS without `close_notify`. JSON that was in fact cut
+        // short will not parse.
+        Err(ReadError::Http(error)) if is_unexpected_eof(&error) => Ok(text.into()),
+        Err(ReadError::Http(error)) => Err(failed(error)),
+        Err(ReadError::TooLarge) => Err(FetchError::TooLarge),
     }
-    Ok(text.into())
 }
 
 fn is_unexpected_eof(error: &hyper::Error) -> bool {
@@ -240,21 +209,7 @@ fn is_unexpected_eof(error: &hyper::Error) -> bool {
 }
 
 fn failed(error: impl Error + 'static) -> FetchError {
-    FetchError::Http(crate::istiod::causes(&error))
-}
-
-pub(crate) fn connector(roots: Vec<CertificateDer<'static>>) -> Result<TlsConnector, FetchError> {
-    let mut store = RootCertStore::empty();
-    store.add_parsable_certificates(roots);
-    if store.is_empty() {
-        return Err(FetchError::NoRoots);
-    }
-    let config = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions()
-        .map_err(io::Error::other)?
-        .with_root_certificates(store)
-        .with_no_client_auth();
-    Ok(Arc::new(config).into())
+    FetchError::Http(client::causes(&error))
 }
 
 fn parse(text: &str) -> Result<Uri, FetchError> {

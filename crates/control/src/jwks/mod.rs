@@ -1,16 +1,23 @@
 //! JWT keys that live at a `jwksUri`, or behind an issuer's OpenID discovery document.
 
+mod dial;
+mod error;
 mod fetch;
+mod guard;
+mod redact;
 mod refresh;
 
 use std::io;
 use std::sync::Arc;
 
-use culvert_policy::{KeySource, KeyStore, RemoteKeys};
+use culvert_policy::{KeyStore, RemoteKeys};
 use tokio::task::JoinSet;
 
-pub(crate) use self::fetch::connector;
-pub use self::fetch::{FetchError, Fetcher};
+use self::redact::name;
+
+pub use self::error::FetchError;
+pub use self::fetch::Fetcher;
+pub use self::guard::{Blocked, InvalidCidr};
 pub(crate) use self::refresh::Refresher;
 
 /// Fetches every source once, for a tool with no runtime of its own.
@@ -20,7 +27,7 @@ pub fn fetch_once(sources: &[RemoteKeys]) -> io::Result<(KeyStore, Vec<String>)>
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let fetcher = Arc::new(Fetcher::default());
+    let fetcher = Arc::new(Fetcher::from_env().map_err(io::Error::other)?);
     let mut fetches = JoinSet::new();
     for remote in sources.iter().cloned() {
         let fetcher = fetcher.clone();
@@ -43,42 +50,4 @@ pub fn fetch_once(sources: &[RemoteKeys]) -> io::Result<(KeyStore, Vec<String>)>
     // A name lookup that has timed out may still hold a thread.
     runtime.shutdown_background();
     Ok((store, failures))
-}
-
-/// The source as logs and metrics name it.
-fn name(source: &KeySource) -> String {
-    let (KeySource::Uri(text) | KeySource::Discovery { issuer: text }) = source;
-    without_secrets(text)
-}
-
-/// `uri` less its password and its query, and no longer than a message needs.
-fn without_secrets(uri: &str) -> String {
-    let uri = uri.split(['?', '#']).next().unwrap_or(uri);
-    let (scheme, rest) = uri.split_at(uri.find("://").map_or(0, |at| at + 3));
-    let authority = rest.split('/').next().unwrap_or(rest);
-    let host = authority
-        .rfind('@')
-        .filter(|_| !scheme.is_empty())
-        .map_or(0, |at| at + 1);
-    scheme
-        .chars()
-        .chain(rest[host..].chars())
-        .take(500)
-        .collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_name_has_no_password_and_no_query() {
-        for (uri, name) in [
-            ("https://me:p@ss@host:1/a@b?key=1", "https://host:1/a@b"),
-            ("ftp://me:secret@host#key", "ftp://host"),
-            ("robot@issuer.example", "robot@issuer.example"),
-        ] {
-            assert_eq!(without_secrets(uri), name);
-        }
-    }
 }

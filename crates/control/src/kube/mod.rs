@@ -1,94 +1,79 @@
 //! Whole policies from the Kubernetes API, with the HTTP and JWT rules that istiod strips.
 //!
-//! Three collections are mirrored, by `list` and `watch` alone: every AuthorizationPolicy, every
-//! RequestAuthentication, and the labels of one node's pods.
+//! Collections are mirrored by `list` and `watch` alone: Istio's three security resources, its
+//! MeshConfig, the labels of one node's pods, and the protocols that Services declare.
 
 mod client;
 mod cluster;
+mod collection;
 mod kind;
-mod mirror;
+mod mesh_config;
+mod reflector;
+mod source;
+mod stale;
 mod store;
+mod unconfirmed;
 
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use http::uri::Authority;
 use tokio::sync::watch;
 
 pub use self::cluster::{Cluster, PodPolicies};
-use self::kind::{Authentications, Authorizations, Pods};
-use self::mirror::mirror;
-
-/// How to reach the API server, and what to take from it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct KubeSource {
-    /// The server's host and port. It is always spoken to over TLS.
-    pub address: Authority,
-    /// The roots that the server's certificate must lead to. Read for each request.
-    pub ca_file: PathBuf,
-    /// The bearer token. Read for each request, since the kubelet replaces it.
-    pub token_file: PathBuf,
-    /// The node whose pods are followed.
-    pub node: String,
-    /// istiod's revision. Resources labelled `istio.io/rev` for another one are left out.
-    pub revision: String,
-    /// The least time that a watch is asked to last. Each asks for up to twice as much, so that
-    /// the nodes of a cluster do not all come back together.
-    pub watch_time: Duration,
-    /// How long the server may take to answer, and how far it may overrun a watch's end.
-    pub patience: Duration,
-}
-
-impl KubeSource {
-    /// A source that reads `ca.crt` and `token` in `account_dir`, for istiod's default revision.
-    pub fn new(address: Authority, account_dir: impl Into<PathBuf>, node: String) -> Self {
-        let account_dir = account_dir.into();
-        Self {
-            address,
-            ca_file: account_dir.join("ca.crt"),
-            token_file: account_dir.join("token"),
-            node,
-            revision: "default".to_owned(),
-            watch_time: Duration::from_secs(120),
-            patience: Duration::from_secs(30),
-        }
-    }
-}
+use self::collection::Collection;
+pub use self::kind::Labels;
+use self::kind::mesh_config::ConfigMap;
+pub(crate) use self::kind::policy::is_only_reported;
+use self::mesh_config::MeshConfigWatch;
+use self::reflector::Reflectors;
+pub use self::source::KubeSource;
+pub(crate) use self::unconfirmed::Unconfirmed;
 
 /// Follows the cluster for ever.
 ///
-/// Publishes nothing until all three collections have been listed, and then each change. While a
-/// watch is lost, what it last saw stays, and [`Cluster::is_current`] is false.
-pub async fn follow(source: KubeSource, cluster: watch::Sender<Option<Arc<Cluster>>>) {
-    let (to_authorizations, mut authorizations) = watch::channel(None);
-    let (to_authentications, mut authentications) = watch::channel(None);
-    let (to_pods, mut pods) = watch::channel(None);
-    let combine = async {
-        loop {
-            // The senders live as long as this future does.
-            let _ = tokio::select! {
-                changed = authorizations.changed() => changed,
-                changed = authentications.changed() => changed,
-                changed = pods.changed() => changed,
-            };
-            if let (Some(authorizations), Some(authentications), Some(pods)) = (
-                authorizations.borrow_and_update().clone(),
-                authentications.borrow_and_update().clone(),
-                pods.borrow_and_update().clone(),
-            ) {
-                cluster.send_replace(Some(Arc::new(Cluster {
-                    authorizations,
-                    authentications,
-                    pods,
-                })));
+/// Publishes nothing until every collection has been listed, and then each change. While a watch
+/// is lost, what it last saw stays, and [`Cluster::is_current`] is false. A connection can be dead
+/// for most of a minute before that shows, so each change of `probes` has the watches renewed.
+pub async fn follow(
+    source: KubeSource,
+    probes: watch::Receiver<()>,
+    cluster: watch::Sender<Option<Arc<Cluster>>>,
+) {
+    let security = |name| Collection::at(format!("/apis/security.istio.io/v1/{name}"));
+    let (mut reflectors, mut changes) = Reflectors::new(&source, probes);
+    let authorizations = reflectors.add(security("authorizationpolicies"));
+    let authentications = reflectors.add(security("requestauthentications"));
+    let peers = reflectors.add(security("peerauthentications"));
+    let services = reflectors.add(Collection::at("/api/v1/services".to_owned()));
+    let pods = Collection::at("/api/v1/pods".to_owned());
+    let pods = reflectors.add(pods.with_field("spec.nodeName", &source.node));
+    let config_maps = Vec::from_iter(source.mesh_config_maps().map(|name| {
+        let path = format!("/api/v1/namespaces/{}/configmaps", source.istio_namespace);
+        reflectors.add::<ConfigMap>(Collection::at(path).with_field("metadata.name", &name))
+    }));
+
+    let mut mesh = MeshConfigWatch::default();
+    let mut combine = || {
+        let config_maps = config_maps.iter().map(|it| it.borrow().clone());
+        let config_maps = config_maps.collect::<Option<Vec<_>>>()?;
+        Some(Cluster {
+            mesh: mesh.update(&config_maps, &source)?,
+            has_current_mesh: config_maps.iter().all(|it| it.is_current),
+            authorizations: authorizations.borrow().clone()?,
+            authentications: authentications.borrow().clone()?,
+            peers: peers.borrow().clone()?,
+            services: services.borrow().clone()?,
+            pods: pods.borrow().clone()?,
+        })
+    };
+    let publish = async {
+        while changes.changed().await.is_ok() {
+            if let Some(combined) = combine() {
+                cluster.send_replace(Some(Arc::new(combined)));
             }
         }
     };
     tokio::select! {
-        never = mirror::<Authorizations>(&source, to_authorizations) => match never {},
-        never = mirror::<Authentications>(&source, to_authentications) => match never {},
-        never = mirror::<Pods>(&source, to_pods) => match never {},
-        () = combine => {}
+        never = reflectors.run() => match never {},
+        () = publish => {}
     }
 }

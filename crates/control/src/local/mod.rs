@@ -2,22 +2,22 @@
 
 mod schema;
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use culvert_identity::{InvalidSpiffeId, SpiffeId};
 use culvert_mesh::{
-    Balancing, Family, Gateway, Place, Profile, ProfileFields, Registry, Scope, Service,
-    ServiceName, Workload,
+    Balancing, EndpointSource, Family, Gateway, Locality, MetadataFields, Registry, Scope, Service,
+    ServiceName, Workload, WorkloadMetadata,
 };
-use culvert_policy::Diagnostics;
-use culvert_policy::input::File;
+use culvert_yaml::{Diagnostics, File};
 use serde_saphyr::Location;
 
 use self::schema::{
     HealthPolicy, IpFamilies, Mode, NetworkMode, OnNetwork, Protocol, Status, Visibility,
 };
-use crate::{Policies, WorkloadInfo, world};
+use crate::{Policies, WorkloadInfo, state};
 
 /// What the file says.
 pub(crate) struct Mesh {
@@ -88,7 +88,7 @@ pub(crate) fn load(file: &File, info: Option<&WorkloadInfo>) -> Result<Mesh, Dia
 
     let mut policies = Policies::new();
     for entry in document.policies {
-        let key = world::key(&entry.value);
+        let key = state::key(&entry.value);
         if policies.insert(key.clone(), entry.value.into()).is_some() {
             return Err(error(
                 entry.referenced,
@@ -113,7 +113,7 @@ fn workload(entry: schema::Workload, index: usize) -> Result<Workload, InvalidSp
         &entry.namespace,
         given(entry.service_account).as_deref().unwrap_or("default"),
     )?;
-    let place = Place {
+    let locality = Locality {
         network: entry.network.unwrap_or_default(),
         cluster: entry.cluster_id.unwrap_or_default(),
         region: entry.locality.region,
@@ -121,14 +121,14 @@ fn workload(entry: schema::Workload, index: usize) -> Result<Workload, InvalidSp
         subzone: entry.locality.subzone,
         node: entry.node.unwrap_or_default(),
     };
-    let profile = Profile::new(ProfileFields {
-        cluster: &place.cluster,
+    let metadata = WorkloadMetadata::new(MetadataFields {
+        cluster: &locality.cluster,
         namespace: &entry.namespace,
         workload: &entry.workload_name.unwrap_or_default(),
         app: &entry.canonical_name.unwrap_or_default(),
         version: &entry.canonical_revision.unwrap_or_default(),
-        region: &place.region,
-        zone: &place.zone,
+        region: &locality.region,
+        zone: &locality.zone,
     });
     Ok(Workload {
         uid: given(entry.uid)
@@ -136,7 +136,7 @@ fn workload(entry: schema::Workload, index: usize) -> Result<Workload, InvalidSp
             .into(),
         name: entry.name.unwrap_or_default(),
         identity,
-        profile,
+        metadata,
         kind: entry.workload_type.unwrap_or_default(),
         addresses: entry
             .workload_ips
@@ -144,7 +144,7 @@ fn workload(entry: schema::Workload, index: usize) -> Result<Workload, InvalidSp
             .map(IpAddr::to_canonical)
             .collect(),
         hostname: given(entry.hostname),
-        place,
+        locality,
         hbone: entry.protocol == Some(Protocol::Hbone),
         native_tunnel: entry.native_tunnel == Some(true),
         host_network: entry.network_mode == Some(NetworkMode::HostNetwork),
@@ -169,6 +169,8 @@ fn service(entry: schema::Service) -> Service {
         .into_iter()
         .map(scope)
         .collect();
+    let is_private = entry.visibility == Some(Visibility::Namespace);
+    let export_to = is_private.then(|| vec![entry.namespace.clone()]);
     Service {
         name: Arc::new(ServiceName {
             name: entry.name,
@@ -193,7 +195,9 @@ fn service(entry: schema::Service) -> Service {
             .filter_map(|name| name.parse().ok())
             .collect(),
         waypoint: entry.waypoint.map(gateway),
-        weighted_waypoints: !entry.weighted_waypoints.is_empty(),
+        weighted_waypoints: (entry.weighted_waypoints.into_iter())
+            .map(|it| (gateway(it.destination), it.weight))
+            .collect(),
         balancing: match balancer.mode {
             None | Some(Mode::Standard) => Balancing::Random,
             Some(Mode::Strict) => Balancing::Strict(scopes),
@@ -207,7 +211,11 @@ fn service(entry: schema::Service) -> Service {
             Some(IpFamilies::IPv6) => Some(Family::V6),
         },
         canonical: entry.canonical,
-        namespace_only: entry.visibility == Some(Visibility::Namespace),
+        export_to,
+        aliases: Vec::new(),
+        protocols: BTreeMap::new(),
+        endpoints: EndpointSource::Workloads,
+        egress_gateway: None,
         rejected: None,
     }
 }

@@ -97,7 +97,7 @@ pub(super) struct Service {
     pub(super) subject_alt_names: Vec<String>,
     pub(super) waypoint: Option<Gateway>,
     #[serde(default)]
-    pub(super) weighted_waypoints: Vec<IgnoredAny>,
+    pub(super) weighted_waypoints: Vec<WeightedWaypoint>,
     pub(super) load_balancer: Option<LoadBalancer>,
     pub(super) ip_families: Option<IpFamilies>,
     #[serde(default)]
@@ -156,6 +156,13 @@ pub(super) struct Gateway {
     #[serde(deserialize_with = "gateway_target")]
     pub(super) destination: GatewayTarget,
     pub(super) hbone_mtls_port: u16,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct WeightedWaypoint {
+    pub(super) destination: Gateway,
+    pub(super) weight: u32,
 }
 
 fn gateway_target<'de, D: Deserializer<'de>>(deserializer: D) -> Result<GatewayTarget, D::Error> {

@@ -3,13 +3,14 @@
 //! A resource with a bad field is kept, marked as rejected. Dropping it would make its addresses
 //! unknown, and unknown addresses are dialled in plaintext and past any waypoint.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use culvert_identity::SpiffeId;
 use culvert_istio_api::workload as wire;
 use culvert_mesh::{
-    Balancing, Family, Gateway, GatewayTarget, NamespacedHost, Place, Ports, Profile,
-    ProfileFields, Scope, Service, ServiceName, Workload,
+    Balancing, EndpointSource, Family, Gateway, GatewayTarget, Locality, MetadataFields,
+    NamespacedHost, Ports, Scope, Service, ServiceName, Workload, WorkloadMetadata,
 };
 
 use super::field::{self, known};
@@ -17,10 +18,6 @@ use super::field::{self, known};
 /// Stands for a part of an identity. Kubernetes gives nothing this name, so no peer can prove it.
 const NOBODY: &str = "-";
 
-#[expect(
-    clippy::large_enum_variant,
-    reason = "each is unpacked as soon as it is made"
-)]
 pub(super) enum Address {
     Workload(Workload),
     Service(Service),
@@ -117,7 +114,7 @@ fn workload(uid: &Arc<str>, message: wire::Workload) -> Workload {
         zone,
         subzone,
     } = locality.unwrap_or_default();
-    let place = Place {
+    let locality = Locality {
         network,
         cluster: or(&cluster_id, "Kubernetes").to_owned(),
         region,
@@ -125,14 +122,14 @@ fn workload(uid: &Arc<str>, message: wire::Workload) -> Workload {
         subzone,
         node,
     };
-    let profile = Profile::new(ProfileFields {
-        cluster: &place.cluster,
+    let metadata = WorkloadMetadata::new(MetadataFields {
+        cluster: &locality.cluster,
         namespace: &namespace,
         workload: &workload_name,
         app: &canonical_name,
         version: &canonical_revision,
-        region: &place.region,
-        zone: &place.zone,
+        region: &locality.region,
+        zone: &locality.zone,
     });
     let kind = match wire::WorkloadType::try_from(workload_type) {
         Ok(wire::WorkloadType::Deployment) | Err(_) => "deployment",
@@ -149,11 +146,11 @@ fn workload(uid: &Arc<str>, message: wire::Workload) -> Workload {
         uid: uid.clone(),
         name,
         identity,
-        profile,
+        metadata,
         kind: kind.to_owned(),
         addresses: ips,
         hostname: Some(hostname).filter(|hostname| !hostname.is_empty()),
-        place,
+        locality,
         host_network: fault.ok(known("network_mode", network_mode))
             == Some(wire::NetworkMode::HostNetwork),
         native_tunnel,
@@ -177,7 +174,7 @@ fn membership(key: &str, list: &wire::PortList) -> Result<(NamespacedHost, Ports
         namespace: namespace.to_owned(),
         hostname: hostname.to_owned(),
     };
-    Ok((host, ports(&list.ports)?))
+    Ok((host, list.ports.iter().map(port).collect::<Result<_, _>>()?))
 }
 
 fn service(message: wire::Service) -> Service {
@@ -214,6 +211,9 @@ fn service(message: wire::Service) -> Service {
         }
     }
     let balancer = load_balancing.unwrap_or_default();
+    // Istio defines an unknown visibility as public.
+    let is_private = visibility == i32::from(wire::Visibility::Namespace);
+    let export_to = is_private.then(|| vec![namespace.clone()]);
     Service {
         name: Arc::new(ServiceName {
             name,
@@ -222,14 +222,20 @@ fn service(message: wire::Service) -> Service {
         }),
         vips,
         cidr_vips,
-        ports: fault.ok(ports(&port_list)).unwrap_or_default(),
+        // The ports that can be read are those that a rejected entry closes.
+        ports: port_list
+            .iter()
+            .filter_map(|it| fault.ok(port(it)))
+            .collect(),
         // A ServiceEntry may list DNS names here too. No peer can prove those.
         subject_alt_names: subject_alt_names
             .iter()
             .flat_map(|name| name.parse())
             .collect(),
         waypoint: waypoint.and_then(|waypoint| fault.ok(gateway(waypoint))),
-        weighted_waypoints: !weighted_waypoints.is_empty(),
+        weighted_waypoints: (weighted_waypoints.into_iter())
+            .filter_map(|it| fault.ok(weighted(it)))
+            .collect(),
         balancing: fault.ok(balancing(&balancer)).unwrap_or(Balancing::Random),
         allow_unhealthy: fault.ok(known("health_policy", balancer.health_policy))
             == Some(wire::HealthPolicy::AllowAll),
@@ -239,8 +245,11 @@ fn service(message: wire::Service) -> Service {
             Some(wire::IpFamilies::Automatic | wire::IpFamilies::Dual) | None => None,
         },
         canonical,
-        // Istio defines an unknown visibility as public.
-        namespace_only: visibility == i32::from(wire::Visibility::Namespace),
+        export_to,
+        aliases: Vec::new(),
+        protocols: BTreeMap::new(),
+        endpoints: EndpointSource::Workloads,
+        egress_gateway: None,
         rejected: fault.0,
     }
 }
@@ -281,15 +290,16 @@ fn gateway(message: wire::GatewayAddress) -> Result<Gateway, String> {
     })
 }
 
-fn ports(list: &[wire::Port]) -> Result<Ports, String> {
-    list.iter()
-        .map(|port| {
-            Ok((
-                field::port(port.service_port)?,
-                field::port(port.target_port)?,
-            ))
-        })
-        .collect()
+fn weighted(message: wire::WeightedWaypoint) -> Result<(Gateway, u32), String> {
+    let waypoint = gateway(message.destination.unwrap_or_default())?;
+    Ok((waypoint, message.weight))
+}
+
+fn port(message: &wire::Port) -> Result<(u16, u16), String> {
+    Ok((
+        field::port(message.service_port)?,
+        field::port(message.target_port)?,
+    ))
 }
 
 fn or<'a>(value: &'a str, default: &'a str) -> &'a str {

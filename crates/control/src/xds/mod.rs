@@ -1,8 +1,8 @@
 //! The delta xDS client: workloads, services and policies from istiod.
 
 mod address;
+mod delta;
 mod field;
-mod ledger;
 mod policy;
 mod push;
 
@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 use tonic::Code;
 use tracing::{debug, error, info, warn};
 
-use self::ledger::{Ledger, Reading};
+pub use self::delta::{Decoded, DeltaState};
 pub use self::push::Push;
 use crate::background::in_background;
 use crate::backoff::Backoff;
@@ -70,7 +70,7 @@ pub async fn follow(
     health: watch::Sender<XdsHealth>,
 ) {
     let mut client = Client {
-        ledger: Ledger::new(source.root_namespace.clone()),
+        delta: DeltaState::new(source.root_namespace.clone()),
         list_too_long: false,
         source,
         pushes: pushes.clone(),
@@ -84,7 +84,7 @@ pub async fn follow(
 
 struct Client {
     source: XdsSource,
-    ledger: Ledger,
+    delta: DeltaState,
     /// Whether the server has refused the list of what is held, for its size.
     list_too_long: bool,
     pushes: mpsc::Sender<(Push, oneshot::Sender<()>)>,
@@ -124,7 +124,7 @@ impl Client {
         };
         let (requests, queue) = mpsc::channel(16);
         let mut oversized = false;
-        for request in self.ledger.subscribe(&node, !self.list_too_long) {
+        for request in self.delta.subscribe(&node, !self.list_too_long) {
             let request = grpc::frame(&request);
             oversized |= request.len() > USUAL_REQUEST_LIMIT;
             let _ = requests.try_send(request);
@@ -153,15 +153,15 @@ impl Client {
     ) -> Result<(), CallError> {
         while let Some(response) = responses.next().await? {
             let size = response.len() as u64;
-            let Some(reading) = self.read(response).await? else {
+            let Some(decoded) = self.read(response).await? else {
                 continue;
             };
-            let Reading {
+            let Decoded {
                 type_url,
                 push,
                 rejected,
                 reply,
-            } = reading;
+            } = decoded;
             debug!(target: "xds", type_url, size, "received a push");
             if let Some(detail) = &reply.error_detail {
                 error!(target: "xds", type_url, rejected, error = detail.message, "rejected some resources; the rest apply");
@@ -180,14 +180,14 @@ impl Client {
         Ok(())
     }
 
-    async fn read(&mut self, response: Bytes) -> Result<Option<Reading>, CallError> {
+    async fn read(&mut self, response: Bytes) -> Result<Option<Decoded>, CallError> {
         if response.len() <= MAX_INLINE {
-            return Ok(self.ledger.read(response)?);
+            return Ok(self.delta.read(response)?);
         }
-        let mut ledger = std::mem::take(&mut self.ledger);
-        let reading;
-        (reading, self.ledger) = in_background(move || (ledger.read(response), ledger)).await;
-        Ok(reading?)
+        let mut delta = std::mem::take(&mut self.delta);
+        let decoded;
+        (decoded, self.delta) = in_background(move || (delta.read(response), delta)).await;
+        Ok(decoded?)
     }
 }
 

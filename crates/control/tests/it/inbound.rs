@@ -1,7 +1,7 @@
 use culvert_control::LocalYaml;
-use culvert_mesh::{Exposure, Inbound, InboundError, View};
+use culvert_mesh::{Inbound, InboundError, InboundPorts, View};
 
-use crate::{Site, mesh};
+use crate::{Fixture, mesh};
 
 /// `DESTINATION APPLICATION [SERVICE]`, or the status of the refusal.
 fn describe(outcome: Result<Inbound, InboundError>) -> String {
@@ -94,10 +94,10 @@ fn plaintext_reaches_the_status_ports_but_not_the_capture_ports() {
 
 #[test]
 fn only_listed_ports_are_exposed() {
-    let mut site = Site::new();
-    site.sources.exposure =
-        Exposure::Listed([(80, "127.0.0.1:8080".parse().ok()), (81, None)].into());
-    let view = site.view();
+    let mut fixture = Fixture::new();
+    fixture.sources.inbound_ports =
+        InboundPorts::Listed([(80, "127.0.0.1:8080".parse().ok()), (81, None)].into());
+    let view = fixture.view();
     assert_eq!(
         connect(&view, "10.0.0.1", "10.0.0.1:80"),
         "10.0.0.1:80 127.0.0.1:8080"
@@ -114,6 +114,8 @@ fn a_workload_with_an_application_tunnel_takes_no_tunnelled_traffic() {
     let yaml =
         "workloads: [{name: web, serviceAccount: web, namespace: shop, workloadIps: [10.0.0.1],
                 applicationTunnel: {protocol: PROXY, port: 15088}}]";
-    let view = Site::new().with_mesh(LocalYaml::Inline(yaml.into())).view();
+    let view = Fixture::new()
+        .with_mesh(LocalYaml::Inline(yaml.into()))
+        .view();
     assert_eq!(connect(&view, "10.0.0.1", "10.0.0.1:80"), "503");
 }

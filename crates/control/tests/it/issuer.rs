@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use culvert_control::issuer::{CaSource, Issuer, IssuerHealth, Urgency};
+use culvert_control::istiod::{Address, Endpoint, Roots};
 use culvert_identity::{Credentials, SpiffeId, certificates};
 use culvert_testkit::certs::{TestCa, id};
 use culvert_testkit::istiod::{Answer, Istiod};
@@ -27,11 +28,21 @@ struct Rig {
 
 impl Rig {
     fn new(lifetime: Duration, impersonate: bool) -> Self {
+        Self::with_endpoint(lifetime, impersonate, |_| {})
+    }
+
+    fn with_endpoint(
+        lifetime: Duration,
+        impersonate: bool,
+        edit: impl FnOnce(&mut Endpoint),
+    ) -> Self {
         let ca = Arc::default();
         let istiod = Istiod::start(&ca);
+        let mut endpoint = endpoint(&istiod);
+        edit(&mut endpoint);
         Self {
             issuer: Issuer::new(CaSource {
-                endpoint: endpoint(&istiod),
+                endpoint,
                 lifetime,
                 impersonate,
             }),
@@ -181,4 +192,38 @@ fn eight_requests_go_at_once_and_a_waiting_connection_goes_next() {
         rig.next(subscription);
     }
     assert_eq!(asked(20).len(), 20);
+}
+
+#[test]
+fn a_failed_handshake_with_the_ca_names_its_likely_cause() {
+    let fails = |cause, edit: &dyn Fn(&mut Endpoint)| {
+        let rig = Rig::with_endpoint(DAY, true, edit);
+        let subscription = rig.subscribe(&id(LOCAL), Urgency::Waiting);
+        rig.wait_for_problem(cause);
+        assert!(subscription.borrow().is_none());
+    };
+    let with_scheme = |scheme, address: &str| {
+        Address::parse(&format!(
+            "{scheme}://{}",
+            address.rsplit('/').next().unwrap()
+        ))
+        .unwrap()
+    };
+    let (foreign, plain) = (TestCa::new(), Istiod::without_tls(&Arc::default()));
+    let roots = foreign.root_pem();
+    fails("not among our roots", &|it| {
+        it.roots = Roots::Pem(roots.into())
+    });
+    fails("cut short", &|it| {
+        it.roots = Roots::Pem(roots[..100].into())
+    });
+    fails("ALT_CA_HOSTNAME", &|it| {
+        it.server_name = "other.test".try_into().ok()
+    });
+    fails("leave out http://", &|it| {
+        it.address = with_scheme("http", &it.address.to_string())
+    });
+    fails("15012", &|it| {
+        it.address = with_scheme("https", &plain.address())
+    });
 }

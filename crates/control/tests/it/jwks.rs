@@ -18,7 +18,7 @@ use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::Site;
+use crate::Fixture;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -117,6 +117,7 @@ impl Issuer {
         RemoteKeys {
             source: KeySource::Uri(format!("{}{path}", self.base)),
             timeout: PATIENCE,
+            files: Default::default(),
         }
     }
 }
@@ -190,15 +191,15 @@ async fn after_a_fetch(health: &mut watch::Receiver<Health>, count: fn(&KeyHealt
 #[tokio::test]
 async fn keys_are_discovered_rotated_and_kept_through_failures() {
     let (issuer, old, new) = (Issuer::start(None).await, Key::new(), Key::new());
-    let mut site = Site::new();
-    site.sources.policy.jwks_refresh = Duration::from_millis(20);
+    let mut fixture = Fixture::new();
+    fixture.sources.policy.jwks_refresh = Duration::from_millis(20);
     let policy = format!(
         "apiVersion: security.istio.io/v1\nkind: RequestAuthentication\nmetadata: {{name: jwt}}\n\
          spec: {{jwtRules: [issuer: '{}']}}\n",
         issuer.base
     );
-    site.write("policies/jwt.yaml", &policy);
-    let control = site.load().unwrap();
+    fixture.write("policies/jwt.yaml", &policy);
+    let control = fixture.load().unwrap();
     let (mut receivers, mut health) = (control.receivers().unwrap(), control.status().health);
     let accepted =
         |receivers: &Receivers| [&old, &new].map(|key| key.is_accepted(&issuer, receivers));
@@ -223,7 +224,7 @@ async fn keys_are_discovered_rotated_and_kept_through_failures() {
     after_a_fetch(&mut health, |keys| keys.failed).await;
     assert!(!receivers.snapshot.has_changed().unwrap());
 
-    site.write("policies/jwt.yaml", &format!("{policy}# edited\n"));
+    fixture.write("policies/jwt.yaml", &format!("{policy}# edited\n"));
     tokio::time::timeout(PATIENCE, receivers.snapshot.changed())
         .await
         .unwrap()
@@ -271,7 +272,7 @@ async fn https_needs_a_trusted_root_and_never_falls_back_to_http() {
         source: KeySource::Discovery {
             issuer: format!("{}/", secure.base),
         },
-        timeout: PATIENCE,
+        ..secure.uri("")
     };
     for remote in [secure.uri("/down"), discovery] {
         assert!(matches!(

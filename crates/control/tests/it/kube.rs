@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use culvert_control::kube::{self, Cluster, KubeSource, PodPolicies};
-use culvert_policy::input::File;
-use culvert_policy::{Options, Resources};
+use culvert_policy::{Options, PathNormalization, Resources};
 use culvert_testkit::certs::TestCa;
-use culvert_testkit::kube::{AUTHENTICATIONS, AUTHORIZATIONS, ApiServer, PODS, Request};
+use culvert_testkit::kube::{
+    AUTHENTICATIONS, AUTHORIZATIONS, ApiServer, CONFIG_MAPS, PEERS, PODS, Request, SERVICES,
+};
+use culvert_yaml::File;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::watch;
@@ -21,6 +23,7 @@ struct Scene {
     api: ApiServer,
     source: KubeSource,
     cluster: watch::Sender<Option<Arc<Cluster>>>,
+    probes: watch::Sender<()>,
     _dir: TempDir,
 }
 
@@ -34,12 +37,14 @@ impl Scene {
             source: KubeSource::new(address, dir.path(), "here".into()),
             api,
             cluster: watch::Sender::new(None),
+            probes: watch::Sender::new(()),
             _dir: dir,
         }
     }
 
     fn follow(&self) {
-        tokio::spawn(kube::follow(self.source.clone(), self.cluster.clone()));
+        let (source, probes) = (self.source.clone(), self.probes.subscribe());
+        tokio::spawn(kube::follow(source, probes, self.cluster.clone()));
     }
 
     async fn synced() -> Self {
@@ -94,7 +99,8 @@ impl Scene {
 }
 
 fn web(cluster: &Cluster) -> Option<PodPolicies> {
-    cluster.for_pod("shop", "web", "istio-system")
+    let labels = cluster.labels("shop", "web", Some("uid-of-shop-web"))?;
+    Some(cluster.select("shop", "istio-system", labels))
 }
 
 fn pod(name: &str, node: &str, labels: &str) -> String {
@@ -110,7 +116,7 @@ fn policy(namespace: &str, name: &str, spec: &str) -> String {
     )
 }
 
-fn parse(found: &PodPolicies) -> Result<Resources, culvert_policy::Diagnostics> {
+fn parse(found: &PodPolicies) -> Result<Resources, culvert_yaml::Diagnostics> {
     let files: Vec<File> = found
         .documents
         .iter()
@@ -177,8 +183,9 @@ async fn a_pod_gets_the_resources_that_istio_would_apply_to_it() {
     assert_eq!(found.documents[5].name, "RequestAuthentication/shop/jwt");
     assert_eq!(parse(&found).unwrap().len(), 6);
     assert_eq!(found.labels["app"], "web");
-    assert_eq!(cluster.for_pod("shop", "far", "istio-system"), None);
-    let in_root = cluster.for_pod("shop", "web", "shop").unwrap();
+    assert_eq!(cluster.labels("shop", "far", None), None);
+    assert_eq!(cluster.labels("shop", "web", Some("a-later-pod")), None);
+    let in_root = cluster.select("shop", "shop", &found.labels);
     assert_eq!(in_root.documents.len(), 4);
 
     let list = &scene.lists(PODS)[0];
@@ -260,7 +267,12 @@ async fn changes_to_policies_and_labels_are_followed() {
 
 #[tokio::test]
 async fn nothing_is_published_until_every_page_of_every_list_is_in() {
-    for (collection, status) in [(PODS, 403), (AUTHENTICATIONS, 404), (AUTHORIZATIONS, 410)] {
+    for (collection, status) in [
+        (PODS, 403),
+        (CONFIG_MAPS, 403),
+        (AUTHENTICATIONS, 404),
+        (AUTHORIZATIONS, 410),
+    ] {
         let scene = Scene::new();
         for name in ["a", "b", "c"] {
             scene.api.apply(&policy("shop", name, "{}"));
@@ -356,4 +368,79 @@ async fn the_token_goes_only_to_a_server_that_the_ca_file_vouches_for() {
 
     std::fs::write(&scene.source.ca_file, root).unwrap();
     scene.until(Cluster::is_current).await;
+}
+
+#[tokio::test]
+async fn a_probe_finds_what_a_silent_connection_has_missed() {
+    let scene = Scene::synced().await;
+    scene.api.stall_watches();
+    scene.api.apply(&policy("shop", "second", "{}"));
+    scene.probes.send_replace(());
+    scene.replaces(&["shop/first", "shop/second"]).await;
+    assert_eq!(scene.lists(AUTHORIZATIONS).len(), 1);
+}
+
+#[tokio::test]
+async fn services_and_peer_authentications_can_be_done_without() {
+    let scene = Scene::new();
+    let is_optional = |request: &Request| [SERVICES, PEERS].contains(&&*request.collection);
+    scene.api.refuse(move |it| is_optional(it).then_some(403));
+    scene.follow();
+    scene.until(Cluster::is_current).await;
+}
+
+#[tokio::test]
+async fn the_mesh_config_is_the_revisions_over_the_shared_one_and_keeps_its_last_good_version() {
+    let mut scene = Scene::new();
+    scene.source.revision = "canary".into();
+    scene.source.istio_namespace = "mesh".into();
+    scene.source.shared_mesh_config = Some("shared".into());
+    let apply = |namespace: &str, name: &str, mesh: &str| {
+        let metadata = json!({"namespace": namespace, "name": name});
+        let object = json!({"kind": "ConfigMap", "metadata": metadata, "data": {"mesh": mesh}});
+        scene.api.apply_json(object);
+    };
+    let options = |cluster: &Cluster| {
+        let mut options = Options::default();
+        cluster.configure(&mut options);
+        options
+    };
+    apply("mesh", "istio", "rootNamespace: other-revision");
+    apply("shop", "istio-canary", "rootNamespace: a-tenants");
+    apply(
+        "mesh",
+        "shared",
+        "{rootNamespace: old, trustDomainAliases: [a], pathNormalization: {normalization: MERGE_SLASHES}}",
+    );
+    apply(
+        "mesh",
+        "istio-canary",
+        "{rootNamespace: root, trustDomainAliases: [b], accessLogFile: ''}",
+    );
+    scene.follow();
+    let expected = Options {
+        root_namespace: "root".into(),
+        trust_domain_aliases: vec!["a".into(), "b".into()],
+        path_normalization: PathNormalization::MergeSlashes,
+        ..Options::default()
+    };
+    assert_eq!(options(&*scene.until(|_| true).await), expected);
+
+    // The shared one's event follows on another watch, so look at every version until it is in.
+    apply(
+        "mesh",
+        "istio-canary",
+        "pathNormalization: {normalization: SOMETIMES}",
+    );
+    apply("mesh", "shared", "{trustDomainAliases: [c]}");
+    apply(
+        "mesh",
+        "istio-canary",
+        "{rootNamespace: root, trustDomainAliases: [d]}",
+    );
+    let is_in = |cluster: &Cluster| {
+        assert_eq!(options(cluster).root_namespace, "root");
+        options(cluster).trust_domain_aliases == ["c", "d"]
+    };
+    scene.until(is_in).await;
 }

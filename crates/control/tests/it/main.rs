@@ -16,24 +16,25 @@ use culvert_control::{
     CertificateSource, Control, LoadError, LocalYaml, MeshSource, PolicySource, Sources,
     WorkloadInfo,
 };
-use culvert_mesh::{Exposure, Snapshot, View};
+use culvert_mesh::{InboundPorts, Snapshot, View};
 use culvert_testkit::certs::TestCa;
 use tempfile::TempDir;
 
 const LOCAL: &str = "cluster.local/ns/shop/sa/web";
 
-/// A folder with certificates for [`LOCAL`], and an empty `policies` in it.
-struct Site {
+/// A folder with certificates for [`LOCAL`], and `policies` that say there are none.
+struct Fixture {
     dir: TempDir,
     ca: TestCa,
     sources: Sources,
 }
 
-impl Site {
+impl Fixture {
     fn new() -> Self {
         let (dir, ca) = (tempfile::tempdir().unwrap(), TestCa::new());
         ca.write_dir(LOCAL, dir.path().join("certs"));
         std::fs::create_dir(dir.path().join("policies")).unwrap();
+        std::fs::write(dir.path().join("policies/none.yaml"), "# no policies").unwrap();
         let sources = Sources {
             certificates: CertificateSource::Folder(dir.path().join("certs")),
             workload: None,
@@ -43,7 +44,7 @@ impl Site {
                 name: None,
                 namespace: None,
             },
-            exposure: Exposure::AllPorts {
+            inbound_ports: InboundPorts::All {
                 admin: "127.0.0.1:15000".parse().ok(),
                 status_ports: vec![15020],
             },
@@ -86,5 +87,5 @@ fn snapshot(control: &Control) -> Arc<Snapshot> {
 /// The mesh of `mesh.yaml`, as its workload `web` sees it.
 fn mesh() -> View {
     let yaml = LocalYaml::Inline(include_str!("mesh.yaml").into());
-    Site::new().with_mesh(yaml).view()
+    Fixture::new().with_mesh(yaml).view()
 }

@@ -3,8 +3,10 @@ workloads:
   - {name: web, serviceAccount: web, namespace: shop, protocol: HBONE, workloadIps: [10.0.0.1, "fd00::1"], node: n1,
      locality: {region: eu, zone: a}, services: {shop/web.shop: {80: 8080}, shop/alias.shop: {81: 8080}, shop/self.shop: {}}}
   - {name: api, serviceAccount: api, namespace: shop, protocol: HBONE, workloadIps: [10.0.0.2, "fd00::2"],
-     services: {shop/api.shop: {"81": 9091}, shop/v6.shop: {}, shop/db.shop.svc.cluster.local: {}, other/shared: {}, other/hidden: {}}}
-  - {name: legacy, namespace: shop, workloadIps: [10.0.0.3], services: {shop/shared: {}}}
+     services: {shop/api.shop: {"81": 9091}, shop/v6.shop: {}, shop/db.shop.svc.cluster.local: {}, other/shared: {}, other/hidden: {},
+                shop/mixed.shop: {}, bank/bank.bank.svc.cluster.local: {}}}
+  - {name: legacy, namespace: shop, workloadIps: [10.0.0.3],
+     services: {shop/shared: {}, shop/range.shop: {}, shop/mixed.shop: {}, other/narrow: {}, other/wide: {}, other/chosen: {}, other/claim: {}}}
   - {name: sick, serviceAccount: sick, namespace: shop, protocol: HBONE, workloadIps: [10.0.0.4], status: Unhealthy,
      services: {shop/api.shop: {}, shop/down.shop: {}, shop/any.shop: {}}}
   - {name: host, namespace: shop, protocol: HBONE, workloadIps: [10.0.0.5], networkMode: HostNetwork}
@@ -18,11 +20,14 @@ workloads:
   - {name: vm, serviceAccount: vm, namespace: shop, protocol: HBONE, workloadIps: [10.0.0.6]}
   - {name: pod, serviceAccount: pod, uid: c//Pod/shop/pod, namespace: shop, protocol: HBONE, workloadIps: [10.0.0.6]}
   - {name: named, namespace: shop, workloadIps: [], hostname: localhost, services: {shop/dns.shop: {}}}
-  - {name: abroad, namespace: shop, protocol: HBONE, workloadIps: [10.9.0.1], network: far, services: {shop/far.shop: {}}}
+  - {name: abroad, namespace: shop, protocol: HBONE, workloadIps: [10.9.0.1], network: far, locality: {region: eu},
+     services: {shop/far.shop: {}, shop/spread.shop: {}}}
 
   - {name: waypoint, serviceAccount: waypoint, namespace: shop, workloadIps: [10.0.1.1], services: {shop/waypoint.shop: {}}}
   - {name: guarded, serviceAccount: guarded, namespace: shop, protocol: HBONE, workloadIps: [10.0.1.2],
      waypoint: {destination: /10.0.1.1, hboneMtlsPort: 15008}, services: {shop/direct.shop: {}}}
+  - {name: listed, uid: c/networking.istio.io/ServiceEntry/other/listed/192.0.2.51, namespace: other, workloadIps: [192.0.2.51],
+     waypoint: {destination: /10.0.1.1, hboneMtlsPort: 15008}, services: {other/listed: {80: 81}}}
   - {name: lost, namespace: shop, protocol: HBONE, workloadIps: [10.0.1.3], waypoint: {destination: shop/gone, hboneMtlsPort: 15008}}
   - {name: ward, serviceAccount: ward, namespace: shop, protocol: HBONE, workloadIps: [10.0.1.4],
      waypoint: {destination: shop/self.shop, hboneMtlsPort: 15008}}
@@ -30,7 +35,7 @@ workloads:
   - {name: near, serviceAccount: near, namespace: shop, protocol: HBONE, workloadIps: [10.0.2.1], locality: {region: eu, zone: b},
      services: {shop/failover.shop: {}, shop/strict.shop: {}, shop/weighted.shop: {}}}
   - {name: distant, serviceAccount: distant, namespace: shop, protocol: HBONE, workloadIps: [10.0.2.2], locality: {region: us, zone: a},
-     capacity: 3, services: {shop/failover.shop: {}, shop/weighted.shop: {}}}
+     capacity: 3, services: {shop/spread.shop: {}, shop/failover.shop: {}, shop/weighted.shop: {}}}
 services:
   - {name: web, namespace: shop, hostname: web.shop, vips: [/10.1.0.1], ports: {80: 0, 82: 8082, 83: 0, 84: 15001}}
   - {name: alias, namespace: shop, hostname: alias.shop, vips: [], ports: {81: 0}}
@@ -56,14 +61,36 @@ services:
   - {name: old, namespace: shop, hostname: old.shop.svc.cluster.local, vips: [/10.1.0.17], ports: {80: 81}}
   - {name: eu, namespace: other, hostname: db.eu.svc.test, vips: [/10.1.0.18], ports: {80: 81}}
   - {name: squatter, namespace: other, hostname: a.b.svc.x, vips: [/10.0.3.1], ports: {80: 80}}
-  - {name: range, namespace: shop, hostname: range.shop, vips: [], cidrVips: [/10.2.0.0/16], ports: {80: 80}}
+
+  - {name: range, namespace: shop, hostname: range.shop, vips: [], cidrVips: [/10.2.0.0/16, "/fd02::/64"], ports: {80: 80}}
+  - {name: wide, namespace: other, hostname: wide, vips: [], cidrVips: [/10.2.0.0/16], ports: {81: 81, 82: 82}}
+  - {name: narrow, namespace: other, hostname: narrow, vips: [], cidrVips: [/10.2.3.9/24], ports: {80: 80, 81: 81}}
+  - {name: chosen, namespace: other, hostname: chosen, vips: [], cidrVips: [/10.2.0.0/16], ports: {82: 82}, canonical: true}
+  - {name: out, namespace: other, hostname: out, vips: [], cidrVips: [/10.3.0.0/16], ports: {443: 443},
+     loadBalancer: {mode: Passthrough}, waypoint: {destination: /10.0.1.1, hboneMtlsPort: 15008}}
+  - {name: private, namespace: other, hostname: private, vips: [], cidrVips: [/10.4.0.0/16], ports: {80: 80}, visibility: Namespace}
+  - {name: yonder, namespace: shop, hostname: yonder, vips: [], cidrVips: [far/10.5.0.0/16], ports: {80: 80}}
+  - {name: all, namespace: other, hostname: all, vips: [], cidrVips: [/0.0.0.0/0], ports: {5432: 5432}, loadBalancer: {mode: Passthrough}}
+  - {name: claim, namespace: other, hostname: claim, vips: [/192.0.2.50, /240.240.0.1, /10.0.0.6, /10.1.3.4], ports: {81: 81}, canonical: true}
+  - {name: bank, namespace: bank, hostname: bank.bank.svc.cluster.local, vips: [/10.1.3.4], ports: {81: 81}, canonical: true}
+
+  - {name: spread, namespace: shop, hostname: spread.shop, vips: [/10.1.3.1], ports: {80: 80, 15008: 15008},
+     loadBalancer: {mode: Failover, routingPreferences: [Region]}}
+  - {name: mixed, namespace: shop, hostname: mixed.shop, vips: [/10.1.3.2], ports: {80: 80}, ipFamilies: IPv6}
+  - {name: behind, namespace: shop, hostname: behind.shop, vips: [/10.1.3.3], ports: {80: 80},
+     waypoint: {destination: shop/spread.shop, hboneMtlsPort: 15008}}
 
   - {name: waypoint, namespace: shop, hostname: waypoint.shop, vips: [/10.1.1.1], ports: {15008: 15009}}
   - {name: fronted, namespace: shop, hostname: fronted.shop, vips: [/10.1.1.2], ports: {80: 80},
      waypoint: {destination: shop/waypoint.shop, hboneMtlsPort: 15008}}
   - {name: direct, namespace: shop, hostname: direct.shop, vips: [/10.1.1.3], ports: {80: 80}}
   - {name: split, namespace: shop, hostname: split.shop, vips: [/10.1.1.4], ports: {80: 80},
-     weightedWaypoints: [{destination: {destination: /10.0.1.1, hboneMtlsPort: 15008}, weight: 1}]}
+     weightedWaypoints: [{destination: {destination: /10.0.1.1, hboneMtlsPort: 15008}, weight: 3},
+                         {destination: {destination: /10.0.2.1, hboneMtlsPort: 15008}, weight: 1},
+                         {destination: {destination: far/10.9.0.1, hboneMtlsPort: 15008}, weight: 9}]}
+  - {name: unweighted, namespace: shop, hostname: unweighted.shop, vips: [/10.1.1.5], ports: {80: 80},
+     waypoint: {destination: /10.0.1.1, hboneMtlsPort: 15008},
+     weightedWaypoints: [{destination: {destination: /10.0.2.1, hboneMtlsPort: 15008}, weight: 0}]}
 
   - {name: failover, namespace: shop, hostname: failover.shop, vips: [/10.1.2.1], ports: {80: 80},
      loadBalancer: {mode: Failover, routingPreferences: [Network, Region, Zone]}}

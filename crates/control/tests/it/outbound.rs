@@ -3,7 +3,7 @@ use culvert_mesh::{Outbound, Route, View};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
-use crate::{Site, mesh};
+use crate::{Fixture, mesh};
 
 /// `NEXT-HOP [AUTHORITY as ACCOUNTS] [for SERVICE]`.
 fn describe(route: &Route) -> String {
@@ -161,20 +161,87 @@ fn waypoints() {
 }
 
 #[test]
-fn unsupported_features_fail_only_their_connections() {
+fn only_endpoints_that_can_be_reached_are_picked() {
     check(&[
         (
+            "10.1.3.1:80",
+            "10.0.2.2:15008 10.0.2.2:80 as distant for spread",
+        ),
+        (
+            "10.1.3.2:80",
+            "[fd00::2]:15008 [fd00::2]:80 as api for mixed",
+        ),
+        (
+            "10.1.3.3:80",
+            "10.0.2.2:15008 10.1.3.3:80 as distant for behind",
+        ),
+        (
             "10.1.0.11:80",
-            "abroad needs a gateway to another network, which Culvert does not support",
+            "far.shop needs a gateway to another network, which Culvert does not support",
         ),
+    ]);
+}
+
+#[test]
+fn waypoints_are_drawn_by_weight() {
+    check(&[(
+        "10.1.1.5:80",
+        "10.0.1.1:15008 10.1.1.5:80 as waypoint for unweighted",
+    )]);
+    let mesh = mesh();
+    let routes = Vec::from_iter((0..2000).map(|seed| route(&mesh, "10.1.1.4:80", seed)));
+    let [main, canary] =
+        ["as waypoint", "as near"].map(|id| routes.iter().filter(|it| it.contains(id)).count());
+    assert!(
+        main + canary == 2000 && (420..580).contains(&canary),
+        "{main} and {canary}"
+    );
+}
+
+#[test]
+fn ranges_rank_by_namespace_then_length_then_canonical() {
+    check(&[
+        ("10.2.3.4:80", "10.0.0.3:80 for range"),
+        ("[::ffff:10.2.3.4]:80", "10.0.0.3:80 for range"),
+        ("[fd02::9]:80", "10.0.0.3:80 for range"),
+        ("10.2.3.4:81", "10.0.0.3:81 for narrow"),
+        ("10.2.4.4:81", "10.0.0.3:81 for wide"),
+        ("10.2.4.4:82", "10.0.0.3:82 for chosen"),
         (
-            "10.2.3.4:80",
-            "range.shop needs a CIDR address, which Culvert does not support",
+            "10.3.0.1:443",
+            "10.0.1.1:15008 10.3.0.1:443 as waypoint for out",
         ),
+    ]);
+}
+
+#[test]
+fn a_range_takes_nothing_else() {
+    check(&[
+        // Other ports, hidden services and other networks.
+        ("10.2.3.4:83", "10.2.3.4:83"),
+        ("10.3.0.1:80", "10.3.0.1:80"),
+        ("10.4.0.1:80", "10.4.0.1:80"),
+        ("10.5.0.1:80", "10.5.0.1:80"),
+        // 0.0.0.0/0 on this port.
+        ("192.0.2.9:5432", "192.0.2.9:5432"),
+        ("10.0.0.2:5432", "10.0.0.2:15008 10.0.0.2:5432 as api"),
         (
-            "10.1.1.4:80",
-            "split.shop needs weighted waypoints, which Culvert does not support",
+            "10.1.0.13:5432",
+            "service db.shop.svc.cluster.local has no port 5432",
         ),
+    ]);
+}
+
+#[test]
+fn another_namespaces_address_takes_only_its_own_ports_and_nothing_of_the_cluster() {
+    check(&[
+        ("192.0.2.50:81", "10.0.0.3:81 for claim"),
+        ("192.0.2.50:82", "192.0.2.50:82"),
+        ("192.0.2.51:81", "10.0.1.1:15008 192.0.2.51:81 as waypoint"),
+        ("192.0.2.51:82", "192.0.2.51:82"),
+        ("240.240.0.1:82", "service claim has no port 82"),
+        ("10.0.0.6:81", "10.0.0.6:15008 10.0.0.6:81 as pod"),
+        ("10.1.3.4:81", "10.0.0.2:15008 10.0.0.2:81 as api for bank"),
     ]);
 }
 
@@ -248,7 +315,7 @@ fn a_bad_local_yaml_is_refused_with_its_line() {
             "listed twice",
         ),
     ] {
-        let error = Site::new()
+        let error = Fixture::new()
             .with_mesh(LocalYaml::Inline(format!("{web}{rest}")))
             .load()
             .err()
@@ -259,7 +326,7 @@ fn a_bad_local_yaml_is_refused_with_its_line() {
             "{error}"
         );
     }
-    let error = Site::new()
+    let error = Fixture::new()
         .with_mesh(LocalYaml::Inline("workloads: []".into()))
         .load()
         .err()

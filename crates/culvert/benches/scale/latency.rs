@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::harness::cluster::{Member, VIP, api};
+use crate::harness::cluster::{AppPod, VIP, api};
 use crate::harness::wire::Wire;
 use crate::{Subject, mesh, quantile};
 
@@ -101,8 +101,8 @@ fn compare(clock: &str, samples: [Vec<Duration>; 2]) {
 
 /// Sends requests for as long as `period` runs, and returns how long that was.
 fn measure(
-    client: &Member,
-    server: &Member,
+    client: &AppPod,
+    server: &AppPod,
     reconnect: bool,
     samples: &mut Samples,
     period: impl FnOnce(),

@@ -7,7 +7,7 @@ use culvert_testkit::certs::TestCa;
 use culvert_testkit::istiod::resources::{from_principal, policy};
 use culvert_testkit::kube::PODS;
 
-use crate::scene::{HOSTS, Scene, http_rule};
+use crate::fixture::{Fixture, HOSTS, http_rule};
 
 /// Rounds between two of the three steps of a change of root: far more than a renewal takes.
 const ROOT_STEP: u64 = 12;
@@ -16,7 +16,7 @@ const ROOT_STEP: u64 = 12;
 const RECONNECT: u64 = 20;
 
 pub(crate) struct Changes<'a> {
-    scene: &'a Scene,
+    fixture: &'a Fixture,
     pub(crate) rounds: u64,
     pub(crate) roots: u64,
     /// The root that is going, and the one that is coming.
@@ -24,10 +24,10 @@ pub(crate) struct Changes<'a> {
 }
 
 impl<'a> Changes<'a> {
-    pub(crate) fn new(scene: &'a Scene) -> Self {
-        let cas = [scene.cluster.ca.clone(), Arc::default()];
+    pub(crate) fn new(fixture: &'a Fixture) -> Self {
+        let cas = [fixture.cluster.ca.clone(), Arc::default()];
         Self {
-            scene,
+            fixture,
             rounds: 0,
             roots: 0,
             cas,
@@ -37,7 +37,7 @@ impl<'a> Changes<'a> {
     /// Panics if anything in it fails.
     pub(crate) fn round(&mut self) {
         self.rounds += 1;
-        let (Scene { cluster, kube, .. }, round) = (self.scene, self.rounds);
+        let (Fixture { cluster, kube, .. }, round) = (self.fixture, self.rounds);
         // Each has every open connection to the store judged again.
         let nobody = from_principal(&format!("cluster.local/ns/gone/sa/{round}"));
         cluster
@@ -57,14 +57,14 @@ impl<'a> Changes<'a> {
 
     /// The pod has a new name and identity, and the address of the one before it.
     fn visit_with_a_new_pod(&self) {
-        let Scene {
+        let Fixture {
             cluster,
             kube,
             nodes,
             web,
             store,
             ..
-        } = self.scene;
+        } = self.fixture;
         let (name, index) = (format!("guest-{}", self.rounds), self.rounds as usize % 2);
         let guest = cluster.member("shop", &name, 3);
         kube.label(HOSTS[index], "shop", &name, "{app: guest}");
@@ -88,7 +88,7 @@ impl<'a> Changes<'a> {
             2 => (new, &[new, old]),
             _ => (new, &[new]),
         };
-        self.scene.cluster.istiod.set_roots(signer, trusted);
+        self.fixture.cluster.istiod.set_roots(signer, trusted);
         if step == 0 {
             self.cas = [new.clone(), Arc::default()];
             self.roots += 1;

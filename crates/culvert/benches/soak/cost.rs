@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use crate::applications::ECHO_PORT;
-use crate::load::{self, Held};
+use crate::fixture::Fixture;
+use crate::load::{self, IdleConnections};
 use crate::median;
-use crate::scene::Scene;
 
 const ROUNDS: usize = 9;
 const NEW_CONNECTIONS: u32 = 400;
@@ -30,9 +30,9 @@ pub(crate) fn compare(connections: usize) -> bool {
     let rounds = Vec::from_iter((0..ROUNDS).map(|round| {
         let mut figures = [[0.0; 3]; 2];
         for index in [round % 2, 1 - round % 2] {
-            let scene = Scene::start(&[("RUST_LOG", "info,access=warn")]);
-            figures[index] = scene
-                .as_client(async || measure(&scene, sizes[index]).await)
+            let fixture = Fixture::start(&[("RUST_LOG", "info,access=warn")]);
+            figures[index] = fixture
+                .as_client(async || measure(&fixture, sizes[index]).await)
                 .unwrap();
         }
         figures
@@ -58,10 +58,10 @@ pub(crate) fn compare(connections: usize) -> bool {
     all_same
 }
 
-async fn measure(scene: &Scene, count: usize) -> Result<[f64; 3]> {
-    let (address, mut held) = (scene.address(ECHO_PORT), Held::default());
+async fn measure(fixture: &Fixture, count: usize) -> Result<[f64; 3]> {
+    let (address, mut held) = (fixture.address(ECHO_PORT), IdleConnections::default());
     let memory = || {
-        scene
+        fixture
             .nodes
             .iter()
             .map(|node| node.proxy.memory("RssAnon") as f64)
@@ -73,17 +73,17 @@ async fn measure(scene: &Scene, count: usize) -> Result<[f64; 3]> {
     held.resize(address, count).await?;
     let bytes = (memory() - before) / (count - count / 2) as f64;
 
-    let before = scene.cpu_time();
+    let before = fixture.cpu_time();
     for _ in 0..NEW_CONNECTIONS {
         load::visit(address, 64).await?;
     }
-    let connection = (scene.cpu_time() - before) / NEW_CONNECTIONS;
+    let connection = (fixture.cpu_time() - before) / NEW_CONNECTIONS;
 
-    let before = scene.cpu_time();
+    let before = fixture.cpu_time();
     for _ in 0..ROUND_TRIPS {
         load::echo(&mut held.0[rand::random_range(0..count)], 64).await?;
     }
-    let round_trip = (scene.cpu_time() - before) / ROUND_TRIPS as u32;
+    let round_trip = (fixture.cpu_time() - before) / ROUND_TRIPS as u32;
     Ok([
         bytes / 1024.0,
         connection.as_secs_f64() * 1e6,

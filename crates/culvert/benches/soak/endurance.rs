@@ -9,11 +9,11 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use crate::applications::{ECHO_PORT, HTTP_PORTS};
 use crate::changes::Changes;
+use crate::fixture::Fixture;
 use crate::harness::DEADLINE;
 use crate::harness::usage::MIB;
-use crate::load::{self, Held, Http};
+use crate::load::{self, Http, IdleConnections};
 use crate::median;
-use crate::scene::Scene;
 
 const ROUND: Duration = Duration::from_secs(5);
 
@@ -28,7 +28,7 @@ const DESCRIPTOR_GROWTH: f64 = 0.01;
 const MEMORY_GROWTH: f64 = 0.05;
 
 /// Calls of one kind.
-struct Tally {
+struct CallCounts {
     kind: &'static str,
     succeeded: u64,
     failed: u64,
@@ -43,19 +43,19 @@ pub(crate) fn run(connections: usize, length: Duration) -> bool {
         length.as_secs() / 60
     );
     // A certificate is renewed at half its life.
-    let scene = Scene::start(&[("SECRET_TTL", "80s"), ("CULVERT_SERIES_EXPIRY", "30s")]);
-    let (end, mut changes) = (Instant::now() + length, Changes::new(&scene));
+    let fixture = Fixture::start(&[("SECRET_TTL", "80s"), ("CULVERT_SERIES_EXPIRY", "30s")]);
+    let (end, mut changes) = (Instant::now() + length, Changes::new(&fixture));
     let mut samples = Vec::new();
     let tallies = thread::scope(|scope| {
-        let load =
-            scope.spawn(|| scene.as_client(async || mixed_load(&scene, connections, end).await));
+        let load = scope
+            .spawn(|| fixture.as_client(async || mixed_load(&fixture, connections, end).await));
         println!("{:>7}{:>22}{:>22}", "minute", "descriptors", "resident MiB");
         for due in (1..)
             .map(|round| end - length + ROUND * round)
             .take_while(|due| *due < end)
         {
             thread::sleep(due.saturating_duration_since(Instant::now()));
-            let sample = scene.nodes.each_ref().map(|node| {
+            let sample = fixture.nodes.each_ref().map(|node| {
                 [
                     node.proxy.descriptors() as f64,
                     node.proxy.memory("VmRSS") as f64 / MIB as f64,
@@ -72,7 +72,7 @@ pub(crate) fn run(connections: usize, length: Duration) -> bool {
     });
 
     println!("\n{:44}{:>12}{:>8}", "Calls", "succeeded", "failed");
-    for Tally {
+    for CallCounts {
         kind,
         succeeded,
         failed,
@@ -81,7 +81,7 @@ pub(crate) fn run(connections: usize, length: Duration) -> bool {
         println!("{kind:44}{succeeded:12}{failed:8}");
     }
     let total = |name| {
-        scene
+        fixture
             .nodes
             .iter()
             .map(|node| node.metric(name, &[]))
@@ -94,14 +94,14 @@ pub(crate) fn run(connections: usize, length: Duration) -> bool {
         changes.roots,
         total("culvert_limit_hits_total"),
     );
-    let is_flat = length < LEAST_FOR_FLATNESS || judge_flatness(&samples);
+    let is_flat = length < LEAST_FOR_FLATNESS || check_flatness(&samples);
     is_flat
         && tallies
             .iter()
             .all(|tally| tally.failed == 0 && tally.succeeded > 0)
 }
 
-fn judge_flatness(samples: &[Sample]) -> bool {
+fn check_flatness(samples: &[Sample]) -> bool {
     println!(
         "\n{:28}{:>14}{:>12}{:>9}",
         "Medians", "second fifth", "last fifth", "growth"
@@ -128,8 +128,8 @@ fn judge_flatness(samples: &[Sample]) -> bool {
     all_flat
 }
 
-async fn mixed_load(scene: &Scene, connections: usize, end: Instant) -> Vec<Tally> {
-    let (address, mut held) = (scene.address(ECHO_PORT), Held::default());
+async fn mixed_load(fixture: &Fixture, connections: usize, end: Instant) -> Vec<CallCounts> {
+    let (address, mut held) = (fixture.address(ECHO_PORT), IdleConnections::default());
     held.resize(address, connections)
         .await
         .expect("the connections to open");
@@ -144,7 +144,7 @@ async fn mixed_load(scene: &Scene, connections: usize, end: Instant) -> Vec<Tall
     };
     let mut bulk = load::connect(address).await.unwrap();
     let http = async |kind, version: usize| {
-        let mut connection = Http::connect(scene.address(HTTP_PORTS[version - 1]), version == 2)
+        let mut connection = Http::connect(fixture.address(HTTP_PORTS[version - 1]), version == 2)
             .await
             .unwrap();
         let calls = Cell::new(0);
@@ -178,7 +178,7 @@ async fn mixed_load(scene: &Scene, connections: usize, end: Instant) -> Vec<Tall
         http("Inspected HTTP/1, a tenth of it denied", 1),
         http("Inspected HTTP/2, a tenth of it denied", 2),
     );
-    <[Tally; 5]>::from(tallies).into()
+    <[CallCounts; 5]>::from(tallies).into()
 }
 
 /// Makes one call at a time, each `period`, until `end`.
@@ -187,10 +187,10 @@ async fn repeat(
     period: Duration,
     end: Instant,
     mut call: impl AsyncFnMut() -> Result<()>,
-) -> Tally {
+) -> CallCounts {
     let (mut ticks, mut tally) = (
         interval(period),
-        Tally {
+        CallCounts {
             kind,
             succeeded: 0,
             failed: 0,

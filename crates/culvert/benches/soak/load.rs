@@ -52,9 +52,9 @@ pub(crate) async fn visit(address: SocketAddr, length: usize) -> Result<()> {
 
 /// Open connections to the echo server, oldest first.
 #[derive(Default)]
-pub(crate) struct Held(pub(crate) VecDeque<TcpStream>);
+pub(crate) struct IdleConnections(pub(crate) VecDeque<TcpStream>);
 
-impl Held {
+impl IdleConnections {
     /// Opens or closes connections until there are `count`.
     pub(crate) async fn resize(&mut self, address: SocketAddr, count: usize) -> Result<()> {
         while self.0.len() > count {

@@ -6,10 +6,10 @@ mod applications;
 mod changes;
 mod cost;
 mod endurance;
+mod fixture;
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
 mod load;
-mod scene;
 
 use std::process::ExitCode;
 use std::time::Duration;

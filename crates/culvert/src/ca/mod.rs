@@ -15,8 +15,8 @@ use culvert_identity::{CHAIN_FILE, Ca, KEY_FILE, ROOTS_FILE, SpiffeId, Validity}
 
 use self::files::NewFile;
 use crate::config::Env;
-use crate::process::{Signals, on_main_thread};
-use crate::telemetry::{self, log};
+use crate::log;
+use crate::process::{MainThread, Signals};
 
 const ROOT_KEY_FILE: &str = "root-key.pem";
 
@@ -120,7 +120,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         }
         Command::Serve { ca_dir, listen } => {
             let _log = log::init(&Env::new(std::env::vars_os()))?;
-            on_main_thread(serve(load(&ca_dir)?, listen))?;
+            MainThread::new()?.run(serve(load(&ca_dir)?, listen))?;
         }
     }
     Ok(())
@@ -129,7 +129,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
 async fn serve(ca: Ca, address: SocketAddr) -> Result<()> {
     let mut signals = Signals::new()?;
     let service = CaService::bind(ca, address).await?;
-    telemetry::listening("ca", service.address());
+    log::listening("ca", service.address());
     tokio::spawn(service.run());
     signals.next().await;
     Ok(())

@@ -1,5 +1,6 @@
 //! `culvert capture`: the firewall rules that send a pod's traffic through its sidecar.
 
+mod flags;
 mod lists;
 mod rules;
 mod system;
@@ -7,13 +8,11 @@ mod system;
 use std::io::{self, Write};
 
 use anyhow::{Result, bail};
-use clap::{Subcommand, value_parser};
+use clap::Subcommand;
 
-use self::lists::{Cidr, List, Ports, Selection};
+use self::flags::{Capture, DNS_PORT};
 use self::rules::Family;
 use self::system::{Backend, Step};
-
-const DNS_PORT: u16 = 53;
 
 const EXAMPLE: &str = "\
 Example:
@@ -45,55 +44,6 @@ Example:
     /// Remove the rules that `install` made, and no others
     #[command(after_help = "Example:\n  culvert capture remove")]
     Remove(Method),
-}
-
-/// What is redirected.
-#[derive(clap::Args)]
-struct Capture {
-    #[command(flatten)]
-    proxy: Proxy,
-    /// Also redirect DNS, over UDP and TCP, to the proxy's port 15053
-    #[arg(long)]
-    dns: bool,
-    /// Capture only these ports of the pod [default: *]
-    #[arg(long, value_name = "LIST")]
-    include_inbound_ports: Vec<Selection<Ports>>,
-    /// Let plaintext reach these ports directly, with no policy
-    #[arg(long, value_name = "LIST")]
-    exclude_inbound_ports: Vec<List<Ports>>,
-    /// Let plaintext from these addresses reach the pod directly, with no policy
-    #[arg(long, value_name = "LIST")]
-    exclude_inbound_cidrs: Vec<List<Cidr>>,
-    /// Capture only connections to these ports, or to an included CIDR
-    #[arg(long, value_name = "LIST")]
-    include_outbound_ports: Vec<Selection<Ports>>,
-    /// Capture only connections to these addresses, or to an included port
-    #[arg(long, value_name = "LIST")]
-    include_outbound_cidrs: Vec<Selection<Cidr>>,
-    /// Leave connections to these ports alone
-    #[arg(long, value_name = "LIST")]
-    exclude_outbound_ports: Vec<List<Ports>>,
-    /// Leave connections to these addresses alone
-    #[arg(long, value_name = "LIST")]
-    exclude_outbound_cidrs: Vec<List<Cidr>>,
-    /// The proxy's metrics and readiness ports, which scrapes and probes reach directly
-    #[arg(long, value_name = "LIST", default_value = "15020,15021")]
-    status_ports: List<Ports>,
-}
-
-/// How the proxy's own sockets are known. Without that it would be sent its own connections.
-#[derive(clap::Args)]
-#[group(required = true)]
-struct Proxy {
-    /// The user that the proxy, and nothing else in the pod, runs as
-    #[arg(long = "proxy-uid", value_name = "UID", value_parser = value_parser!(u32).range(..i64::from(u32::MAX)))]
-    uid: Option<u32>,
-    /// The group that the proxy, and nothing else in the pod, runs as
-    #[arg(long = "proxy-gid", value_name = "GID", value_parser = value_parser!(u32).range(..i64::from(u32::MAX)))]
-    gid: Option<u32>,
-    /// The proxy's PACKET_MARK. Its connections to istiod and for JWT keys do not carry it
-    #[arg(long = "proxy-mark", value_name = "MARK", value_parser = lists::mark)]
-    mark: Option<u32>,
 }
 
 #[derive(clap::Args)]
@@ -138,8 +88,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
 /// What [`apply`] runs in a namespace that has no rules, or for a removal one that has them all.
 fn script(capture: Option<&Capture>, families: &[Family], backend: Option<Backend>) -> String {
     let found = match capture {
-        Some(_) => rules::Found::default(),
-        None => rules::Found::everything(),
+        Some(_) => rules::InstalledRules::default(),
+        None => rules::InstalledRules::everything(),
     };
     let steps = families
         .iter()

@@ -8,8 +8,8 @@ use std::fmt::Write;
 use culvert_mesh::{HBONE_PORT, OUTBOUND_PORT, PLAINTEXT_PORT};
 use ipnet::IpNet;
 
+use super::flags::{Capture, DNS_PORT, Proxy};
 use super::lists::{self, Cidr};
-use super::{Capture, DNS_PORT, Proxy};
 
 /// Marks connections from the proxy to the application, whose replies must go back to the proxy
 /// even when they are addressed to the caller whose address it borrowed.
@@ -51,7 +51,7 @@ impl Family {
 
 /// What a namespace already has, in one family.
 #[derive(Debug, Default)]
-pub(super) struct Found {
+pub(super) struct InstalledRules {
     chains: Vec<Hook>,
     /// Once for each jump.
     jumps: Vec<Hook>,
@@ -62,7 +62,7 @@ pub(super) struct Found {
     pub(super) refuses_routes: bool,
 }
 
-impl Found {
+impl InstalledRules {
     /// Reads the output of `iptables-save`.
     pub(super) fn in_saved(saved: &str) -> Self {
         let (mut found, mut current) = (Self::default(), "");
@@ -93,7 +93,11 @@ impl Found {
 }
 
 /// The input that turns `found` into `capture`, or into no rules. Empty if there is nothing to do.
-pub(super) fn restore_input(capture: Option<&Capture>, family: Family, found: &Found) -> String {
+pub(super) fn restore_input(
+    capture: Option<&Capture>,
+    family: Family,
+    found: &InstalledRules,
+) -> String {
     let mut tables: Vec<_> = HOOKS.chunk_by(|a, b| a.0 == b.0).collect();
     if capture.is_none() {
         tables.reverse();

@@ -8,8 +8,8 @@ use std::{env, fmt, fs, io, thread};
 use anyhow::{Context, Result, bail};
 use rustix::thread::{CapabilitySet, capabilities};
 
-use super::Capture;
-use super::rules::{self, Family, Found, RETURN_MARK};
+use super::flags::Capture;
+use super::rules::{self, Family, InstalledRules, RETURN_MARK};
 
 /// The routing table that delivers everything locally, and the priority of the rule that leads to
 /// it. The number is the inbound port's, which nothing else is likely to have picked.
@@ -47,8 +47,8 @@ pub(super) fn has(family: Family) -> bool {
     family == Family::V4 || !socket().is_err_and(|error| error.raw_os_error() == unsupported)
 }
 
-pub(super) fn survey(family: Family, backend: Option<Backend>) -> Result<Found> {
-    let mut found = Found::in_saved(&Step::iptables(family, backend, "save").run()?);
+pub(super) fn survey(family: Family, backend: Option<Backend>) -> Result<InstalledRules> {
+    let mut found = InstalledRules::in_saved(&Step::iptables(family, backend, "save").run()?);
     let ours = format!(" {TABLE}");
     // Asking for one table is an error while that table does not exist.
     let routes = Step::ip(family, "route list table all").run()?;
@@ -67,7 +67,7 @@ pub(super) fn steps(
     capture: Option<&Capture>,
     family: Family,
     backend: Option<Backend>,
-    found: &Found,
+    found: &InstalledRules,
 ) -> Vec<Step> {
     let wanted = capture.is_some();
     let verb = if wanted { "add" } else { "del" };

@@ -4,11 +4,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Context, Result, bail};
 use culvert_control::{LocalYaml, MeshSource, WorkloadInfo};
-use culvert_mesh::{Exposure, HBONE_PORT, OUTBOUND_PORT, PLAINTEXT_PORT};
+use culvert_mesh::{HBONE_PORT, InboundPorts, OUTBOUND_PORT, PLAINTEXT_PORT};
+use culvert_proxy::{Listener, ListenerKind, OriginalSource};
 use socket2::{Domain, Socket, Type};
 
 use super::file::Document;
-use super::{Endpoints, Env, Listener, OriginalSource, Role, Traffic, istiod};
+use super::{Endpoints, Env, Traffic, istiod};
 
 /// Where Istio's chart mounts the CNI agent's socket.
 const AGENT_SOCKET: &str = "/var/run/ztunnel/ztunnel.sock";
@@ -50,13 +51,13 @@ pub(super) fn traffic(mode: Mode, document: &Document, env: &Env) -> Result<Traf
         readiness: Some(on(15021)),
     });
     let roles = [
-        (OUTBOUND_PORT, Role::Outbound),
-        (PLAINTEXT_PORT, Role::CapturedPlaintext),
-        (HBONE_PORT, Role::Hbone),
+        (OUTBOUND_PORT, ListenerKind::Outbound),
+        (PLAINTEXT_PORT, ListenerKind::CapturedPlaintext),
+        (HBONE_PORT, ListenerKind::Hbone),
     ];
-    let listeners = roles.map(|(port, role)| Listener {
+    let listeners = roles.map(|(port, kind)| Listener {
         address: on(port),
-        role,
+        kind,
     });
 
     let (workload, agent, own) = match mode {
@@ -80,7 +81,7 @@ pub(super) fn traffic(mode: Mode, document: &Document, env: &Env) -> Result<Traf
         workload,
         agent,
         dns_domain: (captures_dns.unwrap_or(mode == Mode::Shared)).then(|| domain.to_owned()),
-        exposure: Exposure::AllPorts {
+        inbound_ports: InboundPorts::All {
             admin: own.admin,
             status_ports: (own.metrics.iter().chain(&own.readiness))
                 .map(SocketAddr::port)

@@ -5,72 +5,33 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use culvert_mesh::HBONE_PORT;
-use culvert_mesh::egress::{Relay, Settings};
-use culvert_policy::Diagnostics;
-use culvert_policy::input::File;
-use serde::Deserialize;
+use culvert_mesh::egress::{EgressGateway, Settings};
+use culvert_proxy::{Listener, ListenerKind};
+use culvert_yaml::{Diagnostics, File};
 use serde_saphyr::Spanned;
 
-use super::file::Document;
-use super::scalar::{Identity, Listen, Name, NameServer, Number, Remote};
-use super::{Env, Listener, Role};
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct Egress {
-    registry_only: Option<bool>,
-    pub(super) nameservers: Vec<NameServer>,
-    gateways: Vec<Spanned<Known>>,
-}
-
-/// A gateway that a sidecar may use.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Known {
-    name: Name,
-    address: Remote,
-    port: Option<Number>,
-    identity: Option<Identity>,
-    #[serde(default)]
-    plaintext: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct Gateway {
-    name: Name,
-    listen: Option<Listen>,
-    #[serde(default)]
-    plaintext: Vec<Spanned<Plain>>,
-    #[serde(default)]
-    own_addresses: Vec<IpAddr>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Plain {
-    port: Number,
-    listen: Option<Listen>,
-}
+use super::Env;
+use super::file::{Document, Gateway, KnownGateway};
+use super::scalar::Listen;
 
 impl Gateway {
     /// `any` is the address for those that give none.
     pub(super) fn listeners(&self, any: Option<IpAddr>) -> Vec<Listener> {
-        let listener = |listen: Option<Listen>, port, role| Listener {
+        let listener = |listen: Option<Listen>, port, kind| Listener {
             address: listen.map_or(
                 SocketAddr::new(any.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), port),
                 |it| it.0,
             ),
-            role,
+            kind,
         };
         let plain = self.plaintext.iter().map(|Spanned { value, .. }| {
             listener(
                 value.listen,
                 value.port.0,
-                Role::GatewayPlaintext(value.port.0),
+                ListenerKind::GatewayPlaintext(value.port.0),
             )
         });
-        [listener(self.listen, HBONE_PORT, Role::Hbone)]
+        [listener(self.listen, HBONE_PORT, ListenerKind::Hbone)]
             .into_iter()
             .chain(plain)
             .collect()
@@ -86,6 +47,9 @@ pub(super) fn settings(document: &Document, file: Option<&File>, env: &Env) -> R
         own_addresses: (gateway.iter().flat_map(|it| &it.own_addresses))
             .map(IpAddr::to_canonical)
             .collect(),
+        allowed_addresses: (gateway.iter().flat_map(|it| &it.allowed_addresses))
+            .map(|it| it.0)
+            .collect(),
         ..Settings::default()
     };
     if let Some(file) = file {
@@ -97,7 +61,7 @@ pub(super) fn settings(document: &Document, file: Option<&File>, env: &Env) -> R
 }
 
 fn add(
-    Spanned { value: known, .. }: &Spanned<Known>,
+    Spanned { value: known, .. }: &Spanned<KnownGateway>,
     settings: &mut Settings,
 ) -> Result<(), &'static str> {
     let tunnel = match (&known.identity, known.plaintext, known.port) {
@@ -118,10 +82,10 @@ fn add(
         }
     };
     let host = known.address.0.clone();
-    match settings
-        .gateways
-        .insert(known.name.0.clone(), Arc::new(Relay { host, tunnel }))
-    {
+    match settings.gateways.insert(
+        known.name.0.clone(),
+        Arc::new(EgressGateway { host, tunnel }),
+    ) {
         Some(_) => Err("this gateway's name is listed twice; remove one"),
         None => Ok(()),
     }

@@ -131,12 +131,10 @@ impl Env {
     }
 
     /// The pod's labels, as Istio hands them to a sidecar.
-    pub(super) fn labels(&self) -> Result<BTreeMap<String, String>> {
+    pub(super) fn labels(&self) -> Result<Option<BTreeMap<String, String>>> {
         let wanted = r#"a JSON object of strings, like {"app":"web"}"#;
-        Ok(self
-            .parse("ISTIO_METAJSON_LABELS", wanted, |json| {
-                serde_json::from_str(json).ok()
-            })?
-            .unwrap_or_default())
+        self.parse("ISTIO_METAJSON_LABELS", wanted, |json| {
+            serde_json::from_str(json).ok()
+        })
     }
 }

@@ -5,20 +5,20 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use culvert_control::MeshSource;
-use culvert_mesh::{Exposure, HBONE_PORT, Route, Tunnel};
-use culvert_policy::Diagnostics;
-use culvert_policy::input::File;
+use culvert_mesh::{HBONE_PORT, InboundPorts, Route, Tunnel};
+use culvert_proxy::{Listener, ListenerKind, OriginalSource};
+use culvert_yaml::{Diagnostics, File};
 use serde_saphyr::Spanned;
 
 use super::file::{Document, Forward, Inbound};
-use super::{Endpoints, Listener, OriginalSource, Role, Traffic};
+use super::{Endpoints, Traffic};
 
 pub(super) fn traffic(document: &Document, file: &File) -> Result<Traffic, Diagnostics> {
     if !document.has_traffic() && document.gateway.is_none() {
         return Err(file.error("nothing to proxy; add `forwards`, `inbound` or `gateway`"));
     }
     let endpoints = document.endpoints(Endpoints::default());
-    let mut own = Own {
+    let mut own = OwnAddresses {
         file,
         addresses: Vec::new(),
         listeners: Vec::new(),
@@ -31,12 +31,12 @@ pub(super) fn traffic(document: &Document, file: &File) -> Result<Traffic, Diagn
         own.listen(
             forward,
             forward.value.listen.0,
-            Role::Forward(route(&forward.value)),
+            ListenerKind::Forward(route(&forward.value)),
         )?;
     }
     if let Some(gateway) = &document.gateway {
-        for Listener { address, role } in gateway.value.listeners(None) {
-            own.listen(gateway, address, role)?;
+        for Listener { address, kind } in gateway.value.listeners(None) {
+            own.listen(gateway, address, kind)?;
         }
     }
     let ports = match &document.inbound {
@@ -54,7 +54,7 @@ pub(super) fn traffic(document: &Document, file: &File) -> Result<Traffic, Diagn
         workload: None,
         agent: None,
         dns_domain: None,
-        exposure: Exposure::Listed(ports),
+        inbound_ports: InboundPorts::Listed(ports),
         original_source: OriginalSource::Off,
     })
 }
@@ -77,7 +77,7 @@ fn route(forward: &Forward) -> Route {
 
 fn expose(
     inbound: &Spanned<Inbound>,
-    own: &mut Own<'_>,
+    own: &mut OwnAddresses<'_>,
 ) -> Result<BTreeMap<u16, Option<SocketAddr>>, Diagnostics> {
     let hbone = inbound
         .value
@@ -85,10 +85,14 @@ fn expose(
         .map_or((Ipv4Addr::UNSPECIFIED, HBONE_PORT).into(), |listen| {
             listen.0
         });
-    own.listen(inbound, hbone, Role::Hbone)?;
+    own.listen(inbound, hbone, ListenerKind::Hbone)?;
     for entry in &inbound.value.ports {
         if let Some(plaintext) = entry.value.plaintext {
-            own.listen(entry, plaintext.0, Role::Plaintext(entry.value.port.0))?;
+            own.listen(
+                entry,
+                plaintext.0,
+                ListenerKind::Plaintext(entry.value.port.0),
+            )?;
         }
     }
 
@@ -121,22 +125,22 @@ fn expose(
 }
 
 /// The addresses that the proxy itself listens on.
-struct Own<'a> {
+struct OwnAddresses<'a> {
     file: &'a File,
     addresses: Vec<(&'static str, SocketAddr)>,
     listeners: Vec<Listener>,
 }
 
-impl Own<'_> {
+impl OwnAddresses<'_> {
     fn listen<T>(
         &mut self,
         entry: &Spanned<T>,
         address: SocketAddr,
-        role: Role,
+        kind: ListenerKind,
     ) -> Result<(), Diagnostics> {
-        self.claim(role.name(), address)
+        self.claim(kind.name(), address)
             .map_err(|message| self.error(entry, message))?;
-        self.listeners.push(Listener { address, role });
+        self.listeners.push(Listener { address, kind });
         Ok(())
     }
 

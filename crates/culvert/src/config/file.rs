@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
-use culvert_policy::input::File;
-use culvert_policy::{Diagnostics, PathNormalization};
+use culvert_policy::PathNormalization;
+use culvert_yaml::{Diagnostics, File};
 use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::{Deserialize, Deserializer, de};
 use serde_saphyr::Spanned;
 
-use super::egress::{Egress, Gateway};
 use super::scalar::{
-    Admin, Deadline, Dial, Identity, Listen, Name, Number, Period, Switch, Version, Workers,
+    Admin, Deadline, Dial, Identity, Listen, Name, NameServer, Number, Period, Remote, Switch,
+    Version, Workers,
 };
+use super::strictness::{Network, Principal};
 use super::{Endpoints, RecordLayer};
 
 pub(super) fn parse(file: &File) -> Result<Document, Diagnostics> {
@@ -73,11 +75,12 @@ impl Document {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Workload {
     pub(super) name: Option<Name>,
     pub(super) namespace: Option<Name>,
-    pub(super) labels: BTreeMap<String, String>,
+    pub(super) labels: Option<BTreeMap<String, String>>,
+    pub(super) tcp_ports: Vec<Number>,
 }
 
 #[derive(Deserialize)]
@@ -143,8 +146,51 @@ impl<'de> Deserialize<'de> for Port {
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Policy {
     pub(super) root_namespace: Option<Name>,
+    pub(super) trust_domain_aliases: Vec<Name>,
     pub(super) path_normalization: PathNormalization,
+    pub(super) trusted_proxies: Option<Vec<Network>>,
+    pub(super) trusted_proxy_principals: Option<Vec<Principal>>,
     pub(super) jwks_refresh: Option<Period>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct Egress {
+    pub(super) registry_only: Option<bool>,
+    pub(super) nameservers: Vec<NameServer>,
+    pub(super) gateways: Vec<Spanned<KnownGateway>>,
+}
+
+/// A gateway that a sidecar may use.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct KnownGateway {
+    pub(super) name: Name,
+    pub(super) address: Remote,
+    pub(super) port: Option<Number>,
+    pub(super) identity: Option<Identity>,
+    #[serde(default)]
+    pub(super) plaintext: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct Gateway {
+    pub(super) name: Name,
+    pub(super) listen: Option<Listen>,
+    #[serde(default)]
+    pub(super) plaintext: Vec<Spanned<PlaintextPort>>,
+    #[serde(default)]
+    pub(super) own_addresses: Vec<IpAddr>,
+    #[serde(default)]
+    pub(super) allowed_addresses: Vec<Dial>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PlaintextPort {
+    pub(super) port: Number,
+    pub(super) listen: Option<Listen>,
 }
 
 /// An empty `policies:`, as a template with a missing value leaves it, must not mean "no policy".

@@ -35,20 +35,28 @@ pub(super) fn source(env: &Env) -> Result<Option<KubeSource>> {
     let node = node.context("CULVERT_L7_POLICY=true needs NODE_NAME; set it from spec.nodeName")?;
     let account_dir = env.text("CULVERT_KUBE_ACCOUNT_DIR")?;
     let mut source = KubeSource::new(address, account_dir.unwrap_or(ACCOUNT_DIR), node);
-    if let Some(revision) = revision(env)? {
-        source.revision = revision.to_owned();
-    }
+    let name = |variable| {
+        let parse = |name: &str| is_dns_name(name).then(|| name.to_owned());
+        env.parse(variable, "a Kubernetes name", parse)
+    };
+    let (revision, namespace) = istiod_service(env.text("XDS_ADDRESS")?.unwrap_or_default());
+    let revision = (name("CULVERT_ISTIO_REVISION")?.or(name("REVISION")?)).or(revision);
+    source.revision = revision.unwrap_or(source.revision);
+    let namespace = name("CULVERT_ISTIO_NAMESPACE")?.or(namespace);
+    source.istio_namespace = namespace.unwrap_or(source.istio_namespace);
+    source.shared_mesh_config = name("SHARED_MESH_CONFIG")?;
+    source.pod_uid = env.text("POD_UID")?.map(str::to_owned);
     Ok(Some(source))
 }
 
-/// Istio's charts call a revision's service `istiod-REVISION`.
-fn revision(env: &Env) -> Result<Option<&str>> {
-    let service = env.text("XDS_ADDRESS")?.and_then(|address| {
-        let host = address.rsplit("://").next()?;
-        host.split(['.', ':']).next()?.strip_prefix("istiod-")
-    });
-    let named = env.text("CULVERT_ISTIO_REVISION")?;
-    Ok(named.or(env.text("REVISION")?).or(service))
+/// The revision and the namespace in an address like `istiod-REVISION.NAMESPACE.svc:15012`.
+fn istiod_service(address: &str) -> (Option<String>, Option<String>) {
+    let host = address.rsplit("://").next().unwrap_or_default();
+    let host = host.split(':').next().filter(|host| is_dns_name(host));
+    let mut labels = host.unwrap_or_default().split('.');
+    let revision = labels.next().and_then(|it| it.strip_prefix("istiod-"));
+    let namespace = labels.next().filter(|_| labels.next() == Some("svc"));
+    (revision.map(str::to_owned), namespace.map(str::to_owned))
 }
 
 fn is_dns_name(text: &str) -> bool {
@@ -98,11 +106,26 @@ mod tests {
     }
 
     #[test]
+    fn the_namespace_follows_istiods_name_unless_it_is_given() {
+        for (extra, namespace) in [
+            ("XDS_ADDRESS=istiod.mesh.svc:15012", "mesh"),
+            ("XDS_ADDRESS=istiod.example.com:15012", "istio-system"),
+            (
+                "XDS_ADDRESS=istiod.mesh.svc:1 CULVERT_ISTIO_NAMESPACE=a",
+                "a",
+            ),
+        ] {
+            assert_eq!(read(extra).unwrap().unwrap().istio_namespace, namespace);
+        }
+    }
+
+    #[test]
     fn a_mistake_names_its_variable() {
         for mistake in [
             "CULVERT_L7_POLICY=on",
             "NODE_NAME=",
             "NODE_NAME=a,b",
+            "CULVERT_ISTIO_NAMESPACE=a/b",
             "KUBERNETES_SERVICE_HOST=",
             "KUBERNETES_SERVICE_HOST=https://api",
             "KUBERNETES_SERVICE_PORT=0",

@@ -3,9 +3,10 @@
 use std::fs;
 
 use anyhow::{Result, bail};
+use culvert_proxy::{Counts, Limits};
 use rustix::process::{Resource, getrlimit};
 
-use super::{Counts, Env, Limits};
+use super::Env;
 
 const MAX_COUNT: usize = 1 << 30;
 const BYTES: std::ops::RangeInclusive<usize> = 4 << 20..=1 << 40;

@@ -11,22 +11,26 @@ mod istiod;
 mod kube;
 mod limits;
 mod plan;
+mod policy;
 mod scalar;
+pub(crate) mod strictness;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod tuning;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use culvert_control::{CertificateSource, MeshSource, PolicySource, Sources, WorkloadInfo};
-use culvert_mesh::Exposure;
-use culvert_policy::input::File;
+use culvert_control::{CertificateSource, MeshSource, Sources};
+use culvert_yaml::File;
 
 pub(crate) use self::env::Env;
 use self::file::Document;
-pub(crate) use self::plan::*;
+pub(crate) use self::plan::{Endpoints, Plan, RecordLayer, Tunnels};
+pub(crate) use self::policy::PolicySettings;
+use self::traffic::Traffic;
 
 pub(crate) const RESOLV_CONF: &str = "/etc/resolv.conf";
 
@@ -42,18 +46,6 @@ pub(crate) struct Flags {
     /// A file or folder of Istio security resources
     #[arg(long, value_name = "PATH")]
     policies: Option<PathBuf>,
-}
-
-/// The part of a plan that depends on how traffic arrives.
-struct Traffic {
-    listeners: Vec<Listener>,
-    endpoints: Endpoints,
-    mesh: MeshSource,
-    workload: Option<WorkloadInfo>,
-    agent: Option<PathBuf>,
-    dns_domain: Option<String>,
-    exposure: Exposure,
-    original_source: OriginalSource,
 }
 
 /// Reads the configuration file, if there is one, and checks everything that needs no other file.
@@ -94,31 +86,17 @@ pub(crate) fn resolve(flags: Flags, env: &Env) -> Result<Plan> {
         &traffic,
         env,
     )?;
-    let defaults = PolicySource::default();
-    let policy = PolicySource {
-        path: flags.policies.or(beside_file(&document.policies)),
-        labels: if document.workload.labels.is_empty() {
-            env.labels()?
-        } else {
-            document.workload.labels.clone()
-        },
-        root_namespace: document
-            .policy
-            .root_namespace
-            .as_ref()
-            .map(|name| name.0.clone())
-            .or(env.text("CULVERT_ROOT_NAMESPACE")?.map(str::to_owned)),
-        path_normalization: document.policy.path_normalization,
-        jwks_refresh: document
-            .policy
-            .jwks_refresh
-            .map_or(defaults.jwks_refresh, |period| period.0),
-        kube: kube::source(env)?,
-    };
+    let policies = flags.policies.or(beside_file(&document.policies));
+    let policy = policy::source(&document, policies, env)?;
     if is_node && policy.path.is_some() {
         bail!(
             "a node proxy cannot use policy files, since they do not give each pod's labels; \
              set CULVERT_L7_POLICY=true to read the policies from Kubernetes"
+        );
+    }
+    if is_node && !policy.tcp_ports.is_empty() {
+        bail!(
+            "a node proxy cannot use workload.tcpPorts; declare each port's protocol in its Service"
         );
     }
     if policy.kube.is_some() && traffic.workload.is_none() && !is_node {
@@ -159,7 +137,7 @@ pub(crate) fn resolve(flags: Flags, env: &Env) -> Result<Plan> {
             mesh: traffic.mesh,
             workload: traffic.workload,
             node: is_node.then(|| node.to_owned()),
-            exposure: traffic.exposure,
+            inbound_ports: traffic.inbound_ports,
             policy,
             egress: egress.into(),
         },

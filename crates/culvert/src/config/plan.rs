@@ -1,12 +1,14 @@
 //! What the proxy is to do, as plain checked data.
 
-use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use culvert_control::{MeshSource, Sources};
-use culvert_mesh::Route;
+use culvert_hbone::Settings;
+use culvert_net::{MemoryBudget, RelayLimits};
+use culvert_proxy::{Config, Limits, Listener, ListenerKind, Sockets};
 use serde::Deserialize;
 
 #[derive(Debug, Clone)]
@@ -39,6 +41,23 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    /// The part that the data path acts on.
+    pub(crate) fn proxy_config(&self) -> Config {
+        Config {
+            listeners: self.listeners.clone(),
+            is_gateway: self.sources.egress.gateway_name.is_some(),
+            follows_xds: matches!(self.sources.mesh, MeshSource::Xds(_)),
+            workload_wait: self.workload_wait,
+            tunnels: tunnel_settings(self),
+            sockets: self.sockets,
+            limits: self.limits,
+            workers: self.workers,
+            stated_cores: self.stated_cores,
+            drain_deadline: self.drain_deadline,
+            response_baggage: self.response_baggage,
+        }
+    }
+
     /// Whether it takes tunnels with nothing from which a policy could come.
     pub(crate) fn lets_in_any_identity(&self) -> bool {
         matches!(self.sources.mesh, MeshSource::Standalone { .. })
@@ -46,58 +65,8 @@ impl Plan {
             && self
                 .listeners
                 .iter()
-                .any(|it| matches!(it.role, Role::Hbone))
+                .any(|it| matches!(it.kind, ListenerKind::Hbone))
     }
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Listener {
-    /// `[::]` takes IPv4 as well.
-    pub(crate) address: SocketAddr,
-    pub(crate) role: Role,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) enum Role {
-    /// Every connection takes this route, which always has a tunnel.
-    Forward(Route),
-    /// Redirected outbound connections, routed by their original destination.
-    Outbound,
-    /// HBONE tunnels.
-    Hbone,
-    /// Redirected inbound plaintext, routed by its original destination.
-    CapturedPlaintext,
-    /// Plaintext that counts as sent to this exposed port, at the IP that the caller dialled.
-    Plaintext(u16),
-    /// Plain TCP to an egress gateway, for this port of an external host.
-    GatewayPlaintext(u16),
-}
-
-impl Role {
-    /// The listener's name in logs and messages.
-    pub(crate) fn name(&self) -> &'static str {
-        match self {
-            Self::Forward(_) => "forward",
-            Self::Outbound => "outbound",
-            Self::Hbone => "inbound",
-            Self::CapturedPlaintext | Self::Plaintext(_) | Self::GatewayPlaintext(_) => "plaintext",
-        }
-    }
-}
-
-/// The error for a listener that could not be bound.
-pub(crate) fn cannot_listen(name: &str, address: SocketAddr, error: &io::Error) -> anyhow::Error {
-    let advice = match error.kind() {
-        io::ErrorKind::AddrInUse => format!(
-            "stop the program that has port {}, or choose another",
-            address.port()
-        ),
-        io::ErrorKind::PermissionDenied => {
-            "low ports need CAP_NET_BIND_SERVICE, PACKET_MARK needs CAP_NET_ADMIN, and a node proxy CAP_SYS_ADMIN".to_owned()
-        }
-        _ => "check that this machine has the address".to_owned(),
-    };
-    anyhow::anyhow!("cannot listen on {address} ({name}): {error}; {advice}")
 }
 
 /// The proxy's own HTTP listeners. `None` is off.
@@ -135,22 +104,6 @@ pub(crate) struct Tunnels {
     pub(crate) records_per_key: Option<u64>,
 }
 
-/// How much the data path may hold.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Limits {
-    pub(crate) total: Counts,
-    /// `None` if the proxy serves one workload.
-    pub(crate) per_pod: Option<Counts>,
-    pub(crate) buffered_bytes: usize,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Counts {
-    pub(crate) connections: usize,
-    pub(crate) tunnels: usize,
-    pub(crate) handshakes: usize,
-}
-
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum RecordLayer {
@@ -159,31 +112,30 @@ pub(crate) enum RecordLayer {
     Rustls,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Sockets {
-    /// `SO_MARK` for every socket of the data path.
-    pub(crate) mark: Option<u32>,
-    /// `SO_REUSEPORT` for every listener.
-    pub(crate) reuse_port: bool,
-    pub(crate) keepalive: Option<Keepalive>,
-    /// `TCP_USER_TIMEOUT`.
-    pub(crate) user_timeout: Option<Duration>,
-    pub(crate) original_source: OriginalSource,
-}
-
-/// Within the kernel's limits.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Keepalive {
-    pub(crate) time: Duration,
-    pub(crate) interval: Duration,
-    pub(crate) retries: u32,
-}
-
-/// Whether the application is dialled from the caller's IP.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum OriginalSource {
-    Off,
-    /// If the process has the privilege.
-    Try,
-    Require,
+fn tunnel_settings(plan: &Plan) -> Settings {
+    let (overrides, default) = (&plan.tunnels, Settings::default());
+    Settings {
+        record_layer: match overrides.record_layer {
+            RecordLayer::Culvert => culvert_hbone::RecordLayer::Native,
+            RecordLayer::Rustls => culvert_hbone::RecordLayer::Rustls,
+        },
+        stream_window: overrides.stream_window.unwrap_or(default.stream_window),
+        connection_window: overrides
+            .connection_window
+            .unwrap_or(default.connection_window),
+        max_frame_size: overrides.max_frame_size.unwrap_or(default.max_frame_size),
+        max_outbound_streams: overrides
+            .max_outbound_streams
+            .unwrap_or(default.max_outbound_streams),
+        idle_timeout: overrides.idle_timeout.unwrap_or(default.idle_timeout),
+        records_per_key: overrides.records_per_key.unwrap_or(default.records_per_key),
+        limits: Arc::new(RelayLimits {
+            half_closed_timeout: overrides
+                .half_closed_timeout
+                .unwrap_or(default.limits.half_closed_timeout),
+            memory: MemoryBudget::new(plan.limits.buffered_bytes),
+            hits: Arc::default(),
+        }),
+        ..default
+    }
 }

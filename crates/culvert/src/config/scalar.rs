@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use culvert_identity::SpiffeId;
-use culvert_policy::entry::Host;
+use culvert_mesh::egress::Host;
 use serde::{Deserialize, Deserializer, de};
 
 use super::tuning::{MAX_SECONDS, MAX_WORKERS};

@@ -1,9 +1,10 @@
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use culvert_control::{CertificateSource, Control, LocalYaml, MeshSource};
-use culvert_mesh::Exposure;
+use culvert_mesh::InboundPorts;
 use culvert_policy::{Admission, Connection, Scratch};
+use culvert_proxy::{Keepalive, ListenerKind, OriginalSource, Sockets};
 use culvert_testkit::certs::TestCa;
 
 use super::*;
@@ -47,7 +48,7 @@ fn address(text: &str) -> SocketAddr {
 fn listeners(plan: &Plan) -> Vec<String> {
     plan.listeners
         .iter()
-        .map(|listener| format!("{} {}", listener.role.name(), listener.address))
+        .map(|listener| format!("{} {}", listener.kind.name(), listener.address))
         .collect()
 }
 
@@ -88,8 +89,8 @@ policy: {rootNamespace: root, pathNormalization: merge-slashes, jwksRefresh: 20m
     let hops = plan
         .listeners
         .iter()
-        .filter_map(|listener| match &listener.role {
-            Role::Forward(route) => Some(route.next_hop),
+        .filter_map(|listener| match &listener.kind {
+            ListenerKind::Forward(route) => Some(route.next_hop),
             _ => None,
         });
     assert_eq!(
@@ -97,8 +98,8 @@ policy: {rootNamespace: root, pathNormalization: merge-slashes, jwksRefresh: 20m
         [address("192.0.2.2:15008"), address("[fd00::2]:9")]
     );
     assert_eq!(
-        plan.sources.exposure,
-        Exposure::Listed([(80, Some(address("127.0.0.1:8080"))), (81, None)].into())
+        plan.sources.inbound_ports,
+        InboundPorts::Listed([(80, Some(address("127.0.0.1:8080"))), (81, None)].into())
     );
     assert_eq!(
         plan.endpoints,
@@ -259,8 +260,8 @@ fn istios_chart_gives_a_node_proxy() {
     // A pod's own 15020 is the application's.
     let (admin, status_ports) = (None, Vec::new());
     assert_eq!(
-        plan.sources.exposure,
-        Exposure::AllPorts {
+        plan.sources.inbound_ports,
+        InboundPorts::All {
             admin,
             status_ports
         }
@@ -403,15 +404,26 @@ fn the_examples_load_and_let_in_only_the_client() {
         ("LOCAL_XDS_PATH", mesh.to_str().unwrap()),
     ];
     for (_, snapshot) in [load(Some("forward/server.yaml"), &[]), load(None, &capture)] {
-        let refused = ["client", "other"].map(|account| {
+        let (policy, scratch) = (snapshot.policy(), &mut Scratch::new());
+        // Whether an HTTP request gets in, and whether other bytes do.
+        let allowed = ["client", "other"].map(|account| {
             let connection = Connection::new([192, 0, 2, 1].into(), address("192.0.2.2:80"))
                 .with_principal(&format!("cluster.local/ns/default/sa/{account}"));
-            matches!(
-                snapshot.policy().admit(&connection, &mut Scratch::new()),
-                Admission::Refuse(_)
-            )
+            let verdicts = match policy.admit(&connection, scratch) {
+                Admission::Decided(verdict) => [verdict; 2],
+                Admission::Inspect => {
+                    let request = http::Request::get("http://server/").body(()).unwrap();
+                    let head = &mut request.into_parts().0;
+                    [
+                        policy.check_http(&connection, head, SystemTime::now(), scratch),
+                        policy.check_tcp(&connection, scratch),
+                    ]
+                }
+            };
+            verdicts.map(|verdict| verdict.is_allowed())
         });
-        assert_eq!(refused, [false, true]);
+        // A DENY on paths closes its port to other protocols.
+        assert_eq!(allowed, [[true, !policy.inspects(80)], [false, false]]);
     }
 }
 

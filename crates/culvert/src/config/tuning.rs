@@ -5,8 +5,9 @@ use std::thread::available_parallelism;
 use std::time::Duration;
 
 use anyhow::Result;
+use culvert_proxy::{Keepalive, OriginalSource, Sockets};
 
-use super::{Env, Keepalive, OriginalSource, RecordLayer, Sockets, Tunnels};
+use super::{Env, RecordLayer, Tunnels};
 
 pub(super) const MAX_WORKERS: usize = 1024;
 /// Keeps every deadline far from overflowing a clock.

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use rustls::pki_types::CertificateDer;
 use serde_json::{Value, json};
 
-use super::present;
+use super::json::present;
 
 /// Those of the CA, or else the one from a folder.
 pub(super) fn all(issuer: Option<&Issuer>, single: Option<&Receivers>) -> Vec<Value> {

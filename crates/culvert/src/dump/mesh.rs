@@ -4,13 +4,13 @@ use culvert_mesh::{Balancing, Family, Gateway, Registry, Service, Workload};
 use culvert_policy::ztunnel::Policy;
 use serde_json::{Map, Value, json};
 
-use super::present;
+use super::json::present;
 
 pub(super) fn workload(workload: &Workload) -> Value {
-    let (id, place, labels) = (
+    let (id, locality, labels) = (
         &workload.identity,
-        &workload.place,
-        workload.profile.fields(),
+        &workload.locality,
+        workload.metadata.fields(),
     );
     let services = workload.services.iter();
     let services = services.map(|(key, _)| format!("{}/{}", key.namespace, key.hostname));
@@ -33,10 +33,10 @@ pub(super) fn workload(workload: &Workload) -> Value {
         "workloadType": workload.kind,
         "canonicalName": labels.app,
         "canonicalRevision": labels.version,
-        "clusterId": place.cluster,
-        "network": place.network,
-        "node": place.node,
-        "locality": {"region": place.region, "zone": place.zone, "subzone": place.subzone},
+        "clusterId": locality.cluster,
+        "network": locality.network,
+        "node": locality.node,
+        "locality": {"region": locality.region, "zone": locality.zone, "subzone": locality.subzone},
         "rejected": workload.rejected,
     }))
 }
@@ -50,6 +50,8 @@ pub(super) fn service(service: &Service, registry: &Registry) -> Value {
     });
     let vips = service.vips.iter();
     let ranges = service.cidr_vips.iter();
+    let weighted = (service.weighted_waypoints.iter())
+        .map(|(waypoint, weight)| json!({"destination": gateway(waypoint), "weight": weight}));
     let (mode, scopes) = match &service.balancing {
         Balancing::Random => ("Standard", &[][..]),
         Balancing::Strict(scopes) => ("Strict", &scopes[..]),
@@ -66,6 +68,7 @@ pub(super) fn service(service: &Service, registry: &Registry) -> Value {
         "endpoints": Map::from_iter(endpoints),
         "subjectAltNames": Vec::from_iter(service.subject_alt_names.iter().map(|id| id.as_str())),
         "waypoint": service.waypoint.as_ref().map(gateway),
+        "weightedWaypoints": Some(Vec::from_iter(weighted)).filter(|all| !all.is_empty()),
         "loadBalancer": {
             "mode": mode,
             "routingPreferences": Vec::from_iter(scopes.iter().map(|scope| format!("{scope:?}"))),
@@ -76,7 +79,7 @@ pub(super) fn service(service: &Service, registry: &Registry) -> Value {
             Family::V6 => "IPv6",
         }),
         "canonical": service.canonical,
-        "visibility": if service.namespace_only { "Namespace" } else { "Public" },
+        "visibility": if service.export_to.is_some() { "Namespace" } else { "Public" },
         "rejected": service.rejected,
     }))
 }

@@ -1,23 +1,25 @@
 //! `/config_dump`, in the shape that `istioctl ztunnel-config` reads.
 
 mod certificates;
+mod json;
 mod mesh;
 mod pods;
 
+use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::sync::Arc;
 
-use anyhow::Result;
-use culvert_control::{Receivers, Status};
+use culvert_control::{Policies, Receivers, Status};
+use culvert_mesh::Registry;
+use culvert_proxy::ProxyHandle;
+use culvert_proxy::metrics::OpenConnection;
+use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
-use tokio::sync::{Mutex, watch};
-use tokio::task::spawn_blocking;
+use tokio::sync::watch;
 
-use crate::proxy::Pods;
-use crate::zds::Listing;
-
-/// A large mesh takes tens of megabytes to print, so dumps are made one at a time.
-static TURN: Mutex<()> = Mutex::const_new(());
+use self::json::List;
+use crate::zds::PodStatuses;
 
 /// All that a dump shows.
 pub(crate) struct Sources {
@@ -25,63 +27,61 @@ pub(crate) struct Sources {
     /// The one workload of a proxy that is not a node's. Its uid is empty.
     pub(crate) single: Option<Receivers>,
     /// A node's pods.
-    pub(crate) listing: watch::Receiver<Listing>,
-    pub(crate) pods: Arc<Pods>,
+    pub(crate) statuses: watch::Receiver<PodStatuses>,
+    pub(crate) proxy: Arc<ProxyHandle>,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Dump<'a> {
-    version: Value,
-    workloads: List<'a, culvert_mesh::Workload>,
-    services: List<'a, culvert_mesh::Service>,
-    policies: List<'a, culvert_policy::ztunnel::Policy>,
+/// The state at one moment. The mesh and the policies are shared, and not copied.
+pub(crate) struct Dump {
+    registry: Arc<Registry>,
+    policies: Arc<Policies>,
     certificates: Vec<Value>,
-    workload_state: Value,
+    statuses: PodStatuses,
+    connections: BTreeMap<Arc<str>, Vec<OpenConnection>>,
 }
 
 impl Sources {
-    pub(crate) async fn render(&self) -> Result<String> {
-        let turn = TURN.lock().await;
-        let connections = self.pods.connections().await;
-        let mut listing = self.listing.borrow().clone();
-        listing.extend(self.single.as_ref().map(pods::single));
-        let certificates = certificates::all(self.status.issuer.as_ref(), self.single.as_ref());
-        let registry = self.status.registry.borrow().clone();
-        let policies = self.status.policies.borrow().clone();
-
-        let print = move || {
-            let _turn = turn;
-            let mut workloads = Vec::from_iter(registry.workloads().map(Arc::as_ref));
-            workloads.sort_unstable_by_key(|it| &it.uid);
-            let mut services = Vec::from_iter(registry.services().map(Arc::as_ref));
-            services.sort_unstable_by_key(|it| (&it.name.namespace, &it.name.hostname));
-            serde_json::to_string_pretty(&Dump {
-                version: json!({"version": env!("CARGO_PKG_VERSION")}),
-                workloads: List(workloads, &mesh::workload),
-                services: List(services, &|service| mesh::service(service, &registry)),
-                policies: List(policies.values().map(Arc::as_ref).collect(), &mesh::policy),
-                certificates,
-                workload_state: pods::states(&listing, &connections),
-            })
-        };
-        Ok(spawn_blocking(print).await??)
+    pub(crate) async fn capture(&self) -> Dump {
+        let connections = self.proxy.connections().await;
+        let mut statuses = self.statuses.borrow().clone();
+        statuses.extend(self.single.as_ref().map(pods::single));
+        Dump {
+            registry: self.status.registry.borrow().clone(),
+            policies: self.status.policies.borrow().clone(),
+            certificates: certificates::all(self.status.issuer.as_ref(), self.single.as_ref()),
+            statuses,
+            connections,
+        }
     }
 }
 
-/// Describes each item only when its turn comes, so that the whole mesh is never held as a tree.
-struct List<'a, T>(Vec<&'a T>, &'a dyn Fn(&T) -> Value);
+impl Dump {
+    pub(crate) fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        Ok(serde_json::to_writer_pretty(out, self)?)
+    }
+}
 
-impl<T> Serialize for List<'_, T> {
+impl Serialize for Dump {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().map(|item| self.1(item)))
-    }
-}
+        let mut workloads = Vec::from_iter(self.registry.workloads());
+        workloads.sort_unstable_by_key(|it| &it.uid);
+        let workloads = workloads.iter().map(|it| mesh::workload(it));
+        let mut services = Vec::from_iter(self.registry.services());
+        services.sort_unstable_by_key(|it| (&it.name.namespace, &it.name.hostname));
+        let services = services.iter().map(|it| mesh::service(it, &self.registry));
+        let policies = Vec::from_iter(self.policies.values());
+        let policies = policies.iter().map(|it| mesh::policy(it));
 
-/// `object` without the fields that are null.
-fn present(mut object: Value) -> Value {
-    if let Value::Object(fields) = &mut object {
-        fields.retain(|_, value| !value.is_null());
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("version", &json!({"version": env!("CARGO_PKG_VERSION")}))?;
+        map.serialize_entry("workloads", &List(workloads))?;
+        map.serialize_entry("services", &List(services))?;
+        map.serialize_entry("policies", &List(policies))?;
+        map.serialize_entry("certificates", &self.certificates)?;
+        map.serialize_entry(
+            "workloadState",
+            &pods::states(&self.statuses, &self.connections),
+        )?;
+        map.end()
     }
-    object
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use culvert_control::{Receivers, WorkloadInfo};
+use culvert_proxy::metrics::OpenConnection;
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::present;
-use crate::telemetry::Connection;
-use crate::zds::Listing;
+use super::json::List;
+use crate::zds::PodStatuses;
 
 /// The entry that a listing would have for the one workload.
 pub(super) fn single(receivers: &Receivers) -> (String, (WorkloadInfo, Option<String>)) {
@@ -21,30 +22,43 @@ pub(super) fn single(receivers: &Receivers) -> (String, (WorkloadInfo, Option<St
     (String::new(), (info, None))
 }
 
-pub(super) fn states(listing: &Listing, open: &BTreeMap<Arc<str>, Vec<Connection>>) -> Value {
-    let states = listing.iter().map(|(uid, (info, problem))| {
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct State<'a, C> {
+    state: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_error: Option<&'a str>,
+    info: Value,
+    connections: BTreeMap<&'static str, C>,
+}
+
+pub(super) fn states(
+    statuses: &PodStatuses,
+    open: &BTreeMap<Arc<str>, Vec<OpenConnection>>,
+) -> impl Serialize {
+    let states = statuses.iter().map(|(uid, (info, problem))| {
         let open = open.get(uid.as_str()).map_or(&[][..], Vec::as_slice);
-        let [inbound, outbound] = [true, false].map(|is_inbound| {
-            let wanted = open.iter().filter(|it| it.is_inbound == is_inbound);
-            Vec::from_iter(wanted.map(connection))
+        let connections = [("inbound", true), ("outbound", false)].map(|(name, is_inbound)| {
+            let wanted = open.iter().filter(move |it| it.is_inbound == is_inbound);
+            (name, List(wanted.map(connection)))
         });
-        let state = json!({
-            "state": if problem.is_none() { "Up" } else { "Pending" },
-            "lastError": problem,
-            "info": {
+        let state = State {
+            state: if problem.is_none() { "Up" } else { "Pending" },
+            last_error: problem.as_deref(),
+            info: json!({
                 "name": info.name,
                 "namespace": info.namespace,
                 "serviceAccount": info.service_account,
-            },
-            "connections": {"inbound": inbound, "outbound": outbound},
-        });
-        (uid, present(state))
+            }),
+            connections: connections.into(),
+        };
+        (uid, state)
     });
-    states.collect()
+    BTreeMap::from_iter(states)
 }
 
 /// As in ztunnel, an inbound connection goes from the service, if any, to the application's port.
-fn connection(connection: &Connection) -> Value {
+fn connection(connection: &OpenConnection) -> Value {
     let (original, actual) = if connection.is_inbound {
         let service = connection.service.as_ref();
         (service.map(|it| it.hostname.clone()), connection.original)

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use culvert_policy::cases::{self, Expected, Id, Request};
-use culvert_policy::input::File;
-use culvert_policy::{Decision, Diagnostics, Engine, RuleRef, Scratch, Verdict};
+use culvert_policy::{Decision, Engine, RuleRef, Scratch, Verdict};
+use culvert_yaml::{Diagnostics, File};
 use serde::Serialize;
 
-use super::{count, note, print, read_file};
+use super::stdio::{count, note, print, read_file};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "A file of requests")]
@@ -80,7 +80,7 @@ pub(super) fn run(
     let mut scratch = Scratch::new();
     let outputs: Vec<_> = requests
         .iter()
-        .map(|(_, request)| judge(request, engine, now, &mut scratch))
+        .map(|(_, request)| check(request, engine, now, &mut scratch))
         .collect();
     print(|out| {
         outputs.iter().try_for_each(|output| {
@@ -160,7 +160,7 @@ fn attach_expected(
     }
 }
 
-fn judge<'a>(
+fn check<'a>(
     request: &'a Request,
     engine: &'a Engine,
     now: SystemTime,

@@ -6,9 +6,14 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, bail};
+use culvert_mesh::service_entry::ServiceEntry;
 use culvert_policy::{Engine, KeySet, KeyStore, Resources, Workload, cases};
 
-use super::{MeshArgs, batch, count, namespace, note, read_file, read_policies, single};
+use super::mesh_args::{MeshArgs, namespace};
+use super::stdio::{count, note, read_file, read_policies};
+use super::{batch, single};
+use crate::config::Env;
+use crate::config::strictness::{self, Network, Principal};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE)]
@@ -29,6 +34,24 @@ pub(super) struct Args {
     )]
     #[arg(value_parser = label, conflicts_with = "workload")]
     labels: Vec<(String, String)>,
+    /// In place of --workload: a port that is declared TCP. May be repeated
+    #[arg(
+        long = "tcp-port",
+        value_name = "PORT",
+        value_delimiter = ',',
+        conflicts_with = "workload"
+    )]
+    tcp_ports: Vec<u16>,
+    /// Believe the x-forwarded-for of plaintext callers in this range. May be repeated
+    #[arg(long = "trusted-proxy", value_name = "CIDR", value_delimiter = ',')]
+    trusted_proxies: Option<Vec<Network>>,
+    /// Of mesh callers, believe the x-forwarded-for of these alone. May be repeated
+    #[arg(
+        long = "trusted-proxy-principal",
+        value_name = "IDENTITY",
+        value_delimiter = ','
+    )]
+    trusted_proxy_principals: Option<Vec<Principal>>,
     /// Use a file in place of the keys at a jwksUri, or those of an issuer without one. May be repeated
     #[arg(long, value_name = "URL=FILE", value_parser = key_file)]
     jwks: Vec<(String, PathBuf)>,
@@ -48,6 +71,7 @@ pub(super) struct Args {
 
 const EXAMPLE: &str = "\
 Exits with 1 if a decision is not the expected one, with 2 if the check cannot be made, and otherwise with 0.
+CULVERT_STRICTNESS=istio gives Istio's exact verdicts, as it does in the proxy.
 
 Examples:
   culvert policy check --policies policies/ --namespace foo --label app=httpbin \\
@@ -74,10 +98,11 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         None => Workload {
             namespace: args.mesh.namespace.clone().unwrap_or_default(),
             labels: args.labels.iter().cloned().collect(),
+            tcp_ports: args.tcp_ports.iter().copied().collect(),
             ..Workload::default()
         },
     };
-    let engine = Engine::compile(&resources(args, &workload)?, &[], &workload)?;
+    let engine = Engine::compile(&resources(args, &workload)?, &[], &workload);
     let engine = engine.with_keys(&keys(args, &engine)?);
     let now = args
         .now
@@ -97,11 +122,18 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
 fn resources(args: &Args, workload: &Workload) -> anyhow::Result<Resources> {
     let mut options = args.mesh.options();
+    (options.strictness, options.trusted_proxies) = strictness::resolve(
+        args.trusted_proxies.as_deref(),
+        args.trusted_proxy_principals.as_deref(),
+        &Env::new(std::env::vars_os()),
+    )?;
     // As in the proxy, a resource that names no namespace is in the workload's.
     options
         .default_namespace
         .get_or_insert_with(|| workload.namespace.clone());
-    let resources = Resources::parse(&read_policies(&args.policies)?, &options)?;
+    let files = read_policies(&args.policies)?;
+    let (resources, _) = Resources::parse_with::<ServiceEntry>(&files, &options)?;
+    resources.require_content()?;
     if resources.is_empty() {
         note("warning: no Istio security resource was found, so everything is allowed");
     } else if !resources.warnings().is_empty() {

@@ -12,7 +12,8 @@ use culvert_policy::Signer;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::{namespace, note, print, read_file};
+use super::mesh_args::namespace;
+use super::stdio::{note, print, read_file};
 
 const NAMESPACE: &str = "twopods-istio";
 /// Stops a slip of the finger from filling a disk. It is several times what a proxy will read.

@@ -10,7 +10,7 @@ use culvert_policy::cases::{Destination, Http, Id, Request, Source};
 use culvert_policy::{Decision, Engine, Explanation};
 use http::request::Parts;
 
-use super::{note, print};
+use super::stdio::{note, print};
 
 /// Unless `--all` is given, this many missed rules are shown, and this many conditions of each.
 const SHOWN: usize = 20;

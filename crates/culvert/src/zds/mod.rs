@@ -1,155 +1,73 @@
 //! ZDS: Istio's CNI agent hands over the network namespace of each pod on the node.
+//!
+//! The agent sends a new pod only to the proxy that connected last, and does not send it again when
+//! that proxy goes. So a proxy that cannot enforce policy yet stays away while another one serves
+//! the node, and a proxy that serves it asks for the pods that it has missed.
 
-mod roster;
+mod missed;
+mod pod_table;
+mod predecessor;
+mod session;
 mod socket;
 
-use std::collections::HashSet;
 use std::convert::Infallible;
-use std::fs::File;
-use std::io;
-use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use culvert_control::WorkloadInfo;
-use culvert_istio_api::zds::{Ack, Add, Hello, Payload, Response, VERSION};
-use tokio::time::{MissedTickBehavior, interval, sleep};
-use tracing::{info, warn};
+use culvert_control::{Health, KubeHealth};
+use culvert_proxy::NetworkNamespace;
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tracing::warn;
 
-pub(crate) use self::roster::{Listing, Roster};
-use self::socket::{Agent, MAX_REPLY, Packet};
-use crate::proxy::Network;
+pub(crate) use self::pod_table::{PodStatuses, PodTable};
+use self::predecessor::Predecessor;
+use self::session::{Ended, Session};
 use crate::readiness::Readiness;
 
 const FIRST_REDIAL: Duration = Duration::from_millis(10);
 /// A dial costs nothing, and no pod can start on the node until one succeeds.
 const LAST_REDIAL: Duration = Duration::from_secs(1);
-const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+
+const AGENT: &str = "the CNI agent's list of pods";
 
 /// Follows the agent at `path`. Pods go on being served while it is away.
 pub(crate) async fn follow(
     path: &Path,
-    roster: &mut Roster,
+    pod_table: &mut PodTable,
     readiness: &Readiness,
+    mut health: watch::Receiver<Health>,
 ) -> Result<Infallible> {
-    let home = Network::home().context("cannot open the proxy's own network namespace in /proc")?;
+    let home = NetworkNamespace::home()
+        .context("cannot open the proxy's own network namespace in /proc")?;
+    let can_enforce = |health: &Health| health.kube != Some(KubeHealth::Unsynced);
     let (mut pause, mut last_error) = (FIRST_REDIAL, None);
+    let mut predecessor = Some(Predecessor::default());
     loop {
-        readiness.wait_for("the CNI agent's list of pods");
-        let mut session = Session {
-            roster,
-            home: &home,
-            named: Some(HashSet::new()),
-        };
-        let Err(error) = session.run(path, readiness).await;
-        if session.named.is_none() {
-            (pause, last_error) = (FIRST_REDIAL, None);
+        predecessor.take_if(|_| can_enforce(&health.borrow()));
+        if predecessor.is_none() {
+            readiness.wait_for(AGENT);
         }
-        if last_error.replace(error.kind()) != Some(error.kind()) {
-            warn!(target: "zds", path = %path.display(), %error, "no connection to the CNI agent; will try again");
+        let mut session = Session::new(path, pod_table, &home, predecessor.as_mut());
+        let Err(ended) = session.run(readiness).await;
+        if session.has_snapshot() {
+            (pause, last_error, predecessor) = (FIRST_REDIAL, None, None);
+            readiness.wait_for(AGENT);
         }
-        readiness.wait_for("the CNI agent's list of pods");
-        sleep(pause).await;
-        pause = LAST_REDIAL.min(pause * 2);
-    }
-}
-
-/// One connection to the agent.
-struct Session<'a> {
-    roster: &'a mut Roster,
-    home: &'a Arc<File>,
-    /// The pods that the agent has named, until it has named them all.
-    named: Option<HashSet<String>>,
-}
-
-impl Session<'_> {
-    async fn run(&mut self, path: &Path, readiness: &Readiness) -> io::Result<Infallible> {
-        let agent = Agent::connect(path)?;
-        agent.send(&Hello { version: VERSION }).await?;
-        let mut retries = interval(RETRY_INTERVAL);
-        retries.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
-            tokio::select! {
-                packet = agent.receive() => {
-                    let mut error = self.obey(packet?).await.err().unwrap_or_default();
-                    error.truncate(error.floor_char_boundary(MAX_REPLY - 16));
-                    agent.send(&Response { ack: Some(Ack { error }) }).await?;
-                }
-                _ = retries.tick() => self.roster.retry().await,
-            }
-            match &self.named {
-                Some(_) => {}
-                None if self.roster.is_failing() => {
-                    readiness.wait_for("pods, of which none can be served")
-                }
-                None => readiness.set_ready(),
-            }
-        }
-    }
-
-    async fn obey(&mut self, packet: Packet) -> Result<(), String> {
-        let (request, descriptors) = packet.or_else(|problem| refuse(&problem))?;
-        match (request.payload, <[OwnedFd; 1]>::try_from(descriptors)) {
-            (Some(Payload::Add(add)), Ok([namespace])) => self.add(add, namespace).await,
-            (Some(Payload::Add(add)), _) => {
-                // If the pod is being served, it goes on so.
-                if let (Some(named), true) = (&mut self.named, self.roster.contains(&add.uid)) {
-                    named.insert(add.uid);
-                }
-                refuse("an add must carry one descriptor; the proxy may be out of descriptors")
-            }
-            (Some(Payload::Del(del)), _) => {
-                self.roster.remove(&del.uid);
-                Ok(())
-            }
-            (Some(Payload::Keep(keep)), _) => {
-                let Some(named) = &mut self.named else {
-                    return refuse("a keep came after the snapshot");
-                };
-                if self.roster.contains(&keep.uid) {
-                    named.insert(keep.uid);
-                }
-                Ok(())
-            }
-            (Some(Payload::SnapshotSent(())), _) => {
-                let Some(named) = self.named.take() else {
-                    return refuse("a second snapshot came");
-                };
-                self.roster.retain(&named);
-                info!(target: "zds", pods = named.len(), "received the node's pods");
-                Ok(())
-            }
-            (None, _) => refuse("the request is of an unknown kind"),
-        }
-    }
-
-    async fn add(&mut self, add: Add, namespace: OwnedFd) -> Result<(), String> {
-        let Some(info) = add.workload_info else {
-            return refuse("an add has no workload_info");
-        };
-        let info = WorkloadInfo {
-            namespace: info.namespace,
-            name: info.name,
-            service_account: match info.service_account {
-                account if account.is_empty() => "default".to_owned(),
-                account => account,
+        match (ended, &predecessor) {
+            (Ended::Deferred, Some(predecessor)) => tokio::select! {
+                () = predecessor.may_have_gone() => {}
+                Ok(_) = health.wait_for(can_enforce) => {}
             },
-        };
-        if let Some(named) = &mut self.named {
-            named.insert(add.uid.clone());
+            (Ended::Deferred, None) => {}
+            (Ended::Io(error), _) => {
+                if last_error.replace(error.kind()) != Some(error.kind()) {
+                    warn!(target: "zds", path = %path.display(), %error, "no connection to the CNI agent; will try again");
+                }
+                sleep(pause).await;
+                pause = LAST_REDIAL.min(pause * 2);
+            }
         }
-        let network = Network::Pod {
-            inside: Arc::new(namespace),
-            home: self.home.clone(),
-        };
-        self.roster.add(add.uid, info, network).await
     }
-}
-
-/// Exiting, as ztunnel does, would take every pod on the node along.
-fn refuse<T>(problem: &str) -> Result<T, String> {
-    warn!(target: "zds", error = problem, "refused a request of the CNI agent");
-    Err(problem.to_owned())
 }

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use culvert_istio_api::zds::Request;
+use culvert_istio_api::zds::{Ack, Hello, Request, Response, VERSION};
 use prost::Message;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, recvmsg};
 use socket2::{Domain, SockAddr, Socket, Type};
@@ -13,7 +13,7 @@ use tokio::io::Interest;
 use tokio::net::UnixDatagram;
 
 /// The agent reads no more than this.
-pub(super) const MAX_REPLY: usize = 1024;
+const MAX_REPLY: usize = 1024;
 
 /// Stock ztunnel takes 1,024 bytes, which three names of full length nearly fill.
 const MAX_REQUEST: usize = 4096;
@@ -25,13 +25,24 @@ pub(super) struct Agent(UnixDatagram);
 pub(super) type Packet = Result<(Request, Vec<OwnedFd>), String>;
 
 impl Agent {
-    pub(super) fn connect(path: &Path) -> io::Result<Self> {
+    /// Connects, and says hello. The agent then sends its list of pods.
+    pub(super) async fn connect(path: &Path) -> io::Result<Self> {
         let socket = Socket::new(Domain::UNIX, Type::SEQPACKET.nonblocking(), None)?;
         socket.connect(&SockAddr::unix(path)?)?;
-        UnixDatagram::from_std(socket.into()).map(Self)
+        let agent = Self(UnixDatagram::from_std(socket.into())?);
+        agent.send(&Hello { version: VERSION }).await?;
+        Ok(agent)
     }
 
-    pub(super) async fn send(&self, message: &impl Message) -> io::Result<()> {
+    /// Answers the last request.
+    pub(super) async fn ack(&self, outcome: Result<(), String>) -> io::Result<()> {
+        let mut error = outcome.err().unwrap_or_default();
+        error.truncate(error.floor_char_boundary(MAX_REPLY - 16));
+        let ack = Some(Ack { error });
+        self.send(&Response { ack }).await
+    }
+
+    async fn send(&self, message: &impl Message) -> io::Result<()> {
         self.0.send(&message.encode_to_vec()).await.map(drop)
     }
 

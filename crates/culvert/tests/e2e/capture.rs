@@ -34,7 +34,11 @@ impl Mesh {
         let path = |name| dir.path().join(name);
         ca.write_dir(CLIENT, path("client"));
         ca.write_dir(SERVER, path("server"));
-        fs::write(path("rules.yaml"), policies).unwrap();
+        fs::write(
+            path("rules.yaml"),
+            crate::harness::pair::policy_file(policies),
+        )
+        .unwrap();
         let [(client_v4, server_v4), (client_v6, server_v6)] = families(&pods);
         let mesh = format!(
             "workloads:\n{}{}services:\n- {{name: httpbin, namespace: foo, hostname: httpbin.foo.svc.cluster.local, \

@@ -46,12 +46,12 @@ fn state(pod: &Pod, backend: &str) -> Vec<String> {
 }
 
 /// The server's pod is the captured one. Plain listeners stand in for its proxy.
-struct Scene {
+struct Fixture {
     pods: Pods,
     listeners: Vec<(&'static str, TcpListener)>,
 }
 
-impl Scene {
+impl Fixture {
     fn new() -> Self {
         let pods = Pods::new().unwrap();
         let (pod, peer) = (&pods.server, &pods.client);
@@ -116,29 +116,32 @@ fn proxy_group() {
 
 #[test]
 fn everything_but_the_proxys_own_traffic_is_captured_by_default() {
-    let scene = Scene::new();
-    scene.capture("install --proxy-uid 1337 --proxy-gid 1338");
-    assert_eq!(scene.inbound(80), ["inbound"; 2]);
-    assert_eq!(scene.inbound(15001), ["inbound"; 2]);
-    assert_eq!(scene.inbound(15008), ["direct"; 2]);
-    assert_eq!(scene.inbound(15021), ["direct"; 2]);
-    assert_eq!(scene.outbound(80), ["outbound"; 2]);
-    assert_eq!(scene.outbound(53), ["outbound"; 2]);
-    assert_eq!(scene.outbound_as(80, proxy_user), ["direct"; 2]);
-    assert_eq!(scene.outbound_as(80, proxy_group), ["direct"; 2]);
-    let pod = &scene.pods.server;
-    assert_eq!(scene.route(pod, pod, 80, || {}), ["direct"; 2]);
+    let fixture = Fixture::new();
+    fixture.capture("install --proxy-uid 1337 --proxy-gid 1338");
+    assert_eq!(fixture.inbound(80), ["inbound"; 2]);
+    assert_eq!(fixture.inbound(15001), ["inbound"; 2]);
+    assert_eq!(fixture.inbound(15008), ["direct"; 2]);
+    assert_eq!(fixture.inbound(15021), ["direct"; 2]);
+    assert_eq!(fixture.outbound(80), ["outbound"; 2]);
+    assert_eq!(fixture.outbound(53), ["outbound"; 2]);
+    assert_eq!(fixture.outbound_as(80, proxy_user), ["direct"; 2]);
+    assert_eq!(fixture.outbound_as(80, proxy_group), ["direct"; 2]);
+    let pod = &fixture.pods.server;
+    assert_eq!(fixture.route(pod, pod, 80, || {}), ["direct"; 2]);
 
-    scene.capture("remove");
-    assert_eq!([scene.inbound(80), scene.outbound(80)], [["direct"; 2]; 2]);
+    fixture.capture("remove");
+    assert_eq!(
+        [fixture.inbound(80), fixture.outbound(80)],
+        [["direct"; 2]; 2]
+    );
 }
 
 #[test]
 fn each_installation_replaces_the_lists_of_the_last() {
-    let scene = Scene::new();
-    let install = |flags| scene.capture(&format!("install --proxy-uid 1337 {flags}"));
-    let ports = |route: fn(&Scene, u16) -> [&'static str; 2]| {
-        [80, 81, 82].map(|port| route(&scene, port).map(|name| name != "direct"))
+    let fixture = Fixture::new();
+    let install = |flags| fixture.capture(&format!("install --proxy-uid 1337 {flags}"));
+    let ports = |route: fn(&Fixture, u16) -> [&'static str; 2]| {
+        [80, 81, 82].map(|port| route(&fixture, port).map(|name| name != "direct"))
     };
     let (yes, no, v4, v6) = ([true; 2], [false; 2], [true, false], [false, true]);
     for (flags, inbound, outbound) in [
@@ -175,30 +178,30 @@ fn each_installation_replaces_the_lists_of_the_last() {
         ("", [yes; 3], [yes; 3]),
     ] {
         install(flags);
-        assert_eq!(ports(Scene::inbound), inbound, "{flags}");
-        assert_eq!(ports(Scene::outbound), outbound, "{flags}");
-        assert_ne!(scene.inbound(15001), ["outbound"; 2], "{flags}");
+        assert_eq!(ports(Fixture::inbound), inbound, "{flags}");
+        assert_eq!(ports(Fixture::outbound), outbound, "{flags}");
+        assert_ne!(fixture.inbound(15001), ["outbound"; 2], "{flags}");
     }
 }
 
 #[test]
 fn it_can_be_repeated_and_leaves_other_rules_alone() {
     for backend in ["nft", "legacy"] {
-        let scene = Scene::new();
-        let (pod, suffix) = (&scene.pods.server, format!("-{backend}"));
+        let fixture = Fixture::new();
+        let (pod, suffix) = (&fixture.pods.server, format!("-{backend}"));
         for rule in ["-t nat -A PREROUTING -j ACCEPT", "-A INPUT -p udp -j DROP"] {
             pod.run(&format!("iptables{suffix}"), &format!("--wait {rule}"))
                 .unwrap();
         }
         let run = |arguments: &str| {
-            scene.capture(&format!("{arguments} --backend {backend}"));
+            fixture.capture(&format!("{arguments} --backend {backend}"));
             state(pod, &suffix)
         };
         let theirs = run("remove");
         assert_eq!(theirs.len(), 2);
         let first = run("install --proxy-uid 1337");
         assert!(theirs.iter().all(|rule| first.contains(rule)));
-        assert_eq!(scene.inbound(80), ["inbound"; 2]);
+        assert_eq!(fixture.inbound(80), ["inbound"; 2]);
         assert_eq!(run("install --proxy-uid 1337"), first);
         assert_ne!(run("install --proxy-mark 1337 --dns"), first);
         assert_eq!(run("install --proxy-uid 1337"), first);
@@ -233,11 +236,11 @@ fn the_printed_script_does_what_the_command_does() {
 
 #[test]
 fn dns_is_captured_and_the_proxy_may_reuse_the_applications_port() {
-    let scene = Scene::new();
-    let (pod, peer) = (&scene.pods.server, &scene.pods.client);
-    scene.capture("install --proxy-uid 1337 --dns");
-    assert_eq!(scene.outbound(53), ["dns"; 2]);
-    assert_eq!(scene.outbound_as(53, proxy_user), ["direct"; 2]);
+    let fixture = Fixture::new();
+    let (pod, peer) = (&fixture.pods.server, &fixture.pods.client);
+    fixture.capture("install --proxy-uid 1337 --dns");
+    assert_eq!(fixture.outbound(53), ["dns"; 2]);
+    assert_eq!(fixture.outbound_as(53, proxy_user), ["direct"; 2]);
 
     let bind = |pod: &Pod, port, become_someone: fn()| {
         let socket = pod.enter(|| {

@@ -10,10 +10,10 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 
 use culvert_policy::cases::{self, Expected, Http, Request};
-use culvert_policy::input::File;
 use culvert_policy::{Decision, Workload};
 use culvert_testkit::certs::TestCa;
 use culvert_testkit::netns::{Pod, Pods};
+use culvert_yaml::File;
 use serde::de::DeserializeOwned;
 
 use crate::harness::frames::{Event, Frames, PREFACE};
@@ -26,7 +26,7 @@ use crate::pods::{capturing_proxy, connect, workload};
 const ANSWER: &str = "from-the-application";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Form {
+enum Protocol {
     Tcp,
     Http1,
     Http2,
@@ -40,6 +40,23 @@ struct Suite {
 
 #[test]
 fn every_decision_holds_on_the_wire() {
+    assert_eq!(replay("istio"), [""; 0]);
+}
+
+/// The engine's own corpus test holds these to their two causes.
+#[test]
+fn by_default_the_same_few_requests_are_refused_in_both_versions_of_http() {
+    let differences = replay("");
+    for form in ["Http1", "Http2"] {
+        let refusal = format!("as {form}: deny, not allow");
+        let refused = differences.iter().filter(|it| it.ends_with(&refusal));
+        assert_eq!(refused.count(), 46, "{differences:#?}");
+    }
+    assert_eq!(differences.len(), 2 * 46, "{differences:#?}");
+}
+
+/// Describes each decision that is not Istio's, under this `CULVERT_STRICTNESS`.
+fn replay(strictness: &str) -> Vec<String> {
     let suites = read_suites();
     let cases = suites.iter().flat_map(|suite| &suite.cases);
     let requests: Vec<_> = cases.map(|(request, _)| request).collect();
@@ -63,7 +80,7 @@ fn every_decision_holds_on_the_wire() {
     for suite in &suites {
         let _proxy = pods
             .server
-            .enter(|| start_proxy(suite, &destinations, &ca, dir.path()));
+            .enter(|| start_proxy(suite, strictness, &destinations, &ca, dir.path()));
         let mut callers = Callers {
             ca: &ca,
             tunnels: HashMap::new(),
@@ -87,10 +104,9 @@ fn every_decision_holds_on_the_wire() {
             }
         });
     }
-    assert!(wrong.is_empty(), "these differ:\n{}", wrong.join("\n"));
     let count = |form| asked.iter().filter(|&&asked| asked == form).count();
     assert_eq!(
-        [Form::Tcp, Form::Http1, Form::Http2].map(count),
+        [Protocol::Tcp, Protocol::Http1, Protocol::Http2].map(count),
         [843, 4339, 4339]
     );
     assert_eq!(
@@ -100,6 +116,7 @@ fn every_decision_holds_on_the_wire() {
             .count(),
         8
     );
+    wrong
 }
 
 /// HBONE knows only identities of the form `DOMAIN/ns/NAMESPACE/sa/ACCOUNT`. A sidecar accepts
@@ -113,10 +130,10 @@ fn has_mesh_identity(request: &Request) -> bool {
     })
 }
 
-fn forms(request: &Request) -> &'static [Form] {
+fn forms(request: &Request) -> &'static [Protocol] {
     match request.http {
-        Some(_) => &[Form::Http1, Form::Http2],
-        None => &[Form::Tcp],
+        Some(_) => &[Protocol::Http1, Protocol::Http2],
+        None => &[Protocol::Tcp],
     }
 }
 
@@ -176,7 +193,7 @@ fn read_suites() -> Vec<Suite> {
         .collect()
 }
 
-fn start_proxy(suite: &Suite, ips: &[IpAddr], ca: &TestCa, dir: &Path) -> Proxy {
+fn start_proxy(suite: &Suite, strictness: &str, ips: &[IpAddr], ca: &TestCa, dir: &Path) -> Proxy {
     let namespace = &suite.workload.namespace;
     ca.write_dir(&format!("cluster.local/ns/{namespace}/sa/app"), dir);
     let labels = serde_json::to_string(&suite.workload.labels).unwrap();
@@ -187,6 +204,7 @@ fn start_proxy(suite: &Suite, ips: &[IpAddr], ca: &TestCa, dir: &Path) -> Proxy 
     .unwrap();
     let mesh = format!("workloads:\n{}", workload(namespace, "app", ips, ""));
     let mut command = capturing_proxy(&format!("{namespace}/app/app"), &mesh, dir);
+    command.env("CULVERT_STRICTNESS", strictness);
     command.arg("--config").arg(dir.join("proxy.yaml"));
     Proxy::start(
         command
@@ -232,7 +250,7 @@ struct Callers<'a> {
 type TunnelKey<'a> = (IpAddr, IpAddr, &'a str, Option<&'a str>);
 
 impl<'a> Callers<'a> {
-    fn decide(&mut self, request: &'a Request, form: Form) -> Decision {
+    fn decide(&mut self, request: &'a Request, form: Protocol) -> Decision {
         let (source, sni) = (request.source.ip, request.sni.as_deref());
         let destination = SocketAddr::new(request.destination.ip, request.destination.port);
         let Some(principal) = request.source.principal.as_deref() else {
@@ -268,7 +286,7 @@ impl<'a> Callers<'a> {
 fn ask(
     mut wire: Wire<impl Read + Write>,
     request: &Request,
-    form: Form,
+    form: Protocol,
     opening: &[u8],
 ) -> Decision {
     let Some(Http {
@@ -285,7 +303,7 @@ fn ask(
         wire.expect(ANSWER);
         return Decision::Allow;
     };
-    let (status, answered) = if form == Form::Http1 {
+    let (status, answered) = if form == Protocol::Http1 {
         let headers: String = headers
             .iter()
             .map(|(name, value)| format!("{name}: {value}\r\n"))

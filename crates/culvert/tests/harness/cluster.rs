@@ -40,11 +40,11 @@ impl Cluster {
     }
 
     /// A captured pod, of which neither istiod nor a proxy knows yet.
-    pub(crate) fn unannounced(&self, namespace: &str, name: &str, host: u8) -> Member {
+    pub(crate) fn unannounced(&self, namespace: &str, name: &str, host: u8) -> AppPod {
         let pod = self.lan.join(host).unwrap();
         pod.capture().unwrap();
         let addresses = [pod.ipv4().into(), pod.ipv6().into()];
-        Member {
+        AppPod {
             workload: resources::pod(namespace, name, &addresses),
             application: pod.enter(|| Application::bind(("::", PORT))),
             pod,
@@ -52,7 +52,7 @@ impl Cluster {
     }
 
     /// A captured pod that istiod knows.
-    pub(crate) fn member(&self, namespace: &str, name: &str, host: u8) -> Member {
+    pub(crate) fn member(&self, namespace: &str, name: &str, host: u8) -> AppPod {
         let member = self.unannounced(namespace, name, host);
         self.istiod.push([member.resource()]);
         member
@@ -73,35 +73,37 @@ impl Cluster {
     }
 
     /// Starts a node proxy in a pod of its own, and leaves the dialogue with it to the test.
-    pub(crate) fn launch(&self, host: u8, variables: &[(&str, &str)]) -> Launched {
+    pub(crate) fn launch(&self, host: u8, variables: &[(&str, &str)]) -> NodeProcess {
         let mut command = self.command();
         command.envs(variables.iter().copied());
         self.launch_with(host, command)
     }
 
     /// The same, for a `command` that ends in running [the usual one](Self::command).
-    pub(crate) fn launch_with(&self, host: u8, mut command: Command) -> Launched {
+    pub(crate) fn launch_with(&self, host: u8, mut command: Command) -> NodeProcess {
         let (pod, agent) = (self.lan.join(host).unwrap(), Agent::start());
-        command.env("NODE_NAME", format!("node-{host}"));
+        if !command.get_envs().any(|(name, _)| name == "NODE_NAME") {
+            command.env("NODE_NAME", format!("node-{host}"));
+        }
         command.env("INPOD_UDS", agent.path());
         let proxy = pod.enter(|| Proxy::spawn(&mut command));
-        Launched { proxy, agent, pod }
+        NodeProcess { proxy, agent, pod }
     }
 
     /// A ready node proxy that serves `members`.
-    pub(crate) fn node(&self, host: u8, members: &[&Member]) -> Node {
+    pub(crate) fn node(&self, host: u8, members: &[&AppPod]) -> Node {
         self.launch(host, &[]).serve(members)
     }
 }
 
 /// A pod with an application.
-pub(crate) struct Member {
+pub(crate) struct AppPod {
     pub(crate) workload: Workload,
     pub(crate) application: Application,
     pub(crate) pod: Pod,
 }
 
-impl Member {
+impl AppPod {
     pub(crate) fn resource(&self) -> Resource {
         self.workload.clone().into()
     }
@@ -123,8 +125,12 @@ impl Member {
 
     /// Calls `destination`, and shows that `server` answers there.
     #[track_caller]
-    pub(crate) fn reach(&self, destination: impl Into<SocketAddr>, server: &Self) -> Flow {
-        let mut flow = Flow {
+    pub(crate) fn reach(
+        &self,
+        destination: impl Into<SocketAddr>,
+        server: &Self,
+    ) -> ConnectionEnds {
+        let mut flow = ConnectionEnds {
             client: self.call(destination),
             server: server.application.accept(),
         };
@@ -134,7 +140,7 @@ impl Member {
 
     /// Calls `server` by its address.
     #[track_caller]
-    pub(crate) fn visit(&self, server: &Self) -> Flow {
+    pub(crate) fn visit(&self, server: &Self) -> ConnectionEnds {
         self.reach(server.address(), server)
     }
 
@@ -146,12 +152,12 @@ impl Member {
 }
 
 /// Both ends of one connection.
-pub(crate) struct Flow {
+pub(crate) struct ConnectionEnds {
     pub(crate) client: Wire,
     pub(crate) server: Wire,
 }
 
-impl Flow {
+impl ConnectionEnds {
     #[track_caller]
     pub(crate) fn converse(&mut self) {
         converse(&mut self.client, &mut self.server);
@@ -175,15 +181,15 @@ impl Flow {
 }
 
 /// A node proxy's process, its agent's socket and its own pod.
-pub(crate) struct Launched {
+pub(crate) struct NodeProcess {
     pub(crate) proxy: Proxy,
     pub(crate) agent: Agent,
     pod: Pod,
 }
 
-impl Launched {
+impl NodeProcess {
     /// Sends a snapshot of `members`, and waits until the proxy is ready.
-    pub(crate) fn serve(self, members: &[&Member]) -> Node {
+    pub(crate) fn serve(self, members: &[&AppPod]) -> Node {
         let session = self.agent.accept();
         for member in members {
             session.add(&member.workload, &member.pod).unwrap();
@@ -192,7 +198,7 @@ impl Launched {
         self.wait_for_readiness(200);
         Node {
             session,
-            launched: self,
+            process: self,
         }
     }
 
@@ -225,13 +231,13 @@ impl Launched {
 /// A node proxy that has had its snapshot.
 pub(crate) struct Node {
     pub(crate) session: Session,
-    pub(crate) launched: Launched,
+    pub(crate) process: NodeProcess,
 }
 
 impl std::ops::Deref for Node {
-    type Target = Launched;
+    type Target = NodeProcess;
 
-    fn deref(&self) -> &Launched {
-        &self.launched
+    fn deref(&self) -> &NodeProcess {
+        &self.process
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use culvert_testkit::kube::ApiServer;
 use tempfile::TempDir;
 
-use super::cluster::{Cluster, Launched};
+use super::cluster::{Cluster, NodeProcess};
 
 pub(crate) struct Kube {
     server: ApiServer,
@@ -37,7 +37,7 @@ impl Kube {
         cluster: &Cluster,
         host: u8,
         variables: &[(&str, &str)],
-    ) -> Launched {
+    ) -> NodeProcess {
         let own = self.variables();
         let own = own.each_ref().map(|(name, value)| (*name, value.as_str()));
         cluster.launch(host, &[&own, variables].concat())

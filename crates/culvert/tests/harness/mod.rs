@@ -98,3 +98,22 @@ pub(crate) fn pattern(length: usize, seed: u64) -> Vec<u8> {
     bytes.truncate(length);
     bytes
 }
+
+/// Runs `inner` where `file` is `/etc/resolv.conf`.
+pub(crate) fn with_resolv_conf(
+    inner: &std::process::Command,
+    file: &std::path::Path,
+) -> std::process::Command {
+    let mut command = std::process::Command::new("unshare");
+    let script = r#"mount --bind "$0" /etc/resolv.conf && exec "$@""#;
+    let variables = inner.get_envs();
+    command
+        .args(["--mount", "sh", "-c", script])
+        .args([file.as_os_str(), inner.get_program()])
+        .args(inner.get_args())
+        .envs(variables.filter_map(|(name, value)| Some((name, value?))));
+    if let Some(dir) = inner.get_current_dir() {
+        command.current_dir(dir);
+    }
+    command
+}

@@ -15,6 +15,16 @@ use super::{CLIENT, SERVER};
 /// The exposed port, as callers and policies see it.
 pub(crate) const PORT: u16 = 8080;
 
+pub(crate) const NO_POLICIES: &str = "# no policies\n";
+
+/// A policy file's text for `policies`, of which there may be none.
+pub(crate) fn policy_file(policies: &str) -> &str {
+    match policies {
+        "" => NO_POLICIES,
+        some => some,
+    }
+}
+
 const COMMON: &str = "version: 1\n";
 
 type Variables<'a> = &'a [(&'a str, &'a str)];
@@ -46,7 +56,11 @@ impl Server {
         let (dir, ca) = (tempfile::tempdir().unwrap(), TestCa::new());
         ca.write_dir(SERVER, dir.path().join("server"));
         fs::create_dir(dir.path().join("policies")).unwrap();
-        fs::write(dir.path().join("policies/rules.yaml"), policies).unwrap();
+        fs::write(
+            dir.path().join("policies/rules.yaml"),
+            policy_file(policies),
+        )
+        .unwrap();
         let free = SocketAddr::new(ip, 0);
         let application = Application::bind(free);
         let config = format!(
@@ -74,7 +88,7 @@ impl Server {
     /// Replaces the policies, and waits until the new ones are in force.
     pub(crate) fn set_policies(&self, policies: &str) {
         self.proxy
-            .reload(|| fs::write(self.path("policies/rules.yaml"), policies).unwrap());
+            .reload(|| fs::write(self.path("policies/rules.yaml"), policy_file(policies)).unwrap());
     }
 
     /// What a CONNECT to the application names.

@@ -50,7 +50,8 @@ impl Proxy {
         let mut proxy = Self::spawn(command);
         eventually("the proxy to be ready", || {
             assert_eq!(proxy.child.try_wait().unwrap(), None, "the proxy stopped");
-            proxy.logged(&[r#""message":"ready""#]).pop()
+            let in_either_format = [r#""message":"ready""#, "\tready\t"];
+            (in_either_format.iter()).find_map(|ready| proxy.logged(&[ready]).pop())
         });
         proxy
     }
@@ -78,10 +79,14 @@ impl Proxy {
             r#""message":"listening""#,
             &format!(r#""listener":"{kind}""#),
         ]);
-        lines
-            .iter()
-            .map(|line| line["address"].as_str().unwrap().parse().unwrap())
-            .collect()
+        let plain = self.logged(&[&format!("\tlistening\tlistener=\"{kind}\"")]);
+        let plain = plain.iter().map(|line| line.as_str()?.rsplit('=').next());
+        let addresses = lines.iter().map(|line| line["address"].as_str());
+        Vec::from_iter(
+            addresses
+                .chain(plain)
+                .map(|it| it.unwrap().parse().unwrap()),
+        )
     }
 
     pub(crate) fn listener(&self, kind: &str) -> SocketAddr {
@@ -135,6 +140,11 @@ impl Proxy {
     pub(crate) fn wait_for_metric(&self, name: &str, labels: &[&str], value: f64) {
         let what = format!("{name}{labels:?} to be {value}");
         eventually(&what, || (self.metric(name, labels) == value).then_some(()));
+    }
+
+    /// Sends SIGHUP.
+    pub(crate) fn hang_up(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::HUP).unwrap();
     }
 
     /// Sends SIGTERM.

@@ -85,9 +85,22 @@ impl Tunnel {
         authority: impl ToString,
         early: &[u8],
     ) -> Result<Wire<Stream>, Option<u16>> {
-        let request = Request::builder()
+        self.connect_with(authority, &[], early)
+    }
+
+    /// [`connect`](Self::connect) with `headers`.
+    pub(crate) fn connect_with(
+        &self,
+        authority: impl ToString,
+        headers: &[(&str, &str)],
+        early: &[u8],
+    ) -> Result<Wire<Stream>, Option<u16>> {
+        let mut request = Request::builder()
             .method(Method::CONNECT)
             .uri(authority.to_string());
+        for &(name, value) in headers {
+            request = request.header(name, value);
+        }
         let exchange = async {
             let mut sender = self.sender.clone().ready().await?;
             let (response, mut send) = sender.send_request(request.body(()).unwrap(), false)?;
@@ -223,7 +236,10 @@ impl ServerCertVerifier for AnyServer {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        vec![SignatureScheme::ECDSA_NISTP256_SHA256]
+        vec![
+            SignatureScheme::ECDSA_NISTP256_SHA256,
+            SignatureScheme::ECDSA_NISTP384_SHA384,
+        ]
     }
 }
 

@@ -101,7 +101,7 @@ fn oversized_heads_get_431() {
 }
 
 #[test]
-fn the_application_gets_the_path_and_host_that_were_judged() {
+fn the_application_gets_the_path_and_host_that_were_checked() {
     let hosts = authorization(
         "hosts",
         "{action: DENY, rules: [{to: [{operation: {hosts: [internal]}}]}]}",
@@ -124,6 +124,24 @@ fn the_application_gets_the_path_and_host_that_were_judged() {
         (request.start_line(), request.header("host")),
         ("GET /a/b%3Cc%3E?d=/../ HTTP/1.1", Some("app"))
     );
+}
+
+#[test]
+fn http_1_0_needs_a_host_only_where_a_rule_tests_it() {
+    let pair = Pair::start(&deny_path("/admin"));
+    let probe = |path: &str| {
+        let (mut caller, application) = pair.connect();
+        caller.send(format!("GET {path} HTTP/1.0\r\n\r\n"));
+        (caller, application)
+    };
+    let (mut caller, mut application) = probe("/ping");
+    assert_eq!(application.serve().header("host"), None);
+    assert_eq!(caller.message().status(), 200);
+    assert_eq!(probe("/admin").0.message().status(), 403);
+
+    let hosts = "{action: DENY, rules: [{to: [{operation: {hosts: [internal]}}]}]}";
+    pair.server.set_policies(&authorization("hosts", hosts));
+    assert_eq!(probe("/ping").0.message().status(), 400);
 }
 
 #[test]
@@ -187,6 +205,8 @@ fn an_upgrade_to_h2c_or_tls_is_not_offered_to_the_application() {
         );
         application.expect_nothing();
     }
+    let line = ["upgrade removed", CLIENT, r#""protocol":"h2c""#];
+    pair.server.proxy.wait_for_log(&line);
 }
 
 #[test]
@@ -212,7 +232,7 @@ fn an_application_cannot_switch_to_what_was_not_offered() {
 }
 
 #[test]
-fn what_follows_a_refused_websocket_upgrade_is_judged() {
+fn what_follows_a_refused_websocket_upgrade_is_checked() {
     let pair = Pair::start(&deny_path("/admin"));
     let (mut caller, mut application) = pair.connect();
     let denied_upgrade = WEBSOCKET_REQUEST.replace("/chat", "/admin");
@@ -319,7 +339,7 @@ fn a_port_that_no_http_rule_names_is_left_untouched() {
 }
 
 #[test]
-fn the_name_in_the_applications_own_tls_is_judged() {
+fn the_name_in_the_applications_own_tls_is_checked() {
     let rule = "{action: DENY, rules: [{when: [{key: connection.sni, values: [admin.test]}]}]}";
     let server = Server::start(&authorization("no-admin", rule));
     let connect = || -> (Wire, Wire) { (server.call_in_plaintext(), server.application.accept()) };

@@ -64,7 +64,7 @@ fn heads_keep_their_case_and_order_and_gain_only_istios_headers() {
 }
 
 #[test]
-fn pipelined_requests_are_each_judged_and_answered_in_order() {
+fn pipelined_requests_are_each_checked_and_answered_in_order() {
     let (_pair, mut caller, mut application) = inspected();
     caller.send(
         "POST /1 HTTP/1.1\r\nHost: app\r\nContent-Length: 3\r\n\r\none\
@@ -174,6 +174,66 @@ fn chunks_stream_both_ways_at_once_and_end_with_trailers() {
     application.send("0\r\nresult: good\r\n\r\n");
     caller.expect("0\r\nresult: good\r\n\r\n");
     assert_eq!(caller.get("/admin").status(), 403);
+}
+
+#[test]
+fn trailers_need_no_announcement() {
+    let (_pair, mut caller, mut application) = inspected();
+    let body = "x".repeat(30_000);
+    let chunks = format!("{:x}\r\n{body}\r\n0\r\n", body.len());
+    for _ in 0..2 {
+        caller.send(format!(
+            "POST / HTTP/1.1\r\nHost: app\r\nTransfer-Encoding: chunked\r\n\r\n\
+             {chunks}sum: 3\r\nhost: other\r\nx-forwarded-client-cert: forged\r\n\r\n"
+        ));
+        let request = application.message();
+        assert_eq!((&request.body, &*request.trailers), (&body, "sum: 3\r\n"));
+        application.send(format!(
+            "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n{chunks}result: good\r\n\r\n"
+        ));
+        let response = caller.message();
+        assert_eq!(
+            (&response.body, &*response.trailers),
+            (&body, "result: good\r\n")
+        );
+    }
+    assert_eq!(caller.get("/admin").status(), 403);
+}
+
+#[test]
+fn informational_responses_are_passed_on_as_they_come() {
+    let (_pair, mut caller, mut application) = inspected();
+    let processing = "HTTP/1.1 102 Processing\r\n\r\n";
+    let hints = "HTTP/1.1 103 Early Hints\r\nlink: </a>\r\n\r\n";
+    caller.send_get("/");
+    application.head();
+    application.send(processing);
+    caller.expect(processing);
+    application.send(format!("{hints}HTTP/1.1 204 No Content\r\n\r\n"));
+    caller.expect(hints);
+    assert_eq!(caller.message().status(), 204);
+}
+
+#[test]
+fn an_http_1_0_client_gets_no_informational_response_and_no_trailers() {
+    let (_pair, mut caller, mut application) = inspected();
+    caller.send("GET / HTTP/1.0\r\nHost: app\r\n\r\n");
+    application.head();
+    application.send(
+        "HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n\
+         4\r\nbody\r\n0\r\nsum: 1\r\n\r\n",
+    );
+    assert_eq!(caller.head().status(), 200);
+    assert_eq!(caller.rest(), ("body".into(), End::Fin));
+}
+
+#[test]
+fn a_folded_response_header_arrives_on_one_line() {
+    let (_pair, mut caller, mut application) = inspected();
+    caller.send_get("/");
+    application.head();
+    application.send("HTTP/1.1 200 OK\r\nPolicy: a;\r\n  b\r\nContent-Length: 0\r\n\r\n");
+    assert_eq!(caller.message().header("policy"), Some("a; b"));
 }
 
 #[test]
@@ -421,4 +481,33 @@ fn an_application_that_fails_gives_a_gateway_error() {
         drop(application);
         assert_eq!(caller.message().status(), status);
     }
+}
+
+#[test]
+fn each_stage_of_a_request_is_logged_at_debug() {
+    let server = Server::with_variables(&deny_path("/a"), &[("RUST_LOG", "info,http=debug")]);
+    let (mut caller, mut application) = (server.call_in_plaintext(), server.application.accept());
+    caller.send_get("/b?key=secret");
+    application.serve();
+    assert_eq!(caller.message().status(), 200);
+    assert_eq!(caller.get("/a").status(), 403);
+    server
+        .proxy
+        .wait_for_log(&["local reply", r#""status":403"#]);
+    let stages = |request: u32| -> Vec<_> {
+        let lines = server.proxy.logged(&[&format!(r#""request":{request}"#)]);
+        lines.iter().map(|line| line["message"].clone()).collect()
+    };
+    let forwarded = [
+        "request received",
+        "request checked",
+        "response received",
+        "request ended",
+    ];
+    assert_eq!(stages(1), forwarded);
+    assert_eq!(
+        stages(2),
+        ["request received", "request checked", "local reply"]
+    );
+    assert!(server.proxy.logged(&["secret"]).is_empty());
 }

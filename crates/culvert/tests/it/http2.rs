@@ -14,6 +14,7 @@ use crate::rules::{bearer, check_tokens, deny_path, expired_bearer};
 pub(crate) const INTERNAL_ERROR: u32 = 2;
 const REFUSED_STREAM: u32 = 7;
 const CANCEL: u32 = 8;
+const RST_STREAM: u8 = 3;
 
 const GRPC: (&str, &str) = ("content-type", "application/grpc");
 
@@ -64,8 +65,74 @@ fn a_grpc_stream_flows_both_ways_and_ends_with_trailers() {
     assert_eq!(caller.next().field("grpc-status"), Some("0"));
 }
 
+/// Sends a header block that ends its stream, in as many frames as it needs.
+fn send_large(frames: &mut Frames, stream: u32, block: &[u8]) {
+    let pieces: Vec<_> = block.chunks(16 * 1024).collect();
+    for (index, piece) in pieces.iter().enumerate() {
+        let (kind, end_stream) = if index == 0 { (1, 1) } else { (9, 0) };
+        let end_headers = if index + 1 == pieces.len() { 4 } else { 0 };
+        frames.send(kind, end_stream | end_headers, stream, piece);
+    }
+}
+
 #[test]
-fn each_stream_is_judged_and_denials_look_like_istios() {
+fn trailers_past_the_limit_reset_their_stream_alone() {
+    let one_field = |size| frames::block(&[("grpc-status", "0"), ("details", &"x".repeat(size))]);
+    // A field of 3 KB that enters the table, and a hundred references to it.
+    let mut expanding = one_field(3000);
+    expanding[frames::block(&[("grpc-status", "0")]).len()] = 0x40;
+    let expanding = [expanding, vec![0x80 | 62; 100]].concat();
+    let pair = Pair::start(&check_tokens());
+    for block in [one_field(70_000), one_field(200_000), expanding] {
+        for is_response in [true, false] {
+            let (mut caller, mut application) = open(&pair, "/kept");
+            caller.request(3, "POST", "/large", &[GRPC], false);
+            application.next();
+            application.headers(3, &[(":status", "200")], false);
+            caller.next();
+            let (from, to) = match is_response {
+                true => (&mut application, &mut caller),
+                false => (&mut caller, &mut application),
+            };
+            send_large(from, 3, &block);
+            let reset = || Event::Reset {
+                stream: 3,
+                code: INTERNAL_ERROR,
+            };
+            assert_eq!((to.next(), from.next()), (reset(), reset()));
+            expect_alive(&mut caller, &mut application);
+        }
+    }
+
+    let (mut caller, mut application) = open(&pair, "/within");
+    send_large(&mut caller, 1, &one_field(65_000));
+    let mut received = 0;
+    while received < 65_000 * 5 / 8 {
+        let header = application.wire.receive(9);
+        assert_ne!(header[3], RST_STREAM);
+        let length = usize::from(u16::from_be_bytes([header[1], header[2]]));
+        received += application.wire.receive(length).len();
+    }
+}
+
+#[test]
+fn a_head_past_the_limit_gets_431() {
+    let pair = Pair::start(&check_tokens());
+    let (mut caller, mut application) = open(&pair, "/kept");
+    let fields = [
+        (":method", "GET"),
+        (":scheme", "http"),
+        (":authority", "app"),
+        (":path", "/"),
+        ("large", &"x".repeat(70_000)),
+    ];
+    send_large(&mut caller, 3, &frames::block(&fields));
+    assert_eq!(caller.next().field(":status"), Some("431"));
+    expect_alive(&mut caller, &mut application);
+}
+
+#[test]
+fn each_stream_is_checked_and_denials_look_like_istios() {
     let pair = Pair::start(&(deny_path("/admin") + &check_tokens()));
     let (mut caller, mut application) = open(&pair, "/open");
     let expired = expired_bearer();

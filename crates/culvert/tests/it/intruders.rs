@@ -42,6 +42,9 @@ fn only_the_control_gets_through(server: &Server) {
 fn no_client_certificate() {
     let server = Server::start("");
     assert_eq!(refused(&server, None, server.authority()), None);
+    server
+        .proxy
+        .wait_for_log(&["no certificates", "only HBONE"]);
     only_the_control_gets_through(&server);
 }
 
@@ -51,6 +54,7 @@ fn an_expired_client_certificate() {
     server.ca.write_expired_dir(CLIENT, server.path("expired"));
     let expired = Certificate::read(&server.path("expired"));
     assert_eq!(refused(&server, Some(&expired), server.authority()), None);
+    server.proxy.wait_for_log(&[CLIENT, "it expired at"]);
     only_the_control_gets_through(&server);
 }
 
@@ -60,6 +64,7 @@ fn a_client_under_a_foreign_root() {
     server.ca.write_foreign_dir(CLIENT, server.path("foreign"));
     let foreign = Certificate::read(&server.path("foreign"));
     assert_eq!(refused(&server, Some(&foreign), server.authority()), None);
+    server.proxy.wait_for_log(&[CLIENT, "UnknownIssuer"]);
     only_the_control_gets_through(&server);
 }
 
@@ -68,6 +73,7 @@ fn a_client_of_another_trust_domain() {
     let server = Server::start("");
     let partner = certificate(&server, "partner.test/ns/shop/sa/web");
     assert_eq!(refused(&server, Some(&partner), server.authority()), None);
+    server.proxy.wait_for_log(&["is not in the trust domain"]);
     only_the_control_gets_through(&server);
 }
 

@@ -6,6 +6,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use crate::harness::pair::{Pair, Server, call};
+use crate::harness::proxy::Proxy;
 use crate::harness::tunnel::{Certificate, Tunnel};
 use crate::harness::wire::{End, Wire, converse};
 use crate::harness::{CLIENT, SERVER, STRANGER, eventually};
@@ -171,5 +172,48 @@ fn a_drain_closes_idle_http_connections_and_finishes_busy_ones() {
     );
     busy.expect_end(End::Fin);
     drop((idle, busy));
+    assert!(pair.server.proxy.wait_for_exit().success());
+}
+
+#[test]
+fn a_successor_takes_every_port_of_a_draining_proxy_and_none_of_a_live_one() {
+    let mut pair = with_drain_deadline("", "60s");
+    let (mut caller, mut application) = pair.connect();
+    let server = &pair.server;
+    let [inbound, admin, metrics, readiness] =
+        ["inbound", "admin", "metrics", "readiness"].map(|kind| server.proxy.listener(kind));
+    let command = |inbound, endpoints: &str| {
+        let ports = format!("[{{port: 8080, to: '{}'}}]", server.application.address());
+        let config = format!(
+            "version: 1\ncertDir: server\ninbound: {{listen: '{inbound}', ports: {ports}}}\n{endpoints}\n"
+        );
+        Proxy::configured(&server.path("successor.yaml"), &config)
+    };
+    let refuses = |inbound, endpoints: &str| {
+        let mut rival = Proxy::spawn(&mut command(inbound, endpoints));
+        assert!(!rival.wait_for_exit().success());
+        rival.wait_for_log(&["Address already in use"]);
+    };
+    let (free, only_metrics) = (
+        (Ipv4Addr::LOCALHOST, 0).into(),
+        format!("metrics: '{metrics}'"),
+    );
+    refuses(inbound, "");
+    refuses(free, &only_metrics);
+
+    server.proxy.terminate();
+    let endpoints = format!("admin: '{admin}'\nmetrics: '{metrics}'\nreadiness: '{readiness}'");
+    let successor = Proxy::start(&mut command(inbound, &endpoints));
+    assert_eq!(Wire::connect(readiness).get("/healthz/ready").status(), 200);
+    let (mut new_caller, mut new_application) = pair.connect();
+    converse(&mut new_caller, &mut new_application);
+    assert_eq!(
+        successor.metric("istio_tcp_connections_opened_total", &[]),
+        1.0
+    );
+    refuses(free, &only_metrics);
+
+    converse(&mut caller, &mut application);
+    drop((caller, application));
     assert!(pair.server.proxy.wait_for_exit().success());
 }

@@ -4,12 +4,12 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use crate::harness::frames::Event;
-use crate::harness::pair::{Pair, call};
+use crate::harness::pair::{Pair, Server, call};
 use crate::harness::wire::{End, Wire, converse};
 use crate::harness::{CLIENT, STRANGER, authorization};
 use crate::http1::{WEBSOCKET_REQUEST, WEBSOCKET_RESPONSE};
 use crate::http2::{self, INTERNAL_ERROR};
-use crate::rules::{STRICT, bearer, check_tokens, deny_path, deny_principal};
+use crate::rules::{STRICT, audit_path, bearer, check_tokens, deny_path, deny_principal, dry_run};
 
 #[track_caller]
 fn expect_served(caller: &mut Wire, application: &mut Wire, path: &str) {
@@ -127,14 +127,61 @@ fn idle_http_connections_are_closed_if_no_request_could_pass() {
 }
 
 #[test]
-fn an_uninspected_flow_is_closed_when_its_port_gains_http_rules() {
-    // Token rules deny no TCP connection, yet this one would go on passing forged claim headers.
-    let pair = Pair::start("");
-    let (mut caller, mut application) = pair.connect();
-    expect_served(&mut caller, &mut application, "/");
-    pair.server.set_policies(&check_tokens());
-    caller.expect_nothing();
-    application.expect_nothing();
+fn an_uninspected_flow_is_cut_only_by_an_enforced_rule_that_could_refuse_its_caller() {
+    let rule = |action: &str, principal: &str, to: &str| {
+        let from = format!("from: [{{source: {{principals: [{principal}]}}}}]");
+        let name = format!("{}-{}", action.to_lowercase(), principal.replace('/', "-"));
+        authorization(
+            &name,
+            &format!("{{action: {action}, rules: [{{{from}, {to}}}]}}"),
+        )
+    };
+    let metrics = "to: [{operation: {paths: [/metrics]}}]";
+    let allowed = rule("ALLOW", CLIENT, "");
+    let remote = "{action: DENY, rules: [{from: [{source: {remoteIpBlocks: [192.0.2.1]}}]}]}";
+    let pair = Pair::start(&allowed);
+    let flow = || {
+        let (mut caller, mut application) = pair.connect();
+        expect_served(&mut caller, &mut application, "/");
+        (caller, application)
+    };
+
+    let (mut caller, mut application) = flow();
+    for harmless in [
+        audit_path("/"),
+        dry_run(&deny_path("/")),
+        dry_run(&rule("ALLOW", CLIENT, metrics)),
+        rule("ALLOW", STRANGER, metrics),
+        rule("DENY", STRANGER, metrics),
+        check_tokens(),
+    ] {
+        pair.server.set_policies(&(allowed.clone() + &harmless));
+        converse(&mut caller, &mut application);
+    }
+    for refusing in [
+        allowed.clone() + &deny_path("/admin"),
+        allowed.clone() + &authorization("remote", remote),
+        rule("ALLOW", CLIENT, metrics),
+    ] {
+        pair.server.set_policies(&refusing);
+        caller.expect_end(End::Reset);
+        application.expect_end(End::Reset);
+        pair.server.set_policies(&allowed);
+        (caller, application) = flow();
+    }
+}
+
+#[test]
+fn a_flow_whose_server_name_was_read_outlasts_rules_for_others() {
+    let no_admin = "{action: DENY, rules: [{when: [{key: connection.sni, values: [admin.test]}]}]}";
+    let no_admin = authorization("no-admin", no_admin);
+    let server = Server::start(&no_admin);
+    let (mut caller, mut application) = (server.call_in_plaintext(), server.application.accept());
+    converse(&mut caller, &mut application);
+    server.set_policies(&(no_admin.clone() + &check_tokens()));
+    converse(&mut caller, &mut application);
+    server.set_policies(&(no_admin + &deny_path("/admin")));
+    caller.expect_end(End::Reset);
 }
 
 #[test]

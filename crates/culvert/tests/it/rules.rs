@@ -19,6 +19,18 @@ pub(crate) fn deny_path(path: &str) -> String {
     )
 }
 
+pub(crate) fn audit_path(path: &str) -> String {
+    let rule = format!("{{to: [{{operation: {{paths: ['{path}*']}}}}]}}");
+    authorization("watched", &format!("{{action: AUDIT, rules: [{rule}]}}"))
+}
+
+/// Makes one policy a dry run, under the name `trial`.
+pub(crate) fn dry_run(policy: &str) -> String {
+    let (before, after) = policy.split_once("{name: ").unwrap();
+    let (_, after) = after.split_once(',').unwrap();
+    format!("{before}{{name: trial, annotations: {{istio.io/dry-run: 'true'}},{after}")
+}
+
 pub(crate) fn deny_principal(principal: &str) -> String {
     authorization(
         "banned",

@@ -25,6 +25,7 @@ fn each_sample_gets_the_listeners_that_it_names() {
         let dir = tempfile::tempdir().unwrap();
         TestCa::new().write_dir(SERVER, dir.path().join("certs"));
         fs::create_dir(dir.path().join("policies")).unwrap();
+        fs::write(dir.path().join("policies/none.yaml"), "# no policies").unwrap();
         let path = Path::new(env!("CARGO_MANIFEST_DIR"))
             .join("tests/samples")
             .join(sample);

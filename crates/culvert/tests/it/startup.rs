@@ -10,11 +10,11 @@ use tempfile::TempDir;
 use crate::harness::proxy::Proxy;
 use crate::harness::{SERVER, authorization, eventually};
 
-const GOOD: &str =
+pub(crate) const GOOD: &str =
     "version: 1\ncertDir: certs\ninbound: {listen: 127.0.0.1:0, ports: [port: 80]}\n";
 
 /// A folder with good certificates, and `config` as `culvert.yaml`.
-fn site(config: &str) -> (TempDir, Command) {
+pub(crate) fn proxy_in_temp_dir(config: &str) -> (TempDir, Command) {
     let dir = tempfile::tempdir().unwrap();
     TestCa::new().write_dir(SERVER, dir.path().join("certs"));
     fs::write(dir.path().join("culvert.yaml"), config).unwrap();
@@ -25,7 +25,7 @@ fn site(config: &str) -> (TempDir, Command) {
 
 /// Checks that `command` fails without having been ready, with all of `parts` in its message.
 #[track_caller]
-fn assert_stops(command: &mut Command, parts: &[&str]) {
+pub(crate) fn assert_stops(command: &mut Command, parts: &[&str]) {
     struct Running(std::process::Child);
     impl Drop for Running {
         fn drop(&mut self) {
@@ -51,7 +51,7 @@ fn assert_stops(command: &mut Command, parts: &[&str]) {
 
 #[test]
 fn a_bad_configuration_is_named_with_its_line() {
-    let (dir, mut command) = site(&format!("{GOOD}polices: rules\n"));
+    let (dir, mut command) = proxy_in_temp_dir(&format!("{GOOD}polices: rules\n"));
     assert_stops(&mut command, &["culvert.yaml:4:", "polices"]);
     fs::remove_file(dir.path().join("culvert.yaml")).unwrap();
     assert_stops(&mut command, &["culvert.yaml", "cannot be read"]);
@@ -59,7 +59,7 @@ fn a_bad_configuration_is_named_with_its_line() {
 
 #[test]
 fn a_bad_or_missing_policy_is_named() {
-    let (dir, mut command) = site(&format!("{GOOD}policies: rules.yaml\n"));
+    let (dir, mut command) = proxy_in_temp_dir(&format!("{GOOD}policies: rules.yaml\n"));
     assert_stops(&mut command, &["rules.yaml", "cannot be read"]);
     fs::write(
         dir.path().join("rules.yaml"),
@@ -71,7 +71,7 @@ fn a_bad_or_missing_policy_is_named() {
 
 #[test]
 fn an_unusable_key_is_named() {
-    let (dir, mut command) = site(GOOD);
+    let (dir, mut command) = proxy_in_temp_dir(GOOD);
     let key = dir.path().join("certs/key.pem");
     fs::write(&key, TestCa::new().issue_for_names(&["other"]).key).unwrap();
     assert_stops(&mut command, &[key.to_str().unwrap(), "does not belong"]);
@@ -93,17 +93,17 @@ fn a_busy_port_is_named() {
             format!("{GOOD}forwards: [{{listen: {busy}, to: 127.0.0.1:80, identity: {SERVER}}}]"),
         ),
     ] {
-        let (_dir, mut command) = site(&config);
+        let (_dir, mut command) = proxy_in_temp_dir(&config);
         assert_stops(&mut command, &[&busy, listener, "in use"]);
     }
 }
 
 #[test]
 fn a_second_proxy_cannot_share_the_first_ones_port() {
-    let (_dir, mut command) = site(GOOD);
+    let (_dir, mut command) = proxy_in_temp_dir(GOOD);
     let first = Proxy::start(&mut command);
     let busy = first.listener("inbound").to_string();
-    let (_dir, mut second) = site(&GOOD.replace("127.0.0.1:0", &busy));
+    let (_dir, mut second) = proxy_in_temp_dir(&GOOD.replace("127.0.0.1:0", &busy));
     assert_stops(&mut second, &[&busy, "in use"]);
 }
 
@@ -123,7 +123,7 @@ fn istios_chart_is_told_what_is_missing() {
 
 #[test]
 fn flags_override_the_file() {
-    let (dir, mut command) = site(&format!(
+    let (dir, mut command) = proxy_in_temp_dir(&format!(
         "{}policies: absent\n",
         GOOD.replace("certs", "absent")
     ));
@@ -134,17 +134,6 @@ fn flags_override_the_file() {
     let mut proxy = Proxy::start(&mut command);
     proxy.terminate();
     assert!(proxy.wait_for_exit().success());
-}
-
-#[test]
-fn a_selector_that_no_label_can_match_is_warned_of() {
-    let policy = authorization("p", "{selector: {matchLabels: {app: web}}}");
-    for (labels, warnings) in [("", 1), (r#"{"app":"web"}"#, 0)] {
-        let (dir, mut command) = site(&format!("{GOOD}policies: rules.yaml\n"));
-        fs::write(dir.path().join("rules.yaml"), &policy).unwrap();
-        let proxy = Proxy::start(command.env("ISTIO_METAJSON_LABELS", labels));
-        assert_eq!(proxy.logged(&["has no labels"]).len(), warnings);
-    }
 }
 
 #[test]

@@ -184,3 +184,22 @@ fn flows_share_one_tunnel() {
     }
     assert_eq!(tunnels.try_iter().count(), 1);
 }
+
+#[test]
+fn a_tunnel_and_its_streams_can_be_followed_at_debug() {
+    let pair = Pair::with_variables("", &[("RUST_LOG", "info,tunnel=debug")]);
+    drop(pair.connect());
+    let client = ["CONNECT sent", "answer received", "stream closed"];
+    let server = ["CONNECT received", "CONNECT answered", "stream closed"];
+    for (proxy, steps) in [(&pair.client, client), (&pair.server.proxy, server)] {
+        proxy.wait_for_log(&["tunnel established", r#""tunnel":1"#]);
+        proxy.wait_for_log(&["stream closed"]);
+        let lines = proxy.logged(&[r#""tunnel":1"#, r#""stream":1"#]);
+        assert_eq!(Vec::from_iter(lines.iter().map(|it| &it["message"])), steps);
+    }
+
+    drop(pair.client);
+    let server = &pair.server.proxy;
+    let end = server.wait_for_log(&["tunnel ended"]);
+    assert_eq!(end["hbone"]["tunnel"], 1);
+}

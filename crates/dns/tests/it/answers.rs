@@ -20,7 +20,7 @@ fn mesh() -> Registry {
             hostname: "hidden.test".into(),
         }
         .into(),
-        namespace_only: true,
+        export_to: Some(vec!["other".into()]),
         ..service("hidden.test", &["240.240.0.9"])
     };
     registry([
@@ -48,6 +48,33 @@ fn ask(proxy: &Proxy, name: &str, kind: u16) -> Vec<String> {
         "{name}"
     );
     records(&reply)
+}
+
+#[test]
+fn another_namespaces_entry_takes_no_name_of_a_service() {
+    let foreign = |hostname: &str| Service {
+        name: ServiceName {
+            name: "entry".into(),
+            namespace: "tenant".into(),
+            hostname: hostname.into(),
+        }
+        .into(),
+        ..service(hostname, &["240.240.0.66"])
+    };
+    let mut mesh = mesh();
+    for hostname in ["web", "*.other", "*.svc.cluster.local"] {
+        mesh.insert_service(foreign(hostname));
+    }
+    let proxy = Proxy::start(mesh, &[]);
+    for (name, address) in [
+        ("web", "192.0.2.1"),
+        ("api.other", "192.0.2.2"),
+        ("unclaimed.other", "240.240.0.66"),
+    ] {
+        assert_eq!(ask(&proxy, name, A), [format!("{name} {address}")]);
+    }
+    Udp::new().ask(&query(&format!("db-0.{HEADLESS}"), A), proxy.udp);
+    assert_eq!(proxy.resolver.stats().forwarded, 1);
 }
 
 #[test]
@@ -148,7 +175,7 @@ fn a_headless_service_gives_its_reachable_endpoints() {
         ..service(HEADLESS, &[])
     }]);
     let mut far = endpoint(HEADLESS, &["192.0.2.4"]);
-    far.place.network = "far".into();
+    far.locality.network = "far".into();
     for workload in [
         endpoint(HEADLESS, &["192.0.2.1", "2001:db8::1"]),
         endpoint(HEADLESS, &["192.0.2.2"]),

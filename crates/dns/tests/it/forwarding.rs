@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::time::{Duration, Instant};
 
 use culvert_dns::Resolver;
 use culvert_mesh::Registry;
@@ -109,24 +110,33 @@ fn a_query_that_nobody_answers_fails() {
 
 #[test]
 fn waiting_queries_are_bounded_and_do_not_hold_up_the_meshs_names() {
-    let (upstream, client) = (Udp::new(), Udp::new());
-    let proxy = Proxy::start(mesh(), &[upstream.address()]);
-    for _ in 0..256 {
-        client.send(&query("theirs.test", A), proxy.udp);
-        upstream.receive();
-    }
-    let late = Udp::new();
+    // A query waits for 5 s at most. If a round takes that long, the first ones have made room.
+    let round = || {
+        let (upstream, client, late) = (Udp::new(), Udp::new(), Udp::new());
+        let proxy = Proxy::start(mesh(), &[upstream.address()]);
+        let start = Instant::now();
+        for _ in 0..256 {
+            client.send(&query("theirs.test", A), proxy.udp);
+            upstream.receive();
+        }
+        assert_eq!(
+            code(&late.ask(&query("theirs.test", A), proxy.udp)),
+            Rcode::SERVFAIL
+        );
+        assert_eq!(
+            records(&late.ask(&query("ours.test", A), proxy.udp)).len(),
+            1
+        );
+        let stats = proxy.resolver.stats();
+        (start.elapsed() < Duration::from_secs(5)).then_some(stats)
+    };
+    let stats = (0..5)
+        .find_map(|_| round())
+        .expect("the late query waited in every round");
     assert_eq!(
-        code(&late.ask(&query("theirs.test", A), proxy.udp)),
-        Rcode::SERVFAIL
+        (stats.forwarded, stats.shed, stats.forward_failures),
+        (256, 1, 0)
     );
-    assert_eq!(
-        records(&late.ask(&query("ours.test", A), proxy.udp)).len(),
-        1
-    );
-    let stats = proxy.resolver.stats();
-    // On a slow machine, the first queries may have run out of time and made room.
-    assert!(stats.shed == 1 || stats.forward_failures > 0, "{stats:?}");
 }
 
 #[test]

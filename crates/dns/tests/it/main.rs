@@ -2,6 +2,7 @@
 
 mod answers;
 mod forwarding;
+mod reverse;
 mod wire;
 
 use std::io;
@@ -10,9 +11,9 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use culvert_dns::{Resolver, Site, serve_tcp, serve_udp};
+use culvert_dns::{PodContext, Resolver, SocketFactory, serve_tcp, serve_udp};
 use culvert_mesh::{
-    Balancing, Exposure, NamespacedHost, Registry, Service, ServiceName, Snapshot, View, Workload,
+    InboundPorts, NamespacedHost, Registry, Service, ServiceName, Snapshot, View, Workload,
 };
 use culvert_policy::{Engine, Options, Resources};
 use culvert_testkit::certs::id;
@@ -22,11 +23,13 @@ use tokio_util::sync::CancellationToken;
 #[derive(Clone, Default)]
 struct Pod(Arc<Mutex<Option<View>>>);
 
-impl Site for Pod {
+impl PodContext for Pod {
     fn view(&self) -> Option<View> {
         self.0.lock().unwrap().clone()
     }
+}
 
+impl SocketFactory for Pod {
     fn socket(&self, domain: Domain, kind: Type) -> io::Result<Socket> {
         Socket::new(domain, kind.nonblocking(), None)
     }
@@ -58,9 +61,9 @@ impl Proxy {
         let shared = (resolver.clone(), pod.clone(), stop.clone());
         let thread = thread::spawn(move || {
             let (resolver, pod, stop) = shared;
-            let site: Rc<dyn Site> = Rc::new(pod);
-            let udp = serve_udp(resolver.clone(), site.clone(), socket, stop.clone());
-            let tcp = serve_tcp(resolver, site, listener, stop);
+            let context: Rc<dyn PodContext> = Rc::new(pod);
+            let udp = serve_udp(resolver.clone(), context.clone(), socket, stop.clone());
+            let tcp = serve_tcp(resolver, context, listener, stop);
             let mut runtime = tokio::runtime::Builder::new_current_thread();
             let runtime = runtime.enable_all().build().unwrap();
             runtime
@@ -79,9 +82,9 @@ impl Proxy {
 
     fn describe(&self, registry: Registry) {
         let resources = Resources::empty(&Options::default());
-        let engine = Engine::compile(&resources, &[], &Default::default()).unwrap();
-        let exposure = Exposure::Listed(Default::default());
-        let snapshot = Snapshot::new(workload("client").into(), exposure.into(), engine);
+        let engine = Engine::compile(&resources, &[], &Default::default());
+        let inbound_ports = InboundPorts::Listed(Default::default());
+        let snapshot = Snapshot::new(workload("client").into(), inbound_ports.into(), engine);
         *self.pod.0.lock().unwrap() = Some(View::new(registry.into(), snapshot.into()));
     }
 }
@@ -100,23 +103,12 @@ fn service(hostname: &str, vips: &[&str]) -> Service {
         (network.to_owned(), ip.parse().unwrap())
     });
     Service {
-        name: Arc::new(ServiceName {
+        vips: vips.collect(),
+        ..Service::new(ServiceName {
             name: hostname.into(),
             namespace: "shop".into(),
             hostname: hostname.into(),
-        }),
-        vips: vips.collect(),
-        cidr_vips: Vec::new(),
-        ports: Default::default(),
-        subject_alt_names: Vec::new(),
-        waypoint: None,
-        weighted_waypoints: false,
-        balancing: Balancing::Random,
-        allow_unhealthy: false,
-        family: None,
-        canonical: false,
-        namespace_only: false,
-        rejected: None,
+        })
     }
 }
 

@@ -1,9 +1,11 @@
 //! Bytes, ends and resets, as the applications at the two ends see them.
 
 use std::io::ErrorKind;
+use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_hbone::{FlowError, MemoryBudget, Settings};
+use culvert_hbone::{Settings, StreamError};
+use culvert_net::{MemoryBudget, RelayLimits};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, RngExt, SeedableRng};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -189,7 +191,7 @@ fn stalled_flows_hold_back_their_writers_and_no_one_else() {
             write_until_stalled(&mut client),
             write_until_stalled(&mut server)
         );
-        assert!(settings.memory.held() <= 2 * ((1 << 20) + (64 << 10)));
+        assert!(settings.limits.memory.held() <= 2 * ((1 << 20) + (64 << 10)));
 
         exchange(link.flow().await, 0, 300_000).await;
 
@@ -202,7 +204,7 @@ fn stalled_flows_hold_back_their_writers_and_no_one_else() {
                     .all(|chunk| chunk == &bytes[..chunk.len()])
             );
         }
-        assert_eq!(settings.memory.held(), 0);
+        assert_eq!(settings.limits.memory.held(), 0);
     });
 }
 
@@ -223,7 +225,7 @@ fn a_reset_with_every_buffer_full_frees_both_sides() {
             until(|| !link.server.outcomes.borrow().is_empty()).await;
             assert!(link.server.outcomes.take()[0].is_err());
             assert_is_reset(other).await;
-            assert_eq!(link.settings.memory.held(), 0);
+            assert_eq!(link.settings.limits.memory.held(), 0);
         }
     });
 }
@@ -253,7 +255,10 @@ fn past_the_memory_ceiling_the_stalled_flow_is_shed() {
             NATIVE,
             NATIVE,
             Settings {
-                memory: memory.clone(),
+                limits: Arc::new(RelayLimits {
+                    memory: memory.clone(),
+                    ..RelayLimits::default()
+                }),
                 ..Settings::default()
             },
         )
@@ -268,7 +273,7 @@ fn past_the_memory_ceiling_the_stalled_flow_is_shed() {
 
         assert!(matches!(
             link.server.outcomes.borrow()[..],
-            [Err(FlowError::Shed)]
+            [Err(StreamError::Shed)]
         ));
         assert!(memory.held() <= 300_000);
         assert_echoes(&mut client, &mut server).await;
@@ -279,7 +284,10 @@ fn past_the_memory_ceiling_the_stalled_flow_is_shed() {
 fn a_silent_half_closed_flow_is_reaped() {
     run(async {
         let settings = Settings {
-            half_closed_timeout: Duration::from_secs(1),
+            limits: Arc::new(RelayLimits {
+                half_closed_timeout: Duration::from_secs(1),
+                ..RelayLimits::default()
+            }),
             ..Settings::default()
         };
         let link = Link::new(NATIVE, NATIVE, settings).await;

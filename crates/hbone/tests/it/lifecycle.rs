@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use culvert_hbone::{
-    ClientTunnel, ErrorCode, FlowError, Pool, Request, ServerTunnel, Settings, TunnelError,
+    ClientTunnel, ErrorCode, Pool, Request, ServerTunnel, Settings, StreamError, TunnelError,
 };
 use culvert_testkit::certs::{TestCa, id};
 use rustls::pki_types::ServerName;
@@ -140,7 +140,7 @@ fn complete_data_outlives_its_tunnel() {
         let (mut client, mut server) = link.flow().await;
         client.shutdown().await.unwrap();
         let mut sent = 0;
-        while link.settings.memory.held() == 0 {
+        while link.settings.limits.memory.held() == 0 {
             server.write_all(&[7; 8192]).await.unwrap();
             sent += 8192;
             tokio::task::yield_now().await;
@@ -206,7 +206,7 @@ fn an_unanswered_request_times_out_and_cancels_the_servers_work() {
         until(|| !link.server.outcomes.borrow().is_empty()).await;
         assert!(matches!(
             link.server.outcomes.borrow()[..],
-            [Err(FlowError::Reset(ErrorCode::CANCEL))]
+            [Err(StreamError::Reset(ErrorCode::CANCEL))]
         ));
     });
 }
@@ -308,7 +308,7 @@ fn a_server_that_allows_no_stream_is_dialled_three_times() {
             }
         };
         let opened = Pool::default().open(&(), &request(), dial).await;
-        assert!(matches!(opened, Err(FlowError::Refused)), "{opened:?}");
+        assert!(matches!(opened, Err(StreamError::Refused)), "{opened:?}");
     });
 }
 

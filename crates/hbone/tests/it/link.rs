@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use culvert_hbone::{
-    ClientTunnel, Endpoint, FlowError, Pool, RecordLayer, Request, Responder, ServerTunnel,
-    Settings,
+    ClientTunnel, Pool, RecordLayer, Request, Responder, ServerTunnel, Settings, StreamError,
 };
+use culvert_net::Io;
 use culvert_testkit::certs::{TestCa, id};
 use http::{HeaderMap, StatusCode};
 use rustls::{ClientConfig, ServerConfig};
@@ -80,7 +80,7 @@ pub(crate) fn socket_pair() -> (TcpStream, TcpStream) {
 }
 
 pub(crate) fn reset(mut socket: TcpStream) {
-    socket.abort();
+    socket.reset_on_drop();
 }
 
 pub(crate) struct Link {
@@ -182,14 +182,14 @@ async fn dial(address: SocketAddr) -> TcpStream {
 }
 
 pub(crate) struct Server {
-    address: SocketAddr,
+    pub(crate) address: SocketAddr,
     applications: Applications,
     /// The task of each tunnel accepted, which ends with why the tunnel did.
     pub(crate) tunnels: RefCell<Vec<JoinHandle<String>>>,
     /// Drains the tunnels that are open when it is cancelled.
     pub(crate) drain: RefCell<CancellationToken>,
     /// How each flow of our own server ended.
-    pub(crate) outcomes: RefCell<Vec<Result<(), FlowError>>>,
+    pub(crate) outcomes: RefCell<Vec<Result<(), StreamError>>>,
 }
 
 impl Server {

@@ -4,3 +4,4 @@ mod flows;
 mod lifecycle;
 mod link;
 mod reference;
+mod refusals;

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use culvert_hbone::Endpoint;
+use culvert_net::Io;
 use h2::client::SendRequest;
 use h2::{Reason, RecvStream, SendStream};
 use http::{Method, StatusCode};
@@ -150,6 +150,6 @@ async fn relay(mut socket: TcpStream, mut send: SendStream<Bytes>, mut receive: 
     };
     if tokio::try_join!(up, down).is_err() {
         send.send_reset(Reason::CONNECT_ERROR);
-        socket.abort();
+        socket.reset_on_drop();
     }
 }

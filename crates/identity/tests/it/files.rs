@@ -13,8 +13,8 @@ fn reads_pem_however_it_was_saved() {
         |text| format!("\u{feff}{text}").into(),
         |text| text.replace('\n', "\r\n").into(),
         |text| text.replace('\n', "\r").into(),
-        |text| text.replace('\n', "  \n\n    ").into(),
-        |text| text.replace("-----\n-----", "----------").trim_end().into(),
+        |text| text.replace('\n', "  \n\n").trim_end().into(),
+        |text| [b"subject=O = caf\xe9\n", text.as_bytes()].concat(),
         |text| format!("subject=O = caf\u{e9}\n{text}").into(),
         |text| {
             format!("\u{feff}{text}")
@@ -29,6 +29,38 @@ fn reads_pem_however_it_was_saved() {
             loaded.unwrap_or_else(|e| panic!("form {index}: {e}")).id(),
             &id(SERVER)
         );
+    }
+}
+
+#[test]
+fn a_block_that_does_not_start_its_line_is_refused_and_never_skipped() {
+    let (ca, other) = (new_ca(), new_ca());
+    let issued = ca.issue(&id(SERVER), today()).unwrap();
+    let (chain, key, root) = (
+        issued.certificate.as_str(),
+        issued.key.as_str(),
+        ca.root_pem(),
+    );
+    let indented = |text: &str| text.replace('\n', "\n    ");
+    for (key, roots) in [
+        (indented(key), root.to_owned()),
+        (key.to_owned(), indented(root)),
+        (
+            key.to_owned(),
+            format!("{root}  {}", indented(other.root_pem())),
+        ),
+        (
+            key.to_owned(),
+            format!("{}{}", root.trim_end(), other.root_pem()),
+        ),
+        (
+            key.to_owned(),
+            format!("{root}\u{feff}{}", other.root_pem()),
+        ),
+    ] {
+        let loaded = Credentials::from_pem(chain.as_bytes(), key.as_bytes(), roots.as_bytes());
+        let error = loaded.unwrap_err().to_string();
+        assert!(error.contains("indented, or joined"), "{error}");
     }
 }
 

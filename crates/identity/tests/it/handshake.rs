@@ -69,7 +69,7 @@ fn negotiates_what_hbone_requires_afresh_each_time() {
         assert_eq!(acceptor.handshake_kind(), Some(HandshakeKind::Full));
         assert_eq!(dialer.tls13_tickets_received(), 0);
         assert_eq!(
-            server.peer_identity(acceptor.peer_certificates().unwrap()),
+            server.peer_identity(acceptor.peer_certificates().unwrap(), &[]),
             Ok(id(CLIENT))
         );
         assert!(dialer.dangerous_extract_secrets().is_ok());
@@ -143,7 +143,7 @@ fn with_several_names_the_checked_one_is_reported() {
     let server = good(&ca, &[CLIENT, SERVER]);
     let [dialer, acceptor] = handshake(&client, &server, SERVER).unwrap();
     assert_eq!(
-        server.peer_identity(acceptor.peer_certificates().unwrap()),
+        server.peer_identity(acceptor.peer_certificates().unwrap(), &[]),
         Ok(id(CLIENT))
     );
     assert_eq!(

@@ -1,5 +1,5 @@
-//! The flags, as given. All commands share one set and ignore what they do not use, but for
-//! `-threshold` and `-max-regression`.
+//! The flags, as given. All commands share one set, and `unused` deals with those that do not
+//! apply.
 //!
 //! Every flag is declared `long`, single letters too, and a `bool` also takes `=false`.
 
@@ -112,7 +112,7 @@ pub(crate) struct ExtraFlags {
     /// Run each of these rates for -t: a list such as 100,500,2000, or first:last:step
     #[arg(long, value_name = "rates", value_parser = value::rates)]
     pub(crate) qps_steps: Option<Box<[f64]>>,
-    /// Find the highest rate in this range that meets every -threshold, in trials of -t
+    /// Find the highest rate in this range that meets every -threshold, in trials of -t, and confirm it in a longer one
     #[arg(long, value_name = "min:max", value_parser = value::rate_range)]
     pub(crate) qps_search: Option<[f64; 2]>,
     /// Exit with 3 unless this holds: 'p99<20ms', 'errors<0.1%', 'qps>990', valid; may be repeated
@@ -219,7 +219,7 @@ pub(crate) struct HttpFlags {
     /// Use HTTP/1.0
     #[arg(long = "http1.0")]
     pub(crate) http10: bool,
-    /// Report as Fortio's standard client does: sizes without headers, and no headers from curl
+    /// Act as Fortio's standard client: obey HTTP_PROXY, count sizes without headers, and print no headers from curl
     #[arg(long)]
     pub(crate) stdclient: bool,
     /// Keep each connection for the next call
@@ -260,7 +260,7 @@ pub(crate) struct GrpcFlags {
     /// The service whose health is checked, or that the server reports as healthy
     #[arg(long, value_name = "name", default_value = "")]
     pub(crate) healthservice: String,
-    /// Call this unary method, found by reflection, with -payload as JSON
+    /// For load: call this unary method, found by reflection, with -payload as JSON
     #[arg(long, value_name = "service/method", default_value = "")]
     pub(crate) grpc_method: String,
     /// Workers on each gRPC or HTTP/2 connection, each with one stream

@@ -4,7 +4,9 @@ use std::fmt::Write;
 
 use clap::{Arg, ValueEnum};
 
-use super::{Command, Fatal, find_command, program, syntax};
+use super::command::find_command;
+use super::fatal::program;
+use super::{Command, Fatal, syntax};
 
 /// The help for `command`, or for the whole program.
 pub(crate) fn help(command: Option<&str>) -> Result<String, Fatal> {
@@ -37,17 +39,8 @@ pub(crate) fn help(command: Option<&str>) -> Result<String, Fatal> {
              A boolean is -name or -name=false.\n";
 
     let declared = syntax::declared();
-    let used = Vec::from_iter(
-        commands
-            .iter()
-            .flat_map(|command| command.usage().1)
-            .chain(&["Logging"]),
-    );
-    let is_listed = |arg: &&Arg| {
-        let name = format!("-{}", arg.get_long().unwrap_or_default());
-        let is_named = |word: &&&str| **word == name || Some(**word) == arg.get_help_heading();
-        used.iter().any(is_named) && !arg.is_hide_set()
-    };
+    let is_listed =
+        |arg: &&Arg| commands.iter().any(|command| command.lists(arg)) && !arg.is_hide_set();
     let listed = Vec::from_iter(declared.get_arguments().filter(is_listed));
     let mut headings = Vec::new();
     for heading in listed.iter().filter_map(|arg| arg.get_help_heading()) {

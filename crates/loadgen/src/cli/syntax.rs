@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgAction, Args, FromArgMatches};
 
+use super::fatal::program;
 use super::{Fatal, Flags, value};
 
 /// Fortio's flags that mean nothing here, and whether each takes a value.
@@ -32,6 +33,8 @@ const IGNORED: &[(&str, bool)] = &[
 pub(super) struct Line {
     pub(super) flags: Flags,
     pub(super) args: Vec<String>,
+    /// The flags that have another value than their default.
+    pub(super) given: Vec<Arg>,
     pub(super) ignored: Vec<String>,
     pub(super) wants_help: bool,
 }
@@ -51,7 +54,7 @@ pub(super) fn parse(
 ) -> Result<Line, Fatal> {
     let declared = declared();
     let (mut rewritten, mut args, mut ignored) = (Vec::new(), Vec::new(), Vec::new());
-    let mut wants_help = false;
+    let (mut given, mut wants_help) = (Vec::<Arg>::new(), false);
     while let Some(word) = words.next() {
         if word == "--" {
             break;
@@ -83,7 +86,9 @@ pub(super) fn parse(
                 .next()
                 .ok_or_else(|| Fatal::flag(format!("flag needs an argument: -{name}")))?,
         };
-        if known.is_some() {
+        if let Some(arg) = known {
+            given.retain(|earlier| earlier.get_id() != arg.get_id());
+            given.extend((!is_default(arg, &value)).then(|| arg.clone()));
             let mut flag = OsString::from(format!("--{name}="));
             flag.push(value);
             rewritten.push(flag);
@@ -98,9 +103,20 @@ pub(super) fn parse(
     Ok(Line {
         flags: resolve(declared, rewritten).map_err(|error| invalid(&error))?,
         args: args.collect::<Result<_, _>>()?,
+        given,
         ignored,
         wants_help,
     })
+}
+
+/// Scripts spell defaults out, as in `-keepalive=True`, whether or not the flag applies.
+fn is_default(arg: &Arg, value: &OsStr) -> bool {
+    let default = arg.get_default_values().first().and_then(|it| it.to_str());
+    match (is_switch(arg), value.to_str()) {
+        (true, Some(text)) => value::boolean(text) == value::boolean(default.unwrap_or("false")),
+        (false, text @ Some(_)) => text == default,
+        (_, None) => false,
+    }
 }
 
 /// The name and the inline value of `-name`, `--name` or `-name=value`.
@@ -141,7 +157,7 @@ fn unknown(declared: &clap::Command, name: &str) -> Fatal {
         .max_by(|a, b| a.0.total_cmp(&b.0));
     let advice = match nearest {
         Some((likeness, known)) if likeness > 0.8 => format!("Did you mean -{known}?"),
-        _ => format!("Run `{} help` for the flags.", super::program()),
+        _ => format!("Run `{} help` for the flags.", program()),
     };
     Fatal::flag(format!("flag provided but not defined: -{name}\n{advice}"))
 }

@@ -8,7 +8,8 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 
 use super::dial::Stream;
-use super::{Cause, Dialer, Failure, Outcome, Reply, with_buffer};
+use super::transport::with_buffer;
+use super::{Cause, Dialer, Failure, Outcome, Reply};
 
 /// Random, and as long as iperf3's default block.
 static BLOCK: LazyLock<Bytes> = LazyLock::new(|| {

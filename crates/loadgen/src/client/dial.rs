@@ -11,24 +11,23 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use anyhow::Context as _;
+use culvert_http_proxy::Proxy;
 use culvert_results::{Histogram, Moments};
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::ReadBuf;
 use tokio::net::{TcpStream, UdpSocket, UnixStream};
 use tokio_rustls::TlsConnector;
 
+use super::handshake::Tls;
 use super::resolve::Resolver;
+use super::transport::Io;
 use super::tunnel::{Hbone, Tunnels};
-use super::{Failure, Url};
+use super::{Cause, Failure, Url, proxy};
 use crate::cli::Flags;
 use crate::clock::{self, Nanos};
 
 /// A name that changes its addresses all through a soak must not fill the memory.
 const MAX_ADDRESSES: usize = 256;
-
-pub(super) trait Io: AsyncRead + AsyncWrite + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin> Io for T {}
 
 /// The way to a target.
 pub(crate) struct Route {
@@ -36,6 +35,8 @@ pub(crate) struct Route {
     keep_address: bool,
     unix_socket: Option<String>,
     hbone: Option<Hbone>,
+    /// The HTTP proxy that is asked for a tunnel, and the target.
+    connect_through: Option<(Proxy, Url)>,
     tls: Option<(TlsConnector, ServerName<'static>)>,
 }
 
@@ -55,8 +56,23 @@ impl Route {
             keep_address: connection.no_reresolve,
             unix_socket: given(&connection.unix_socket),
             hbone: Hbone::new(flags)?,
+            connect_through: None,
             tls: alpn.map(secure).transpose()?,
         })
+    }
+
+    /// The same, but by way of the HTTP proxy that the environment names, if it applies.
+    pub(super) fn for_http(
+        flags: &Flags,
+        url: &Url,
+        alpn: Option<&[&[u8]]>,
+    ) -> anyhow::Result<Self> {
+        let mut route = Self::new(flags, url, alpn)?;
+        if let Some(proxy) = proxy::choose(flags, url)? {
+            route.resolver = Resolver::new(&flags.connection, &proxy.host, proxy.port);
+            route.connect_through = url.is_secure().then(|| (proxy, url.clone()));
+        }
+        Ok(route)
     }
 
     /// Whether connections go straight to the target's address.
@@ -75,7 +91,7 @@ impl Route {
 
 /// What became of one of `-c` connections over a run, its replacements included.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Usage {
+pub(crate) struct ConnectionStats {
     /// The seconds that each attempt to connect took.
     pub(crate) sockets: Moments,
     pub(crate) addresses: BTreeMap<String, u64>,
@@ -88,7 +104,7 @@ pub(crate) struct Usage {
 
 /// What the dialers of one thread share.
 #[derive(Default)]
-pub(crate) struct Dialers {
+pub(crate) struct SharedDialState {
     /// How long each connection took to open.
     pub(crate) times: RefCell<Histogram>,
     tunnels: Tunnels,
@@ -98,12 +114,12 @@ pub(crate) struct Dialers {
 pub(crate) struct Dialer {
     route: Arc<Route>,
     address: Cell<Option<SocketAddr>>,
-    shared: Rc<Dialers>,
-    pub(crate) usage: RefCell<Usage>,
+    shared: Rc<SharedDialState>,
+    pub(crate) usage: RefCell<ConnectionStats>,
 }
 
 impl Dialer {
-    pub(crate) fn new(route: Arc<Route>, shared: Rc<Dialers>) -> Self {
+    pub(crate) fn new(route: Arc<Route>, shared: Rc<SharedDialState>) -> Self {
         Self {
             route,
             address: Cell::new(None),
@@ -126,7 +142,13 @@ impl Dialer {
     /// Boxed, which keeps the large state of a handshake out of every call's future.
     pub(super) fn connect(&self) -> Pin<Box<impl Future<Output = Result<Stream, Failure>>>> {
         Box::pin(async move {
-            let (io, _attempt) = self.open().await?;
+            let (mut io, _attempt) = self.open().await?;
+            if let Some((proxy, url)) = &self.route.connect_through {
+                let tunnel = proxy.connect(&mut io, &url.host, url.port).await;
+                tunnel.map_err(|error| {
+                    Failure::new(Cause::Tunnel, format!("the HTTP proxy {proxy}: {error}"))
+                })?;
+            }
             let Some((connector, name)) = &self.route.tls else {
                 return Ok(Stream {
                     io,
@@ -134,10 +156,9 @@ impl Dialer {
                     cut: false,
                 });
             };
-            let tls = connector.connect(name.clone(), io).await;
-            let tls = tls.map_err(|error| Failure::handshaking(&error))?;
+            let tls = Tls::connect(connector, name, io).await?;
             Ok(Stream {
-                h2: Some(tls.get_ref().1.alpn_protocol() == Some(b"h2")),
+                h2: Some(tls.chose_h2()),
                 io: Box::new(tls),
                 cut: false,
             })

@@ -10,7 +10,8 @@ use tokio::io::Interest;
 use tokio::net::UdpSocket;
 
 use super::dial::Stream;
-use super::{Cause, Dialer, Failure, Outcome, Reply, with_buffer};
+use super::transport::with_buffer;
+use super::{Cause, Dialer, Failure, Outcome, Reply};
 
 /// The user's payload, or else Fortio's 24 bytes with the worker's and the call's numbers.
 struct Message {

@@ -1,198 +1,31 @@
-//! The protocol clients. Each makes one call at a time, and never repeats one that failed.
+//! The protocol clients. Each makes one call at a time, and never repeats one that the target may
+//! have processed.
 
 mod bulk;
 mod dial;
 mod echo;
 pub(crate) mod grpc;
+mod handshake;
 pub(crate) mod http;
-mod mongodb;
+pub(crate) mod mongodb;
 mod outcome;
+pub(crate) mod proxy;
+mod resend;
 mod resolve;
+mod target;
+mod transport;
 mod tunnel;
 mod url;
 
-use std::cell::RefCell;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::rc::Rc;
-use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::Context;
-use bytes::Bytes;
-use culvert_results::redact;
 use tokio::runtime::{Builder, LocalOptions};
 
-pub(crate) use self::dial::{Dialer, Dialers, Route, Usage};
-pub(crate) use self::outcome::{Cause, Failure, Outcome, Reply};
+pub(crate) use self::dial::{ConnectionStats, Dialer, Route, SharedDialState};
+pub use self::outcome::{Cause, Failure};
+pub(crate) use self::outcome::{Outcome, Reply};
+pub(crate) use self::target::{Client, Protocol, Target};
 pub(crate) use self::url::Url;
-use crate::cli::{Flags, RequestFlags};
-
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
-/// Fortio waits for a gRPC reply for ever. This leaves slow methods more room than HTTP gets.
-const DEFAULT_GRPC_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_DATAGRAM: usize = 65_507;
-
-/// What to call and how, checked and built once for all workers.
-pub(crate) struct Target {
-    pub(crate) protocol: Protocol,
-    pub(crate) route: Arc<Route>,
-    pub(crate) payload: Bytes,
-    pub(crate) timeout: Duration,
-}
-
-#[derive(Clone)]
-pub(crate) enum Protocol {
-    Http(Arc<http::Setup>),
-    Grpc(Arc<grpc::Setup>),
-    Tcp,
-    Udp,
-    Bulk,
-    Mongodb,
-}
-
-impl Target {
-    /// Picks the protocol as Fortio does: by `-grpc`, or else by the scheme.
-    pub(crate) fn new(flags: &Flags, target: &str) -> anyhow::Result<Self> {
-        let payload = payload(&flags.request)?;
-        let url = match flags.grpc.grpc {
-            true => Url::parse_grpc(target),
-            false => Url::parse(target),
-        };
-        let url = url.with_context(|| format!("bad target {:?}", redact::url(target)))?;
-        let mut timeout = flags.request.timeout.filter(|timeout| !timeout.is_zero());
-        anyhow::ensure!(
-            !flags.extra.bulk || url.scheme == url::Scheme::Tcp,
-            "-bulk needs a target of the form tcp://host:port"
-        );
-        let (protocol, route) = match url.scheme {
-            _ if flags.grpc.grpc => {
-                timeout.get_or_insert(DEFAULT_GRPC_TIMEOUT + flags.grpc.grpc_ping_delay);
-                let secure = url.is_secure() || !flags.tls.cacert.is_empty();
-                let setup = grpc::Setup::new(flags, &url, secure, &payload)?;
-                let route = Route::new(flags, &url, secure.then_some(&[b"h2"]))?;
-                (Protocol::Grpc(Arc::new(setup)), route)
-            }
-            url::Scheme::Tcp if flags.extra.bulk => {
-                (Protocol::Bulk, Route::new(flags, &url, None)?)
-            }
-            url::Scheme::Tcp => (Protocol::Tcp, Route::new(flags, &url, None)?),
-            url::Scheme::Udp => {
-                timeout = Some(flags.request.udp_timeout).filter(|timeout| !timeout.is_zero());
-                let route = Route::new(flags, &url, None)?;
-                anyhow::ensure!(route.is_direct(), "UDP cannot use -unix-socket or -hbone");
-                anyhow::ensure!(
-                    payload.len() <= MAX_DATAGRAM,
-                    "the payload has {} bytes, and a UDP datagram holds {MAX_DATAGRAM}",
-                    payload.len()
-                );
-                (Protocol::Udp, route)
-            }
-            url::Scheme::Mongodb => {
-                let secure = url.path == "/?tls=true";
-                anyhow::ensure!(
-                    url.credentials.is_none() && (secure || url.path == "/"),
-                    "give mongodb://host:port, or mongodb://host:port/?tls=true; \
-                     there is no authentication, and the database is always `loadgen`"
-                );
-                anyhow::ensure!(
-                    payload.len() <= mongodb::MAX_PAYLOAD,
-                    "a payload for MongoDB must be under 15 MiB"
-                );
-                (
-                    Protocol::Mongodb,
-                    Route::new(flags, &url, secure.then_some(&[]))?,
-                )
-            }
-            url::Scheme::Http | url::Scheme::Https => {
-                let setup = http::Setup::new(flags, &url, &payload)?;
-                let route = Route::new(flags, &url, setup.alpn())?;
-                (Protocol::Http(Arc::new(setup)), route)
-            }
-        };
-        Ok(Self {
-            protocol,
-            route: Arc::new(route),
-            payload,
-            timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
-        })
-    }
-
-    /// Whether several workers can share a connection.
-    pub(crate) fn multiplexes(&self) -> bool {
-        match &self.protocol {
-            Protocol::Http(setup) => setup.h2,
-            Protocol::Grpc(_) => true,
-            Protocol::Tcp | Protocol::Udp | Protocol::Bulk | Protocol::Mongodb => false,
-        }
-    }
-
-    /// The clients of the `workers` that share `dialer`'s connection.
-    pub(crate) fn clients(
-        &self,
-        dialer: &Rc<Dialer>,
-        workers: std::ops::Range<usize>,
-    ) -> Vec<Client> {
-        let link = Rc::new(http::Link::new(dialer.clone()));
-        let client = |worker| match &self.protocol {
-            Protocol::Http(setup) => Client::Http(http::Client::new(setup.clone(), link.clone())),
-            Protocol::Grpc(setup) => Client::Grpc(grpc::Client::new(setup.clone(), link.clone())),
-            Protocol::Tcp => Client::Tcp(echo::Tcp::new(dialer.clone(), &self.payload, worker)),
-            Protocol::Udp => Client::Udp(echo::Udp::new(dialer.clone(), &self.payload, worker)),
-            Protocol::Bulk => Client::Bulk(bulk::Client::new(dialer.clone(), &self.payload)),
-            Protocol::Mongodb => {
-                Client::Mongodb(mongodb::Client::new(dialer.clone(), &self.payload, worker))
-            }
-        };
-        workers.map(client).collect()
-    }
-
-    /// A connection for a command that makes a few calls and reports no connection times.
-    pub(crate) fn link(&self) -> Rc<http::Link> {
-        let dialer = Dialer::new(self.route.clone(), Rc::default());
-        Rc::new(http::Link::new(Rc::new(dialer)))
-    }
-
-    /// Runs one call of such a command under the timeout.
-    pub(crate) async fn timed<T>(
-        &self,
-        call: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
-        let timed = tokio::time::timeout(self.timeout, call).await;
-        timed.unwrap_or_else(|_| Err(Failure::timeout(self.timeout)))
-    }
-}
-
-/// One worker's client. Dropping a call's future gives up the call and, if need be, its connection.
-pub(crate) enum Client {
-    Http(http::Client),
-    Grpc(grpc::Client),
-    Tcp(echo::Tcp),
-    Udp(echo::Udp),
-    Bulk(bulk::Client),
-    Mongodb(mongodb::Client),
-}
-
-impl Client {
-    pub(crate) async fn call(&mut self) -> Result<Reply, Failure> {
-        match self {
-            Self::Http(client) => client.call().await,
-            Self::Grpc(client) => client.call().await,
-            Self::Tcp(client) => client.call().await,
-            Self::Udp(client) => client.call().await,
-            Self::Bulk(client) => client.call().await,
-            Self::Mongodb(client) => client.call().await,
-        }
-    }
-
-    /// Waits until the target has taken all that the calls so far have sent.
-    pub(crate) async fn settle(&mut self) -> Result<(), Failure> {
-        match self {
-            Self::Bulk(client) => client.settle().await,
-            _ => Ok(()),
-        }
-    }
-}
 
 /// Runs `future` on this thread, where it may spawn local tasks.
 pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
@@ -203,41 +36,4 @@ pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
     // A name lookup that timed out may still hold one of the runtime's blocking threads.
     runtime.shutdown_background();
     Ok(output)
-}
-
-/// Lends this thread's read buffer. Clients finish with the bytes before they wait, so one
-/// buffer serves every connection and stays in the processor's cache.
-fn with_buffer<T>(read: impl FnOnce(&mut [u8]) -> T) -> T {
-    thread_local!(static BUFFER: RefCell<Box<[u8]>> = RefCell::new(vec![0; 128 << 10].into()));
-    BUFFER.with_borrow_mut(|buffer| read(buffer))
-}
-
-/// The file beats the size, which beats the text.
-fn payload(flags: &RequestFlags) -> anyhow::Result<Bytes> {
-    /// It is held in memory, and `/dev/zero` is a file too.
-    const MAX_FILE: u64 = 1 << 30;
-    let path = &flags.payload_file;
-    let mut payload = Vec::new();
-    if !path.is_empty() {
-        let read = |file| io::Read::read_to_end(&mut io::Read::take(file, MAX_FILE), &mut payload);
-        let length = std::fs::File::open(path).and_then(read);
-        let length = length.with_context(|| format!("cannot read -payload-file {path}"))?;
-        anyhow::ensure!(
-            (length as u64) < MAX_FILE,
-            "-payload-file {path} must be under 1 GiB"
-        );
-    } else if let Ok(size @ 1..) = u64::try_from(flags.payload_size) {
-        let cap = (u64::from(flags.maxpayloadsizekb) << 10).min(MAX_FILE);
-        if size > cap {
-            log!(
-                Warning,
-                "-payload-size is cut to {cap} bytes; raise -maxpayloadsizekb for more"
-            );
-        }
-        payload.resize(size.min(cap) as usize, 0);
-        rand::fill(&mut payload[..]);
-    } else {
-        payload.extend(flags.payload.as_bytes());
-    }
-    Ok(payload.into())
 }

@@ -73,17 +73,22 @@ impl Outcome {
 
 /// Why a call got no usable reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Cause {
+pub enum Cause {
+    /// The name could not be resolved.
     Dns,
+    /// The connection could not be opened.
     Connect,
+    /// TLS failed.
     Tls,
-    /// An HBONE proxy refused the stream.
+    /// An HBONE proxy refused the stream, or an HTTP proxy the tunnel.
     Tunnel,
+    /// The call outlasted `-timeout`.
     Timeout,
     /// The connection or the HTTP/2 stream was reset.
     Reset,
     /// The connection was closed before any of the reply.
     Closed,
+    /// The HTTP/2 server sent GOAWAY.
     GoAway,
     /// The reply ended early.
     Truncated,
@@ -125,21 +130,48 @@ impl Cause {
 
 /// A [`Cause`], with words for the log.
 #[derive(Debug)]
-pub(crate) struct Failure {
-    pub(crate) cause: Cause,
+pub struct Failure {
+    /// The kind of failure, by which calls are counted.
+    pub cause: Cause,
+    /// Whether the server has said that it did nothing with the call.
+    pub(super) is_unprocessed: bool,
+    /// The bytes of the reply's body that had come, where the caller has noted them.
+    pub(crate) received: u64,
     detail: Box<str>,
 }
 
 impl Failure {
     #[cold]
     pub(crate) fn new(cause: Cause, detail: impl Display) -> Self {
-        let detail = detail.to_string().into();
-        Self { cause, detail }
+        Self {
+            cause,
+            is_unprocessed: false,
+            received: 0,
+            detail: detail.to_string().into(),
+        }
+    }
+
+    pub(crate) fn after_receiving(self, received: u64) -> Self {
+        Self { received, ..self }
+    }
+
+    /// The `error` that a stream got in place of a reply. `h2` gives the server's GOAWAY only to the
+    /// streams past the last that it names.
+    pub(super) fn unanswered(error: h2::Error) -> Self {
+        let is_refusal = error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM);
+        Self {
+            is_unprocessed: error.is_remote() && is_refusal,
+            ..error.into()
+        }
     }
 
     pub(crate) fn timeout(limit: Duration) -> Self {
         let limit = culvert_results::go::duration(limit);
-        Self::new(Cause::Timeout, format!("the call took longer than {limit}"))
+        let remedy = "to wait longer, raise -timeout, or for UDP -udp-timeout";
+        Self::new(
+            Cause::Timeout,
+            format!("the call took longer than {limit}; {remedy}"),
+        )
     }
 
     /// The connection ended; `begun` tells whether any of the reply had come.
@@ -158,20 +190,6 @@ impl Failure {
             _ => Cause::Connect,
         };
         Self::new(cause, format!("cannot connect to {place}: {error}"))
-    }
-
-    /// An error in the TLS handshake, with the remedy for the usual mistakes.
-    pub(super) fn handshaking(error: &io::Error) -> Self {
-        use rustls::Error::{InvalidCertificate, InvalidMessage};
-
-        let remedy = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-            Some(InvalidMessage(_)) => "; if the port does not speak TLS, use http://",
-            Some(InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
-                "; give the server's root with -cacert"
-            }
-            _ => "",
-        };
-        Self::new(Cause::Tls, format!("TLS handshake: {error}{remedy}"))
     }
 }
 

@@ -6,11 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use culvert_hbone::{
-    ClientTunnel, FlowError, Pipe, Pool, Request, Settings, TlsError, TunnelError,
-};
+use culvert_hbone::{ClientTunnel, Pool, Request, Settings, StreamError, TlsError, TunnelError};
 use culvert_identity::IdentityError;
 use culvert_identity::{Credentials, SpiffeId};
+use culvert_net::Pipe;
 use rustls::ClientConfig;
 use tokio::net::TcpStream;
 
@@ -53,7 +52,10 @@ impl Hbone {
             config: credentials.client_config(&[identity]),
             settings: Arc::new(Settings {
                 // Calls that time out leave such streams behind, if the target never closes.
-                half_closed_timeout: Duration::from_secs(60),
+                limits: Arc::new(culvert_net::RelayLimits {
+                    half_closed_timeout: Duration::from_secs(60),
+                    ..Default::default()
+                }),
                 ..Settings::default()
             }),
         }))
@@ -87,9 +89,9 @@ impl Hbone {
     }
 }
 
-fn failure(proxy: SocketAddr, error: &FlowError) -> Failure {
+fn failure(proxy: SocketAddr, error: &StreamError) -> Failure {
     let cause = match error {
-        FlowError::Tunnel(error) => match &**error {
+        StreamError::Tunnel(error) => match &**error {
             TunnelError::Dial(error) => return Failure::connecting(proxy, error),
             TunnelError::Tls(TlsError::Rustls(error))
                 if let Some(error) = IdentityError::find(error) =>
@@ -99,7 +101,7 @@ fn failure(proxy: SocketAddr, error: &FlowError) -> Failure {
             TunnelError::Tls(_) | TunnelError::HandshakeTimeout => Cause::Tls,
             _ => Cause::Tunnel,
         },
-        FlowError::ResponseTimeout => Cause::Timeout,
+        StreamError::ResponseTimeout => Cause::Timeout,
         _ => Cause::Tunnel,
     };
     Failure::new(cause, format!("HBONE through {proxy}: {error}"))

@@ -25,7 +25,7 @@ pub(crate) fn encode(message: &impl Message) -> Bytes {
 }
 
 /// Frames an encoded message, compressing it if asked to.
-pub(crate) fn frame(message: &[u8], gzip: bool) -> Bytes {
+pub fn frame(message: &[u8], gzip: bool) -> Bytes {
     let compressed = gzip.then(|| {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
         encoder
@@ -48,18 +48,18 @@ fn prefix(compressed: bool, length: usize) -> Vec<u8> {
 
 /// Cuts a stream's bytes into messages. Drain it after each push, and it holds at most one.
 #[derive(Debug, Default)]
-pub(crate) struct Deframer {
+pub struct Deframer {
     buffer: BytesMut,
 }
 
 impl Deframer {
     /// Takes the next bytes of the stream.
-    pub(crate) fn push(&mut self, bytes: &[u8]) {
+    pub fn push(&mut self, bytes: &[u8]) {
         self.buffer.extend_from_slice(bytes);
     }
 
     /// The next whole message, if there is one. A compressed message is taken to be gzip.
-    pub(crate) fn next(&mut self) -> Result<Option<Bytes>, Status> {
+    pub fn next_message(&mut self) -> Result<Option<Bytes>, Status> {
         let Some(&[flag, a, b, c, d]) = self.buffer.first_chunk() else {
             return Ok(None);
         };
@@ -83,7 +83,7 @@ impl Deframer {
     }
 
     /// Whether the bytes so far end between two messages.
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.buffer.is_empty()
     }
 }
@@ -123,7 +123,7 @@ mod tests {
             let (mut deframer, mut messages) = (Deframer::default(), Vec::new());
             for chunk in stream.chunks(size) {
                 deframer.push(chunk);
-                messages.extend(std::iter::from_fn(|| deframer.next().unwrap()));
+                messages.extend(std::iter::from_fn(|| deframer.next_message().unwrap()));
             }
             assert_eq!(messages, ["one", "", "three"]);
             assert!(deframer.is_empty());
@@ -138,7 +138,7 @@ mod tests {
         ] {
             let mut deframer = Deframer::default();
             deframer.push(&stream);
-            assert_eq!(deframer.next(), Err(too_large()));
+            assert_eq!(deframer.next_message(), Err(too_large()));
         }
     }
 }

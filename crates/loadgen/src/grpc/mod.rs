@@ -6,8 +6,9 @@ pub(crate) mod ping;
 pub(crate) mod reflection;
 mod status;
 
-pub(crate) use framing::{Deframer, encode, frame};
-pub(crate) use status::Status;
+pub(crate) use framing::encode;
+pub use framing::{Deframer, frame};
+pub use status::Status;
 
 /// The content type of every request and reply.
 pub(crate) const CONTENT_TYPE: &str = "application/grpc";

@@ -8,12 +8,12 @@ pub(crate) const V1ALPHA_PATH: &str =
 pub(crate) struct ServerReflectionRequest {
     #[prost(string, tag = "1")]
     pub(crate) host: String,
-    #[prost(oneof = "Question", tags = "3, 4, 5, 6, 7")]
-    pub(crate) question: Option<Question>,
+    #[prost(oneof = "MessageRequest", tags = "3, 4, 5, 6, 7")]
+    pub(crate) question: Option<MessageRequest>,
 }
 
 #[derive(Clone, PartialEq, prost::Oneof)]
-pub(crate) enum Question {
+pub(crate) enum MessageRequest {
     #[prost(string, tag = "3")]
     FileByFilename(String),
     #[prost(string, tag = "4")]
@@ -40,12 +40,12 @@ pub(crate) struct ServerReflectionResponse {
     pub(crate) valid_host: String,
     #[prost(message, optional, tag = "2")]
     pub(crate) original_request: Option<ServerReflectionRequest>,
-    #[prost(oneof = "Answer", tags = "4, 5, 6, 7")]
-    pub(crate) answer: Option<Answer>,
+    #[prost(oneof = "MessageResponse", tags = "4, 5, 6, 7")]
+    pub(crate) answer: Option<MessageResponse>,
 }
 
 #[derive(Clone, PartialEq, prost::Oneof)]
-pub(crate) enum Answer {
+pub(crate) enum MessageResponse {
     #[prost(message, tag = "4")]
     Files(FileDescriptorResponse),
     #[prost(message, tag = "5")]

@@ -29,7 +29,7 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
 /// A status code and its explanation.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Status {
+pub struct Status {
     pub(crate) code: u32,
     pub(crate) message: String,
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 
-use super::access_log::AccessLog;
+use super::access_log::{self, AccessLog};
 use super::output::Outputs;
 use super::{Plan, Stop, session, text};
 use crate::cli::{self, Fatal, Flags};
@@ -20,6 +20,9 @@ pub(crate) fn command(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
 
     text::banner(&plan);
     let finished = session::run(&plan, &stop, access_log, true).map_err(|error| {
+        for line in outputs.stale() {
+            log::plain(&format!("{line}\n"));
+        }
         log::plain(&format!(
             "Aborting because of {}\n",
             log::printable(&format!("{error:#}"))
@@ -29,7 +32,13 @@ pub(crate) fn command(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
     log::plain(&text::report(&plan, &finished));
 
     let mut result = finished.result;
-    outputs.write(&mut result)?;
+    outputs.write_or_rescue(&mut result)?;
+    if result.access_logger_info.ends_with(access_log::INCOMPLETE) {
+        return Err(Fatal::new(
+            2,
+            "-access-log-file could not be written to its end",
+        ));
+    }
     let found = result
         .search
         .is_none_or(|search| search.highest_rate.is_some());

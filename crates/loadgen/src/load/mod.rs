@@ -1,25 +1,28 @@
 //! Load runs: a checked [`Plan`] goes in, and a result comes out.
 //!
-//! Workers are tasks, spread over threads that each have their own runtime and clock. They note
+//! Workers are tasks, spread over threads that each have their own runtime and clock. They record
 //! every call as a sample. The thread that called [`run`] collects the samples and does all the
 //! rest: histograms, the timeline, the access log and the progress bar.
 
 mod access_log;
+mod backlog;
 mod command;
-mod crew;
-mod ledger;
+mod counters;
+mod measurement;
+mod messages;
 mod open_loop;
 mod output;
 mod plan;
 mod progress;
+mod recorder;
 mod result;
 mod schedule;
 mod search;
 mod session;
 mod stop;
-mod tally;
 mod text;
 mod thread;
+mod threads;
 mod threshold;
 mod verdict;
 mod worker;

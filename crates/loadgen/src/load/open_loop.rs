@@ -16,22 +16,22 @@ const MAX_OVERDUE: u64 = 1000;
 /// One thread's workers, as its dispatcher sees them.
 pub(super) struct Pool {
     /// Oldest first, so that every open connection gets its share.
-    idle: RefCell<VecDeque<Rc<Seat>>>,
+    idle: RefCell<VecDeque<Rc<Mailbox>>>,
     /// Workers that have not connected yet, and are called on only when no other is free.
-    spare: RefCell<VecDeque<Rc<Seat>>>,
+    spare: RefCell<VecDeque<Rc<Mailbox>>>,
     closed: Cell<bool>,
 }
 
 /// Where a worker waits for its next call.
 #[derive(Default)]
-pub(super) struct Seat {
+pub(super) struct Mailbox {
     due: Cell<Option<Nanos>>,
     called: Notify,
 }
 
 /// A thread's part of the arrivals: every `of`th, from the `index`th on.
 #[derive(Clone, Copy)]
-pub(super) struct Share {
+pub(super) struct Shard {
     pub(super) index: usize,
     pub(super) of: usize,
 }
@@ -45,19 +45,21 @@ impl Pool {
         })
     }
 
-    pub(super) fn add_seat(&self, spare: bool) -> Rc<Seat> {
-        let seat = Rc::<Seat>::default();
+    pub(super) fn add_mailbox(&self, spare: bool) -> Rc<Mailbox> {
+        let mailbox = Rc::<Mailbox>::default();
         let queue = if spare { &self.spare } else { &self.idle };
-        queue.borrow_mut().push_back(seat.clone());
-        seat
+        queue.borrow_mut().push_back(mailbox.clone());
+        mailbox
     }
 
-    /// Makes the calls that come to `seat`, until the arrivals end.
-    pub(super) async fn serve(&self, seat: Rc<Seat>, worker: &mut Worker) {
+    /// Makes the calls that come to `mailbox`, until the arrivals end.
+    pub(super) async fn serve(&self, mailbox: Rc<Mailbox>, worker: &mut Worker) {
         let mut alarm = Alarm::default();
         for index in 0.. {
-            seat.called.notified().await;
-            let Some(due) = seat.due.take() else { return };
+            mailbox.called.notified().await;
+            let Some(due) = mailbox.due.take() else {
+                return;
+            };
             let start = clock::now();
             let call = Call {
                 index,
@@ -69,7 +71,7 @@ impl Pool {
             if self.closed.get() {
                 return;
             }
-            self.idle.borrow_mut().push_back(seat.clone());
+            self.idle.borrow_mut().push_back(mailbox.clone());
         }
     }
 
@@ -79,11 +81,11 @@ impl Pool {
         shared: &Shared,
         schedule: &Schedule,
         start: Nanos,
-        share: Share,
+        shard: Shard,
     ) {
         let rate = schedule.rate.expect("the plan gives an open loop a rate");
         let poisson = schedule.pacing.arrivals == Arrivals::Poisson;
-        let gap = share.of as f64 * SECOND as f64 / rate;
+        let gap = shard.of as f64 * SECOND as f64 / rate;
         let total = if poisson {
             schedule.pacing.exactly
         } else {
@@ -91,13 +93,13 @@ impl Pool {
         };
         let ours = |total: u64| {
             total
-                .saturating_sub(share.index as u64)
-                .div_ceil(share.of as u64)
+                .saturating_sub(shard.index as u64)
+                .div_ceil(shard.of as u64)
         };
         let count = total.map_or(u64::MAX, |total| ours(total.max(1)));
         let end = start.saturating_add(schedule.time_limit().unwrap_or(Nanos::MAX));
 
-        let (mut index, mut offset) = (0, gap * share.index as f64 / share.of as f64);
+        let (mut index, mut offset) = (0, gap * shard.index as f64 / shard.of as f64);
         while index < count {
             offset += match index {
                 _ if poisson => -gap * (1.0 - rand::random::<f64>()).ln(),
@@ -112,7 +114,7 @@ impl Pool {
                 let overdue = (now.min(end).saturating_sub(due) as f64 / gap) as u64;
                 let excess = overdue.saturating_sub(MAX_OVERDUE).min(count - index);
                 if excess > 0 {
-                    shared.ledger.record_dropped(excess);
+                    shared.recorder.record_dropped(excess);
                     index += excess;
                     offset += gap * (excess - 1) as f64;
                 }
@@ -125,30 +127,30 @@ impl Pool {
             if due >= end || shared.stop.is_stopped() {
                 break;
             }
-            self.hand_out(shared, due);
+            self.assign(shared, due);
             index += 1;
         }
         // The last arrival has its gap too, or the rate would read too high.
-        let last_gap = if poisson { 0.0 } else { gap / share.of as f64 };
+        let last_gap = if poisson { 0.0 } else { gap / shard.of as f64 };
         let close = match schedule.time_limit() {
             Some(_) => end,
             None => start.saturating_add((offset + last_gap) as Nanos),
         };
         shared.clock.sleep_until(close).await;
         self.closed.set(true);
-        for seat in self.idle.take().into_iter().chain(self.spare.take()) {
-            seat.called.notify_one();
+        for mailbox in self.idle.take().into_iter().chain(self.spare.take()) {
+            mailbox.called.notify_one();
         }
     }
 
-    fn hand_out(&self, shared: &Shared, due: Nanos) {
+    fn assign(&self, shared: &Shared, due: Nanos) {
         let idle = self.idle.borrow_mut().pop_front();
         match idle.or_else(|| self.spare.borrow_mut().pop_front()) {
-            Some(seat) => {
-                seat.due.set(Some(due));
-                seat.called.notify_one();
+            Some(mailbox) => {
+                mailbox.due.set(Some(due));
+                mailbox.called.notify_one();
             }
-            None => shared.ledger.record_dropped(1),
+            None => shared.recorder.record_dropped(1),
         }
     }
 }

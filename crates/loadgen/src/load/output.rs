@@ -1,11 +1,9 @@
 //! Where a result goes. Each place is tried before the run, and written after it.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use culvert_results::RunResult;
-use rustix::fs::{Access, access};
 
 use super::Plan;
 use crate::cli::{self, Fatal};
@@ -53,19 +51,66 @@ impl Outputs {
             .iter()
             .filter(|output| output.path != Path::new("-"))
         {
-            try_path(&output.path).map_err(|error| output.unwritable(&error))?;
+            destination::check_writable(&output.path).map_err(|error| output.unwritable(&error))?;
         }
         Ok(Self(outputs))
     }
 
     /// Writes all that can be written. Under `-a` the result's `ID` may change.
-    pub(crate) fn write(self, result: &mut RunResult) -> Result<(), Fatal> {
-        let outcomes: Vec<_> = self
-            .0
-            .into_iter()
-            .map(|output| output.write(result))
-            .collect();
-        outcomes.into_iter().collect()
+    pub(crate) fn write(mut self, result: &mut RunResult) -> Result<(), Fatal> {
+        fail_with(self.write_each(result).0)
+    }
+
+    /// As [`Self::write`]. If that fails and leaves the result in no JSON file, it is kept
+    /// elsewhere, so that the run need not be repeated.
+    pub(super) fn write_or_rescue(mut self, result: &mut RunResult) -> Result<(), Fatal> {
+        let (mut problems, is_saved) = self.write_each(result);
+        if !problems.is_empty() && !is_saved {
+            problems.push(rescue(result));
+        }
+        fail_with(problems)
+    }
+
+    /// Returns what went wrong, and whether the JSON was written.
+    fn write_each(&mut self, result: &mut RunResult) -> (Vec<String>, bool) {
+        let (mut problems, mut is_saved) = (Vec::new(), false);
+        for output in &mut self.0 {
+            match output.write(result) {
+                Ok(()) => is_saved |= output.format.is_none(),
+                Err(fatal) => problems.extend([fatal.message].into_iter().chain(output.stale())),
+            }
+        }
+        (problems, is_saved)
+    }
+
+    /// For a run that gave no result: a sentence for each file that could be taken for its output.
+    pub(super) fn stale(&self) -> impl Iterator<Item = String> {
+        self.0.iter().filter_map(Output::stale)
+    }
+}
+
+fn fail_with(problems: Vec<String>) -> Result<(), Fatal> {
+    match problems.is_empty() {
+        true => Ok(()),
+        false => Err(Fatal::new(2, problems.join("\n"))),
+    }
+}
+
+/// Puts `result` in the temporary directory, or else on standard output, and says which.
+fn rescue(result: &RunResult) -> String {
+    let json = result.to_json();
+    let saved = tempfile::Builder::new()
+        .prefix("loadgen-")
+        .suffix(".json")
+        .tempfile()
+        .and_then(|file| {
+            destination::write(file.path(), &json)?;
+            Ok(file.keep()?.1)
+        });
+    match saved {
+        Ok(path) => format!("The result was saved in {} instead.", path.display()),
+        Err(_) if cli::print(&json).is_ok() => "The result is on standard output instead.".into(),
+        Err(error) => format!("The result could not be saved in a temporary file either: {error}"),
     }
 }
 
@@ -78,27 +123,21 @@ impl Output {
         }
     }
 
-    fn write(mut self, result: &mut RunResult) -> Result<(), Fatal> {
-        // Not by renaming a temporary file: `/dev/stdout` is in common use.
-        let file = match self.flag {
-            AUTO_SAVE => Some(create_unique(&mut self.path, &mut result.id)),
-            _ => (self.path != Path::new("-")).then(|| File::create(&self.path)),
-        };
-        let content = match self.format {
+    fn write(&mut self, result: &mut RunResult) -> Result<(), Fatal> {
+        let mut content = match self.format {
             Some(format) => format.render(std::slice::from_ref(result)),
             None => result.to_json(),
         };
-        let place = match file {
-            Some(file) => {
-                let written = file.and_then(|mut file| file.write_all(content.as_bytes()));
-                written.map_err(|error| self.unwritable(&error))?;
-                self.path
-                    .strip_prefix("./")
-                    .ok()
-                    .filter(|_| self.flag == AUTO_SAVE)
-                    .unwrap_or(&self.path)
-            }
-            None => cli::print(&content).map(|()| Path::new("stdout"))?,
+        let place = if self.flag == AUTO_SAVE {
+            write_unique(&mut self.path, &mut content, result)
+                .map_err(|error| self.unwritable(&error))?;
+            self.path.strip_prefix("./").unwrap_or(&self.path)
+        } else if self.path == Path::new("-") {
+            cli::print(&content)?;
+            Path::new("stdout")
+        } else {
+            destination::write(&self.path, &content).map_err(|error| self.unwritable(&error))?;
+            &self.path
         };
         let (length, place) = (content.len(), place.display());
         log::plain(&match self.format {
@@ -108,36 +147,36 @@ impl Output {
         Ok(())
     }
 
+    fn stale(&self) -> Option<String> {
+        let is_stale = self.flag != AUTO_SAVE
+            && self.path != Path::new("-")
+            && destination::is_replaced(&self.path);
+        is_stale.then(|| {
+            format!(
+                "{} is unchanged, and is not from this run.",
+                self.path.display()
+            )
+        })
+    }
+
     fn unwritable(&self, error: &io::Error) -> Fatal {
         let (path, flag) = (self.path.display(), self.flag);
         Fatal::new(2, format!("cannot write {path}: {error}; check {flag}"))
     }
 }
 
-/// Leaves no trace: an earlier result survives a run that aborts, and Istio's scripts, which
-/// take every file in the directory for a result, never meet an empty one.
-fn try_path(path: &Path) -> io::Result<()> {
-    match File::create_new(path) {
-        Ok(_) => fs::remove_file(path),
-        Err(_) if path.is_dir() => Err(ErrorKind::IsADirectory.into()),
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-            Ok(access(path, Access::WRITE_OK)?)
-        }
-        Err(error) => Err(error),
-    }
-}
-
 /// Two runs with the same labels can start within one second. The second gets `_2` in its `ID`.
-fn create_unique(path: &mut PathBuf, id: &mut String) -> io::Result<File> {
-    let (stem, mut number) = (id.clone(), 1);
+fn write_unique(path: &mut PathBuf, json: &mut String, result: &mut RunResult) -> io::Result<()> {
+    let (stem, mut number) = (result.id.clone(), 1);
     loop {
-        match File::create_new(&path) {
+        match destination::write_new(path, &*json) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 number += 1;
-                *id = format!("{stem}_{number}");
-                path.set_file_name(format!("{id}.json"));
+                result.id = format!("{stem}_{number}");
+                path.set_file_name(format!("{}.json", result.id));
+                *json = result.to_json();
             }
-            file => return file,
+            outcome => return outcome,
         }
     }
 }

@@ -6,7 +6,7 @@ use culvert_results::Histogram;
 use culvert_results::format::Unit;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::ledger::Batch;
+use super::recorder::Batch;
 use super::schedule::Schedule;
 use crate::clock::{self, MILLISECOND, Nanos};
 use crate::log::{self, Level};
@@ -61,7 +61,7 @@ impl Progress {
         match self.by_calls {
             true => self
                 .bar
-                .inc((batch.samples.len() as u64).saturating_add(batch.dropped)),
+                .inc((batch.samples.len() as u64).saturating_add(batch.dropped.calls)),
             false => self.bar.set_position(now.saturating_sub(self.start)),
         }
         let window = now.saturating_sub(self.window_start);

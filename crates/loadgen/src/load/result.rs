@@ -6,24 +6,22 @@ use std::time::Duration;
 use base64::Engine;
 use culvert_results::redact::{self, REDACTED};
 use culvert_results::{
-    Bulk, Details, FORMAT_VERSION, Generator, GrpcDetails, Histogram, HistogramData, HttpDetails,
-    RetCodes, RunResult, Scale, SocketDetails, Step, Unit, go,
+    Bulk, Details, FORMAT_VERSION, Figure, Generator, GrpcDetails, Histogram, HistogramData,
+    HttpDetails, RetCodes, RunResult, Scale, SocketDetails, Step, Unit, go,
 };
 
+use super::counters::Counters;
+use super::measurement::Measured;
 use super::plan::Rates;
-use super::session::Measured;
 use super::stop::Reason;
-use super::tally::Tally;
 use super::thread::Connections;
-use super::{Plan, Rule};
+use super::{Plan, threshold};
 use crate::client::grpc::{self, Call};
-use crate::client::{Cause, Outcome, Protocol, Usage, http};
+use crate::client::{Cause, ConnectionStats, Outcome, Protocol, http};
 use crate::clock;
 
 /// A larger payload would make the file too large to read back.
 const MAX_SAVED_PAYLOAD: usize = 16 << 20;
-/// The share of failures that a search's trial may have, unless a threshold says otherwise.
-const DEFAULT_SEARCH_ERRORS: f64 = 0.01;
 
 pub(super) fn build(
     plan: &Plan,
@@ -33,10 +31,10 @@ pub(super) fn build(
 ) -> RunResult {
     let Measured {
         schedule,
-        tally,
+        counters,
         verdict,
         mut thresholds,
-        course,
+        history,
         cut,
     } = measured;
     // The part that was not run might have broken any rule.
@@ -48,33 +46,33 @@ pub(super) fn build(
     }
     let pacing = &schedule.pacing;
     let requested_duration = match (pacing.exactly, pacing.duration) {
-        (Some(calls), _) => RunResult::exact_duration(calls, tally.calls()),
+        (Some(calls), _) => RunResult::exact_duration(calls, counters.calls()),
         (None, Some(duration)) => go::duration(duration),
         (None, None) if schedule.rate.is_some() => "until stop".into(),
         (None, None) => String::new(),
     };
     let mut error_causes = BTreeMap::new();
-    for (outcome, count) in &tally.outcomes {
+    for (outcome, count) in &counters.outcomes {
         if let Some(cause) = outcome.cause() {
             *error_causes.entry(cause.into_owned()).or_default() += count;
         }
     }
-    let (run_type, details) = details(plan, &tally, connections);
+    let (run_type, details) = details(plan, &counters, connections);
     let bytes = total(connections, |usage| usage.delivered);
     RunResult {
         run_type,
         labels: plan.labels.clone(),
-        start_time: course.start_time,
+        start_time: history.start_time,
         requested_qps: schedule
             .rate
             .map_or("max".into(), |rate| go::float_digits(rate, 9)),
         requested_duration,
-        actual_qps: tally.rate(),
-        actual_duration: tally.elapsed,
+        actual_qps: counters.rate(),
+        actual_duration: counters.elapsed,
         num_threads: schedule.workers.min(plan.connections * plan.streams) as u64,
         version: crate::VERSION.into(),
-        duration_histogram: durations(plan, &tally.service),
-        errors_duration_histogram: durations(plan, &tally.errors),
+        duration_histogram: durations(plan, &counters.service),
+        errors_duration_histogram: durations(plan, &counters.errors),
         exactly: plan.flags.load.exactly,
         jitter: pacing.jitter,
         uniform: pacing.uniform,
@@ -83,24 +81,28 @@ pub(super) fn build(
         id: plan.id().into(),
         details,
         format_version: Some(FORMAT_VERSION),
-        schedule_histogram: Some(durations(plan, tally.schedule())),
-        lateness_histogram: Some(durations(plan, &tally.lateness)),
+        schedule_histogram: Some(durations(plan, counters.schedule())),
+        lateness_histogram: Some(durations(plan, &counters.lateness)),
+        success_duration_histogram: Some(durations(plan, counters.successes(Figure::Service))),
+        success_schedule_histogram: Some(durations(plan, counters.successes(Figure::Schedule))),
         arrivals: Some(pacing.arrivals.name().into()),
-        dropped: Some(tally.dropped),
+        dropped: Some(counters.dropped.calls),
         error_causes: Some(error_causes),
         verdict: Some(verdict),
         generator: Some(Generator {
             threads: plan.threads as u64,
-            cpu_seconds: clock::seconds(tally.cpu),
+            cpu_seconds: clock::seconds(counters.cpu),
         }),
         unfinished: cut.map(|reason| unfinished(plan, reason, &steps)),
         thresholds,
         steps,
         bulk: plan.flags.extra.bulk.then(|| Bulk {
             bytes,
-            gbit_per_second: bytes as f64 * 8.0 / tally.elapsed.max(1) as f64,
+            gbit_per_second: bytes as f64 * 8.0 / counters.elapsed.max(1) as f64,
         }),
-        timeline: course.timeline.finish(Duration::from_nanos(course.length)),
+        timeline: history
+            .timeline
+            .finish(Duration::from_nanos(history.length)),
         ..RunResult::default()
     }
 }
@@ -120,10 +122,9 @@ fn unfinished(plan: &Plan, reason: Reason, steps: &[Step]) -> String {
 }
 
 pub(super) fn step(plan: &Plan, measured: &Measured) -> Step {
-    let tally = &measured.tally;
+    let counters = &measured.counters;
     let errors_allowed = !matches!(plan.rates, Rates::Search(_))
-        || plan.flags.extra.thresholds.iter().any(Rule::limits_errors)
-        || tally.share(|outcome| !outcome.is_success()) <= DEFAULT_SEARCH_ERRORS;
+        || !threshold::has_too_many_failures(&plan.flags.extra.thresholds, counters);
     let within_limits = measured.thresholds.iter().all(|threshold| threshold.passed);
     // A step saves no HDR data, and its row in a report shows these two whatever `-p` says.
     let mut percentiles = plan.percentiles.clone();
@@ -136,12 +137,12 @@ pub(super) fn step(plan: &Plan, measured: &Measured) -> Step {
         |histogram: &Histogram| histogram.export(Unit::Seconds, plan.scale, &percentiles);
     Step {
         rate: measured.schedule.rate.unwrap_or(0.0),
-        achieved: tally.rate(),
-        calls: tally.calls(),
-        errors: tally.errors.count(),
-        dropped: tally.dropped,
-        service: durations(&tally.service),
-        schedule: durations(tally.schedule()),
+        achieved: counters.rate(),
+        calls: counters.calls(),
+        errors: counters.errors.count(),
+        dropped: counters.dropped.calls,
+        service: durations(&counters.service),
+        schedule: durations(counters.schedule()),
         verdict: measured.verdict.clone(),
         passed: measured.verdict.valid && within_limits && errors_allowed && measured.cut.is_none(),
     }
@@ -151,7 +152,7 @@ fn durations(plan: &Plan, histogram: &Histogram) -> HistogramData {
     histogram.export(Unit::Seconds, plan.scale, &plan.percentiles)
 }
 
-fn total(connections: &Connections, of: impl Fn(&Usage) -> u64) -> u64 {
+fn total(connections: &Connections, of: impl Fn(&ConnectionStats) -> u64) -> u64 {
     connections.usage.iter().map(|(_, usage)| of(usage)).sum()
 }
 
@@ -170,17 +171,17 @@ pub(super) fn ret_code(protocol: &Protocol, outcome: Outcome) -> String {
 }
 
 /// The `RunType`, and the keys that go with it.
-fn details(plan: &Plan, tally: &Tally, connections: &Connections) -> (String, Details) {
+fn details(plan: &Plan, counters: &Counters, connections: &Connections) -> (String, Details) {
     let protocol = &plan.target.protocol;
     let mut ret_codes = RetCodes::new();
-    for (outcome, count) in &tally.outcomes {
+    for (outcome, count) in &counters.outcomes {
         *ret_codes.entry(ret_code(protocol, *outcome)).or_default() += count;
     }
     let is_tcp = match protocol {
         Protocol::Http(setup) => {
             let details = HttpDetails {
                 ret_codes,
-                ..http_details(plan, setup, tally, connections)
+                ..http_details(plan, setup, counters, connections)
             };
             return ("HTTP".into(), Details::Http(Box::new(details)));
         }
@@ -207,7 +208,7 @@ fn details(plan: &Plan, tally: &Tally, connections: &Connections) -> (String, De
 fn http_details(
     plan: &Plan,
     setup: &http::Setup,
-    tally: &Tally,
+    counters: &Counters,
     connections: &Connections,
 ) -> HttpDetails {
     let flags = &plan.flags;
@@ -264,8 +265,8 @@ fn http_details(
         no_resolve_each_conn: flags.connection.no_reresolve,
         offset: flags.output.offset,
         resolution: plan.scale.resolution,
-        sizes: tally.sizes.export(Unit::Bytes, Scale::SIZES, &[]),
-        header_sizes: tally
+        sizes: counters.sizes.export(Unit::Bytes, Scale::SIZES, &[]),
+        header_sizes: counters
             .head_sizes
             .export(Unit::Bytes, Scale::HEADER_SIZES, &[]),
         sockets: connections

@@ -100,6 +100,19 @@ impl Schedule {
         duration.map(clock::nanos)
     }
 
+    /// The rate that a perfect generator would reach against an instant target, where Fortio's
+    /// arithmetic can lower it: calls that do not divide among the workers are lost or left to the
+    /// first, and `-uniform` lengthens the run.
+    pub(super) fn planned_rate(&self) -> Option<f64> {
+        let each = self.rate.and(self.calls_each)?;
+        let calls = (each * self.workers as u64).saturating_add_signed(self.extra);
+        let [first, last] = [0, self.workers - 1].map(|worker| {
+            let slots = self.slots(worker, 0);
+            slots.close.unwrap_or(slots.due(slots.count - 1))
+        });
+        Some(calls as f64 / clock::seconds(first.max(last).max(1)))
+    }
+
     /// The closed loop of `worker`, in a run that begins at `start`.
     pub(super) fn slots(&self, worker: usize, start: Nanos) -> Slots {
         let extra = if worker == 0 { self.extra } else { 0 };
@@ -221,6 +234,30 @@ mod tests {
         let slots = Schedule::new(step, Some(100.0)).slots(0, 0);
         assert_eq!((slots.count, slots.due(1)), (2, SECOND / 2));
         assert_eq!(slots.close, Some(SECOND));
+    }
+
+    #[test]
+    fn few_calls_for_each_worker_lower_the_rate() {
+        let rate = |pacing, rate| {
+            Schedule::new(pacing, Some(rate))
+                .planned_rate()
+                .unwrap()
+                .round()
+        };
+        let uniform = |workers, seconds| Pacing {
+            uniform: true,
+            ..pacing(workers, seconds, None)
+        };
+        assert_eq!(rate(pacing(4, 5, None), 8.0), 8.0);
+        assert_eq!(rate(pacing(16, 1, None), 100.0), 100.0);
+        assert_eq!(rate(pacing(4, 5, Some(11)), 20.0), 11.0);
+        assert_eq!(rate(uniform(64, 2), 100.0), 75.0);
+        assert_eq!(rate(uniform(10_000, 6), 2000.0), 1333.0);
+        let step = Pacing {
+            stretch: false,
+            ..uniform(64, 2)
+        };
+        assert_eq!(rate(step, 100.0), 100.0);
     }
 
     #[test]

@@ -1,66 +1,40 @@
-//! The course of a run: warm-up, then one rate, several, or a search.
+//! The phases of a run: warm-up, then one rate, several, or a search.
 
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use culvert_results::{RunResult, Search, StartTime, Threshold, TimelineRecorder, Verdict};
+use culvert_results::{RunResult, StartTime};
 
 use super::access_log::AccessLog;
-use super::crew::Crew;
+use super::backlog::Backlog;
+use super::counters::Counters;
+use super::measurement::{Finished, Measured, RunHistory};
+use super::messages::{Event, ThreadCommand};
 use super::plan::Rates;
 use super::progress::Progress;
 use super::schedule::{Pacing, Schedule};
+use super::search::{self, Searcher};
 use super::stop::Reason;
-use super::tally::Tally;
-use super::thread::{Connections, Event, Order};
-use super::{Plan, Stop, result, search, text, threshold, verdict};
+use super::threads::Threads;
+use super::{Plan, Stop, result, text, threshold, verdict};
 use crate::client::{self, Outcome, Protocol};
 use crate::clock::{self, MILLISECOND, Nanos};
 
-/// A run that has ended.
-pub(super) struct Finished {
-    pub(super) result: RunResult,
-    /// What the text report shows and the result does not hold.
-    pub(super) tally: Tally,
-    pub(super) connections: Connections,
-    pub(super) warm_up_calls: u64,
-}
-
-/// The measured part of a run: one rate, or all of its steps.
-pub(super) struct Measured {
-    pub(super) schedule: Schedule,
-    pub(super) tally: Tally,
-    pub(super) verdict: Verdict,
-    pub(super) thresholds: Vec<Threshold>,
-    pub(super) course: Course,
-    /// What ended it before its time.
-    pub(super) cut: Option<Reason>,
-}
-
-/// When a measurement began, and how it has gone since.
-pub(super) struct Course {
-    pub(super) start_time: StartTime,
-    start: Nanos,
-    /// Unlike a tally's time, this includes the pauses between steps.
-    pub(super) length: Nanos,
-    pub(super) timeline: TimelineRecorder,
-}
-
 /// For the command, the start of each rate and a progress bar go to standard error, and a stop
-/// before the measured part is an error, lest an empty result replace an earlier one. The REST API
-/// has told its caller the result's name by then, and replaces no file.
+/// before the measured part is an error, so that an empty result never replaces an earlier one. The
+/// REST API has told its caller the result's name by then, and replaces no file.
 pub(super) fn run(
     plan: &Plan,
     stop: &Stop,
     access_log: Option<AccessLog>,
     is_command: bool,
 ) -> anyhow::Result<Finished> {
-    client::block_on(look_ahead(plan, stop)).context("cannot start a runtime")??;
+    client::block_on(preflight(plan, stop)).context("cannot start a runtime")??;
     std::thread::scope(|scope| {
         let mut session = Session {
             plan,
             stop,
-            crew: Crew::start(scope, plan, stop)?,
+            threads: Threads::start(scope, plan, stop)?,
             access_log,
             narrate: is_command,
         };
@@ -73,31 +47,37 @@ pub(super) fn run(
         }
         let (mut steps, mut search) = (Vec::new(), None);
         let measured = match &plan.rates {
-            Rates::One(rate) => session.measure(*rate, None)?,
+            Rates::One(rate) => session.measure(plan.pacing, *rate, None)?,
             Rates::Steps(rates) => session.steps(rates, &mut steps)?,
             Rates::Search(range) => {
-                session.search(*range, search.insert(Search::default()), &mut steps)?
+                session.search(search.insert(Searcher::new(*range)), &mut steps)?
             }
         };
-        let mut connections = session.crew.finish()?;
+        if is_command
+            && measured.counters.calls() == 0
+            && let Some(reason) = stop.reason()
+        {
+            bail!("{} before the run began", reason.name());
+        }
+        let mut connections = session.threads.finish()?;
         // Connections that were only warmed up, or only held in reserve, are not the run's.
         let used = measured.schedule.workers.div_ceil(plan.streams);
-        let kept = |(number, usage): &(usize, client::Usage)| {
+        let kept = |(number, usage): &(usize, client::ConnectionStats)| {
             *number < used && (*number < plan.connections || usage.sockets.count() > 0)
         };
         connections.usage.retain(kept);
-        let tally = measured.tally.clone();
+        let counters = measured.counters.clone();
         let result = RunResult {
             access_logger_info: session
                 .access_log
                 .map(AccessLog::finish)
                 .unwrap_or_default(),
-            search,
+            search: search.map(|searcher| searcher.found),
             ..result::build(plan, measured, steps, &connections)
         };
         Ok(Finished {
             result,
-            tally,
+            counters,
             connections,
             warm_up_calls,
         })
@@ -105,7 +85,7 @@ pub(super) fn run(
 }
 
 /// What must be asked of the network before any worker can start.
-async fn look_ahead(plan: &Plan, stop: &Stop) -> anyhow::Result<()> {
+async fn preflight(plan: &Plan, stop: &Stop) -> anyhow::Result<()> {
     let target = &plan.target;
     let ask = async {
         match &target.protocol {
@@ -123,6 +103,12 @@ async fn look_ahead(plan: &Plan, stop: &Stop) -> anyhow::Result<()> {
 
 /// Goes by the wall clock, which is all that several machines have in common.
 fn wait_until(time: jiff::Timestamp, stop: &Stop) {
+    if time < jiff::Timestamp::now() {
+        log!(
+            Warning,
+            "-start-at {time} has passed, so the run starts late"
+        );
+    }
     while !stop.is_stopped()
         && let Ok(left) = Duration::try_from(time.duration_since(jiff::Timestamp::now()))
     {
@@ -133,7 +119,7 @@ fn wait_until(time: jiff::Timestamp, stop: &Stop) {
 struct Session<'a> {
     plan: &'a Plan,
     stop: &'a Stop,
-    crew: Crew<'a>,
+    threads: Threads<'a>,
     access_log: Option<AccessLog>,
     narrate: bool,
 }
@@ -150,7 +136,10 @@ impl Session<'_> {
         };
         let mut calls = 0;
         for which in rounds.into_iter().take_while(|_| !self.stop.is_stopped()) {
-            for event in self.crew.order(Order::WarmUp(which), |_| {})? {
+            for event in self
+                .threads
+                .broadcast(ThreadCommand::WarmUp(which), |_| {})?
+            {
                 let Event::WarmedUp(results) = event else {
                     continue;
                 };
@@ -174,66 +163,90 @@ impl Session<'_> {
                 .narrate
                 .then(|| Progress::new("warm-up", &schedule, start))
                 .flatten();
-            self.crew.order(Order::Run(schedule, start), |batch| {
-                calls += batch.samples.len() as u64;
-                progress
-                    .iter_mut()
-                    .for_each(|progress| progress.update(batch));
-            })?;
+            self.threads
+                .broadcast(ThreadCommand::Run(schedule, start), |batch| {
+                    calls += batch.samples.len() as u64;
+                    progress
+                        .iter_mut()
+                        .for_each(|progress| progress.update(batch));
+                })?;
         }
         Ok(calls)
     }
 
-    /// Runs at `rate`, as the continuation of `course` if there is one.
-    fn measure(&mut self, rate: Option<f64>, course: Option<Course>) -> anyhow::Result<Measured> {
-        let schedule = Schedule::new(self.plan.pacing, rate);
+    /// Runs at `rate`, as the continuation of `history` if there is one.
+    fn measure(
+        &mut self,
+        pacing: Pacing,
+        rate: Option<f64>,
+        history: Option<RunHistory>,
+    ) -> anyhow::Result<Measured> {
+        let schedule = Schedule::new(pacing, rate);
         if self.narrate {
             text::starting(self.plan, &schedule, self.access_log.as_ref());
         }
-        let mut tally = Tally::new(rate.is_some());
+        let mut counters = Counters::new(rate.is_some());
         let wall = StartTime::now();
         let start = start_soon(&schedule);
-        let mut course = course.unwrap_or_else(|| Course::new(wall, start, self.plan, &schedule));
+        let mut backlog = Backlog::new(&schedule, start);
+        let mut history =
+            history.unwrap_or_else(|| RunHistory::new(wall, start, self.plan, &schedule));
         let mut progress = self
             .narrate
             .then(|| Progress::new("load", &schedule, start))
             .flatten();
-        let events = self.crew.order(Order::Run(schedule, start), |batch| {
-            for sample in &batch.samples {
-                tally.record(sample);
-                let at = sample.end.saturating_sub(course.start);
-                let latency = tally.paced.then(|| sample.latency());
-                course.timeline.record(
-                    at,
-                    sample.service,
-                    latency,
-                    !sample.reply.outcome.is_success(),
-                );
-            }
-            if batch.dropped > 0 {
-                tally.dropped = tally.dropped.saturating_add(batch.dropped);
-                course
-                    .timeline
-                    .record_dropped(clock::now().saturating_sub(course.start), batch.dropped);
-            }
-            self.access_log
-                .iter_mut()
-                .for_each(|log| log.write(&batch.samples));
-            progress
-                .iter_mut()
-                .for_each(|progress| progress.update(batch));
-        })?;
+        let events = self
+            .threads
+            .broadcast(ThreadCommand::Run(schedule, start), |batch| {
+                for sample in &batch.samples {
+                    counters.record(sample);
+                    if let Some(backlog) = &mut backlog {
+                        backlog.record(sample);
+                    }
+                    let at = sample.end.saturating_sub(history.start);
+                    let latency = counters.paced.then(|| sample.latency());
+                    history.timeline.record(
+                        at,
+                        sample.service,
+                        latency,
+                        !sample.reply.outcome.is_success(),
+                    );
+                }
+                if batch.dropped.calls > 0 {
+                    counters.dropped.add(batch.dropped);
+                    history.timeline.record_dropped(
+                        clock::now().saturating_sub(history.start),
+                        batch.dropped.calls,
+                    );
+                }
+                self.access_log
+                    .iter_mut()
+                    .for_each(|log| log.write(&batch.samples));
+                progress
+                    .iter_mut()
+                    .for_each(|progress| progress.update(batch));
+            })?;
         for event in events {
-            let Event::Ran(effort) = event else { continue };
-            tally.elapsed = tally.elapsed.max(effort.ended.saturating_sub(start));
-            tally.cpu += effort.cpu;
-            tally.busiest = tally.busiest.max(effort.cpu);
-            tally.busiest_or_starved = tally.busiest_or_starved.max(effort.cpu + effort.starved);
+            let Event::Ran(thread_usage) = event else {
+                continue;
+            };
+            counters.elapsed = counters
+                .elapsed
+                .max(thread_usage.ended.saturating_sub(start));
+            counters.cpu += thread_usage.cpu;
+            counters.busiest = counters.busiest.max(thread_usage.cpu);
+            counters.busiest_or_starved = counters
+                .busiest_or_starved
+                .max(thread_usage.cpu + thread_usage.starved);
         }
-        course.length = start + tally.elapsed - course.start;
+        history.length = start + counters.elapsed - history.start;
         let verdict = match self.plan.flags.extra.bulk {
-            true => verdict::judge_bulk(&schedule, &tally),
-            false => verdict::judge(&schedule, &tally),
+            true => verdict::assess_bulk(&schedule, &counters),
+            false => verdict::assess(&schedule, &counters),
+        };
+        let verdict = match backlog.and_then(|backlog| backlog.growth()) {
+            Some(growth) if verdict.valid => verdict::growing_backlog(growth),
+            _ => verdict,
         };
         // A run with neither a time nor a count is meant to end when it is asked to.
         let has_end = schedule.pacing.duration.is_some() || schedule.pacing.exactly.is_some();
@@ -242,11 +255,15 @@ impl Session<'_> {
                 .stop
                 .reason()
                 .filter(|&reason| has_end || reason != Reason::Asked),
-            thresholds: threshold::check_all(&self.plan.flags.extra.thresholds, &tally, &verdict),
+            thresholds: threshold::check_all(
+                &self.plan.flags.extra.thresholds,
+                &counters,
+                &verdict,
+            ),
             verdict,
             schedule,
-            tally,
-            course,
+            counters,
+            history,
         })
     }
 
@@ -257,17 +274,17 @@ impl Session<'_> {
         rates: &[f64],
         steps: &mut Vec<culvert_results::Step>,
     ) -> anyhow::Result<Measured> {
-        let mut all = self.measure(rates.first().copied(), None)?;
+        let mut all = self.measure(self.plan.pacing, rates.first().copied(), None)?;
         steps.push(result::step(self.plan, &all));
         for &rate in rates.iter().skip(1) {
             if all.cut.is_some() {
                 break;
             }
-            let step = self.measure(Some(rate), Some(all.course))?;
+            let step = self.measure(self.plan.pacing, Some(rate), Some(all.history))?;
             steps.push(result::step(self.plan, &step));
-            all.tally.merge(&step.tally);
+            all.counters.merge(&step.counters);
             all.schedule.workers = all.schedule.workers.max(step.schedule.workers);
-            all.course = step.course;
+            all.history = step.history;
             all.cut = step.cut;
             for (so_far, latest) in all.thresholds.iter_mut().zip(step.thresholds) {
                 if so_far.passed {
@@ -280,7 +297,7 @@ impl Session<'_> {
             all.verdict.explanation += &format!(" That was at {} calls a second.", step.rate);
         }
         let rules = &self.plan.flags.extra.thresholds;
-        let overall = threshold::check_all(rules, &all.tally, &all.verdict);
+        let overall = threshold::check_all(rules, &all.counters, &all.verdict);
         for (by_step, overall) in all.thresholds.iter_mut().zip(overall) {
             if by_step.passed {
                 *by_step = overall;
@@ -292,49 +309,37 @@ impl Session<'_> {
         Ok(all)
     }
 
-    /// Returns the fastest trial that passed, or else the first.
+    /// Returns the fastest long trial that passed. Failing that, it is the slowest that failed, or
+    /// in a search that was cut short, the last that passed.
     fn search(
         &mut self,
-        range: [f64; 2],
-        found: &mut Search,
+        searcher: &mut Searcher,
         steps: &mut Vec<culvert_results::Step>,
     ) -> anyhow::Result<Measured> {
         let (mut best, mut cut) = (None, None);
-        while let Some(rate) = search::next(found, range).filter(|_| cut.is_none()) {
-            let trial = self.measure(Some(rate), None)?;
-            let step = result::step(self.plan, &trial);
-            cut = trial.cut;
-            match step.passed {
-                true => found.highest_rate = Some(rate),
-                // That says nothing about the rate.
-                false if cut == Some(Reason::Asked) => {}
-                false => found.lowest_failed_rate = Some(rate),
+        while let Some(trial) = searcher.next().filter(|_| cut.is_none()) {
+            let mut pacing = self.plan.pacing;
+            if trial.is_long {
+                pacing.duration = pacing.duration.map(|t| t.saturating_mul(search::LONG));
             }
-            if step.passed || best.is_none() {
-                best = Some(trial);
+            let measured = self.measure(pacing, Some(trial.rate), None)?;
+            let step = result::step(self.plan, &measured);
+            cut = measured.cut;
+            // A stop says nothing about the rate.
+            if cut != Some(Reason::Asked) {
+                searcher.record(trial, step.passed);
+                for earlier in steps.iter_mut().filter(|it| it.rate == trial.rate) {
+                    earlier.passed &= step.passed;
+                }
+            }
+            let none_holds = searcher.found.highest_rate.is_none() && searcher.next().is_none();
+            if step.passed || none_holds || best.is_none() {
+                best = Some(measured);
             }
             steps.push(step);
         }
         let best = best.expect("a search makes at least one trial");
         Ok(Measured { cut, ..best })
-    }
-}
-
-impl Course {
-    fn new(now: StartTime, start: Nanos, plan: &Plan, schedule: &Schedule) -> Self {
-        // Whole seconds read best, but would leave a short, fast run with too few points.
-        let short = schedule
-            .time_limit()
-            .is_some_and(|limit| limit < 10 * clock::SECOND);
-        let fine = short && plan.rates.first().is_none_or(|rate| rate >= 100.0);
-        let mut start_time = now;
-        start_time.timestamp += Duration::from_nanos(start.saturating_sub(clock::now()));
-        Self {
-            start_time,
-            start,
-            length: 0,
-            timeline: TimelineRecorder::new(Duration::from_millis(if fine { 250 } else { 1000 })),
-        }
     }
 }
 
@@ -360,7 +365,8 @@ fn check_first_call(
         }
         (Protocol::Http(_), Err(failure)) => {
             let code = Outcome::Failed(failure.cause).http_code();
-            anyhow!("error {code} for {shown} (0 bytes): {failure}")
+            let size = failure.received;
+            anyhow!("error {code} for {shown} ({size} bytes): {failure}")
         }
         (Protocol::Grpc(_), Err(failure)) => anyhow!("rpc error for {shown}: {failure}"),
         _ => return Ok(()),

@@ -59,7 +59,7 @@ impl Stop {
         self.token.cancelled().await;
     }
 
-    /// Makes SIGINT and SIGTERM stop the run, from the moment that this returns.
+    /// Makes SIGINT, SIGTERM and SIGHUP stop the run, from the moment that this returns.
     pub(super) fn on_signals(&self) -> io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_io()

@@ -1,4 +1,4 @@
-//! One thread of workers. It keeps its connections from one order to the next.
+//! One thread of workers. It keeps its connections from one command to the next.
 
 use std::cell::Cell;
 use std::io;
@@ -11,62 +11,38 @@ use culvert_results::Histogram;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::{JoinHandle, spawn_local};
 
-use super::ledger::Ledger;
-use super::open_loop::{Pool, Share};
+use super::messages::{Event, ThreadCommand, ThreadUsage};
+use super::open_loop::{Pool, Shard};
+use super::recorder::Recorder;
 use super::schedule::Schedule;
 use super::worker::{Shared, Worker};
 use super::{Plan, Stop};
-use crate::client::{self, Dialer, Dialers, Failure, Protocol, Reply, Usage};
+use crate::client::{self, ConnectionStats, Dialer, Failure, Protocol, Reply, SharedDialState};
 use crate::clock::{self, Clock, Nanos};
 
 /// What calls in flight are given after a stop. Kubernetes allows 30 s before it kills.
 const GRACE: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy)]
-pub(super) enum Order {
-    /// Make a call on one connection, or on each.
-    WarmUp(Option<usize>),
-    /// Run a schedule from an instant.
-    Run(Schedule, Nanos),
-}
-
-/// What a thread tells the collector. Every order gets one answer.
-pub(super) enum Event {
-    /// A batch is ready. This is no answer.
-    Samples,
-    WarmedUp(Vec<Result<Reply, Failure>>),
-    Ran(Effort),
-}
-
-/// What a schedule took of one thread.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Effort {
-    pub(super) ended: Nanos,
-    pub(super) cpu: Nanos,
-    /// Time spent ready to run, but without a processor.
-    pub(super) starved: Nanos,
-}
-
 /// What became of a thread's connections.
 #[derive(Default)]
 pub(super) struct Connections {
     /// With each connection's number.
-    pub(super) usage: Vec<(usize, Usage)>,
+    pub(super) usage: Vec<(usize, ConnectionStats)>,
     pub(super) times: Histogram,
 }
 
 pub(super) struct Thread<'a> {
     pub(super) plan: &'a Plan,
     pub(super) stop: Stop,
-    pub(super) share: Share,
-    pub(super) ledger: Arc<Ledger>,
-    /// At most one order is outstanding.
-    pub(super) orders: UnboundedReceiver<Order>,
+    pub(super) shard: Shard,
+    pub(super) recorder: Arc<Recorder>,
+    /// At most one command is outstanding.
+    pub(super) commands: UnboundedReceiver<ThreadCommand>,
     pub(super) events: Sender<Event>,
 }
 
 impl Thread<'_> {
-    /// Obeys orders until there are no more.
+    /// Runs commands until the collector closes the channel.
     pub(super) fn main(self) -> io::Result<Connections> {
         client::block_on(self.serve())?
     }
@@ -76,19 +52,19 @@ impl Thread<'_> {
         let is_http = matches!(plan.target.protocol, Protocol::Http(_));
         let shared = Rc::new(Shared {
             clock: Clock::start()?,
-            ledger: self.ledger.clone(),
+            recorder: self.recorder.clone(),
             stop: self.stop.clone(),
             timeout: plan.target.timeout,
             abort_on: Some(plan.flags.load.abort_on).filter(|&code| code != 0 && is_http),
             log_errors: plan.flags.output.log_errors,
             logged: Cell::default(),
         });
-        spawn_local(wind_down(shared.clone()));
+        spawn_local(drain_on_stop(shared.clone()));
 
-        let common = Rc::<Dialers>::default();
+        let common = Rc::<SharedDialState>::default();
         let (mut dialers, mut workers) = (Vec::new(), Vec::new());
         let connections = plan.pacing.workers.div_ceil(plan.streams);
-        for connection in (self.share.index..connections).step_by(self.share.of) {
+        for connection in (self.shard.index..connections).step_by(self.shard.of) {
             let dialer = Rc::new(Dialer::new(plan.target.route.clone(), common.clone()));
             let first = connection * plan.streams;
             let ids = first..(first + plan.streams).min(plan.pacing.workers);
@@ -97,20 +73,22 @@ impl Thread<'_> {
             dialers.push((connection, dialer));
         }
 
-        while let Some(order) = self.orders.recv().await {
-            let event = match order {
-                Order::WarmUp(which) => Event::WarmedUp(self.warm_up(&mut workers, which).await),
-                Order::Run(schedule, start) => {
+        while let Some(command) = self.commands.recv().await {
+            let event = match command {
+                ThreadCommand::WarmUp(which) => {
+                    Event::WarmedUp(self.warm_up(&mut workers, which).await)
+                }
+                ThreadCommand::Run(schedule, start) => {
                     // What a timed warm-up delivered is not this run's.
                     for (_, dialer) in &dialers {
                         dialer.usage.borrow_mut().delivered = 0;
                     }
-                    let (cpu, starved) = (clock::thread_cpu(), starved_so_far());
+                    let (cpu, starved) = (clock::thread_cpu(), run_queue_time());
                     self.run(&shared, &mut workers, schedule, start).await;
-                    Event::Ran(Effort {
+                    Event::Ran(ThreadUsage {
                         ended: clock::now(),
                         cpu: clock::thread_cpu() - cpu,
-                        starved: starved_so_far().saturating_sub(starved),
+                        starved: run_queue_time().saturating_sub(starved),
                     })
                 }
             };
@@ -153,22 +131,22 @@ impl Thread<'_> {
         let pool = schedule.is_open().then(Pool::new);
         let regular = self.plan.connections * self.plan.streams;
         let tasks = workers.drain(..).map(|mut worker| {
-            let seat = pool
+            let mailbox = pool
                 .clone()
-                .map(|pool| (pool.add_seat(worker.id >= regular), pool));
+                .map(|pool| (pool.add_mailbox(worker.id >= regular), pool));
             spawn_local(async move {
-                match (seat, schedule.rate) {
+                match (mailbox, schedule.rate) {
                     _ if worker.id >= schedule.workers => {}
-                    (Some((seat, pool)), _) => pool.serve(seat, &mut worker).await,
+                    (Some((mailbox, pool)), _) => pool.serve(mailbox, &mut worker).await,
                     (None, Some(_)) => worker.run_paced(&schedule, start).await,
-                    (None, None) => worker.run_flat_out(&schedule, start).await,
+                    (None, None) => worker.run_unpaced(&schedule, start).await,
                 }
                 worker
             })
         });
         let tasks = tasks.collect();
         if let Some(pool) = &pool {
-            pool.dispatch(shared, &schedule, start, self.share).await;
+            pool.dispatch(shared, &schedule, start, self.shard).await;
         }
         *workers = join_all(tasks).await;
     }
@@ -182,7 +160,7 @@ async fn join_all<T>(tasks: Vec<JoinHandle<T>>) -> Vec<T> {
     outputs
 }
 
-async fn wind_down(shared: Rc<Shared>) {
+async fn drain_on_stop(shared: Rc<Shared>) {
     shared.stop.stopped().await;
     shared.clock.cancel_sleep();
     tokio::time::sleep(GRACE).await;
@@ -190,7 +168,7 @@ async fn wind_down(shared: Rc<Shared>) {
 }
 
 /// This thread's time on the run queue, or 0 where the kernel does not keep it.
-fn starved_so_far() -> Nanos {
+fn run_queue_time() -> Nanos {
     let text = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
     text.split(' ')
         .nth(1)

@@ -3,9 +3,9 @@
 use std::str::FromStr;
 
 use culvert_results::format::Unit;
-use culvert_results::{Threshold, Verdict, go};
+use culvert_results::{Figure, Histogram, RunResult, Threshold, Verdict, go};
 
-use super::tally::Tally;
+use super::counters::Counters;
 use super::verdict::TOLERATED;
 
 const FORMS: &str = "expected a rule such as p99<20ms, service.p50<1ms, mean<5ms, max<1s, \
@@ -23,8 +23,7 @@ pub(crate) struct Rule {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Measure {
     /// In seconds: a percentile, or with `None`, the mean.
-    Schedule(Option<f64>),
-    Service(Option<f64>),
+    Time(Figure, Option<f64>),
     /// In percent.
     Errors,
     Dropped,
@@ -55,11 +54,11 @@ impl FromStr for Rule {
             ("errors", _) => Measure::Errors,
             ("dropped", _) => Measure::Dropped,
             ("qps", _) => Measure::Rate,
-            (_, Some(name)) => Measure::Service(statistic(name)?),
-            (_, None) => Measure::Schedule(statistic(name)?),
+            (_, Some(name)) => Measure::Time(Figure::Service, statistic(name)?),
+            (_, None) => Measure::Time(Figure::Schedule, statistic(name)?),
         };
         let limit = match measure {
-            Measure::Schedule(_) | Measure::Service(_) => go::parse_duration(limit)
+            Measure::Time(..) => go::parse_duration(limit)
                 .map_err(|e| e.to_string())?
                 .as_secs_f64(),
             Measure::Errors | Measure::Dropped if limit == "0" => 0.0,
@@ -88,58 +87,80 @@ impl FromStr for Rule {
     }
 }
 
-pub(super) fn check_all(rules: &[Rule], tally: &Tally, verdict: &Verdict) -> Vec<Threshold> {
-    rules
-        .iter()
-        .map(|rule| rule.check(tally, verdict))
-        .collect()
+pub(super) fn check_all(rules: &[Rule], counters: &Counters, verdict: &Verdict) -> Vec<Threshold> {
+    let failing = has_too_many_failures(rules, counters);
+    let check = |rule: &Rule| {
+        let measured = rule.measure(counters, verdict, failing);
+        let order = measured.and_then(|measured| measured.partial_cmp(&rule.limit));
+        Threshold {
+            rule: rule.text.clone(),
+            measured,
+            passed: order.is_some_and(|order| rule.allowed[(order as i8 + 1) as usize]),
+        }
+    };
+    rules.iter().map(check).collect()
+}
+
+/// Whether over 1% of the calls failed, with no rule to say how many may.
+pub(super) fn has_too_many_failures(rules: &[Rule], counters: &Counters) -> bool {
+    let limits_errors = |rule: &Rule| rule.measure == Measure::Errors && rule.is_upper_limit();
+    !rules.iter().any(limits_errors) && counters.share(|outcome| !outcome.is_success()) > TOLERATED
 }
 
 impl Rule {
-    pub(super) fn limits_errors(&self) -> bool {
-        self.measure == Measure::Errors
+    fn is_upper_limit(&self) -> bool {
+        self.allowed[0]
     }
 
-    /// A rule fails where there is nothing to measure. So a target that refuses every
-    /// connection at once does not pass for a fast one, nor does one whose stall kept the slow
+    /// `None`, which fails the rule, where the figure would flatter the target. So one that
+    /// refuses calls at once does not pass for a fast one, nor does one whose stall kept the slow
     /// calls from being sent.
-    fn check(&self, tally: &Tally, verdict: &Verdict) -> Threshold {
-        let time = |histogram: &culvert_results::Histogram, percentile: Option<f64>| {
-            let nanos = percentile.map_or(histogram.mean(), |p| histogram.percentile(p) as f64);
-            tally.fastest_success.map(|_| nanos / 1e9)
-        };
+    fn measure(&self, counters: &Counters, verdict: &Verdict, failing: bool) -> Option<f64> {
         let percent = |part: u64, whole: u64| 100.0 * part as f64 / whole as f64;
-        let measured = match self.measure {
-            _ if tally.calls() == 0 => None,
-            Measure::Schedule(_) if tally.dropped_share() > TOLERATED => None,
-            Measure::Schedule(percentile) => time(tally.schedule(), percentile),
-            Measure::Service(percentile) => time(&tally.service, percentile),
-            Measure::Errors => Some(percent(tally.errors.count(), tally.calls())),
-            Measure::Dropped => Some(percent(
-                tally.dropped,
-                tally.calls().saturating_add(tally.dropped),
-            )),
-            Measure::Rate => Some(tally.rate()),
+        let (calls, errors) = (counters.calls(), counters.errors.count());
+        match self.measure {
+            _ if calls == 0 => None,
+            Measure::Time(..) | Measure::Rate if failing || errors == calls => None,
+            Measure::Time(Figure::Schedule, _) if counters.dropped_share() > TOLERATED => None,
+            Measure::Time(figure, percentile) => {
+                let seconds = |times: &Histogram| {
+                    percentile.map_or(times.mean(), |p| times.percentile(p) as f64) / 1e9
+                };
+                // Fast failures must not help a rule, and slow ones must still count against it.
+                let worse = if self.is_upper_limit() {
+                    f64::max
+                } else {
+                    f64::min
+                };
+                Some(worse(
+                    seconds(counters.all(figure)),
+                    seconds(counters.successes(figure)),
+                ))
+            }
+            Measure::Errors => Some(percent(errors, calls)),
+            Measure::Dropped => {
+                let dropped = counters.dropped.calls;
+                Some(percent(dropped, calls.saturating_add(dropped)))
+            }
+            Measure::Rate => Some(counters.rate()),
             Measure::Valid => Some(f64::from(u8::from(verdict.valid))),
-        };
-        let order = measured.and_then(|measured| measured.partial_cmp(&self.limit));
-        Threshold {
-            rule: self.text.clone(),
-            measured,
-            passed: order.is_some_and(|order| self.allowed[(order as i8 + 1) as usize]),
         }
     }
 
-    /// A measured value in words.
-    pub(super) fn describe(&self, measured: Option<f64>) -> String {
+    /// A measured value in words, or why `result` has none.
+    pub(super) fn describe(&self, measured: Option<f64>, result: &RunResult) -> String {
+        let is_schedule = matches!(self.measure, Measure::Time(Figure::Schedule, _));
         match (self.measure, measured) {
-            (Measure::Schedule(_), None) => {
-                "no call succeeded, or too many were never sent to tell".into()
+            (_, None) => match (result.errors(), is_schedule && result.dropped > Some(0)) {
+                _ if result.unfinished.is_some() => "the run is unfinished",
+                (errors, _) if errors == result.calls() => "no call succeeded",
+                (0, false) => "a step made no call",
+                (0, true) => "over 1 percent of the calls were never sent",
+                (_, false) => "over 1 percent of the calls failed; a rule on errors can allow more",
+                (_, true) => "over 1 percent of the calls failed, or were never sent",
             }
-            (_, None) => "no call succeeded".into(),
-            (Measure::Schedule(_) | Measure::Service(_), Some(value)) => {
-                Unit::Seconds.format(value)
-            }
+            .into(),
+            (Measure::Time(..), Some(value)) => Unit::Seconds.format(value),
             (Measure::Errors | Measure::Dropped, Some(value)) => {
                 format!("{} percent", go::float_digits(value, 4))
             }
@@ -159,13 +180,13 @@ mod tests {
         for (text, measure, allowed, limit) in [
             (
                 "p99.9 < 20ms",
-                Measure::Schedule(Some(99.9)),
+                Measure::Time(Figure::Schedule, Some(99.9)),
                 [true, false, false],
                 0.02,
             ),
             (
                 "service.mean<=1s",
-                Measure::Service(None),
+                Measure::Time(Figure::Service, None),
                 [true, true, false],
                 1.0,
             ),

@@ -1,4 +1,4 @@
-//! A worker: one call at a time, timed and noted, and Fortio's two closed loops.
+//! A worker: one call at a time, timed and recorded, and Fortio's two closed loops.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -9,7 +9,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::Stop;
-use super::ledger::{Ledger, Sample};
+use super::recorder::{Recorder, Sample};
 use super::schedule::Schedule;
 use super::stop::Reason;
 use crate::client::{Cause, Client, Failure, Outcome, Reply};
@@ -21,7 +21,7 @@ const LOGGED_PER_SECOND: u32 = 20;
 /// What the workers of one thread share.
 pub(super) struct Shared {
     pub(super) clock: Rc<Clock>,
-    pub(super) ledger: Arc<Ledger>,
+    pub(super) recorder: Arc<Recorder>,
     pub(super) stop: Stop,
     pub(super) timeout: Duration,
     pub(super) abort_on: Option<i32>,
@@ -51,14 +51,15 @@ impl Worker {
         Self { id, shared, client }
     }
 
-    /// Makes one call that is not noted.
+    /// Makes one call that is not recorded.
     pub(super) async fn warm_up(&mut self) -> Result<Reply, Failure> {
         let (start, alarm) = (clock::now(), &mut Alarm::default());
-        self.shared.timed(alarm, start, self.client.call()).await
+        let result = self.shared.timed(alarm, start, self.client.call()).await;
+        result.map_err(|failure| failure.after_receiving(self.client.received()))
     }
 
     /// Calls back to back.
-    pub(super) async fn run_flat_out(&mut self, schedule: &Schedule, start: Nanos) {
+    pub(super) async fn run_unpaced(&mut self, schedule: &Schedule, start: Nanos) {
         let slots = schedule.slots(self.id, start);
         let (mut call, mut alarm) = (Call::default(), Alarm::default());
         self.shared.clock.sleep_until(start).await;
@@ -99,16 +100,17 @@ impl Worker {
                 }
                 now = clock::now();
             }
+            let ideal_start = due.max(ideally_free).min(now);
+            let (wait, lateness) = (ideal_start.saturating_sub(due), now - ideal_start);
             if self.shared.stop.is_stopped() || slots.is_over(index, now) {
                 let overdue = slots.due_before(now).saturating_sub(index);
-                return self.shared.ledger.record_dropped(overdue);
+                return self.shared.recorder.record_overdue(overdue, wait, lateness);
             }
-            let ideal_start = due.max(ideally_free).min(now);
             let call = Call {
                 index,
                 start: now,
-                wait: ideal_start.saturating_sub(due),
-                lateness: now - ideal_start,
+                wait,
+                lateness,
                 sleep,
             };
             now = self.call(call, &mut alarm).await;
@@ -116,7 +118,7 @@ impl Worker {
             index += 1;
             if !schedule.pacing.catch_up && slots.due_before(now) > index {
                 self.shared
-                    .ledger
+                    .recorder
                     .record_dropped(slots.due_before(now) - index);
                 index = slots.due_before(now);
             }
@@ -126,7 +128,7 @@ impl Worker {
         }
     }
 
-    /// Makes and notes one call, and returns when it ended.
+    /// Makes and records one call, and returns when it ended.
     pub(super) async fn call(&mut self, call: Call, alarm: &mut Alarm) -> Nanos {
         let result = self
             .shared
@@ -149,7 +151,7 @@ impl Worker {
             Ok(reply) => *reply,
             Err(failure) => Outcome::Failed(failure.cause).into(),
         };
-        self.shared.ledger.record(Sample {
+        self.shared.recorder.record(Sample {
             end,
             wait: call.wait,
             lateness: call.lateness,

@@ -12,9 +12,9 @@ use http::{HeaderValue, Method, StatusCode, Version};
 use http_body_util::Either;
 use hyper::body::Body as _;
 
+use super::echo_params::EchoParams;
 use super::guard;
-use super::http::{MAX_BODY, Query, Refusal, Request, Response, next_chunk, read_body, whole};
-use super::wishes::Wishes;
+use super::http::{HttpError, MAX_BODY, Query, Request, Response, next_chunk, read_body, whole};
 
 pub(super) struct Echo {
     /// Every `size=` reply is a slice of these random bytes.
@@ -40,16 +40,16 @@ impl Echo {
         self.requests.load(Ordering::Relaxed)
     }
 
-    pub(super) async fn answer(&self, mut request: Request) -> Result<Response, Refusal> {
+    pub(super) async fn answer(&self, mut request: Request) -> Result<Response, HttpError> {
         self.requests.fetch_add(1, Ordering::Relaxed);
         let query = Query(request.head.uri.query().unwrap_or(&self.default_query));
-        let Wishes {
+        let EchoParams {
             status,
             size,
             gzip,
             mut headers,
             ..
-        } = self.grant(query).await;
+        } = self.apply_params(query).await;
         let gzip = gzip
             && request
                 .header("accept-encoding")
@@ -66,7 +66,7 @@ impl Echo {
         if let Some(content_type) = content_type {
             headers.entry(CONTENT_TYPE).or_insert(content_type);
         }
-        guard::confine(&request, &mut headers);
+        guard::sandbox(&request, &mut headers);
 
         let body = if streamed {
             Either::Right(request.body)
@@ -90,13 +90,13 @@ impl Echo {
     }
 
     /// Decides what `query` asks for, and waits out its delay.
-    pub(super) async fn grant(&self, query: Query<'_>) -> Wishes {
-        let wishes = Wishes::new(query, || rand::random::<f64>() * 100.0);
-        let delay = wishes.delay.min(self.max_delay);
+    pub(super) async fn apply_params(&self, query: Query<'_>) -> EchoParams {
+        let params = EchoParams::new(query, || rand::random::<f64>() * 100.0);
+        let delay = params.delay.min(self.max_delay);
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
-        wishes
+        params
     }
 }
 

@@ -1,48 +1,19 @@
 //! The HTTP fan-out of `-M`: one request goes to several servers, and their bodies are joined.
 
-use std::str::FromStr;
-
-use anyhow::{anyhow, ensure};
 use bytes::Bytes;
 use futures_util::future::join_all;
 use http::header::ACCEPT_ENCODING;
 use http::{HeaderMap, StatusCode, Uri};
 
+use super::flags::Fanout;
 use super::guard;
-use super::http::{Handler, MAX_BODY, Refusal, Request, Response, read_body, whole};
-use super::net::Port;
+use super::http::{Handler, HttpError, MAX_BODY, Request, Response, read_body, whole};
 use super::upstream::{self, Upstream};
 use crate::cli::Flags;
 
 /// A request that has passed this many fan-outs is taken to be going round in a circle.
 const MAX_HOPS: usize = 8;
 const TARGET_NUMBER: &str = "x-fortio-multi-id";
-
-/// The value of `-M`.
-#[derive(Clone, Debug)]
-pub(super) struct Fanout {
-    pub(super) port: Port,
-    urls: Vec<Uri>,
-}
-
-impl FromStr for Fanout {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> anyhow::Result<Self> {
-        let mut words = text.split_whitespace();
-        let port = words
-            .next()
-            .unwrap_or_default()
-            .parse()
-            .map_err(|reason: &str| anyhow!(reason))?;
-        let urls: Vec<_> = words.map(upstream::parse_url).collect::<Result<_, _>>()?;
-        ensure!(
-            !urls.is_empty(),
-            "give a port and URLs in one argument, as in -M \"8888 http://a:8080 http://b:8080\""
-        );
-        Ok(Self { port, urls })
-    }
-}
 
 pub(super) struct FanoutHandler {
     targets: Vec<Upstream>,
@@ -55,7 +26,7 @@ impl FanoutHandler {
         let targets = fanout
             .urls
             .iter()
-            .map(|url| Upstream::new(url.clone(), &flags.tls));
+            .map(|url| Upstream::new(url.clone(), &flags.tls)?.proxied());
         Ok(Self {
             targets: targets.collect::<Result<_, _>>()?,
             mirror: flags.server.multi_mirror_origin,
@@ -120,9 +91,9 @@ impl FanoutHandler {
 }
 
 impl Handler for FanoutHandler {
-    async fn handle(&self, mut request: Request) -> Result<Response, Refusal> {
+    async fn handle(&self, mut request: Request) -> Result<Response, HttpError> {
         if request.head.headers.get_all(TARGET_NUMBER).iter().count() >= MAX_HOPS {
-            return Err(Refusal(
+            return Err(HttpError(
                 StatusCode::LOOP_DETECTED,
                 "the URLs of -M lead back to it".into(),
             ));
@@ -144,7 +115,7 @@ impl Handler for FanoutHandler {
             .into_iter()
             .find(|status| *status != StatusCode::OK)
             .unwrap_or_default();
-        guard::confine(&request, response.headers_mut());
+        guard::sandbox(&request, response.headers_mut());
         Ok(response)
     }
 }

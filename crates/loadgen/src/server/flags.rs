@@ -1,10 +1,14 @@
 //! The servers' flags.
 
+use std::str::FromStr;
 use std::time::Duration;
 
-use super::fanout::Fanout;
+use anyhow::{anyhow, ensure};
+use http::Uri;
+
 use super::net::Port;
 use super::sockets::TcpProxy;
+use super::url;
 use crate::cli::value;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -40,7 +44,7 @@ pub(crate) struct ServerFlags {
     /// For -M: call the URLs one after another
     #[arg(long)]
     pub(super) multi_serial_mode: bool,
-    /// Let other machines run load, fetch URLs and read the environment, with no authentication
+    /// Let anybody run load, fetch URLs and read the environment, without the token
     #[arg(long)]
     pub(super) allow_remote: bool,
     /// The echo's parameters for URLs that have no query, such as delay=5ms&status=503:1
@@ -64,4 +68,37 @@ pub(crate) struct ServerFlags {
     /// The URL under which users reach this server, if it is not the one that requests show
     #[arg(long, value_name = "url", default_value = "")]
     pub(super) base_url: String,
+}
+
+impl ServerFlags {
+    /// Whether any `-M` was given.
+    pub(crate) fn fans_out(&self) -> bool {
+        !self.fanouts.is_empty()
+    }
+}
+
+/// The value of `-M`.
+#[derive(Clone, Debug)]
+pub(super) struct Fanout {
+    pub(super) port: Port,
+    pub(super) urls: Vec<Uri>,
+}
+
+impl FromStr for Fanout {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let mut words = text.split_whitespace();
+        let port = words
+            .next()
+            .unwrap_or_default()
+            .parse()
+            .map_err(|reason: &str| anyhow!(reason))?;
+        let urls: Vec<_> = words.map(url::parse_url).collect::<Result<_, _>>()?;
+        ensure!(
+            !urls.is_empty(),
+            "give a port and URLs in one argument, as in -M \"8888 http://a:8080 http://b:8080\""
+        );
+        Ok(Self { port, urls })
+    }
 }

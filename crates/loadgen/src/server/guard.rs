@@ -1,19 +1,26 @@
 //! Who may use the routes that run load, fetch URLs or show the environment.
 //!
-//! They have no authentication, so they are for callers on this machine, unless `-allow-remote`
-//! opens them. A browser is such a caller, but acts for any page that it shows: its requests count
-//! only when they come from our own pages or from the address bar.
+//! They are for programs on this machine that call directly, and for whoever has the token, unless
+//! `-allow-remote` opens them. A browser acts for any page that it shows: its requests count only
+//! when they come from our own pages or from the address bar.
 
-use std::collections::HashSet;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::OnceLock;
 
-use http::header::{CONTENT_SECURITY_POLICY, USER_AGENT};
+use http::header::{AUTHORIZATION, CONTENT_SECURITY_POLICY, USER_AGENT};
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, StatusCode, Uri};
+use tokio::sync::Semaphore;
 
-use super::http::{Refusal, Request};
+use super::caller;
+use super::http::{HttpError, Request};
 use super::net::Peer;
+use super::token::Token;
+
+const NEEDS_TOKEN: &str = "this caller may be elsewhere, so this route needs the token from the server's log, \
+    as a password or in `Authorization: Bearer`; -allow-remote would open it to all";
+/// Looking a caller up takes a thread, so requests for that queue.
+static LOOKUPS: Semaphore = Semaphore::const_new(1);
 
 /// Headers by which a proxy on this machine tells that the caller is somebody else.
 const RELAY_HEADERS: [&str; 6] = [
@@ -29,12 +36,22 @@ pub(super) struct Guard {
     allow_remote: bool,
     /// The host of `-base-url`: the one name, besides `localhost`, that is known to be ours.
     public_host: Option<String>,
-    /// The local ends of the connections that `-P` has opened for callers from elsewhere.
-    relayed: Mutex<HashSet<SocketAddr>>,
+    token: Token,
+    /// The HTTP port, if it is TCP.
+    port: OnceLock<u16>,
+}
+
+/// What a request's address and headers say of its sender.
+#[derive(Debug, PartialEq)]
+enum Trust {
+    Admitted,
+    /// On this machine, unless it came through a relay.
+    Loopback,
+    Remote,
 }
 
 impl Guard {
-    pub(super) fn new(allow_remote: bool, base_url: &str) -> Self {
+    pub(super) fn new(allow_remote: bool, base_url: &str, token: Token) -> Self {
         let public_host = base_url
             .parse::<Uri>()
             .ok()
@@ -42,24 +59,48 @@ impl Guard {
         Self {
             allow_remote,
             public_host,
-            relayed: Mutex::default(),
+            token,
+            port: OnceLock::new(),
         }
     }
 
-    pub(super) fn check(&self, request: &Request) -> Result<(), Refusal> {
-        self.judge(request.peer, request.host(), &request.head.headers)
-            .map_err(|reason| Refusal(StatusCode::FORBIDDEN, reason.to_owned()))
+    pub(super) fn set_port(&self, port: u16) {
+        self.port.get_or_init(|| port);
     }
 
-    fn judge(&self, peer: Peer, host: &str, headers: &HeaderMap) -> Result<(), &'static str> {
+    pub(super) async fn check(&self, request: &Request) -> Result<(), HttpError> {
+        let headers = &request.head.headers;
+        let trust = (self.classify(request.peer, request.host(), headers))
+            .map_err(|reason| HttpError(StatusCode::FORBIDDEN, reason.to_owned()))?;
+        let status = match trust {
+            Trust::Admitted => return Ok(()),
+            Trust::Loopback if self.is_direct(request.peer).await => return Ok(()),
+            // This makes it ask its user for the token.
+            _ if is_browser(headers) => StatusCode::UNAUTHORIZED,
+            _ => StatusCode::FORBIDDEN,
+        };
+        Err(HttpError(status, NEEDS_TOKEN.to_owned()))
+    }
+
+    /// Keeps the token from being passed on with a caller's other headers.
+    pub(super) fn remove_token(&self, headers: &mut HeaderMap) {
+        if self.token.is_in(headers) {
+            headers.remove(AUTHORIZATION);
+        }
+    }
+
+    fn classify(&self, peer: Peer, host: &str, headers: &HeaderMap) -> Result<Trust, &'static str> {
         let relayed = RELAY_HEADERS.iter().any(|name| headers.contains_key(*name));
-        if !self.allow_remote && (relayed || !self.is_local(peer)) {
-            return Err(
-                "this route answers only on loopback; start the server with -allow-remote to open it",
-            );
-        }
+        let trust = if self.allow_remote || self.token.is_in(headers) {
+            Trust::Admitted
+        } else if is_loopback(peer) && !relayed {
+            Trust::Loopback
+        } else {
+            Trust::Remote
+        };
         // A page can point its own name at this server and so become "same-origin": DNS rebinding.
-        let any_name = peer == Peer::Unix || (self.allow_remote && !is_browser(headers));
+        let any_name =
+            matches!(peer, Peer::Unix(_)) || (trust != Trust::Loopback && !is_browser(headers));
         if !any_name && !self.is_ours(host) {
             return Err(
                 "this route does not answer under that host name; use localhost or an IP address, or give the name in -base-url",
@@ -70,32 +111,18 @@ impl Guard {
                 "this route refuses requests from another site's page; use the server's own form",
             );
         }
-        Ok(())
+        Ok(trust)
     }
 
-    /// Other loopback addresses are left out: Istio's sidecar delivers outside traffic from 127.0.0.6.
-    pub(super) fn is_local(&self, peer: Peer) -> bool {
-        let Peer::Ip(address) = peer else {
-            return true;
-        };
-        (address.ip() == Ipv4Addr::LOCALHOST || address.ip() == Ipv6Addr::LOCALHOST)
-            && !self.relayed().contains(&address)
-    }
-
-    /// Treats the connection from `source` as remote until the result is dropped.
-    pub(super) fn distrust(&self, source: SocketAddr) -> impl Drop {
-        struct Mark<'a>(&'a Guard, SocketAddr);
-        impl Drop for Mark<'_> {
-            fn drop(&mut self) {
-                self.0.relayed().remove(&self.1);
-            }
-        }
-        self.relayed().insert(source);
-        Mark(self, source)
-    }
-
-    fn relayed(&self) -> MutexGuard<'_, HashSet<SocketAddr>> {
-        self.relayed.lock().unwrap_or_else(PoisonError::into_inner)
+    async fn is_direct(&self, peer: Peer) -> bool {
+        let port = self.port.get().copied().unwrap_or_default();
+        let turn = LOOKUPS.acquire().await;
+        let lookup = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            // The kernel's tables can skip a line while other sockets come and go.
+            (0..2).any(|_| caller::is_direct(peer, port))
+        });
+        lookup.await.unwrap_or(false)
     }
 
     fn is_ours(&self, host: &str) -> bool {
@@ -126,9 +153,19 @@ impl Guard {
     }
 }
 
+/// Other loopback addresses are left out: Istio's sidecar delivers outside traffic from 127.0.0.6.
+fn is_loopback(peer: Peer) -> bool {
+    match peer {
+        Peer::Ip(address) => {
+            address.ip() == Ipv4Addr::LOCALHOST || address.ip() == Ipv6Addr::LOCALHOST
+        }
+        Peer::Unix(_) => true,
+    }
+}
+
 /// Keeps a browser from running a reply that the caller has shaped as a page of our origin, from
 /// where it would pass the guard. The echo lets anybody choose a reply's type and its body.
-pub(super) fn confine(request: &Request, reply: &mut HeaderMap) {
+pub(super) fn sandbox(request: &Request, reply: &mut HeaderMap) {
     if is_browser(&request.head.headers) {
         reply.append(CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
     }
@@ -151,16 +188,16 @@ mod tests {
     fn allows(guard: &Guard, peer: &str, host: &str, headers: &[&str]) -> bool {
         let headers = headers
             .iter()
-            .filter_map(|text| crate::server::wishes::header(text))
+            .filter_map(|text| crate::server::echo_params::header(text))
             .collect();
         guard
-            .judge(Peer::Ip(peer.parse().unwrap()), host, &headers)
-            .is_ok()
+            .classify(Peer::Ip(peer.parse().unwrap()), host, &headers)
+            .is_ok_and(|trust| trust != Trust::Remote)
     }
 
     #[test]
     fn by_default_only_this_machine_is_served() {
-        let guard = Guard::new(false, "");
+        let guard = Guard::new(false, "", Token::new().unwrap());
         assert!(allows(&guard, "127.0.0.1:1", "localhost:8080", &[]));
         assert!(allows(&guard, "[::1]:1", "[::1]:8080", &[]));
         assert!(!allows(&guard, "192.0.2.1:1", "localhost:8080", &[]));
@@ -177,15 +214,11 @@ mod tests {
             "localhost.example:8080",
             &[]
         ));
-        let mark = guard.distrust("127.0.0.1:1".parse().unwrap());
-        assert!(!allows(&guard, "127.0.0.1:1", "localhost", &[]));
-        drop(mark);
-        assert!(allows(&guard, "127.0.0.1:1", "localhost", &[]));
     }
 
     #[test]
     fn another_sites_page_is_refused_even_when_the_routes_are_open() {
-        let guard = Guard::new(true, "https://load.example");
+        let guard = Guard::new(true, "https://load.example", Token::new().unwrap());
         let browser = |host, header| {
             allows(
                 &guard,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use http::header::{CONTENT_TYPE, HOST, LOCATION, X_CONTENT_TYPE_OPTIONS};
+use http::header::{CONTENT_TYPE, HOST, LOCATION, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
 use http_body_util::{BodyExt, Either, Full};
@@ -100,9 +100,9 @@ impl<'a> Query<'a> {
 
 /// A request that gets an error status, and the text that tells its sender why.
 #[derive(Debug)]
-pub(super) struct Refusal(pub(super) StatusCode, pub(super) String);
+pub(super) struct HttpError(pub(super) StatusCode, pub(super) String);
 
-impl Refusal {
+impl HttpError {
     pub(super) fn bad_request(reason: impl Display) -> Self {
         Self(StatusCode::BAD_REQUEST, reason.to_string())
     }
@@ -116,15 +116,25 @@ impl Refusal {
     }
 }
 
-impl From<Refusal> for Response {
-    fn from(Refusal(status, reason): Refusal) -> Self {
-        let mut response = reply(TEXT, reason + "\n");
-        *response.status_mut() = status;
+impl From<HttpError> for Response {
+    fn from(HttpError(status, reason): HttpError) -> Self {
+        let mut response = with_status(status, reply(TEXT, reason + "\n"));
         response
             .headers_mut()
             .insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         response
     }
+}
+
+/// Sets the status, and adds the challenge that a 401 must have.
+pub(super) fn with_status(status: StatusCode, mut response: Response) -> Response {
+    *response.status_mut() = status;
+    if status == StatusCode::UNAUTHORIZED {
+        let challenge =
+            HeaderValue::from_static("Basic realm=\"The password is the token in loadgen's log\"");
+        response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+    }
+    response
 }
 
 pub(super) fn whole(bytes: impl Into<Bytes>) -> Body {
@@ -149,18 +159,18 @@ pub(super) fn page(document: &impl Display) -> Response {
     response
 }
 
-pub(super) fn see_other(location: &str) -> Result<Response, Refusal> {
+pub(super) fn see_other(location: &str) -> Result<Response, HttpError> {
     let response = http::Response::builder()
         .status(StatusCode::SEE_OTHER)
         .header(LOCATION, location);
-    response.body(whole("")).map_err(Refusal::bad_request)
+    response.body(whole("")).map_err(HttpError::bad_request)
 }
 
 /// The next bytes of a body, or `None` at its end.
-pub(super) async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, Refusal> {
+pub(super) async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, HttpError> {
     while !body.is_end_stream() {
         let stalled = |_| {
-            Refusal(
+            HttpError(
                 StatusCode::REQUEST_TIMEOUT,
                 "the body stopped before its end".into(),
             )
@@ -171,7 +181,7 @@ pub(super) async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, Ref
         else {
             break;
         };
-        if let Ok(chunk) = frame.map_err(Refusal::bad_request)?.into_data() {
+        if let Ok(chunk) = frame.map_err(HttpError::bad_request)?.into_data() {
             return Ok(Some(chunk));
         }
     }
@@ -179,13 +189,13 @@ pub(super) async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, Ref
 }
 
 /// Reads a body of up to `limit` bytes. One that arrives in a single piece is not copied.
-pub(super) async fn read_body(body: &mut Incoming, limit: usize) -> Result<Bytes, Refusal> {
+pub(super) async fn read_body(body: &mut Incoming, limit: usize) -> Result<Bytes, HttpError> {
     let mut first = Bytes::new();
     let mut joined = BytesMut::new();
     while let Some(chunk) = next_chunk(body).await? {
         if first.len() + joined.len() + chunk.len() > limit {
             let reason = format!("the body is larger than {} MiB; send less", limit >> 20);
-            return Err(Refusal(StatusCode::PAYLOAD_TOO_LARGE, reason));
+            return Err(HttpError(StatusCode::PAYLOAD_TOO_LARGE, reason));
         }
         if first.is_empty() && joined.is_empty() {
             first = chunk;
@@ -203,7 +213,7 @@ pub(super) async fn read_body(body: &mut Incoming, limit: usize) -> Result<Bytes
 
 /// Answers requests.
 pub(super) trait Handler: Send + Sync + 'static {
-    fn handle(&self, request: Request) -> impl Future<Output = Result<Response, Refusal>> + Send;
+    fn handle(&self, request: Request) -> impl Future<Output = Result<Response, HttpError>> + Send;
 }
 
 /// HTTP/1.1 and HTTP/2 on one port, told apart by the first bytes.
@@ -244,12 +254,12 @@ impl<H: Handler> HttpServer<H> {
 
     pub(super) async fn serve(self: Arc<Self>, stream: Stream) {
         let peer = stream.peer;
-        if let Err(error) = self.converse(stream).await {
+        if let Err(error) = self.serve_connection(stream).await {
             log!(Verbose, "Connection from {peer} failed: {error}");
         }
     }
 
-    async fn converse(
+    async fn serve_connection(
         self: Arc<Self>,
         stream: Stream,
     ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
@@ -282,7 +292,8 @@ impl<H: Handler> HttpServer<H> {
             self.protocols
                 .serve_connection(TokioIo::new(stream), service)
         );
-        // The first time, say goodbye as the protocol asks. The second, the peer is not listening.
+        // The first idle timeout starts a graceful shutdown. A second one means that the peer
+        // ignores it.
         for _ in 0..2 {
             tokio::select! {
                 biased;

@@ -1,19 +1,23 @@
 //! The servers: HTTP, gRPC, TCP and UDP echo, the redirector, the proxies and the report server.
 
+mod caller;
 mod control;
+mod data_dir;
 mod debug;
 mod echo;
+mod echo_params;
 mod fanout;
 mod flags;
 mod grpc;
 mod guard;
 mod http;
+mod index;
 mod net;
 mod routes;
-mod saved;
 mod sockets;
+mod token;
 mod upstream;
-mod wishes;
+mod url;
 
 use std::sync::Arc;
 
@@ -21,6 +25,7 @@ use anyhow::{Context, ensure};
 use tokio_rustls::TlsAcceptor;
 
 use self::control::Runs;
+use self::data_dir::DataDir;
 use self::fanout::FanoutHandler;
 pub(crate) use self::flags::ServerFlags;
 use self::grpc::GrpcServer;
@@ -28,13 +33,13 @@ use self::guard::Guard;
 use self::http::{Handler, HttpServer};
 use self::net::{Listener, Port, Stream, Workers};
 use self::routes::{Redirector, Routes};
-use self::saved::Saved;
 pub(crate) use self::sockets::connect;
+use self::token::Token;
 use crate::cli::{Command, Fatal, Flags};
 use crate::log::{self, Level};
 use crate::tls;
 
-/// Runs the servers of `command` until SIGINT or SIGTERM.
+/// Runs the servers of `command` until a signal stops them.
 pub(crate) fn run(command: Command, flags: &Flags, args: &[String]) -> Result<(), Fatal> {
     if let Some(word) = args.first() {
         return Err(Fatal::usage(format!(
@@ -67,10 +72,6 @@ async fn serve(command: Command, flags: &Flags) -> anyhow::Result<()> {
         flags,
         workers: Workers::start(threads.unwrap_or(cores))
             .context("cannot start the server's threads")?,
-        guard: Arc::new(Guard::new(
-            flags.server.allow_remote,
-            &flags.server.base_url,
-        )),
         runs: Arc::default(),
         listening: 0,
     };
@@ -97,7 +98,6 @@ async fn serve(command: Command, flags: &Flags) -> anyhow::Result<()> {
 struct Servers<'a> {
     flags: &'a Flags,
     workers: Workers,
-    guard: Arc<Guard>,
     runs: Arc<Runs>,
     listening: usize,
 }
@@ -115,13 +115,27 @@ impl Servers<'_> {
         } else {
             "http-echo"
         };
+        let token = Token::new()?;
+        let secret = token.to_announce().filter(|_| !server.allow_remote);
+        let scheme = if http_tls.is_some() { "https" } else { "http" };
+        let guard = Arc::new(Guard::new(server.allow_remote, &server.base_url, token));
         let routes = Routes::new(
             self.flags,
             self.workers.clone(),
-            Arc::clone(&self.guard),
+            Arc::clone(&guard),
             Arc::clone(&self.runs),
         );
-        self.http(name, "-http-port", &server.http_port, routes, http_tls)?;
+        let http = HttpServer::new(routes, http_tls, server.server_idle_timeout);
+        if let Some(listener) = Self::bind("-http-port", &server.http_port)? {
+            let port = listener.port();
+            guard.set_port(port.unwrap_or_default());
+            self.accept(name, listener, move |stream| {
+                Arc::clone(&http).serve(stream)
+            })?;
+            if let Some(secret) = secret {
+                announce_token(&secret, server, scheme, port);
+            }
+        }
 
         let service = GrpcServer::new(&grpc.healthservice, server.grpc_max_streams, grpc_tls);
         let name = format!("grpc '{}'", service.name());
@@ -150,8 +164,7 @@ impl Servers<'_> {
             "report",
             "-http-port",
             &self.flags.server.http_port,
-            Saved::new(self.flags, "/", false),
-            None,
+            DataDir::new(self.flags, "/", false),
         )?;
         tolerate(self.redirector());
         Ok(())
@@ -182,20 +195,19 @@ impl Servers<'_> {
             "-redirect-port",
             &self.flags.server.redirect_port,
             Redirector,
-            None,
         )
     }
 
     fn proxies(&mut self) -> anyhow::Result<()> {
         for proxy in &self.flags.server.tcp_proxies {
-            let (relay, guard) = (proxy.clone(), Arc::clone(&self.guard));
+            let relay = proxy.clone();
             tolerate(self.listen("proxy", "-P", &proxy.port, move |stream| {
-                relay.clone().relay(Arc::clone(&guard), stream)
+                relay.clone().relay(stream)
             }));
         }
         for fanout in &self.flags.server.fanouts {
             let handler = FanoutHandler::new(fanout, self.flags)?;
-            tolerate(self.http("multi", "-M", &fanout.port, handler, None));
+            tolerate(self.http("multi", "-M", &fanout.port, handler));
         }
         Ok(())
     }
@@ -206,9 +218,8 @@ impl Servers<'_> {
         flag: &str,
         port: &Port,
         handler: impl Handler,
-        tls: Option<TlsAcceptor>,
     ) -> anyhow::Result<()> {
-        let server = HttpServer::new(handler, tls, self.flags.server.server_idle_timeout);
+        let server = HttpServer::new(handler, None, self.flags.server.server_idle_timeout);
         self.listen(name, flag, port, move |stream| {
             Arc::clone(&server).serve(stream)
         })
@@ -224,11 +235,30 @@ impl Servers<'_> {
     where
         F: Future<Output = ()> + Send,
     {
-        if *port != Port::Disabled {
-            let listener = Listener::bind(port).with_context(|| cannot_listen(flag, port))?;
-            self.announce(name, &listener.address()?);
-            self.workers.accept(listener, serve);
+        match Self::bind(flag, port)? {
+            Some(listener) => self.accept(name, listener, serve),
+            None => Ok(()),
         }
+    }
+
+    fn bind(flag: &str, port: &Port) -> anyhow::Result<Option<Listener>> {
+        let listener = (*port != Port::Disabled).then(|| Listener::bind(port));
+        listener
+            .transpose()
+            .with_context(|| cannot_listen(flag, port))
+    }
+
+    fn accept<F>(
+        &mut self,
+        name: &str,
+        listener: Listener,
+        serve: impl Fn(Stream) -> F + Clone + Send + 'static,
+    ) -> anyhow::Result<()>
+    where
+        F: Future<Output = ()> + Send,
+    {
+        self.announce(name, &listener.address()?);
+        self.workers.accept(listener, serve);
         Ok(())
     }
 
@@ -244,6 +274,27 @@ impl Servers<'_> {
             &[],
         );
     }
+}
+
+/// Logged at every level. The link gives the token as a password and not as a cookie, which a
+/// browser would also send to every other port of the host.
+fn announce_token(secret: &str, flags: &ServerFlags, scheme: &str, port: Option<u16>) {
+    let say = |text: String| log::write(Level::Info, format_args!("{text}"), &[]);
+    say(format!(
+        "To start load through a proxy, a port-forward or the network, use the token {secret}"
+    ));
+    let Some(port) = port.filter(|_| !flags.ui_path.is_empty()) else {
+        return;
+    };
+    let host = match &flags.http_port {
+        Port::Host(host, _) if !["0.0.0.0", "::", "127.0.0.1"].contains(&&**host) => host,
+        _ => "localhost",
+    };
+    let address = Port::Host(host.to_owned(), port);
+    let form = format!("/{}/", flags.ui_path.trim_matches('/')).replace("//", "/");
+    say(format!(
+        "In a browser, sign in at {scheme}://me:{secret}@{address}{form}?signin=on"
+    ));
 }
 
 /// As in Fortio, a taken port other than the HTTP one is only logged: scripts start a second server

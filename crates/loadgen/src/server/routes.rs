@@ -7,14 +7,14 @@ use http::HeaderValue;
 use http::header::CONTENT_TYPE;
 
 use super::control::{Control, Runs};
+use super::data_dir::DataDir;
 use super::debug;
 use super::echo::Echo;
 use super::guard::{self, Guard};
 use super::http::{
-    Handler, MAX_BODY, Refusal, Request, Response, TEXT, read_body, reply, see_other, whole,
+    Handler, HttpError, MAX_BODY, Request, Response, TEXT, read_body, reply, see_other, whole,
 };
 use super::net::Workers;
-use super::saved::Saved;
 use crate::cli::Flags;
 
 pub(super) struct Routes {
@@ -23,7 +23,7 @@ pub(super) struct Routes {
     metrics_path: String,
     /// `-ui-path`, without its final slash.
     ui_path: Option<String>,
-    saved: Arc<Saved>,
+    saved: Arc<DataDir>,
     control: Control,
     runs: Arc<Runs>,
     guard: Arc<Guard>,
@@ -37,7 +37,7 @@ impl Routes {
         let max_size = flags.request.maxpayloadsizekb as usize * 1024;
         let ui_path = format!("/{}", server.ui_path.trim_matches('/'));
         let ui_path = ui_path.trim_end_matches('/');
-        let saved = Saved::new(flags, &format!("{ui_path}/"), true);
+        let saved = DataDir::new(flags, &format!("{ui_path}/"), true);
         Self {
             echo: Echo::new(
                 max_size,
@@ -62,7 +62,7 @@ impl Routes {
     }
 
     /// Answers for what follows `-ui-path` in the request's path.
-    async fn ui(&self, rest: String, request: Request) -> Result<Response, Refusal> {
+    async fn ui(&self, rest: String, request: Request) -> Result<Response, HttpError> {
         match rest.strip_prefix('/') {
             None => see_other(&format!("{}/", request.head.uri.path())),
             Some(route @ ("browse" | "data")) => self.saved.answer(route, &request).await,
@@ -71,24 +71,24 @@ impl Routes {
         }
     }
 
-    async fn debug(&self, mut request: Request) -> Result<Response, Refusal> {
+    async fn debug(&self, mut request: Request) -> Result<Response, HttpError> {
         let with_environment = request
             .query()
             .get("env")
             .is_some_and(|value| value == "dump");
         if with_environment {
-            self.guard.check(&request)?;
+            self.guard.check(&request).await?;
         }
         let body = read_body(&mut request.body, MAX_BODY).await?;
         let mut text = debug::describe(&request, &body, self.started.elapsed());
         if with_environment {
             text += &debug::environment();
         }
-        let mut headers = self.echo.grant(request.query()).await.headers;
+        let mut headers = self.echo.apply_params(request.query()).await.headers;
         headers
             .entry(CONTENT_TYPE)
             .or_insert(HeaderValue::from_static(TEXT));
-        guard::confine(&request, &mut headers);
+        guard::sandbox(&request, &mut headers);
         let mut response = Response::new(whole(text));
         *response.headers_mut() = headers;
         Ok(response)
@@ -97,7 +97,7 @@ impl Routes {
 
 impl Handler for Routes {
     // All but the echo are boxed, to keep the future of the common case small.
-    async fn handle(&self, request: Request) -> Result<Response, Refusal> {
+    async fn handle(&self, request: Request) -> Result<Response, HttpError> {
         let path = request.head.uri.path();
         if self.debug_path.as_deref() == Some(path) {
             Box::pin(self.debug(request)).await
@@ -124,9 +124,9 @@ impl Handler for Routes {
 pub(super) struct Redirector;
 
 impl Handler for Redirector {
-    async fn handle(&self, request: Request) -> Result<Response, Refusal> {
+    async fn handle(&self, request: Request) -> Result<Response, HttpError> {
         match request.host() {
-            "" => Err(Refusal::bad_request(
+            "" => Err(HttpError::bad_request(
                 "the request has no Host header to redirect to",
             )),
             host => see_other(&format!("https://{host}{}", request.target())),

@@ -8,7 +8,6 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 
-use super::guard::Guard;
 use super::net::{Port, Stream};
 
 /// An echo's buffer starts small, for the many connections that carry small messages, and doubles
@@ -81,16 +80,11 @@ impl FromStr for TcpProxy {
 }
 
 impl TcpProxy {
-    pub(super) async fn relay(self, guard: Arc<Guard>, mut client: Stream) {
+    pub(super) async fn relay(self, mut client: Stream) {
         let mut server = match connect(&self.destination).await {
             Ok(server) => server,
             Err(error) => return log!(Warning, "-P cannot reach {}: {error}", self.destination),
         };
-        let source = server
-            .local_addr()
-            .ok()
-            .filter(|_| !guard.is_local(client.peer));
-        let _mark = source.map(|source| guard.distrust(source));
         let relay = tokio::io::copy_bidirectional_with_sizes(
             &mut client,
             &mut server,

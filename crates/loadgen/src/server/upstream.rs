@@ -3,9 +3,10 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::anyhow;
 use bytes::Bytes;
-use http::header::{CONNECTION, HOST};
+use culvert_http_proxy::Proxy;
+use http::header::{CONNECTION, HOST, PROXY_AUTHORIZATION};
 use http::{HeaderMap, HeaderValue, Uri};
 use http_body_util::Full;
 use hyper::client::conn::http1::{self, SendRequest};
@@ -18,7 +19,7 @@ use super::http::{MAX_BODY, read_body};
 use super::net::Peer;
 use super::sockets;
 use crate::cli::TlsFlags;
-use crate::client::Url;
+use crate::client::proxy::PROXIES;
 use crate::tls;
 
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -39,31 +40,6 @@ const HOP_HEADERS: [&str; 9] = [
 
 type Sender = SendRequest<Full<Bytes>>;
 
-/// Parses an http or https URL; one with no scheme is http.
-pub(super) fn parse_url(text: &str) -> anyhow::Result<Uri> {
-    let text = text.trim();
-    let scheme = if Url::lacks_scheme(text) {
-        "http://"
-    } else {
-        ""
-    };
-    let url: Uri = format!("{scheme}{text}")
-        .parse()
-        .with_context(|| format!("{text:?} is not a URL"))?;
-    ensure!(
-        matches!(url.scheme_str(), Some("http" | "https")),
-        "{text:?} is not an http or https URL"
-    );
-    let plain_host = url
-        .authority()
-        .is_some_and(|authority| !authority.as_str().contains('@'));
-    ensure!(
-        plain_host,
-        "the URL has a user's name in it; send an Authorization header instead"
-    );
-    Ok(url)
-}
-
 /// The headers of a message that go on to the next hop.
 pub(super) fn end_to_end(headers: &HeaderMap) -> HeaderMap {
     let listed = headers
@@ -81,6 +57,7 @@ pub(super) fn end_to_end(headers: &HeaderMap) -> HeaderMap {
 pub(super) struct Upstream {
     pub(super) url: Uri,
     tls: Option<TlsConnector>,
+    proxy: Option<Proxy>,
     idle: Mutex<Vec<Sender>>,
 }
 
@@ -98,8 +75,23 @@ impl Upstream {
         Ok(Self {
             url,
             tls: tls.transpose()?.map(TlsConnector::from),
+            proxy: None,
             idle: Mutex::default(),
         })
+    }
+
+    /// The same, but by way of the HTTP proxy that the environment names for it, if any.
+    pub(super) fn proxied(self) -> anyhow::Result<Self> {
+        let (host, port) = self.origin();
+        let proxy = PROXIES.choose(self.tls.is_some(), host, port)?;
+        Ok(Self { proxy, ..self })
+    }
+
+    /// The host, without brackets, and the port.
+    fn origin(&self) -> (&str, u16) {
+        let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
+        let usual = if self.tls.is_some() { 443 } else { 80 };
+        (host, self.url.port_u16().unwrap_or(usual))
     }
 
     /// Makes a call for `caller`, whom it names in a header, and reads the whole reply.
@@ -116,6 +108,14 @@ impl Upstream {
         let headers = request.headers_mut();
         headers.entry(HOST).or_insert(HeaderValue::from_str(host)?);
         headers.append("x-on-behalf-of", caller.to_string().try_into()?);
+        if let (Some(proxy), None) = (&self.proxy, &self.tls) {
+            if let Some(value) = &proxy.authorization {
+                headers.entry(PROXY_AUTHORIZATION).or_insert(value.clone());
+            }
+            let mut whole = self.url.clone().into_parts();
+            whole.path_and_query = request.uri().path_and_query().cloned();
+            *request.uri_mut() = whole.try_into()?;
+        }
         let exchange = tokio::time::timeout(timeout, self.exchange(request.map(Full::new)));
         exchange
             .await
@@ -146,7 +146,7 @@ impl Upstream {
         let (head, mut body) = response.into_parts();
         let body = read_body(&mut body, MAX_BODY)
             .await
-            .map_err(|refusal| anyhow!(refusal.1))?;
+            .map_err(|error| anyhow!(error.1))?;
         let mut idle = self.idle();
         if idle.len() < MAX_IDLE {
             idle.push(sender);
@@ -155,16 +155,20 @@ impl Upstream {
     }
 
     async fn connect(&self) -> anyhow::Result<Sender> {
-        let host = self.url.host().unwrap_or_default();
-        let port = self
-            .url
-            .port_u16()
-            .unwrap_or(if self.tls.is_some() { 443 } else { 80 });
-        let stream = sockets::connect(&format!("{host}:{port}")).await?;
+        let (host, port) = self.origin();
+        let next = match &self.proxy {
+            Some(proxy) => format!("{}:{}", proxy.host, proxy.port),
+            None => format!("{}:{port}", self.url.host().unwrap_or_default()),
+        };
+        let mut stream = sockets::connect(&next).await?;
         let Some(tls) = &self.tls else {
             return handshake(stream).await;
         };
-        let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())?;
+        if let Some(proxy) = &self.proxy {
+            let tunnel = proxy.connect(&mut stream, host, port).await;
+            tunnel.map_err(|error| anyhow!("the HTTP proxy {proxy}: {error}"))?;
+        }
+        let name = ServerName::try_from(host.to_owned())?;
         handshake(tls.connect(name, stream).await?).await
     }
 

@@ -3,27 +3,38 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use culvert_results::RunResult;
+use culvert_results::{ReadError, RunResult};
 
 use crate::cli::{self, Fatal};
 use crate::destination::{self, Content, Destination};
 
 /// Results, and the file that each came from.
+#[derive(Default)]
 pub(super) struct Inputs {
     pub(super) paths: Vec<PathBuf>,
     pub(super) results: Vec<RunResult>,
+    /// What is wrong with each file of a directory that was left out.
+    pub(super) left_out: Vec<String>,
+}
+
+/// What to do about a file in a directory that is not a result.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum BadFile {
+    /// For a merge or a median, which would be wrong without it.
+    Refuse,
+    LeaveOut,
 }
 
 impl Inputs {
     /// Reads at least one result. A directory stands for its `.json` files, in order of name.
-    pub(super) fn read(args: &[String]) -> Result<Self, Fatal> {
+    pub(super) fn read(args: &[String], bad_file: BadFile) -> Result<Self, Fatal> {
         if args.is_empty() {
             return Err(Fatal::usage("give result files, or directories of them"));
         }
-        let mut paths = Vec::new();
+        let mut inputs = Self::default();
         for path in args.iter().map(Path::new) {
             if !path.is_dir() {
-                paths.push(path.to_owned());
+                inputs.add(path).map_err(|error| Fatal::new(1, error))?;
                 continue;
             }
             let problem = |reason: String| Fatal::new(1, format!("{}: {reason}", path.display()));
@@ -34,13 +45,25 @@ impl Inputs {
                     "no .json files here; save results with `load -a -data-dir`".into(),
                 ));
             }
-            paths.extend(found);
+            let mut errors = Vec::from_iter(found.iter().filter_map(|path| inputs.add(path).err()));
+            if errors.len() == found.len() || (bad_file == BadFile::Refuse && !errors.is_empty()) {
+                return Err(Fatal::new(1, errors.remove(0)));
+            }
+            for error in errors {
+                log!(Error, "Leaving out {error}");
+                let name = error.path.file_name().unwrap_or_default().display();
+                inputs
+                    .left_out
+                    .push(format!("{name} is not a result that loadgen can read."));
+            }
         }
-        let results = paths.iter().map(RunResult::read).collect::<Result<_, _>>();
-        Ok(Self {
-            results: results.map_err(|error| Fatal::new(1, error))?,
-            paths,
-        })
+        Ok(inputs)
+    }
+
+    fn add(&mut self, path: &Path) -> Result<(), ReadError> {
+        self.results.push(RunResult::read(path)?);
+        self.paths.push(path.to_owned());
+        Ok(())
     }
 }
 
@@ -76,7 +99,7 @@ pub(super) fn write(outputs: &[Output], inputs: &[PathBuf]) -> Result<(), Fatal>
     for (_, path, text) in outputs {
         match *path {
             "-" => cli::print(text)?,
-            _ => fs::write(path, text)
+            _ => destination::write(path.as_ref(), text)
                 .map_err(|error| Fatal::new(2, format!("cannot write {path}: {error}")))?,
         }
     }

@@ -1,86 +1,23 @@
 //! The commands that work on result files (`report`, `merge`, `compare` and `export`), and `nc`.
 
 mod files;
+mod flags;
+mod formats;
 mod nc;
 
 use std::path::PathBuf;
 
-use culvert_results::compare::{Comparison, Limits, Side};
+use culvert_results::compare::{Comparison, Gate, Limits, Side};
 use culvert_results::page::{Html, Page, Tone};
-use culvert_results::{Figure, RunResult, export, format, merge, report};
+use culvert_results::{RunResult, format, merge, report};
 
 pub(crate) use self::files::result_files;
-use self::files::{Inputs, Output};
+use self::files::{BadFile, Inputs, Output};
+pub(crate) use self::flags::ToolFlags;
+pub(crate) use self::formats::Format;
 pub(crate) use self::nc::nc;
 use crate::cli::{self, Command, Fatal, Flags};
 use crate::server;
-
-#[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Export")]
-pub(crate) struct ToolFlags {
-    /// Write a CSV file with a row for each run; - is standard output
-    #[arg(long, value_name = "path", default_value = "")]
-    csv: String,
-    /// Write a CSV file with a row for each interval of time
-    #[arg(long, value_name = "path", default_value = "")]
-    timeline_csv: String,
-    /// Write an HdrHistogram interval log of latency from the schedule
-    #[arg(long, value_name = "path", default_value = "")]
-    hdr_log: String,
-    /// Write an HdrHistogram interval log of service time
-    #[arg(long, value_name = "path", default_value = "")]
-    service_hdr_log: String,
-    /// Exit with 3 if a run is worse than the first by more than this: 10%, or a list such as p99=10%,p50=200us,qps=5%,errors=1%; may be repeated
-    #[arg(long, value_name = "limits", help_heading = "compare")]
-    pub(crate) max_regression: Vec<Limits>,
-    /// Send the rest of the input even after the peer has closed its side
-    #[arg(long, help_heading = "nc")]
-    nc_dont_stop_on_eof: bool,
-}
-
-/// A form in which results are written, each with a flag for its path.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Format {
-    Html,
-    Csv,
-    TimelineCsv,
-    IntervalLog(Figure),
-}
-
-impl Format {
-    /// The formats that `flags` ask for, with their flags' names and their paths.
-    pub(crate) fn requested(flags: &Flags) -> impl Iterator<Item = (Self, &'static str, &str)> {
-        let tools = &flags.tools;
-        let all = [
-            (Self::Html, "-html", &*flags.output.html),
-            (Self::Csv, "-csv", &tools.csv),
-            (Self::TimelineCsv, "-timeline-csv", &tools.timeline_csv),
-            (
-                Self::IntervalLog(Figure::Schedule),
-                "-hdr-log",
-                &tools.hdr_log,
-            ),
-            (
-                Self::IntervalLog(Figure::Service),
-                "-service-hdr-log",
-                &tools.service_hdr_log,
-            ),
-        ];
-        all.into_iter().filter(|(.., path)| !path.is_empty())
-    }
-
-    pub(crate) fn render(self, results: &[RunResult]) -> String {
-        match self {
-            Self::Html => report::html(results),
-            Self::Csv => export::runs_csv(results),
-            Self::TimelineCsv => export::timeline_csv(results),
-            Self::IntervalLog(figure) => results
-                .iter()
-                .map(|result| export::interval_log(result, figure))
-                .collect(),
-        }
-    }
-}
 
 /// With files or `-html`, writes a report. With neither, serves the data directory as Fortio does.
 pub(crate) fn report(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
@@ -100,7 +37,11 @@ pub(crate) fn export(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
             "say what to write, with -csv, -timeline-csv, -hdr-log or -html",
         ));
     }
-    let Inputs { paths, results } = Inputs::read(args)?;
+    let Inputs {
+        paths,
+        results,
+        left_out,
+    } = Inputs::read(args, BadFile::LeaveOut)?;
     for (format, flag, _) in Format::requested(flags)
         .filter(|(format, ..)| !matches!(format, Format::Html | Format::Csv))
     {
@@ -121,11 +62,15 @@ pub(crate) fn export(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
             )));
         }
     }
-    files::write(&rendered(flags, &results), &paths)
+    let outputs = Format::requested(flags).map(|(format, flag, path)| match format {
+        Format::Html => (flag, path, report::html_without(&results, &left_out)),
+        _ => (flag, path, format.render(&results)),
+    });
+    files::write(&Vec::from_iter(outputs), &paths)
 }
 
 pub(crate) fn merge(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
-    let Inputs { paths, results } = Inputs::read(args)?;
+    let Inputs { paths, results, .. } = Inputs::read(args, BadFile::Refuse)?;
     let percentiles = match &*flags.output.percentiles {
         cli::DEFAULT_PERCENTILES => Vec::new(),
         _ => flags.output.percentile_list()?,
@@ -142,7 +87,16 @@ pub(crate) fn merge(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
             "The runs were not all going at once, by their own clocks; the rate is over the time that any was"
         );
     }
-    let mut outputs = rendered(flags, std::slice::from_ref(&merged));
+    if let count @ 1.. = merged.endpoints.len() {
+        log!(
+            Warning,
+            "The runs called {count} different endpoints; the result and its report have a row for each"
+        );
+    }
+    let whole = std::slice::from_ref(&merged);
+    let outputs =
+        Format::requested(flags).map(|(format, flag, path)| (flag, path, format.render(whole)));
+    let mut outputs: Vec<Output> = outputs.collect();
     match &*flags.output.json {
         "" if outputs.is_empty() => outputs.push(("-json", "-", merged.to_json())),
         "" => {}
@@ -165,18 +119,28 @@ pub(crate) fn compare(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
             "give a baseline and at least one result to compare with it",
         ));
     }
+    let gate = Limits::join(&flags.tools.max_regression).map(|limits| Gate {
+        limits,
+        may_differ: flags.tools.allow_different.clone(),
+    });
+    if gate.is_none() && !flags.tools.allow_different.is_empty() {
+        return Err(Fatal::flag("-allow-different needs -max-regression"));
+    }
     let (mut sides, mut paths) = (Vec::new(), Vec::<PathBuf>::new());
     for arg in args {
-        let inputs = Inputs::read(std::slice::from_ref(arg))?;
+        let inputs = Inputs::read(std::slice::from_ref(arg), BadFile::Refuse)?;
         paths.extend(inputs.paths);
         sides.push(Side {
             name: arg.clone(),
             runs: inputs.results,
         });
     }
-    let limits = Limits::join(&flags.tools.max_regression);
-    let comparison = Comparison::new(&sides, limits.as_ref());
-    let passed = comparison.regressions.is_empty();
+    let comparison = Comparison::new(&sides, gate.as_ref());
+    let failure = match (&comparison.regressions[..], &comparison.obstacles[..]) {
+        ([], []) => None,
+        ([], _) => Some("-max-regression passes only runs that are whole, valid and comparable"),
+        _ => Some("a run is worse than -max-regression allows"),
+    };
 
     let results: Vec<RunResult> = sides.into_iter().flat_map(|side| side.runs).collect();
     let mut outputs = Vec::new();
@@ -185,7 +149,12 @@ pub(crate) fn compare(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
             Format::Html => (
                 flag,
                 path,
-                comparison_page(&args[0], &comparison, limits.is_some() && passed, &results),
+                comparison_page(
+                    &args[0],
+                    &comparison,
+                    gate.is_some() && failure.is_none(),
+                    &results,
+                ),
             ),
             Format::Csv => (flag, path, format.render(&results)),
             _ => {
@@ -201,14 +170,7 @@ pub(crate) fn compare(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
     } else {
         cli::print(&comparison.to_string())?;
     }
-    if passed {
-        Ok(())
-    } else {
-        Err(Fatal::new(
-            Fatal::CHECK_FAILED,
-            "a run is worse than -max-regression allows",
-        ))
-    }
+    failure.map_or(Ok(()), |why| Err(Fatal::new(Fatal::CHECK_FAILED, why)))
 }
 
 fn comparison_page(
@@ -231,10 +193,4 @@ fn comparison_page(
     }
     report::append(page.push(comparison).section("Each run"), results);
     page.to_string()
-}
-
-fn rendered<'a>(flags: &'a Flags, results: &[RunResult]) -> Vec<Output<'a>> {
-    Format::requested(flags)
-        .map(|(format, flag, path)| (flag, path, format.render(results)))
-        .collect()
 }

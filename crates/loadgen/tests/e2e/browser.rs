@@ -4,7 +4,7 @@ use std::fs;
 
 use culvert_testkit::browser::{Scheme, inspect, open};
 
-use crate::harness::{Server, fortio_result, run_in};
+use crate::harness::{FREE, Server, fortio_result, run_in};
 
 const LABEL: &str = r#""><img src=x onerror=alert(1)></svg><script>alert(2)</script>"#;
 
@@ -84,6 +84,21 @@ fn only_the_user_can_make_the_browser_start_a_run() {
         "/fortio/?load=Start&save=on&n=2&url={}",
         server.http()
     ));
+    let typed = typed.replacen("//", &format!("//me:{}@", server.token()), 1);
     assert!(open(&typed, &[]).contains("Latency by percentile"));
     assert_eq!(runs(), "1");
+}
+
+#[test]
+fn the_logged_link_signs_a_browser_in() {
+    let server = Server::start(&[]);
+    // Through a relay, as a port-forward is.
+    let relay = Server::command("proxies", &["-P", &format!("{FREE} {}", server.http())]);
+    let [own, forwarded] = [&server, &relay].map(|it| format!(":{}/", it.http().port()));
+    assert!(open(&relay.url("/fortio/"), &[]).contains("sign in"));
+    let form = open(&server.link().replace(&own, &forwarded), &[]);
+    assert!(
+        form.contains("Run a load test") && !form.contains("sign in"),
+        "{form}"
+    );
 }

@@ -65,6 +65,10 @@ impl Server {
     }
 
     pub(crate) fn command(name: &str, flags: &[&str]) -> Self {
+        Self::with_variables(name, flags, &[])
+    }
+
+    pub(crate) fn with_variables(name: &str, flags: &[&str], variables: &[(&str, &str)]) -> Self {
         let directory = TempDir::new().unwrap();
         let off = ["grpc", "tcp", "udp", "redirect"].map(|name| format!("-{name}-port=disabled"));
         let mut command = loadgen(&[name, "-http-port", FREE]);
@@ -72,8 +76,10 @@ impl Server {
             .args(off)
             .args(flags)
             .current_dir(&directory)
+            .envs(variables.iter().copied())
             .env("CANARY", "in the coal mine");
-        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+        command.stdout(Stdio::null()).stderr(Stdio::piped());
+        let mut child = command.spawn().unwrap();
         let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
         let mut server = Self {
             child,
@@ -114,6 +120,34 @@ impl Server {
     /// The address of the first listener, which is the HTTP port where there is one.
     pub(crate) fn http(&self) -> SocketAddr {
         self.address("")
+    }
+
+    /// The token that it logged.
+    pub(crate) fn token(&self) -> &str {
+        let mut tokens = self
+            .log
+            .iter()
+            .filter_map(|line| line.split_once("use the token "));
+        tokens.next().unwrap().1
+    }
+
+    /// The link that it logged for a browser.
+    pub(crate) fn link(&self) -> &str {
+        let mut links = self
+            .log
+            .iter()
+            .filter_map(|line| line.split_once("sign in at "));
+        links.next().unwrap().1
+    }
+
+    /// How many requests its echo has had.
+    pub(crate) fn echoes(&self) -> u64 {
+        let metrics = self.get("/debug/metrics");
+        let (_, count) = metrics
+            .text()
+            .rsplit_once("fortio_echo_requests_total ")
+            .unwrap();
+        count.trim().parse().unwrap()
     }
 
     pub(crate) fn url(&self, target: &str) -> String {

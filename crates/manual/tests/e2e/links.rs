@@ -30,7 +30,8 @@ fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
     );
     for (path, page) in pages() {
         let name = path.file_name().unwrap().to_str().unwrap();
-        if name != "README.md" && !readme.contains(&format!("(docs/{name})")) {
+        let is_in_docs = path.parent().is_some_and(|folder| folder.ends_with("docs"));
+        if is_in_docs && !readme.contains(&format!("(docs/{name})")) {
             broken.push(format!("README.md does not list {name}"));
         }
         let targets = prose(&page).flat_map(|text| text.split("](").skip(1));
@@ -74,5 +75,27 @@ fn the_tests_that_the_reliability_page_names_exist() {
             .arg(workspace().join("crates"))
             .status();
         assert!(search.unwrap().success(), "no test starts with {name}");
+    }
+}
+
+#[test]
+fn the_messages_that_the_troubleshooting_page_quotes_exist() {
+    let page = fs::read_to_string(workspace().join("docs/troubleshooting.md")).unwrap();
+    let mut quoted = Vec::new();
+    for table in page.split("\n\n").filter(|text| text.starts_with('|')) {
+        let mut rows = table.lines().map(|row| row.split('|'));
+        let mut headings = rows.next().unwrap();
+        if let Some(column) = headings.position(|heading| heading.ends_with(" has ")) {
+            let cells = rows.filter_map(|mut row| row.nth(column));
+            quoted.extend(cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)));
+        }
+    }
+    assert!(quoted.len() >= 30);
+    for text in quoted {
+        let search = Command::new("grep")
+            .args(["-rqF", "--include=*.rs", "--exclude-dir=tests", text])
+            .arg(workspace().join("crates"))
+            .status();
+        assert!(search.unwrap().success(), "no program says {text:?}");
     }
 }

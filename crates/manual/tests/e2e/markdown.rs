@@ -10,7 +10,8 @@ pub(crate) fn pages() -> Vec<(PathBuf, String)> {
     let docs = fs::read_dir(workspace().join("docs"))
         .unwrap()
         .map(|entry| entry.unwrap().path());
-    let readmes = ["README.md", "deploy/examples/README.md"].map(|name| workspace().join(name));
+    let readmes = ["README.md", "CHANGELOG.md", "deploy/examples/README.md"]
+        .map(|name| workspace().join(name));
     let paths = docs
         .chain(readmes)
         .filter(|path| path.extension().is_some_and(|it| it == "md"));

@@ -1,290 +1,456 @@
 //! Finds the entry that a connection is for.
 //!
 //! An entry's port is found by the name in the connection's first bytes if its protocol has one,
-//! and otherwise by the address that was dialled, or failing that by the port alone.
+//! and otherwise by the address that was dialled: one that the entry lists, or that its hosts
+//! resolve to. A connection that could be meant for two places goes to neither.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use culvert_policy::entry::{Host, Naming, Port, Resolution, ServiceEntry};
-use rand::{Rng, RngExt};
+use ipnet::IpNet;
+use rand::Rng;
 
-use super::Relay;
-use crate::ServiceName;
+use super::candidate::{Binding, Candidate, Match, Resolution, is_single};
+use super::{Destination, Evidence, ExternalRoute, Host, HostSource, Name, Settings};
+use crate::service_index::ServiceIndex;
+use crate::{Protocol, Service};
 
-/// Declared hosts, by port.
+/// The declared hosts that a connection can be for.
+pub struct HostTable {
+    pub(super) settings: Arc<Settings>,
+    source: Source,
+}
+
+enum Source {
+    Files(FileEntries),
+    Istiod(Binding),
+}
+
+/// The entries of the policy files that one workload may use.
 #[derive(Default)]
-pub struct Table {
-    ports: HashMap<u16, Declared>,
-    /// A gateway's callers choose the address that they ask for, so it proves nothing.
-    is_gateway: bool,
+pub(super) struct FileEntries {
+    services: ServiceIndex,
+    ports: HashMap<u16, PortEntries>,
 }
 
-/// What is declared on one port.
+/// What only entries from files need: istiod gives every entry an address to be found by.
 #[derive(Default)]
-struct Declared {
-    all: Vec<Slot>,
-    /// Positions in `all`, by host or wildcard.
-    by_name: HashMap<String, usize>,
-    naming: Option<Naming>,
-    /// The one that has neither an address nor a name to be found by.
-    by_port: Option<usize>,
+struct PortEntries {
+    all: Vec<Arc<Service>>,
+    host_source: Option<HostSource>,
+    /// Those with neither a name to read nor `addresses`, by the names of their hosts and endpoints.
+    by_lookup: HashMap<String, Vec<Arc<Service>>>,
+    /// The same, by their endpoints' addresses.
+    by_endpoint: HashMap<IpAddr, Vec<Arc<Service>>>,
+    /// Whether sidecars also send this gateway the connections of an entry that it may not serve.
+    is_shared: bool,
 }
 
-struct Slot {
-    entry: Arc<ServiceEntry>,
-    /// The position among the entry's ports.
-    port: usize,
-    relay: Option<Arc<Relay>>,
+/// A search among the entries of the port that a connection dialled.
+#[derive(Clone, Copy)]
+struct Search<'a> {
+    destination: &'a Destination,
+    settings: &'a Settings,
+    services: &'a ServiceIndex,
+    host_source: Option<HostSource>,
+    files: Option<&'a PortEntries>,
+    binding: Option<&'a Binding>,
 }
 
-/// The host that a connection's first bytes ask for, as [`dns_name`](culvert_policy::entry::dns_name) gives it.
+/// Why no entry takes a connection.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Name {
-    /// The host.
-    pub host: String,
-    /// Where it was found: [`Naming::Tls`] or [`Naming::Http`].
-    pub naming: Naming,
+pub enum MatchError {
+    /// None declares it.
+    Undeclared,
+    /// One may, but it is not certain which host is meant, for this reason.
+    Ambiguous(String),
+    /// It may be for this host, which must go through a gateway and whose look-up failed.
+    Unresolved(String, Arc<str>),
 }
 
-/// Where a declared connection goes.
-#[derive(Debug)]
-pub struct External {
-    /// What it is for.
-    pub host: ExternalHost,
-    /// The places to try, in order.
-    pub targets: Vec<Target>,
-    /// The gateway that does so in this proxy's place.
-    pub relay: Option<Arc<Relay>>,
-    entry: Arc<ServiceEntry>,
+impl Default for HostTable {
+    fn default() -> Self {
+        Self::of_files(Arc::default(), FileEntries::default())
+    }
 }
 
-/// An external host, as metrics and logs name it.
-#[derive(Debug, Clone)]
-pub struct ExternalHost {
-    /// The entry, and the host in full.
-    pub service: Arc<ServiceName>,
-    /// The same with the wildcard that matched, if one did.
-    pub wildcard: Option<Arc<ServiceName>>,
-}
+impl HostTable {
+    pub(super) fn of_files(settings: Arc<Settings>, entries: FileEntries) -> Self {
+        let source = Source::Files(entries);
+        Self { settings, source }
+    }
 
-/// A place to dial.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Target {
-    /// Its address or name.
-    pub host: Host,
-    /// Its port.
-    pub port: u16,
-}
-
-impl Table {
-    pub(super) fn new(is_gateway: bool) -> Self {
+    /// A table with the same settings, and one of istiod's entries in place of the files'.
+    pub(super) fn with_binding(&self, binding: Binding) -> Self {
         Self {
-            ports: HashMap::new(),
-            is_gateway,
+            settings: self.settings.clone(),
+            source: Source::Istiod(binding),
         }
     }
 
-    /// Fails if some of the entry's connections could not be told from another's.
-    pub(super) fn add(
-        &mut self,
-        entry: ServiceEntry,
-        relay: Option<Arc<Relay>>,
-    ) -> Result<(), String> {
-        let entry = Arc::new(entry);
-        for (position, port) in entry.ports.iter().enumerate() {
-            let declared = self.ports.entry(port.number).or_default();
-            let is_by_port = port.naming.is_none() && entry.addresses.is_empty();
-            if let Some(rival) = declared.rival(&entry, port, is_by_port) {
-                let (
-                    ServiceEntry {
-                        namespace, name, ..
-                    },
-                    number,
-                ) = (&*rival.entry, port.number);
-                return Err(format!(
-                    "on port {number} it cannot be told from {namespace}/{name}; give them different \
-                     addresses, or different hosts and the protocol TLS or HTTP"
-                ));
-            }
-            let index = declared.all.len();
-            if let Some(naming) = port.naming {
-                let hosts = entry.hosts.iter().map(|host| (host.clone(), index));
-                declared.by_name.extend(hosts);
-                declared.naming = Some(match declared.naming {
-                    Some(other) if other != naming => Naming::Either,
-                    _ => naming,
-                });
-            }
-            declared.by_port = declared.by_port.or(is_by_port.then_some(index));
-            declared.all.push(Slot {
-                entry: entry.clone(),
-                port: position,
-                relay: relay.clone(),
-            });
-        }
-        Ok(())
-    }
-
-    /// What to read from a connection before it can be [found](Self::find), if anything.
-    ///
-    /// `ip` is the address that was dialled. Plain TCP to a gateway has lost it.
-    pub fn naming(&self, ip: Option<IpAddr>, port: u16) -> Option<Naming> {
-        let declared = self.ports.get(&port)?;
-        match declared.at(ip) {
-            Some(slot) if slot.port().naming.is_none() => None,
-            _ => declared.naming,
+    /// The names to look up before a connection can be [found](Self::find). Most ports have none.
+    pub fn lookups(&self, destination: &Destination) -> Vec<&str> {
+        let Source::Files(files) = &self.source else {
+            return Vec::new();
+        };
+        let Some((entries, ip)) = files.ports.get(&destination.port).zip(destination.ip) else {
+            return Vec::new();
+        };
+        let mut listing = files.services.with_vip(ip).iter();
+        match listing.any(|it| it.service.protocols.get(&destination.port) == Some(&Protocol::Tcp))
+        {
+            true => Vec::new(),
+            false => entries.by_lookup.keys().map(String::as_str).collect(),
         }
     }
 
-    /// Where a connection goes; `None` if it is not declared.
+    /// Whether `name` is among the [`lookups`](Self::lookups) of any port.
+    pub fn looks_up(&self, name: &str) -> bool {
+        match &self.source {
+            Source::Files(files) => files
+                .ports
+                .values()
+                .any(|it| it.by_lookup.contains_key(name)),
+            Source::Istiod(_) => false,
+        }
+    }
+
+    /// What to read from a connection, after its look-ups, before it can be [found](Self::find).
+    pub fn host_source(&self, destination: &Destination) -> Option<HostSource> {
+        let search = self.search(destination)?;
+        let is_unsettled = || search.unnamed().is_ok_and(|it| it.is_empty());
+        search.host_source.filter(|_| is_unsettled())
+    }
+
+    /// Where a connection goes.
     pub fn find(
         &self,
-        ip: Option<IpAddr>,
-        port: u16,
-        name: Option<&Name>,
+        destination: &Destination,
         rng: &mut impl Rng,
-    ) -> Option<External> {
-        let declared = self.ports.get(&port)?;
-        let addressed = declared.at(ip);
-        if let Some(slot) = addressed.filter(|slot| slot.port().naming.is_none()) {
-            return self.external(slot, slot.entry.hosts.first()?, None, ip, rng);
+    ) -> Result<ExternalRoute, MatchError> {
+        let search = self.search(destination).ok_or(MatchError::Undeclared)?;
+        let mut matches = search.unnamed()?;
+        if matches.is_empty() {
+            matches = search.named();
         }
-        if let Some(name) = name
-            && let Some((pattern, slot)) = declared.named(name)
-        {
-            return self.external(slot, pattern, Some(&name.host), ip, rng);
-        }
-        let slot = match (addressed, declared.by_port, &declared.all[..]) {
-            // A client that dials a declared address need not send a name.
-            (Some(slot), ..) if !self.is_gateway => slot,
-            (None, Some(index), all) if ip.is_some() => &all[index],
-            // With the address lost, the connection may have been for any entry of the port.
-            (None, _, [only]) if ip.is_none() && declared.naming.is_none() => only,
-            _ => return None,
+        let Some((first, others)) = matches.split_first() else {
+            let pooled = || search.pooled().filter(|_| !self.settings.registry_only);
+            let doubt = search.unresolved().or_else(pooled);
+            return Err(doubt.unwrap_or(MatchError::Undeclared));
         };
-        self.external(slot, slot.entry.hosts.first()?, None, ip, rng)
+        if let Some(other) = others.iter().find(|it| !it.agrees_with(first)) {
+            return Err(rivals(first.candidate, other.candidate));
+        }
+        if let Some(other) = search.rival_at_gateway(first.candidate) {
+            return Err(rivals(first.candidate, other));
+        }
+        Ok(first.route(others, rng))
     }
 
-    fn external(
-        &self,
-        slot: &Slot,
-        pattern: &str,
-        named: Option<&str>,
-        ip: Option<IpAddr>,
-        rng: &mut impl Rng,
-    ) -> Option<External> {
-        let (entry, port) = (&slot.entry, slot.port());
-        let host = named.unwrap_or(pattern);
-        let at = |host| {
-            vec![Target {
-                host,
-                port: port.target,
-            }]
-        };
-        let by_name = || (!host.starts_with('*')).then(|| at(Host::Name(host.to_owned())));
-        let is_inside = |ip: &IpAddr| entry.addresses.iter().any(|range| range.contains(ip));
-        let targets = match (entry.resolution, ip) {
-            (Resolution::Endpoints, _) => shuffled(port, rng),
-            (Resolution::Host, _) => by_name()?,
-            (Resolution::Original, Some(ip)) if !self.is_gateway => {
-                (entry.addresses.is_empty() || is_inside(&ip)).then(|| at(Host::Address(ip)))?
-            }
-            (Resolution::Original, Some(ip)) if is_inside(&ip) => at(Host::Address(ip)),
-            (Resolution::Original, _) => by_name()?,
-        };
+    /// `None` if no entry has the port.
+    fn search<'a>(&'a self, destination: &'a Destination) -> Option<Search<'a>> {
+        let settings = &self.settings;
+        match &self.source {
+            Source::Files(files) => files.ports.get(&destination.port).map(|entries| Search {
+                destination,
+                settings,
+                services: &files.services,
+                host_source: entries.host_source,
+                files: Some(entries),
+                binding: None,
+            }),
+            Source::Istiod(binding) => (binding.port == destination.port).then(|| Search {
+                destination,
+                settings,
+                services: &binding.registry.services,
+                host_source: binding.host_source(),
+                files: None,
+                binding: Some(binding),
+            }),
+        }
+    }
+}
 
-        let service = |hostname: &str| {
-            Arc::new(ServiceName {
-                name: entry.name.clone(),
-                namespace: entry.namespace.clone(),
-                hostname: hostname.to_owned(),
-            })
+impl FileEntries {
+    pub(super) fn add(&mut self, service: &Arc<Service>) {
+        self.services.insert(service.clone(), None);
+        for (&port, &protocol) in &service.protocols {
+            let entries = self.ports.entry(port).or_default();
+            entries.add(service, port, HostSource::of(protocol));
+        }
+    }
+
+    /// Keeps the connections of `service`, which is not served, from being taken for another's.
+    pub(super) fn reserve(&mut self, service: &Service) {
+        for &port in service.ports.keys() {
+            self.ports.entry(port).or_default().is_shared = true;
+        }
+    }
+}
+
+impl PortEntries {
+    fn add(&mut self, service: &Arc<Service>, port: u16, host_source: Option<HostSource>) {
+        self.all.push(service.clone());
+        if let Some(host_source) = host_source {
+            self.host_source = Some(match self.host_source {
+                Some(other) if other != host_source => HostSource::Either,
+                _ => host_source,
+            });
+        } else if service.addresses().next().is_none() {
+            for host in service.hosts().filter(|host| !host.starts_with('*')) {
+                self.by_lookup
+                    .entry(host.clone())
+                    .or_default()
+                    .push(service.clone());
+            }
+            // Whoever dials the entry's port at an endpoint that listens on another means something else.
+            for endpoint in service
+                .listed_endpoints(port)
+                .iter()
+                .filter(|it| it.port == port)
+            {
+                let services = match &endpoint.host {
+                    Host::Name(name) => self.by_lookup.entry(name.clone()).or_default(),
+                    Host::Address(ip) => self.by_endpoint.entry(*ip).or_default(),
+                };
+                services.push(service.clone());
+            }
+        }
+    }
+}
+
+impl<'a> Search<'a> {
+    /// The entries whose protocol names no host: by a listed address, else by look-up, else by range.
+    fn unnamed(self) -> Result<Vec<Match<'a>>, MatchError> {
+        let Some(ip) = self.destination.ip else {
+            return self.by_port_alone();
         };
-        Some(External {
-            host: ExternalHost {
-                service: service(host),
-                wildcard: (host != pattern).then(|| service(pattern)),
-            },
-            targets,
-            relay: slot.relay.clone(),
-            entry: entry.clone(),
+        let (range, candidates) = self.around(ip).unzip();
+        let addressed = candidates.into_iter().flatten();
+        let mut addressed = self.preferred(addressed.filter_map(|it| it.by_address(Some(ip))));
+        addressed.retain(|it| it.candidate.host_source().is_none());
+        if !addressed.is_empty() && range.is_some_and(is_single) {
+            return Ok(addressed);
+        }
+        let resolved = self.resolved(ip)?;
+        Ok(if resolved.is_empty() {
+            addressed
+        } else {
+            resolved
         })
     }
-}
 
-impl Declared {
-    /// An entry that some connection to `port` of `entry` could equally be for.
-    fn rival(&self, entry: &ServiceEntry, port: &Port, is_by_port: bool) -> Option<&Slot> {
-        let is_named = |slot: &&Slot| slot.port().naming.is_some();
-        let by_port = self.by_port.map(|index| &self.all[index]);
-        let shares_address = |slot: &&Slot| {
-            (port.naming.is_none() || !is_named(slot))
-                && (entry.addresses.iter()).any(|range| slot.entry.addresses.contains(range))
+    /// The entries whose protocol names a host.
+    fn named(self) -> Vec<Match<'a>> {
+        let (ip, name) = (self.destination.ip, self.destination.name.as_ref());
+        // A gateway's callers choose the address that they ask for, so it proves nothing.
+        let is_gateway = self.settings.gateway_name.is_some();
+        if let Some(Name { host, host_source }) = name
+            && let Some((pattern, candidates)) = self.covering(host)
+        {
+            let trusts_address = !is_gateway && !self.settings.registry_only;
+            let spoken = [Some(*host_source), Some(HostSource::Either)];
+            let candidates = candidates
+                .into_iter()
+                .filter(|it| spoken.contains(&it.host_source()));
+            let matches =
+                candidates.filter_map(|it| it.by_name((pattern, host), ip, trusts_address));
+            let matches = self.preferred(matches);
+            if !matches.is_empty() {
+                return matches;
+            }
+        }
+        // A client that dials a declared address need not send a name. One that names another host
+        // is not led away from it by a mere range.
+        let addressed = ip.filter(|_| !is_gateway).and_then(|ip| self.around(ip));
+        let Some((range, candidates)) = addressed else {
+            return Vec::new();
         };
-        let rival = match port.naming {
-            Some(_) => by_port.or_else(|| {
-                let same = entry.hosts.iter().find_map(|host| self.by_name.get(host));
-                same.map(|&index| &self.all[index])
-            }),
-            None if is_by_port => by_port.or_else(|| self.all.iter().find(is_named)),
-            None => None,
-        };
-        rival.or_else(|| self.all.iter().find(shares_address))
+        let candidates = candidates.into_iter().filter(|it| {
+            name.is_none() || is_single(range) || it.resolution() == Resolution::Original
+        });
+        self.preferred(candidates.filter_map(|it| it.by_address(ip)))
     }
 
-    /// The entry with the narrowest range that holds `ip`.
-    fn at(&self, ip: Option<IpAddr>) -> Option<&Slot> {
-        let ip = ip?;
-        let ranges = self
+    /// With the address lost, the connection may have been for any entry of the port.
+    fn by_port_alone(self) -> Result<Vec<Match<'a>>, MatchError> {
+        let Some(files) = self
+            .files
+            .filter(|it| it.host_source.is_none() && !it.all.is_empty())
+        else {
+            return Ok(Vec::new());
+        };
+        let all = self.candidates(&files.all).into_iter();
+        let matches: Option<Vec<_>> = all.map(|it| it.by_address(None)).collect();
+        matches.filter(|_| !files.is_shared).ok_or_else(|| {
+            MatchError::Ambiguous(
+                "plain TCP has lost its address, and the port is that of several hosts".into(),
+            )
+        })
+    }
+
+    /// The entries of the names that resolve to `ip`, or else those that have it as an endpoint.
+    fn resolved(self, ip: IpAddr) -> Result<Vec<Match<'a>>, MatchError> {
+        let Some(files) = self.files else {
+            return Ok(Vec::new());
+        };
+        let (destination, reverse) = (self.destination, &self.destination.reverse);
+        let names = reverse.names.iter();
+        let named = names.filter_map(|it| Some((Some(it.as_str()), files.by_lookup.get(it)?)));
+        let mut keys = Vec::from_iter(named);
+        if keys.is_empty() {
+            keys.extend(files.by_endpoint.get(&ip).map(|services| (None, services)));
+        }
+
+        let mut matches = Vec::new();
+        for (name, services) in keys {
+            let candidates = self.candidates(services).into_iter();
+            let found =
+                self.preferred(candidates.filter_map(|it| it.by_lookup(name, ip, destination)));
+            if found.is_empty() {
+                let reason = "it is for one of several endpoints, and plain TCP to a gateway cannot say which";
+                return Err(MatchError::Ambiguous(reason.into()));
+            }
+            if let (Some(name), Evidence::Expired) = (name, reverse.evidence)
+                && !found.iter().all(|it| it.is_direct(destination))
+            {
+                return Err(MatchError::Ambiguous(format!(
+                    "{name} had that address, but has it no more"
+                )));
+            }
+            matches.extend(found);
+        }
+        Ok(matches)
+    }
+
+    /// Another entry whose connections reach the gateway looking like those of `chosen`.
+    fn rival_at_gateway(self, chosen: Candidate<'a>) -> Option<Candidate<'a>> {
+        let is_blind = |it: Candidate<'_>| it.loses_address() && it.host_source().is_none();
+        let own = is_blind(chosen).then(|| chosen.by_address(None))?;
+        let others = self
+            .files?
             .all
             .iter()
-            .flat_map(|slot| slot.entry.addresses.iter().map(move |range| (range, slot)));
-        let holding = ranges.filter(|(range, _)| range.contains(&ip));
-        holding
-            .max_by_key(|(range, _)| range.prefix_len())
-            .map(|(_, slot)| slot)
+            .filter(|it| !Arc::ptr_eq(it, chosen.service));
+        let mut others = (self.candidates(others).into_iter())
+            .filter(|it| is_blind(*it) && it.gateway == chosen.gateway);
+        others.find(|it| {
+            !(own.as_ref().zip(it.by_address(None))).is_some_and(|(a, b)| a.agrees_with(&b))
+        })
     }
 
-    /// The entry with `name` itself, or else with the longest wildcard that covers it.
-    fn named(&self, Name { host, naming }: &Name) -> Option<(&str, &Slot)> {
-        let get = |key: &str| self.by_name.get_key_value(key);
+    /// A failed look-up must not let a host's traffic go round its gateway.
+    fn unresolved(self) -> Option<MatchError> {
+        let mut failures = self.destination.reverse.failures.iter();
+        let (name, cause) = failures.find(|(name, _)| self.needs_gateway(name))?;
+        Some(MatchError::Unresolved(name.clone(), cause.clone()))
+    }
+
+    /// Nor must an answer that only the application got.
+    fn pooled(self) -> Option<MatchError> {
+        let mut pools = self.destination.reverse.pools.iter();
+        let name = pools.find(|name| self.needs_gateway(name))?;
+        Some(MatchError::Ambiguous(format!(
+            "it may be {name}, which must go through a gateway and whose addresses keep changing; \
+             capture DNS, or list them in its entry's `addresses`"
+        )))
+    }
+
+    fn needs_gateway(self, name: &str) -> bool {
+        let services = self.files.and_then(|it| it.by_lookup.get(name));
+        let candidates = self.candidates(services.into_iter().flatten());
+        candidates.iter().any(|it| it.gateway.is_some())
+    }
+
+    /// The narrowest range that holds `ip`, and its entries.
+    fn around(self, ip: IpAddr) -> Option<(IpNet, Vec<Candidate<'a>>)> {
+        let network = self.binding.map_or("", Binding::network);
+        let holders = || {
+            let holders = self.services.holding(network, ip);
+            holders.filter(move |(_, it)| self.admits(&it.service))
+        };
+        let narrowest = holders()
+            .map(|(range, _)| range)
+            .max_by_key(IpNet::prefix_len)?;
+        let holders = holders().filter(|(range, _)| *range == narrowest);
+        Some((
+            narrowest,
+            self.candidates(holders.map(|(_, it)| &it.service)),
+        ))
+    }
+
+    /// `host` itself, or else the longest wildcard that covers it; and the entries that go by that name.
+    fn covering(self, host: &str) -> Option<(&'a str, Vec<Candidate<'a>>)> {
+        let get = |pattern: &str| {
+            let named = self.services.named(pattern).iter().map(|it| &it.service);
+            let mut candidates = self.candidates(named);
+            candidates.retain(|it| it.host_source().is_some());
+            let pattern = candidates
+                .first()?
+                .service
+                .hosts()
+                .find(|it| *it == pattern)?;
+            Some((pattern.as_str(), candidates))
+        };
         let mut dots = host.match_indices('.');
-        let (pattern, &index) =
-            get(host).or_else(|| dots.find_map(|(at, _)| get(&format!("*{}", &host[at..]))))?;
-        let slot = &self.all[index];
-        let speaks_it = [Some(*naming), Some(Naming::Either)].contains(&slot.port().naming);
-        speaks_it.then_some((pattern.as_str(), slot))
+        get(host).or_else(|| dots.find_map(|(at, _)| get(&format!("*{}", &host[at..]))))
+    }
+
+    /// Those of the caller's namespace, or else those that are exported to it, or else all.
+    fn preferred(self, matches: impl Iterator<Item = Match<'a>>) -> Vec<Match<'a>> {
+        let rank = |it: &Match<'_>| {
+            let (service, namespace) = (
+                it.candidate.service,
+                self.destination.caller.as_ref()?.namespace(),
+            );
+            Some((
+                service.name.namespace == namespace,
+                service.is_exported_to(namespace),
+            ))
+        };
+        let mut matches = Vec::from_iter(matches);
+        let best = matches.iter().map(rank).max();
+        matches.retain(|it| Some(rank(it)) == best);
+        matches
+    }
+
+    /// Those of `services` that the connection can be for.
+    fn candidates(
+        self,
+        services: impl IntoIterator<Item = &'a Arc<Service>>,
+    ) -> Vec<Candidate<'a>> {
+        // A gateway dials for itself.
+        let gateways = self
+            .settings
+            .gateway_name
+            .is_none()
+            .then_some(&self.settings.gateways);
+        let admitted = services.into_iter().filter(|it| self.admits(it));
+        let mut candidates = Vec::from_iter(admitted.map(|service| {
+            Candidate {
+                service,
+                port: self.destination.port,
+                gateway: (gateways.zip(service.egress_gateway.as_ref()))
+                    .and_then(|(all, name)| all.get(name)),
+                binding: self.binding,
+            }
+        }));
+        // An entry may give one host or address twice.
+        candidates.dedup_by(|a, b| Arc::ptr_eq(a.service, b.service));
+        candidates
+    }
+
+    fn admits(self, service: &Arc<Service>) -> bool {
+        match self.binding {
+            Some(binding) => binding.services.iter().any(|it| Arc::ptr_eq(it, service)),
+            None => service.ports.contains_key(&self.destination.port),
+        }
     }
 }
 
-impl Slot {
-    fn port(&self) -> &Port {
-        &self.entry.ports[self.port]
-    }
-}
-
-impl External {
-    /// Whether the entry gives this very address, as one of its own or as an endpoint's.
-    pub fn declares(&self, ip: IpAddr) -> bool {
-        let mut endpoints = self.entry.ports.iter().flat_map(|port| &port.endpoints);
-        self.entry.addresses.contains(&ip.into())
-            || endpoints.any(|it| it.host == Host::Address(ip))
-    }
-}
-
-/// Each endpoint comes first as often as its weight says (Efraimidis and Spirakis, 2006).
-fn shuffled(port: &Port, rng: &mut impl Rng) -> Vec<Target> {
-    let draws = port
-        .endpoints
-        .iter()
-        .map(|it| (rng.random::<f64>().ln() / f64::from(it.weight), it));
-    let mut draws = Vec::from_iter(draws);
-    draws.sort_by(|(a, _), (b, _)| b.total_cmp(a));
-    let targets = draws.into_iter().map(|(_, it)| Target {
-        host: it.host.clone(),
-        port: it.port,
-    });
-    targets.collect()
+fn rivals(one: Candidate<'_>, other: Candidate<'_>) -> MatchError {
+    let names = [one, other].map(|it| &it.service.name);
+    let [one, other] = names.map(|it| format!("{}/{}", it.namespace, it.name));
+    MatchError::Ambiguous(format!("it could be for {one} or for {other}"))
 }

@@ -15,14 +15,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use socket2::{Domain, Protocol, SockFilter, Socket, Type};
 
-use super::blueprint::SETUP_DIR;
-use super::pods::HTTP_PORT;
+use super::api::text;
+use super::pods::{HTTP_PORT, SETUP_DIR};
 use crate::environment::Environment;
+use crate::http;
 use crate::plane::Tunnel;
-use crate::plane::tunnel::{End, Step};
-use crate::process::{PATIENCE, is_listening, last_words, poll};
+use crate::plane::tunnel::Step;
+use crate::plane::tunnel_end::End;
+use crate::process::{TIMEOUT, is_listening, log_tail, poll};
+use crate::progress::print;
 use crate::proof::{SMALL, exchange, is_readable};
-use crate::{http, print};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Agent {
@@ -62,7 +64,7 @@ pub(super) struct Description {
     pub(super) debug_build: bool,
     pub(super) cpu: String,
     pub(super) mtu: u32,
-    /// What the kernel said against each, if anything.
+    /// The kernel's error for each tunnel that it does not support.
     pub(super) no_wireguard: Option<String>,
     pub(super) no_ipsec: Option<String>,
 }
@@ -195,7 +197,7 @@ fn count(after: Option<u16>) -> Result<u64> {
             .parse()
             .ok()
     });
-    count.context("the server does not count its requests; its image is too old")
+    count.context("the server does not count its requests")
 }
 
 fn probe(entry: SocketAddr, authorization: Option<&str>) -> Result<Probe> {
@@ -203,7 +205,7 @@ fn probe(entry: SocketAddr, authorization: Option<&str>) -> Result<Probe> {
         http::request_head(entry, authorization, SMALL),
         exchange::body(SMALL),
     );
-    let stream = TcpStream::connect_timeout(&entry, PATIENCE / 6);
+    let stream = TcpStream::connect_timeout(&entry, TIMEOUT / 6);
     match stream.and_then(|stream| exchange::call(stream, head.as_bytes(), &body)) {
         Ok(Some(response)) if response.is_ok() => {
             ensure!(response.body == body, "the body came back changed");
@@ -216,7 +218,7 @@ fn probe(entry: SocketAddr, authorization: Option<&str>) -> Result<Probe> {
 fn tap(toward: IpAddr) -> Result<Wire> {
     const ETH_P_ALL: u16 = 3;
     let route = ip(&format!("route get {toward}"))?;
-    let device = super::text(&route["dev"]);
+    let device = text(&route["dev"]);
     let index: u32 =
         serde_json::from_value(ip(&format!("link show dev {device}"))?["ifindex"].take())?;
     let mut socket = Socket::new(
@@ -276,7 +278,7 @@ fn load() -> Result<()> {
         matches!(output.status.code(), Some(0 | 3)),
         "loadgen ended with {}: {}",
         output.status,
-        last_words(&String::from_utf8_lossy(&output.stderr))
+        log_tail(&String::from_utf8_lossy(&output.stderr))
     );
     Ok(())
 }

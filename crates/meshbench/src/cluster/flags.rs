@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 
+use super::labels::LABELS;
+
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Kubernetes")]
 pub(crate) struct Flags {
@@ -58,7 +60,7 @@ impl Flags {
 
 fn parse_label(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("give KEY=VALUE")?;
-    match super::tenancy::LABELS.contains(&key) {
+    match LABELS.contains(&key) {
         true => Err("meshbench finds its namespaces by that label"),
         false => Ok((key.to_owned(), value.to_owned())),
     }

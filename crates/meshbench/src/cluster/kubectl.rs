@@ -11,8 +11,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
-use super::trouble::{self, Halt};
-use crate::process::{PATIENCE, poll_for};
+use super::error::{self, ClusterError};
+use crate::process::{TIMEOUT, poll_for};
 use crate::tools::{Tool, Tools};
 
 /// Of what one command prints. A large cluster's list of nodes is the most.
@@ -73,7 +73,7 @@ impl Kubectl {
         self.feed(
             &["get", "--request-timeout=10s", "--raw", path],
             "",
-            PATIENCE,
+            TIMEOUT,
         )
     }
 
@@ -84,7 +84,7 @@ impl Kubectl {
             arguments,
         ]
         .concat();
-        let mut list: Value = serde_json::from_str(&self.feed(&arguments, "", PATIENCE)?)?;
+        let mut list: Value = serde_json::from_str(&self.feed(&arguments, "", TIMEOUT)?)?;
         Ok(serde_json::from_value(list["items"].take())?)
     }
 
@@ -98,7 +98,7 @@ impl Kubectl {
             "--output=json",
             "--filename=-",
         ];
-        let limit = PATIENCE + Duration::from_millis(250) * objects.len() as u32;
+        let limit = TIMEOUT + Duration::from_millis(250) * objects.len() as u32;
         let printed = self.feed(&arguments, &list, limit)?;
         let objects = serde_json::Deserializer::from_str(&printed).into_iter();
         Ok(objects.collect::<Result<_, _>>()?)
@@ -117,11 +117,7 @@ impl Kubectl {
         let output = command.stdin(Stdio::null()).output()?;
         if !output.status.success() {
             let printed = String::from_utf8_lossy(&output.stderr);
-            bail!(trouble::of_kubectl(
-                "kubectl delete",
-                &self.context,
-                &printed
-            ));
+            bail!(error::of_kubectl("kubectl delete", &self.context, &printed));
         }
         let names = String::from_utf8_lossy(&output.stdout).replace("namespace/", "");
         Ok(names.lines().map(str::to_owned).collect())
@@ -144,7 +140,7 @@ impl Call {
 
     /// Waits for the line that it prints at `index`, from 0.
     pub(super) fn line(&mut self, index: usize) -> Result<String> {
-        poll_for("a pod to answer", PATIENCE, || {
+        poll_for("a pod to answer", TIMEOUT, || {
             let has_ended = self.has_ended();
             let printed = read(&self.stdout)?;
             let line = printed.split_inclusive('\n').nth(index);
@@ -152,14 +148,14 @@ impl Call {
                 .and_then(|line| line.strip_suffix('\n'))
                 .map(str::to_owned);
             if line.is_none() && has_ended {
-                self.finish(PATIENCE)?;
+                self.finish(TIMEOUT)?;
                 bail!("`{}` ended with no answer", self.verb);
             }
             Ok(line)
         })
     }
 
-    pub(super) fn tell(&mut self, line: &str) -> Result<()> {
+    pub(super) fn send_line(&mut self, line: &str) -> Result<()> {
         let input = self.child.stdin.as_mut().context("the input is closed")?;
         Ok(writeln!(input, "{line}")?)
     }
@@ -168,20 +164,23 @@ impl Call {
         self.child.stdin = None;
     }
 
-    /// Returns all that it printed. A failure is a [`Halt`], unless it is that of a program in a pod.
+    /// Returns all that it printed. A failure is a [`ClusterError`], unless it is that of a program in a pod.
     pub(super) fn finish(&mut self, limit: Duration) -> Result<String> {
         let what = format!("`{}` on the context {:?}", self.verb, self.context);
         let status = poll_for(&what, limit, || Ok(self.child.try_wait()?));
-        if status.map_err(|error| Halt(error.to_string()))?.success() {
+        if status
+            .map_err(|error| ClusterError(error.to_string()))?
+            .success()
+        {
             return read(&self.stdout);
         }
         let printed = read(&self.stderr)?;
         match printed.rsplit_once("command terminated with exit code") {
-            Some((own, code)) => match crate::process::last_words(own) {
+            Some((own, code)) => match crate::process::log_tail(own) {
                 words if words.is_empty() => bail!("exit code {}", code.trim()),
                 words => bail!("{}", words.trim_start_matches("error: ")),
             },
-            None => bail!(trouble::of_kubectl(&self.verb, &self.context, &printed)),
+            None => bail!(error::of_kubectl(&self.verb, &self.context, &printed)),
         }
     }
 }

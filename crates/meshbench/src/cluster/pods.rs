@@ -1,13 +1,17 @@
 //! Pods and Jobs as API objects, and as names that commands are run in.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::api::{items, text};
+use super::error;
+use super::flags::Flags;
 use super::kubectl::{Call, Kubectl};
-use super::tenancy::PULL_SECRET;
-use super::{Flags, items, text, trouble};
-use crate::process::PATIENCE;
+use super::labels::PULL_SECRET;
+use crate::process::TIMEOUT;
 
 /// The container that has meshbench and loadgen, in every pod.
 pub(super) const APP: &str = "app";
@@ -52,7 +56,7 @@ pub(super) fn container(name: &str, image: &str, command: &[impl AsRef<str>], us
 }
 
 /// A container that waits for commands.
-pub(super) fn idler(flags: &Flags, user: User) -> Value {
+pub(super) fn idle_container(flags: &Flags, user: User) -> Value {
     container(
         APP,
         &flags.image("meshbench"),
@@ -139,7 +143,7 @@ pub(super) fn is_running(pod: &Value) -> bool {
 }
 
 pub(super) fn is_in(pod: &Value, container: &str) -> bool {
-    let mut all = trouble::container_statuses(pod);
+    let mut all = error::container_statuses(pod);
     all.any(|it| it["name"] == container && it["state"]["running"].is_object())
 }
 
@@ -207,8 +211,18 @@ impl Pod {
         kubectl: &Kubectl,
         arguments: &[&str],
     ) -> Result<T> {
-        let printed = self.agent(kubectl, arguments)?.finish(2 * PATIENCE);
+        let printed = self.agent(kubectl, arguments)?.finish(2 * TIMEOUT);
         let printed = printed.with_context(|| format!("in the pod {}", self.name))?;
         Ok(serde_json::from_str(&printed)?)
     }
+}
+
+pub(super) const SETUP_DIR: &str = "/setup";
+
+/// The digest of the image that these pods' `container` runs. There are several if the nodes differ.
+pub(super) fn image_id(pods: &[Value], container: &str) -> String {
+    let own =
+        (pods.iter().flat_map(error::container_statuses)).filter(|it| it["name"] == container);
+    let digests = own.filter_map(|it| text(&it["imageID"]).rsplit('@').next());
+    Vec::from_iter(BTreeSet::from_iter(digests)).join(" and ")
 }

@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 
 use super::agent::{Probe, Wire};
-use super::blueprint::Blueprint;
+use super::api::words;
 use super::deployment::{Deployment, proxy_port};
+use super::error::ClusterError;
 use super::kubectl::Kubectl;
+use super::manifests::Manifests;
 use super::pods::HTTP_PORT;
-use super::trouble::Halt;
 use crate::place::Side;
 use crate::plane::Plane;
-use crate::process::{PATIENCE, pause};
+use crate::process::{TIMEOUT, pause};
 use crate::proof::{self, SMALL};
 
 /// How long an installed mesh may take to learn of new pods and policies.
@@ -22,11 +23,11 @@ const PROPAGATION: Duration = Duration::from_secs(30);
 /// Shows that the deployment carries a request, and encrypts it if it should. Says what was seen.
 pub(super) fn carries(
     kubectl: &Kubectl,
-    blueprint: Blueprint,
+    manifests: Manifests,
     deployment: &Deployment,
 ) -> Result<Vec<String>> {
-    let plane = blueprint.variant.plane;
-    let mut seen = once_settled(blueprint, || {
+    let plane = manifests.variant.plane;
+    let mut seen = retry_until_settled(manifests, || {
         let (pod, toward) = &deployment.tap;
         let mut tap = pod.agent(kubectl, &["tap", toward])?;
         let device = tap.line(0)?;
@@ -34,14 +35,14 @@ pub(super) fn carries(
             bail!("a request that should pass was refused ({how})");
         }
         tap.close_input();
-        let printed = tap.finish(PATIENCE)?;
+        let printed = tap.finish(TIMEOUT)?;
         let Wire { bytes, readable } = serde_json::from_str(&printed[device.len()..])?;
-        let owner = if blueprint.is_tapped_at_node() {
+        let owner = if manifests.is_tapped_at_node() {
             "node"
         } else {
             "pod"
         };
-        let wire = proof::judge_wire(bytes, readable, plane.encrypts())?;
+        let wire = proof::check_encryption(bytes, readable, plane.encrypts())?;
         Ok(vec![
             proof::carried(SMALL),
             format!("{wire} (the {owner}'s {device})"),
@@ -55,13 +56,13 @@ pub(super) fn carries(
 }
 
 /// Waits until the deployment carries a request.
-pub(super) fn admits(
+pub(super) fn wait_until_admitted(
     kubectl: &Kubectl,
-    blueprint: Blueprint,
+    manifests: Manifests,
     deployment: &Deployment,
 ) -> Result<()> {
-    once_settled(blueprint, || {
-        match probe(kubectl, blueprint.variant.plane, deployment)? {
+    retry_until_settled(manifests, || {
+        match probe(kubectl, manifests.variant.plane, deployment)? {
             Probe::Carried => Ok(()),
             Probe::Refused(how) => bail!("a request was refused before there was a policy ({how})"),
         }
@@ -71,15 +72,15 @@ pub(super) fn admits(
 /// Shows that a deployment that should refuse the client does, in the `case` named.
 pub(super) fn refuses(
     kubectl: &Kubectl,
-    blueprint: Blueprint,
+    manifests: Manifests,
     deployment: &Deployment,
     case: &str,
 ) -> Result<String> {
-    once_settled(blueprint, || {
-        match probe(kubectl, blueprint.variant.plane, deployment)? {
+    retry_until_settled(manifests, || {
+        match probe(kubectl, manifests.variant.plane, deployment)? {
             Probe::Carried => bail!("{case} reached the application"),
             Probe::Refused(how)
-                if blueprint.installed().is_some() && how.starts_with("HTTP/1.1 5") =>
+                if manifests.installed().is_some() && how.starts_with("HTTP/1.1 5") =>
             {
                 bail!("the mesh failed a request that it should have refused ({how})")
             }
@@ -95,7 +96,7 @@ fn probe(kubectl: &Kubectl, plane: Plane, deployment: &Deployment) -> Result<Pro
         let arguments = ["count".to_owned()].into_iter().chain(port(Side::Server));
         deployment
             .server
-            .ask::<u64>(kubectl, &super::words(&Vec::from_iter(arguments)))
+            .ask::<u64>(kubectl, &words(&Vec::from_iter(arguments)))
     };
     let before = count()?;
     let mut arguments = vec![
@@ -109,7 +110,7 @@ fn probe(kubectl: &Kubectl, plane: Plane, deployment: &Deployment) -> Result<Pro
             .iter()
             .map(|value| format!("--authorization={value}")),
     );
-    let outcome = deployment.clients[0].ask(kubectl, &super::words(&arguments))?;
+    let outcome = deployment.clients[0].ask(kubectl, &words(&arguments))?;
     let arrived = count()? > before;
     match outcome {
         Probe::Carried => ensure!(arrived, "something other than the application answered"),
@@ -118,13 +119,13 @@ fn probe(kubectl: &Kubectl, plane: Plane, deployment: &Deployment) -> Result<Pro
     Ok(outcome)
 }
 
-fn once_settled<T>(blueprint: Blueprint, attempt: impl Fn() -> Result<T>) -> Result<T> {
+fn retry_until_settled<T>(manifests: Manifests, attempt: impl Fn() -> Result<T>) -> Result<T> {
     let started = Instant::now();
     loop {
         match attempt() {
             Err(error)
-                if blueprint.installed().is_some()
-                    && !error.is::<Halt>()
+                if manifests.installed().is_some()
+                    && !error.is::<ClusterError>()
                     && started.elapsed() < PROPAGATION =>
             {
                 pause(Duration::from_secs(1))?;

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::deployment::Deployment;
+use super::distributed::{self, DistributedLoad};
 use super::kubectl::Kubectl;
 use super::pods::{APP, BULK_PORT, HTTP_PORT};
-use super::swarm::{self, Swarm};
 use super::usage::{self, Container, SAMPLE_LIMIT, Series};
-use crate::load::{Flag, Load, Metric, Sample, Usage, remote};
+use crate::load::{Load, Metric, RunFlag, Sample, Usage, remote};
 use crate::place::Side;
-use crate::process::{PATIENCE, pause};
+use crate::process::{TIMEOUT, pause};
 use crate::study::Measure;
 
 pub(super) fn run(
@@ -44,39 +44,40 @@ pub(super) fn run(
         }));
     }
 
-    let (lead_in, length) = match load {
-        Load::Requests(load) => (load.lead_in(), load.length(measure.length)),
+    let (warm_up, length) = match load {
+        Load::Requests(load) => (load.warm_up(), load.length(measure.length)),
         _ => (Duration::ZERO, measure.length),
     };
     let bound = match series.is_empty() {
         true => length,
-        false => length + SAMPLE_LIMIT + PATIENCE,
+        false => length + SAMPLE_LIMIT + TIMEOUT,
     };
-    let mut swarm = Swarm::start(kubectl, &deployment.clients, lead_in, |index| match load {
-        Load::Requests(load) => remote::request_arguments(
-            swarm::share(
-                index,
-                deployment.clients.len() as u32,
-                load.connections,
-                load.rate,
+    let mut distributed =
+        DistributedLoad::start(kubectl, &deployment.clients, warm_up, |index| match load {
+            Load::Requests(load) => remote::request_arguments(
+                distributed::share(
+                    index,
+                    deployment.clients.len() as u32,
+                    load.connections,
+                    load.rate,
+                ),
+                (deployment.entry, HTTP_PORT).into(),
+                deployment.authorization.as_deref(),
+                [warm_up, bound],
             ),
-            (deployment.entry, HTTP_PORT).into(),
-            deployment.authorization.as_deref(),
-            [lead_in, bound],
-        ),
-        _ => remote::bulk_arguments((deployment.entry, BULK_PORT).into(), bound),
-    })?;
+            _ => remote::bulk_arguments((deployment.entry, BULK_PORT).into(), bound),
+        })?;
     let (mut windows, mut is_stopped_as_planned) = (Default::default(), false);
     if !series.is_empty() {
         // The margin keeps a sample from before the first call out of the window.
-        let under_way = swarm.starts_here + Duration::from_millis(100);
+        let under_way = distributed.starts_here + Duration::from_millis(100);
         pause(under_way.saturating_duration_since(Instant::now()))?;
-        let end = swarm.starts_here + length;
-        windows = usage::watch(kubectl, series, end, || swarm.is_whole())?;
-        is_stopped_as_planned = swarm.is_whole();
-        swarm.stop();
+        let end = distributed.starts_here + length;
+        windows = usage::watch(kubectl, series, end, || distributed.is_whole())?;
+        is_stopped_as_planned = distributed.is_whole();
+        distributed.stop();
     }
-    let mut parts = swarm.finish(length)?;
+    let mut parts = distributed.finish(length)?;
     for part in parts.each.iter_mut().flatten() {
         // A paced run is one step, and results with steps cannot be merged.
         part.steps.clear();
@@ -122,13 +123,13 @@ pub(super) fn run(
         .map(|it| it.explanation.trim_end_matches('.').to_owned());
     let mut sample = remote::sample(load, result, usage);
     if !pods.lost.is_empty() {
-        sample.flag = fault.map(Flag::Errors);
-    } else if !pods.late.is_empty() && !matches!(sample.flag, Some(Flag::Errors(_))) {
-        sample.flag = fault.map(Flag::Shortfall);
+        sample.flag = fault.map(RunFlag::Errors);
+    } else if !pods.late.is_empty() && !matches!(sample.flag, Some(RunFlag::Errors(_))) {
+        sample.flag = fault.map(RunFlag::Shortfall);
     } else if !proxies.is_empty() && usage.proxies.is_none() {
         sample
             .flag
-            .get_or_insert(Flag::Errors("a proxy restarted".to_owned()));
+            .get_or_insert(RunFlag::Errors("a proxy restarted".to_owned()));
     }
     Ok(sample)
 }

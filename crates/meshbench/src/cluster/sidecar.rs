@@ -8,13 +8,13 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::blueprint::SETUP_DIR;
-use super::pods::{self, User};
-use super::{Flags, StudyFlags};
+use super::StudyFlags;
+use super::flags::Flags;
+use super::pods::{self, SETUP_DIR, User};
 use crate::bench::Bench;
 use crate::place::Side;
 use crate::plane::ztunnel::Mesh;
-use crate::plane::{Pair, Proxy, Scene, envoy, istio, spiffe_id};
+use crate::plane::{Pair, PolicyContext, Proxy, envoy, istio, spiffe_id};
 
 pub(super) const PROXY: &str = "proxy";
 
@@ -71,9 +71,15 @@ pub(super) fn configuration(
     clients: &[Ipv4Addr],
     server: Ipv4Addr,
 ) -> Result<BTreeMap<String, String>> {
-    let scene = Scene::at_home(bench, clients[0]);
+    let policy_context = PolicyContext::local(bench, clients[0]);
     if pair.server != Proxy::Culvert {
-        let config = envoy::sidecar(scene, Path::new(SETUP_DIR), side, pair.server, pair)?;
+        let config = envoy::sidecar(
+            policy_context,
+            Path::new(SETUP_DIR),
+            side,
+            pair.server,
+            pair,
+        )?;
         return Ok([("envoy.json".to_owned(), format!("{config:#}\n"))].into());
     }
     let mesh = Mesh::of(pair).local_yaml(|side| match side {
@@ -82,7 +88,10 @@ pub(super) fn configuration(
     });
     let mut files = BTreeMap::from([("mesh.yaml".to_owned(), mesh)]);
     if side == Side::Server {
-        files.insert("policies.yaml".to_owned(), istio::resources(scene, pair)?);
+        files.insert(
+            "policies.yaml".to_owned(),
+            istio::resources(policy_context, pair)?,
+        );
     }
     Ok(files)
 }

@@ -1,9 +1,14 @@
 //! The variants that no test cluster has, against API objects in the shape that their charts give.
 
-use serde_json::json;
+use std::net::Ipv4Addr;
 
-use super::*;
-use crate::plane::Proxy;
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::manifests::Manifests;
+use super::{ClusterInfo, StudyFlags, deploy};
+use crate::place::Side;
+use crate::plane::{Issuer, Proxy, Variant};
 use crate::study::{Plan, Source};
 
 const NODES: &str = include_str!("objects/nodes.yaml");
@@ -16,50 +21,50 @@ fn objects(files: &[&str]) -> Vec<Value> {
     serde_saphyr::from_multiple(&files.join("---\n")).unwrap()
 }
 
-fn survey(files: &[&str]) -> Survey {
-    Survey::of(&objects(files), &[]).unwrap()
+fn cluster_info(files: &[&str]) -> ClusterInfo {
+    ClusterInfo::of(&objects(files), &[]).unwrap()
 }
 
 /// Calls `inspect` with a variant of the `encryption` study, and whether it can run.
 fn with_variant<T>(
-    survey: &Survey,
+    cluster_info: &ClusterInfo,
     id: &str,
-    inspect: impl FnOnce(Blueprint, Result<()>) -> T,
+    inspect: impl FnOnce(Manifests, Result<()>) -> T,
 ) -> T {
     let plan = Plan {
         source: Source::find("encryption").unwrap(),
-        cluster: Some(survey.clone()),
+        cluster: Some(cluster_info.clone()),
         ..Plan::default()
     };
     let (study, flags) = (plan.study().unwrap(), &StudyFlags::default());
     let (_, trial) = study.trials().find(|(_, it)| it.variant.id == id).unwrap();
-    let blueprint = Blueprint {
+    let manifests = Manifests {
         flags,
-        survey,
+        cluster_info,
         variant: &trial.variant,
     };
-    inspect(blueprint, blueprint.check(trial.load))
+    inspect(manifests, manifests.check(trial.load))
 }
 
 #[test]
 fn only_nodes_that_take_pods_are_chosen() {
-    let plain = survey(&[NODES]);
+    let plain = cluster_info(&[NODES]);
     assert_eq!(
         Vec::from_iter(plain.nodes.iter().map(|it| &it.name)),
         ["a", "b"]
     );
     assert!(!plain.nodes_share_a_machine());
-    assert!(survey(&[&NODES.replace("boot-b", "boot-a")]).nodes_share_a_machine());
-    let alone = Survey::of(&objects(&[NODES]), &["b".to_owned()]).unwrap();
-    with_variant(&alone, "none.across-nodes", |_, check| {
+    assert!(cluster_info(&[&NODES.replace("boot-b", "boot-a")]).nodes_share_a_machine());
+    let command = ClusterInfo::of(&objects(&[NODES]), &["b".to_owned()]).unwrap();
+    with_variant(&command, "none.across-nodes", |_, check| {
         assert!(check.is_err())
     });
-    assert!(Survey::of(&objects(&[NODES]), &["z".to_owned()]).is_err());
+    assert!(ClusterInfo::of(&objects(&[NODES]), &["z".to_owned()]).is_err());
 }
 
 #[test]
 fn what_is_not_installed_is_not_run() {
-    let plain = survey(&[NODES, &CILIUM.replace("\"true\"", "\"false\""), KINDNET]);
+    let plain = cluster_info(&[NODES, &CILIUM.replace("\"true\"", "\"false\""), KINDNET]);
     for id in ["ambient", "istio-sidecars", "linkerd", "cni.across-nodes"] {
         let reason = with_variant(&plain, id, |_, check| check.unwrap_err().to_string());
         assert!(reason.contains("installed"), "{reason}");
@@ -84,26 +89,26 @@ fn a_cni_that_encrypts_is_named_and_watched_at_the_node() {
             "kindnet, IPsec",
         ),
     ] {
-        let survey = survey(&files);
-        let on_host = |blueprint: Blueprint| {
-            let objects = blueprint.objects("x").into_iter();
+        let cluster_info = cluster_info(&files);
+        let on_host = |manifests: Manifests| {
+            let objects = manifests.objects("x").into_iter();
             Vec::from_iter(
                 objects
                     .filter(|it| it["spec"]["hostNetwork"] == true)
                     .map(|it| it["metadata"]["name"].clone()),
             )
         };
-        with_variant(&survey, "cni.across-nodes", |blueprint, check| {
+        with_variant(&cluster_info, "cni.across-nodes", |manifests, check| {
             check.unwrap();
-            assert!(blueprint.variant.label.contains(name));
-            assert_eq!(on_host(blueprint), ["tap"]);
+            assert!(manifests.variant.label.contains(name));
+            assert_eq!(on_host(manifests), ["tap"]);
         });
-        with_variant(&survey, "cni", |_, check| assert!(check.is_err()));
+        with_variant(&cluster_info, "cni", |_, check| assert!(check.is_err()));
         assert_eq!(
-            with_variant(&survey, "none.across-nodes", |it, _| on_host(it)),
+            with_variant(&cluster_info, "none.across-nodes", |it, _| on_host(it)),
             ["server", "tap"]
         );
-        assert!(with_variant(&survey, "none", |it, _| on_host(it)).is_empty());
+        assert!(with_variant(&cluster_info, "none", |it, _| on_host(it)).is_empty());
     }
 }
 
@@ -123,13 +128,13 @@ fn istio_sidecars_are_asked_for_by_the_label_that_the_injector_selects() {
         ),
     ] {
         with_variant(
-            &survey(&[NODES, webhook]),
+            &cluster_info(&[NODES, webhook]),
             "istio-sidecars",
-            |blueprint, check| {
+            |manifests, check| {
                 check.unwrap();
-                assert_eq!(json!(blueprint.enrolment().labels), expected);
-                assert_eq!(blueprint.objects("x").last().unwrap()["kind"], "Service");
-                let policies = blueprint
+                assert_eq!(json!(manifests.mesh_labels().labels), expected);
+                assert_eq!(manifests.objects("x").last().unwrap()["kind"], "Service");
+                let policies = manifests
                     .policies(&Issuer::default(), "x", Ipv4Addr::LOCALHOST)
                     .unwrap();
                 assert!(policies.iter().all(|it| it["metadata"]["namespace"] == "x"));
@@ -145,32 +150,37 @@ fn istio_sidecars_are_asked_for_by_the_label_that_the_injector_selects() {
 }
 
 #[test]
-fn linkerd_is_joined_by_annotation_and_its_twin_denies() {
-    with_variant(&survey(&[NODES, LINKERD]), "linkerd", |blueprint, check| {
-        check.unwrap();
-        let twin = Variant {
-            plane: blueprint.variant.plane.refusing().unwrap().0,
-            ..blueprint.variant.clone()
-        };
-        for (variant, policy) in [(blueprint.variant, "all-authenticated"), (&twin, "deny")] {
-            let expected = json!({"linkerd.io/inject": "enabled", "config.linkerd.io/default-inbound-policy": policy});
+fn linkerd_is_joined_by_annotation_and_its_denying_copy_denies() {
+    with_variant(
+        &cluster_info(&[NODES, LINKERD]),
+        "linkerd",
+        |manifests, check| {
+            check.unwrap();
+            let denying = Variant {
+                plane: manifests.variant.plane.refusing().unwrap().0,
+                ..manifests.variant.clone()
+            };
+            for (variant, policy) in [(manifests.variant, "all-authenticated"), (&denying, "deny")]
+            {
+                let expected = json!({"linkerd.io/inject": "enabled", "config.linkerd.io/default-inbound-policy": policy});
+                assert_eq!(
+                    json!(
+                        Manifests {
+                            variant,
+                            ..manifests
+                        }
+                        .mesh_labels()
+                        .annotations
+                    ),
+                    expected
+                );
+            }
             assert_eq!(
-                json!(
-                    Blueprint {
-                        variant,
-                        ..blueprint
-                    }
-                    .enrolment()
-                    .annotations
-                ),
-                expected
+                manifests.objects("x")[0]["spec"]["automountServiceAccountToken"],
+                true
             );
-        }
-        assert_eq!(
-            blueprint.objects("x")[0]["spec"]["automountServiceAccountToken"],
-            true
-        );
-    });
+        },
+    );
 }
 
 #[test]
@@ -179,15 +189,15 @@ fn an_injected_proxy_is_found_and_a_missing_one_fails() {
         (ISTIO, "istio-sidecars", Proxy::IstioSidecar, "istio-proxy"),
         (LINKERD, "linkerd", Proxy::Linkerd, "linkerd-proxy"),
     ] {
-        with_variant(&survey(&[NODES, file]), id, |blueprint, _| {
-            assert_eq!(blueprint.installed().unwrap().server, proxy);
+        with_variant(&cluster_info(&[NODES, file]), id, |manifests, _| {
+            assert_eq!(manifests.installed().unwrap().server, proxy);
             let injected = objects(&[file]).pop().unwrap();
-            let found = deployment::proxies(blueprint, &[injected], &[]).unwrap();
+            let found = deploy::proxies(manifests, &[injected], &[]).unwrap();
             assert_eq!(
                 (found[0].container.name, found[0].side),
                 (name, Some(Side::Server))
             );
-            assert!(deployment::proxies(blueprint, &blueprint.objects("x")[..1], &[]).is_err());
+            assert!(deploy::proxies(manifests, &manifests.objects("x")[..1], &[]).is_err());
         });
     }
 }

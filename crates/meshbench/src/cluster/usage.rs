@@ -1,22 +1,22 @@
 //! CPU and memory, from the kubelets' resource metrics.
 //!
 //! A kubelet samples each container on a timer of its own, by default 10 to 20 s apart, and stamps
-//! each figure with that time. So a window runs from one of its samples to another, both under load.
-//! Those are the samples that come after the one on show when the load began, which needs no two
-//! clocks to agree.
+//! each figure with that time. So a window runs from one of its samples to another, both under
+//! load. Those are the samples that come after the one that the kubelet showed when the load began.
+//! Choosing them that way needs no two clocks to agree.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
+use super::error::ClusterError;
 use super::kubectl::Kubectl;
-use super::trouble::Halt;
 use crate::process::pause;
 
 /// How long to wait for samples, beyond the run's length.
 pub(super) const SAMPLE_LIMIT: Duration = Duration::from_secs(120);
-/// Between two samples. The stamps have whole milliseconds.
+/// Between two samples. The timestamps are in whole milliseconds.
 const SHORTEST_WINDOW_MS: u64 = 900;
 
 pub(super) struct Container {
@@ -88,7 +88,7 @@ struct Sample {
 /// The first and the last sample of a series under load.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Window {
-    /// The stamp of the sample that was on show when the load began.
+    /// The timestamp of the sample that the kubelet showed when the load began.
     stale: Option<u64>,
     ends: Option<[Sample; 2]>,
 }
@@ -157,7 +157,7 @@ pub(super) fn watch(
         match windows.iter().find(|(_, window)| !window.is_wide()) {
             None => break,
             Some((Series { node, name }, _)) if Instant::now() > end + SAMPLE_LIMIT => {
-                bail!(Halt(format!(
+                bail!(ClusterError(format!(
                     "the kubelet of {node} gave no two samples of {name} in {SAMPLE_LIMIT:?}. \
                  Check the kubelet, or take only figures of latency and throughput"
                 )))

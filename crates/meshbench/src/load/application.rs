@@ -7,26 +7,17 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+use super::settings::Server;
 use super::{APPLICATION_PORT, BODY_SIZE, Protocol};
 use crate::http;
-use crate::place::{Side, Site};
+use crate::place::{Side, Testbed};
 use crate::plane::cert_dir;
-use crate::process::{PATIENCE, Process};
+use crate::process::{Process, TIMEOUT};
 use crate::tools::Tool;
 
 const STATUS_SOCKET: &str = "status.sock";
 const MONGOD_FLAGS: &str = "--dbpath . --quiet --nounixsocket --wiredTigerCacheSizeGB 0.25 \
     --tlsMode requireTLS --tlsCertificateKeyFile mongod.pem --tlsAllowConnectionsWithoutCertificates";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Server {
-    /// `loadgen server`, which needs no other program.
-    Echo,
-    /// One nginx process, which counts its requests.
-    Nginx,
-    /// An empty database.
-    Mongod,
-}
 
 impl Server {
     pub(super) fn tool(self) -> Tool {
@@ -38,9 +29,9 @@ impl Server {
     }
 
     /// Starts the server, and waits until it listens.
-    pub(super) fn start(self, site: &Site, protocol: Protocol) -> Result<Application> {
-        let address = site.address(Side::Server, APPLICATION_PORT)?;
-        let mut command = site.bench.tools.command(self.tool())?;
+    pub(super) fn start(self, testbed: &Testbed, protocol: Protocol) -> Result<Application> {
+        let address = testbed.address(Side::Server, APPLICATION_PORT)?;
+        let mut command = testbed.bench.tools.command(self.tool())?;
         match self {
             Self::Echo => {
                 command.args(["server", "-http-port", &address.to_string()]);
@@ -48,16 +39,16 @@ impl Server {
                     ["grpc", "tcp", "udp", "redirect"].map(|kind| format!("-{kind}-port=disabled")),
                 );
                 if protocol == Protocol::Tls {
-                    let dir = cert_dir(site, Side::Server)?;
+                    let dir = cert_dir(testbed, Side::Server)?;
                     command.arg("-cert").arg(dir.join("cert-chain.pem"));
                     command.arg("-key").arg(dir.join("key.pem"));
                 }
             }
             Self::Mongod => {
-                let dir = cert_dir(site, Side::Server)?;
+                let dir = cert_dir(testbed, Side::Server)?;
                 let read = |file| fs::read(dir.join(file));
                 let pem = [read("cert-chain.pem")?, read("key.pem")?].concat();
-                fs::write(site.scratch().join("mongod.pem"), pem)?;
+                fs::write(testbed.scratch().join("mongod.pem"), pem)?;
                 command.args(MONGOD_FLAGS.split_whitespace());
                 command.arg("--tlsCAFile").arg(dir.join("root-cert.pem"));
                 command.arg(format!("--bind_ip={}", address.ip()));
@@ -67,15 +58,15 @@ impl Server {
                 let h2c = protocol == Protocol::H2c;
                 let file = if h2c { "nginx-h2c.conf" } else { "nginx.conf" };
                 command.args(["-e", "stderr", "-p", ".", "-c"]);
-                command.arg(site.configure(file, &nginx_config(address, h2c))?);
+                command.arg(testbed.configure(file, &nginx_config(address, h2c))?);
             }
         }
-        let process = site.start(Side::Server, "application", &mut command)?;
+        let process = testbed.start(Side::Server, "application", &mut command)?;
         process.wait_until_listening(address.port())?;
         Ok(Application {
             process,
             address,
-            counter: (self == Self::Nginx).then(|| Counter(site.scratch().join(STATUS_SOCKET))),
+            counter: (self == Self::Nginx).then(|| Counter(testbed.scratch().join(STATUS_SOCKET))),
         })
     }
 }
@@ -93,7 +84,7 @@ impl Counter {
     /// The requests served so far. Each reading is one of them.
     pub(super) fn read(&self) -> Result<u64> {
         let stream = UnixStream::connect(&self.0).context("cannot reach nginx's counter")?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
         let status = http::call(stream, "GET / HTTP/1.0\r\n\r\n")?;
         let status = String::from_utf8_lossy(&status);
         // The third line counts connections accepted, connections handled, and requests.

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::requests::proxy_cpu;
-use super::{Flag, Load, Metric, Sample};
-use crate::place::{Side, Site};
+use super::{Metric, RunFlag, Sample, whole_seconds};
+use crate::place::{Side, Testbed};
 use crate::plane::Variant;
 use crate::process::Ended;
 use crate::process::machine::Ticks;
@@ -37,21 +37,26 @@ impl Sender {
             .map_or(Self::Loadgen, |_| Self::Iperf3)
     }
 
-    pub(super) fn run(self, site: &Site, variant: &Variant, length: Duration) -> Result<Sample> {
-        let address = site.address(Side::Server, PORT)?;
-        let server = site.start(
+    pub(super) fn run(
+        self,
+        testbed: &Testbed,
+        variant: &Variant,
+        length: Duration,
+    ) -> Result<Sample> {
+        let address = testbed.address(Side::Server, PORT)?;
+        let server = testbed.start(
             Side::Server,
             "bulk server",
-            &mut self.server(site, address)?,
+            &mut self.server(testbed, address)?,
         )?;
         server.wait_until_listening(address.port())?;
-        let deployment = variant.deploy(site, address)?;
+        let deployment = variant.deploy(testbed, address)?;
 
-        let length = Load::whole_seconds(length);
-        let mut command = self.client(site, deployment.entry, length)?;
+        let length = whole_seconds(length);
+        let mut command = self.client(testbed, deployment.entry, length)?;
         let (before, ticks) = (proxy_cpu(&deployment, [Duration::ZERO; 2])?, Ticks::now());
-        let client = site.start(Side::Client, "bulk client", &mut command)?;
-        client.let_run(length, || server.check().and(deployment.check()))?;
+        let client = testbed.start(Side::Client, "bulk client", &mut command)?;
+        client.run_for(length, || server.check().and(deployment.check()))?;
         match client.finish() {
             // iperf3's report names the error.
             Err(error)
@@ -66,7 +71,7 @@ impl Sender {
         server.check()?;
         let mut sample = match self {
             Self::Iperf3 => from_iperf3(&client.output())?,
-            Self::Loadgen => from_loadgen(RunResult::read(site.scratch().join(RESULT))?),
+            Self::Loadgen => from_loadgen(RunResult::read(testbed.scratch().join(RESULT))?),
         };
         record(
             &mut sample,
@@ -76,8 +81,8 @@ impl Sender {
         Ok(sample)
     }
 
-    fn server(self, site: &Site, address: SocketAddr) -> Result<Command> {
-        let mut command = site.bench.tools.command(self.tool())?;
+    fn server(self, testbed: &Testbed, address: SocketAddr) -> Result<Command> {
+        let mut command = testbed.bench.tools.command(self.tool())?;
         match self {
             Self::Iperf3 => command
                 .args(["--server", "--bind", &address.ip().to_string()])
@@ -92,8 +97,8 @@ impl Sender {
         Ok(command)
     }
 
-    fn client(self, site: &Site, entry: SocketAddr, length: Duration) -> Result<Command> {
-        let mut command = site.bench.tools.command(self.tool())?;
+    fn client(self, testbed: &Testbed, entry: SocketAddr, length: Duration) -> Result<Command> {
+        let mut command = testbed.bench.tools.command(self.tool())?;
         match self {
             Self::Iperf3 => command
                 .args(["--client", &entry.ip().to_string()])
@@ -121,7 +126,7 @@ pub(super) fn record(
     machine_cpu: Option<Duration>,
 ) {
     let Some(bulk) = (sample.result.bulk.as_ref()).filter(|bulk| bulk.bytes > 0) else {
-        (sample.flag).get_or_insert(Flag::Errors("no byte arrived".to_owned()));
+        (sample.flag).get_or_insert(RunFlag::Errors("no byte arrived".to_owned()));
         return;
     };
     let (gigabytes, values) = (bulk.bytes as f64 / 1e9, &mut sample.values);
@@ -136,7 +141,7 @@ pub(super) fn record(
 
 pub(super) fn from_loadgen(result: RunResult) -> Sample {
     Sample {
-        flag: (result.errors() > 0).then(|| Flag::Errors("the stream failed".to_owned())),
+        flag: (result.errors() > 0).then(|| RunFlag::Errors("the stream failed".to_owned())),
         result,
         ..Sample::default()
     }
@@ -153,7 +158,7 @@ fn from_iperf3(output: &str) -> Result<Sample> {
     let figures = received["bytes"].as_u64().zip(received["seconds"].as_f64());
     let (None, Some((bytes, seconds))) = (report.get("error"), figures) else {
         let error = report["error"].as_str().unwrap_or("no byte arrived");
-        sample.flag = Some(Flag::Errors(format!("iperf3: {error}")));
+        sample.flag = Some(RunFlag::Errors(format!("iperf3: {error}")));
         return Ok(sample);
     };
     sample.result = RunResult {
@@ -191,6 +196,9 @@ mod tests {
     fn an_error_flags_the_run() {
         let output = r#"{"end": {"sum_received": {"bytes": 5, "seconds": 2}}, "error": "reset"}"#;
         let sample = from_iperf3(output).unwrap();
-        assert_eq!(sample.flag, Some(Flag::Errors("iperf3: reset".to_owned())));
+        assert_eq!(
+            sample.flag,
+            Some(RunFlag::Errors("iperf3: reset".to_owned()))
+        );
     }
 }

@@ -3,35 +3,35 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Result, anyhow, bail, ensure};
-use culvert_policy::input::File;
+use anyhow::{Result, bail, ensure};
 use culvert_policy::{Connection, Decision, Engine, Options, Resources, Scratch, Workload};
 use culvert_results::RunResult;
+use culvert_yaml::File;
 
 use super::{APPLICATION_PORT, Metric, Sample};
-use crate::place::{Side, Site};
+use crate::place::{Side, Testbed};
 use crate::plane::{PATH, Plane, Variant, istio};
 use crate::process::interrupt;
 
 /// Decisions between two readings of the clock.
 const BATCH: usize = 256;
 
-pub(super) fn run(site: &Site, variant: &Variant, length: Duration) -> Result<Sample> {
+pub(super) fn run(testbed: &Testbed, variant: &Variant, length: Duration) -> Result<Sample> {
     let Plane::Proxies(pair) = variant.plane else {
         bail!("only a proxy has a policy");
     };
     let files = [File::new(
         "policies.yaml",
-        istio::resources(site.scene(), pair)?,
+        istio::resources(testbed.policy_context(), pair)?,
     )];
     let workload = Workload {
         namespace: "default".into(),
         ..Workload::default()
     };
     let resources = Resources::parse(&files, &Options::default())?;
-    let engine = Engine::compile(&resources, &[], &workload).map_err(|error| anyhow!("{error}"))?;
-    let server = (site.ip(Side::Server), APPLICATION_PORT);
-    let connection = Connection::new(site.ip(Side::Client).into(), server.into())
+    let engine = Engine::compile(&resources, &[], &workload);
+    let server = (testbed.ip(Side::Server), APPLICATION_PORT);
+    let connection = Connection::new(testbed.ip(Side::Client).into(), server.into())
         .with_principal("cluster.local/ns/default/sa/client");
     let request = ::http::Request::get(PATH).header("host", "server:8080");
     let (request, ()) = request.body(())?.into_parts();

@@ -6,9 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use culvert_results::{Limit, RunResult, go};
 
-use super::requests::{Protocol, Requests};
-use super::{BODY_SIZE, Flag, Load, Metric, Sample, TLS_PAYLOAD};
-use crate::place::{EXTERNAL_HOST, Side, Site};
+use super::settings::{Generator, Protocol, Requests};
+use super::{BODY_SIZE, Metric, RunFlag, Sample, TLS_PAYLOAD, whole_seconds};
+use crate::place::{EXTERNAL_HOST, Side, Testbed};
 use crate::plane::{Deployment, PATH};
 use crate::process::Process;
 use crate::tools::Tool;
@@ -16,14 +16,6 @@ use crate::tools::Tool;
 /// Added to a paced length. Generators round the rate times the length down, which must not cost a
 /// whole turn.
 pub(super) const ROUNDING: Duration = Duration::from_micros(1);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Generator {
-    Loadgen,
-    Fortio,
-    /// Only flat out, and only HTTP/1.1.
-    Wrk,
-}
 
 impl Generator {
     pub(super) fn tool(self) -> Tool {
@@ -65,15 +57,15 @@ impl Generator {
 
 /// Starts the load, which stops by itself after `length`.
 pub(super) fn start(
-    site: &Site,
+    testbed: &Testbed,
     load: &Requests,
     deployment: &Deployment,
     length: Duration,
 ) -> Result<Process> {
-    let mut command = site.bench.tools.command(load.generator.tool())?;
+    let mut command = testbed.bench.tools.command(load.generator.tool())?;
     let connections = load.connections.to_string();
     if load.generator == Generator::Wrk {
-        let seconds = Load::whole_seconds(length).as_secs().to_string();
+        let seconds = whole_seconds(length).as_secs().to_string();
         command.args(["-t", "1", "-c", &connections, "-d", &seconds]);
         if load.protocol == Protocol::Http1Close {
             command.args(["-H", "Connection: close"]);
@@ -89,7 +81,7 @@ pub(super) fn start(
             Protocol::Http1Close => Some("-keepalive=false"),
             Protocol::H2c => Some("-h2"),
         });
-        command.arg("-json").arg(result_file(site));
+        command.arg("-json").arg(result_file(testbed));
     }
     if let Some(value) = &deployment.authorization {
         command.args(["-H", &format!("Authorization: {value}")]);
@@ -106,19 +98,19 @@ pub(super) fn start(
     } else {
         command.arg(format!("http://{entry}{PATH}?size={BODY_SIZE}"));
     }
-    site.start(Side::Client, "load generator", &mut command)
+    testbed.start(Side::Client, "load generator", &mut command)
 }
 
 /// What the finished generator reported.
-pub(super) fn report(site: &Site, load: &Requests, process: &Process) -> Result<Sample> {
+pub(super) fn report(testbed: &Testbed, load: &Requests, process: &Process) -> Result<Sample> {
     match load.generator {
         Generator::Wrk => from_wrk(&process.output(), load.connections),
-        _ => Ok(from_fortio(RunResult::read(result_file(site))?, load)),
+        _ => Ok(from_fortio(RunResult::read(result_file(testbed))?, load)),
     }
 }
 
-fn result_file(site: &Site) -> PathBuf {
-    site.scratch().join("result.json")
+fn result_file(testbed: &Testbed) -> PathBuf {
+    testbed.scratch().join("result.json")
 }
 
 pub(super) fn from_fortio(mut result: RunResult, load: &Requests) -> Sample {
@@ -128,9 +120,9 @@ pub(super) fn from_fortio(mut result: RunResult, load: &Requests) -> Sample {
     let flag = if errors > 0 {
         let codes = result.ret_codes();
         let reason = format!("{errors} of {calls} requests failed, with codes {codes:?}");
-        Some(Flag::Errors(reason))
+        Some(RunFlag::Errors(reason))
     } else {
-        shortfall(&result, load).map(Flag::Shortfall)
+        shortfall(&result, load).map(RunFlag::Shortfall)
     };
     let at = |metric, percentile| Some((metric, result.duration_histogram.percentile(percentile)?));
     let values = [
@@ -157,7 +149,8 @@ fn shortfall(result: &RunResult, load: &Requests) -> Option<String> {
     if let missed @ Some(_) = load.missed_rate(result.calls(), result.elapsed()) {
         return missed;
     }
-    // Where generators are compared, only ours would confess, and gain by it.
+    // Where generators are compared, only loadgen would report its own shortfall, and would gain by
+    // having those runs left out.
     let limit = result.verdict.as_ref()?.limit?;
     (limit == Limit::Generator && !load.pinned)
         .then(|| "the load generator was the limit".to_owned())
@@ -173,7 +166,7 @@ fn from_wrk(output: &str, connections: u32) -> Result<Sample> {
         lines().filter(|line| line.starts_with("Socket errors") || line.starts_with("Non-2xx"));
     let errors = errors.collect::<Vec<_>>().join("; ");
     Ok(Sample {
-        flag: (!errors.is_empty()).then_some(Flag::Errors(errors)),
+        flag: (!errors.is_empty()).then_some(RunFlag::Errors(errors)),
         result: RunResult {
             run_type: "wrk".to_owned(),
             requested_qps: "max".to_owned(),
@@ -232,11 +225,11 @@ mod tests {
         assert_eq!(flag("200", 96, Some(Limit::Target)), None);
         assert!(matches!(
             flag("200", 96, Some(Limit::Generator)),
-            Some(Flag::Shortfall(_))
+            Some(RunFlag::Shortfall(_))
         ));
-        assert!(matches!(flag("200", 89, None), Some(Flag::Shortfall(_))));
-        assert!(matches!(flag("403", 96, None), Some(Flag::Errors(_))));
-        assert!(matches!(flag("-1", 70, None), Some(Flag::Errors(_))));
+        assert!(matches!(flag("200", 89, None), Some(RunFlag::Shortfall(_))));
+        assert!(matches!(flag("403", 96, None), Some(RunFlag::Errors(_))));
+        assert!(matches!(flag("-1", 70, None), Some(RunFlag::Errors(_))));
     }
 
     #[test]

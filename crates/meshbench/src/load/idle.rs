@@ -6,36 +6,36 @@ use anyhow::{Result, ensure};
 use culvert_results::RunResult;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{Flag, Metric, Protocol, Sample, Server, connect};
+use super::{Metric, Protocol, RunFlag, Sample, Server, connect};
 use crate::http;
-use crate::place::Site;
+use crate::place::Testbed;
 use crate::plane::Variant;
 use crate::process::pause;
 
 /// Time for start-up work to end and for freed memory to be returned.
 const SETTLE: Duration = Duration::from_millis(300);
 
-pub(super) fn run(site: &Site, variant: &Variant, count: u32) -> Result<Sample> {
+pub(super) fn run(testbed: &Testbed, variant: &Variant, count: u32) -> Result<Sample> {
     allow_files(u64::from(count) + 1024)?;
-    let application = Server::Nginx.start(site, Protocol::Http1)?;
-    let deployment = variant.deploy(site, application.address)?;
+    let application = Server::Nginx.start(testbed, Protocol::Http1)?;
+    let deployment = variant.deploy(testbed, application.address)?;
     // One request first, so that certificates are loaded and a tunnel exists.
-    connect(site, &deployment, 1)?;
+    connect(testbed, &deployment, 1)?;
     pause(SETTLE)?;
     let idle = deployment.memory()?;
 
     let started = Instant::now();
-    let connections = connect(site, &deployment, count)?;
+    let connections = connect(testbed, &deployment, count)?;
     pause(SETTLE)?;
     let loaded = deployment.memory()?;
 
-    // A proxy that had dropped connections would look thrifty.
+    // A proxy that had dropped connections would seem to need less memory.
     let request = deployment.request_head(0);
     let mut lost =
         (connections.iter()).filter(|connection| http::call(*connection, &request).is_err());
     let flag = lost
         .next()
-        .map(|_| Flag::Errors("an idle connection was lost".to_owned()));
+        .map(|_| RunFlag::Errors("an idle connection was lost".to_owned()));
     deployment.check()?;
 
     let growth = loaded.anonymous as f64 - idle.anonymous as f64;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use culvert_results::{RunResult, go};
 
-use super::{BODY_SIZE, Flag, Generator, Load, Metric, Sample, bulk, generator};
+use super::{BODY_SIZE, Generator, Load, Metric, RunFlag, Sample, bulk, generator};
 use crate::plane::PATH;
 
 /// What was in use during a run: cores, and bytes of memory.
@@ -21,11 +21,11 @@ pub(crate) fn request_arguments(
     (connections, rate): (u32, Option<f64>),
     entry: SocketAddr,
     authorization: Option<&str>,
-    [lead_in, length]: [Duration; 2],
+    [warm_up, length]: [Duration; 2],
 ) -> Vec<String> {
     let mut arguments = Generator::Loadgen.pacing(connections, rate, length);
-    let lead_in = go::duration(lead_in + generator::ROUNDING);
-    arguments.push(format!("-warmup={lead_in}"));
+    let warm_up = go::duration(warm_up + generator::ROUNDING);
+    arguments.push(format!("-warmup={warm_up}"));
     arguments.extend(authorization.map(|value| format!("-H=Authorization: {value}")));
     arguments.push(format!("http://{entry}{PATH}?size={BODY_SIZE}"));
     arguments
@@ -50,7 +50,7 @@ pub(crate) fn sample(load: Load, result: RunResult, usage: Usage) -> Sample {
     };
     let mut sample = generator::from_fortio(result, &load);
     if calls == 0.0 {
-        (sample.flag).get_or_insert(Flag::Shortfall("no request finished".to_owned()));
+        (sample.flag).get_or_insert(RunFlag::Shortfall("no request finished".to_owned()));
         return sample;
     }
     let each = |cores| over_run(cores).map(|cpu| cpu.as_secs_f64() / calls);
@@ -89,7 +89,7 @@ mod tests {
             rate: Some(100),
             ..Requests::PACED
         };
-        let (entry, lengths) = (([10, 0, 0, 1], 80).into(), [load.lead_in(); 2]);
+        let (entry, lengths) = (([10, 0, 0, 1], 80).into(), [load.warm_up(); 2]);
         let arguments = request_arguments((256, Some(100.0)), entry, None, lengths);
         assert!(arguments.contains(&"-warmup=5.120001s".to_owned()));
     }

@@ -1,4 +1,4 @@
-//! HTTP requests, paced or flat out.
+//! HTTP requests, at a set rate or as fast as possible.
 
 use std::time::{Duration, Instant};
 
@@ -6,42 +6,19 @@ use anyhow::{Context, Result};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::application::Counter;
-use super::{Flag, Generator, Metric, Sample, Server, connect, generator};
-use crate::place::{Side, Site};
+use super::settings::{Protocol, Requests};
+use super::{Generator, Metric, RunFlag, Sample, Server, connect, generator};
+use crate::place::{Side, Testbed};
 use crate::plane::{Deployment, Variant};
 use crate::process::machine::Ticks;
-use crate::process::{PATIENCE, Process, pause, poll};
+use crate::process::{Process, TIMEOUT, pause, poll};
 
 /// Time for connections to open and caches to fill before the window opens.
-const LEAD_IN: Duration = Duration::from_millis(250);
+const WARM_UP: Duration = Duration::from_millis(250);
 /// A paced run that reaches less of its rate than this did not apply the load.
 const LEAST_SHARE_OF_RATE: f64 = 0.9;
 /// A generator leaves connections out rather than make fewer requests than this on each.
 const LEAST_TURNS: u128 = 2;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Protocol {
-    Http1,
-    /// A new connection for each request.
-    Http1Close,
-    H2c,
-    /// HTTP/1.1 over TLS to the external host, which echoes a small payload.
-    Tls,
-    /// MongoDB's protocol over TLS to the external host, which stores a small payload and returns it.
-    Mongodb,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Requests {
-    pub(crate) generator: Generator,
-    pub(crate) server: Server,
-    pub(crate) protocol: Protocol,
-    pub(crate) connections: u32,
-    /// Requests per second; `None` is flat out.
-    pub(crate) rate: Option<u32>,
-    /// Gives the generator and the server one core each, for studies of the generator.
-    pub(crate) pinned: bool,
-}
 
 /// What happened during a stretch of the load.
 struct Window {
@@ -54,7 +31,7 @@ struct Window {
 }
 
 impl Requests {
-    pub(crate) const FLAT_OUT: Self = Self {
+    pub(crate) const UNPACED: Self = Self {
         generator: Generator::Wrk,
         server: Server::Nginx,
         protocol: Protocol::Http1,
@@ -66,7 +43,7 @@ impl Requests {
         generator: Generator::Loadgen,
         connections: 16,
         rate: Some(1000),
-        ..Self::FLAT_OUT
+        ..Self::UNPACED
     };
 
     /// How long a run lasts. A paced one has whole turns, of one request on each connection.
@@ -80,8 +57,8 @@ impl Requests {
     }
 
     /// A warm-up that uses every connection.
-    pub(crate) fn lead_in(&self) -> Duration {
-        self.length(LEAD_IN)
+    pub(crate) fn warm_up(&self) -> Duration {
+        self.length(WARM_UP)
     }
 
     /// Says so, if this many `requests` in `length` fall short of the rate.
@@ -91,24 +68,29 @@ impl Requests {
             .then(|| format!("reached {reached:.1} of {rate} requests/s"))
     }
 
-    pub(super) fn run(&self, site: &Site, variant: &Variant, length: Duration) -> Result<Sample> {
+    pub(super) fn run(
+        &self,
+        testbed: &Testbed,
+        variant: &Variant,
+        length: Duration,
+    ) -> Result<Sample> {
         let length = self.length(length);
-        let application = self.on_core(1, || self.server.start(site, self.protocol))?;
-        let deployment = variant.deploy(site, application.address)?;
+        let application = self.on_core(1, || self.server.start(testbed, self.protocol))?;
+        let deployment = variant.deploy(testbed, application.address)?;
         if matches!(self.protocol, Protocol::Http1 | Protocol::Http1Close) {
-            connect(site, &deployment, 1)?;
+            connect(testbed, &deployment, 1)?;
         }
         let healthy = || application.process.check().and(deployment.check());
         let measured = match &application.counter {
-            Some(counter) => self.part_of_run(site, &deployment, counter, length, healthy),
-            None => self.whole_run(site, &deployment, length, healthy),
+            Some(counter) => self.part_of_run(testbed, &deployment, counter, length, healthy),
+            None => self.whole_run(testbed, &deployment, length, healthy),
         };
         // A crash explains whatever else went wrong.
         healthy()?;
         let (mut sample, window) = measured?;
         window.record(&mut sample, deployment.has_proxies());
         let missed = self.missed_rate(window.requests, window.length);
-        sample.flag = sample.flag.or(missed.map(Flag::Shortfall));
+        sample.flag = sample.flag.or(missed.map(RunFlag::Shortfall));
         if deployment.has_proxies() {
             let resident = deployment.memory()?.resident;
             (sample.values).insert(Metric::ResidentMemory, resident as f64);
@@ -119,17 +101,17 @@ impl Requests {
     /// Measures all of the run, by the generator's own count.
     fn whole_run(
         &self,
-        site: &Site,
+        testbed: &Testbed,
         deployment: &Deployment,
         length: Duration,
         healthy: impl Fn() -> Result<()>,
     ) -> Result<(Sample, Window)> {
         let (before, ticks) = (proxy_cpu(deployment, [Duration::ZERO; 2])?, Ticks::now());
-        let process = self.on_core(0, || generator::start(site, self, deployment, length))?;
-        process.let_run(length, healthy)?;
+        let process = self.on_core(0, || generator::start(testbed, self, deployment, length))?;
+        process.run_for(length, healthy)?;
         process.finish()?;
         let (proxy_cpu, machine_cpu) = (proxy_cpu(deployment, before)?, Ticks::work_since(ticks));
-        let sample = generator::report(site, self, &process)?;
+        let sample = generator::report(testbed, self, &process)?;
         let window = Window {
             length: sample.result.elapsed(),
             requests: sample.result.calls(),
@@ -143,7 +125,7 @@ impl Requests {
     /// Measures `length` of steady load, by the server's count, and then stops the generator.
     fn part_of_run(
         &self,
-        site: &Site,
+        testbed: &Testbed,
         deployment: &Deployment,
         counter: &Counter,
         length: Duration,
@@ -151,21 +133,21 @@ impl Requests {
     ) -> Result<(Sample, Window)> {
         let mut expected = counter.read()?;
         let started = Instant::now();
-        let bound = LEAD_IN + length + PATIENCE;
-        let process = self.on_core(0, || generator::start(site, self, deployment, bound))?;
+        let bound = WARM_UP + length + TIMEOUT;
+        let process = self.on_core(0, || generator::start(testbed, self, deployment, bound))?;
         poll("the first request", || {
             process.check().and(healthy())?;
             expected += 1;
             Ok((counter.read()? > expected).then_some(()))
         })?;
-        pause(LEAD_IN)?;
+        pause(WARM_UP)?;
         let window = Window::around(deployment, &process, counter, || {
-            process.let_run(length, healthy)
+            process.run_for(length, healthy)
         })?;
         process.interrupt()?;
         let ran_for = started.elapsed();
         process.finish()?;
-        let mut sample = generator::report(site, self, &process)?;
+        let mut sample = generator::report(testbed, self, &process)?;
         // The stop was the run's planned end.
         sample.result.unfinished = None;
         if self.generator == Generator::Wrk {
@@ -215,7 +197,7 @@ impl Window {
 
     fn record(&self, sample: &mut Sample, has_proxies: bool) {
         if self.requests == 0 {
-            (sample.flag).get_or_insert(Flag::Shortfall("no request finished".to_owned()));
+            (sample.flag).get_or_insert(RunFlag::Shortfall("no request finished".to_owned()));
             return;
         }
         let (requests, values) = (self.requests as f64, &mut sample.values);

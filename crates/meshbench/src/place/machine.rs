@@ -1,4 +1,4 @@
-//! This machine as the venue of a study.
+//! This machine as the backend that runs a study.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
@@ -6,13 +6,13 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::Result;
 
 use super::programs::Programs;
-use super::{Place, Site};
+use super::{Place, Testbed};
 use crate::bench::Bench;
 use crate::environment::{Environment, Program};
 use crate::load::Sample;
 use crate::plane::Variant;
 use crate::proof;
-use crate::runner::Venue;
+use crate::runner::Backend;
 use crate::study::{Measure, Study, Trial};
 
 pub(crate) struct Machine<'a> {
@@ -31,7 +31,7 @@ impl<'a> Machine<'a> {
     }
 }
 
-impl Venue for Machine<'_> {
+impl Backend for Machine<'_> {
     fn describe(&self, study: &Study, environment: &mut Environment) -> Result<()> {
         for tool in BTreeSet::from_iter(study.trials().flat_map(|(_, trial)| trial.tools())) {
             if let Ok(path) = self.bench.tools.find(tool) {
@@ -54,16 +54,16 @@ impl Venue for Machine<'_> {
         variant.check(&self.bench.tools)
     }
 
-    fn prove(&self, variant: &Variant, at_length: bool) -> Result<Vec<String>> {
+    fn prove(&self, variant: &Variant, with_large_transfer: bool) -> Result<Vec<String>> {
         self.programs.around(&variant.tools(), || {
-            proof::prove(self.bench, self.place, variant, at_length)
+            proof::prove(self.bench, self.place, variant, with_large_transfer)
         })
     }
 
     fn run(&self, measure: &Measure, trial: &Trial) -> Result<Sample> {
         self.programs.around(&trial.tools(), || {
-            let site = Site::open(self.bench, self.place, &trial.variant, trial.variant.id)?;
-            trial.load.run(&site, &trial.variant, measure.length)
+            let testbed = Testbed::open(self.bench, self.place, &trial.variant, trial.variant.id)?;
+            trial.load.run(&testbed, &trial.variant, measure.length)
         })
     }
 }

@@ -12,11 +12,11 @@ use crate::tools::{Tool, Tools};
 /// The programs as they were when the study began.
 pub(super) struct Programs<'a> {
     tools: &'a Tools,
-    stamps: BTreeMap<Tool, Option<Stamp>>,
+    versions: BTreeMap<Tool, Option<FileVersion>>,
 }
 
 #[derive(PartialEq)]
-struct Stamp {
+struct FileVersion {
     path: PathBuf,
     inode: u64,
     size: u64,
@@ -30,14 +30,17 @@ pub(crate) struct Replaced(Tool);
 
 impl<'a> Programs<'a> {
     pub(super) fn note(tools: &'a Tools) -> Self {
-        let stamps = Tool::ALL.map(|tool| (tool, Stamp::of(tools, tool))).into();
-        Self { tools, stamps }
+        let versions = Tool::ALL
+            .map(|tool| (tool, FileVersion::of(tools, tool)))
+            .into();
+        Self { tools, versions }
     }
 
-    /// Does `work`, and fails if one of the programs that it `uses` is another before or after.
+    /// Does `work`, and fails if one of the programs that it `uses` has changed before or after it.
     pub(super) fn around<T>(&self, uses: &[Tool], work: impl FnOnce() -> Result<T>) -> Result<T> {
         let check = || {
-            let has_changed = |tool: &&Tool| Stamp::of(self.tools, **tool) != self.stamps[tool];
+            let has_changed =
+                |tool: &&Tool| FileVersion::of(self.tools, **tool) != self.versions[tool];
             (uses.iter().find(has_changed)).map_or(Ok(()), |tool| Err(Replaced(*tool)))
         };
         check()?;
@@ -48,7 +51,7 @@ impl<'a> Programs<'a> {
     }
 }
 
-impl Stamp {
+impl FileVersion {
     fn of(tools: &Tools, tool: Tool) -> Option<Self> {
         let path = tools.find(tool).ok()?;
         let file = path.metadata().ok()?;

@@ -4,42 +4,43 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use super::adapter::{Route, Running};
 use super::ztunnel::{self, Mesh};
-use super::{Pair, Route, Running, WORKERS, cert_dir, istio, spiffe_id};
-use crate::place::{Side, Site};
+use super::{Pair, WORKERS, cert_dir, istio, spiffe_id};
+use crate::place::{Side, Testbed};
 use crate::tools::Tool;
 
 const METRICS_PORT: u16 = 15020;
 
-pub(super) fn start(site: &Site, side: Side, pair: Pair, route: &Route) -> Result<Running> {
-    let mut command = command(site, side)?;
+pub(super) fn start(testbed: &Testbed, side: Side, pair: Pair, route: &Route) -> Result<Running> {
+    let mut command = command(testbed, side)?;
     if side == Side::Server {
-        let policies = istio::resources(site.scene(), pair)?;
+        let policies = istio::resources(testbed.policy_context(), pair)?;
         command.arg("--policies");
-        command.arg(site.configure("policies.yaml", &policies)?);
+        command.arg(testbed.configure("policies.yaml", &policies)?);
     }
-    let port = if site.pod(side).is_some() {
-        ztunnel::capture(site, side, &Mesh::of(pair), &mut command)?
+    let port = if testbed.pod(side).is_some() {
+        ztunnel::capture(testbed, side, &Mesh::of(pair), &mut command)?
     } else {
         let file = format!("{}.yaml", side.name());
         command.arg("--config");
-        command.arg(site.configure(&file, &forwarding(site, side, route, pair.access_log)?)?);
+        command.arg(testbed.configure(&file, &forwarding(testbed, side, route, pair.access_log)?)?);
         match side {
             Side::Client => route.entry.port(),
             _ => route.tunnel.port(),
         }
     };
-    Running::start(site, side, &mut command, port)
+    Running::start(testbed, side, &mut command, port)
 }
 
-pub(super) fn command(site: &Site, side: Side) -> Result<Command> {
-    let mut command = site.bench.tools.command(Tool::Culvert)?;
+pub(super) fn command(testbed: &Testbed, side: Side) -> Result<Command> {
+    let mut command = testbed.bench.tools.command(Tool::Culvert)?;
     command.arg("proxy");
-    command.arg("--cert-dir").arg(cert_dir(site, side)?);
+    command.arg("--cert-dir").arg(cert_dir(testbed, side)?);
     Ok(command)
 }
 
-fn forwarding(site: &Site, side: Side, route: &Route, access_log: bool) -> Result<String> {
+fn forwarding(testbed: &Testbed, side: Side, route: &Route, access_log: bool) -> Result<String> {
     let Route {
         entry,
         tunnel,
@@ -52,7 +53,7 @@ fn forwarding(site: &Site, side: Side, route: &Route, access_log: bool) -> Resul
     to: {application}
     hbone: {}
     identity: {}",
-            site.path_to(*tunnel)?,
+            testbed.path_to(*tunnel)?,
             spiffe_id(Side::Server)
         ),
         _ => format!(
@@ -64,7 +65,7 @@ fn forwarding(site: &Site, side: Side, route: &Route, access_log: bool) -> Resul
             application.port()
         ),
     };
-    let metrics = site.address(side, METRICS_PORT)?;
+    let metrics = testbed.address(side, METRICS_PORT)?;
     Ok(format!(
         "version: 1\nworkers: {WORKERS}\naccessLog: {access_log}\nmetrics: {metrics}\n{role}\n"
     ))

@@ -2,16 +2,17 @@
 
 use anyhow::Result;
 
-use super::{Action, Pair, Rule, Scene, jwt};
+use super::{Action, Pair, PolicyContext, Rule, jwt};
 
-pub(crate) fn resources(scene: Scene, pair: Pair) -> Result<String> {
-    let resource = |kind, name: &str, spec: &str| resource(kind, scene.namespace, name, spec);
+pub(crate) fn resources(policy_context: PolicyContext, pair: Pair) -> Result<String> {
+    let resource =
+        |kind, name: &str, spec: &str| resource(kind, policy_context.namespace, name, spec);
     let policy = pair.policy;
     let mode = if pair.mtls { "STRICT" } else { "PERMISSIVE" };
     let spec = format!("  mtls:\n    mode: {mode}\n");
     let mut documents = vec![resource("PeerAuthentication", "default", &spec)];
     if policy.issuers() > 0 {
-        let jwks = scene.issuer.jwks()?;
+        let jwks = policy_context.issuer.jwks()?;
         let rule = |index| format!("    - issuer: {}\n      jwks: '{jwks}'\n", jwt::name(index));
         let rules: String = (1..=policy.issuers()).map(rule).collect();
         let spec = format!("  jwtRules:\n{rules}");
@@ -31,7 +32,7 @@ pub(crate) fn resources(scene: Scene, pair: Pair) -> Result<String> {
         Action::Allow => "ALLOW",
         Action::Deny => "DENY",
     };
-    for (index, rules) in policy.policies(scene).iter().enumerate() {
+    for (index, rules) in policy.policies(policy_context).iter().enumerate() {
         let rules: String = rules.iter().map(rule).collect();
         let spec = format!("  action: {action}\n  rules:\n{rules}");
         let name = format!("bench-{index:05}");

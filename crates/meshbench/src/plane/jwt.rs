@@ -10,8 +10,6 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use serde_json::json;
 
-use super::{Policy, Rule};
-
 pub(super) const SUBJECT: &str = "subject";
 
 pub(super) fn name(index: u16) -> String {
@@ -38,13 +36,12 @@ impl Issuer {
         )
     }
 
-    /// A token from the policy's last issuer, with a wrong signature if it should be refused.
-    pub(super) fn token(&self, policy: Policy) -> Result<String> {
+    /// A token from the issuer with this `index`. A forged one has a wrong signature.
+    pub(super) fn token(&self, index: u16, is_forged: bool) -> Result<String> {
         let header = json!({"alg": "RS256", "typ": "JWT"});
-        let claims = json!({"iss": name(policy.issuers()), "sub": SUBJECT});
+        let claims = json!({"iss": name(index), "sub": SUBJECT});
         let parts = [header, claims].map(|part| BASE64.encode(part.to_string()));
         let message = parts.join(".");
-        let is_forged = policy.rule == Rule::JwtIssuer && !policy.admits_client;
         let signed = if is_forged { "" } else { &message };
         let mut signature = vec![0; self.key()?.public_modulus_len()];
         let random = SystemRandom::new();

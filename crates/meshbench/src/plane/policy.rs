@@ -3,7 +3,7 @@
 use culvert_results::format::count;
 use serde::Deserialize;
 
-use super::{PATH, Scene, jwt};
+use super::{PATH, PolicyContext, jwt};
 
 /// Istio's schema allows an AuthorizationPolicy 512 rules.
 const RULES_PER_POLICY: usize = 500;
@@ -49,7 +49,7 @@ pub(crate) struct Policy {
     pub(crate) count: u16,
     pub(crate) shape: Shape,
     pub(crate) action: Action,
-    /// False in the twin that a proof expects to refuse the client.
+    /// False in the copy that a proof expects to refuse the client.
     pub(crate) admits_client: bool,
 }
 
@@ -103,9 +103,9 @@ impl Policy {
         }
     }
 
-    /// The entries, dealt into policies and rules.
-    pub(super) fn policies(self, scene: Scene) -> Vec<Rules> {
-        let entries = self.entries(scene);
+    /// The entries, divided into policies and rules.
+    pub(super) fn policies(self, policy_context: PolicyContext) -> Vec<Rules> {
+        let entries = self.entries(policy_context);
         let per_policy = match self.shape {
             Shape::Values => return vec![vec![entries]],
             Shape::Rules => RULES_PER_POLICY,
@@ -115,9 +115,9 @@ impl Policy {
         entries.chunks(per_policy).map(rules).collect()
     }
 
-    pub(super) fn entries(self, scene: Scene) -> Vec<String> {
+    pub(super) fn entries(self, policy_context: PolicyContext) -> Vec<String> {
         let principal =
-            |account: &str| format!("cluster.local/ns/{}/sa/{account}", scene.namespace);
+            |account: &str| format!("cluster.local/ns/{}/sa/{account}", policy_context.namespace);
         let last_matches = self.admits_client == (self.action == Action::Allow);
         let entry = |index: u16| {
             let [high, low] = index.to_be_bytes();
@@ -127,7 +127,7 @@ impl Policy {
                 (Rule::Principal, false) => principal(&format!("other-{index}")),
                 (Rule::Path, true) => PATH.to_owned(),
                 (Rule::Path, false) => format!("/other-{index}"),
-                (Rule::SourceIp, true) => scene.client.to_string(),
+                (Rule::SourceIp, true) => policy_context.client.to_string(),
                 (Rule::SourceIp, false) => format!("10.0.{high}.{low}"),
                 (Rule::RequestPrincipal, false) => format!("{issuer}/other-{index}"),
                 (Rule::RequestPrincipal | Rule::JwtIssuer, _) => {
@@ -150,8 +150,8 @@ mod tests {
     use super::*;
     use crate::plane::Issuer;
 
-    fn scene(issuer: &Issuer) -> Scene<'_> {
-        Scene {
+    fn policy_context(issuer: &Issuer) -> PolicyContext<'_> {
+        PolicyContext {
             client: [127, 0, 0, 1].into(),
             namespace: "default",
             issuer,
@@ -177,7 +177,7 @@ mod tests {
                     admits_client,
                     ..Policy::of(1000, rule)
                 };
-                let entries = policy.entries(scene(&Issuer::default()));
+                let entries = policy.entries(policy_context(&Issuer::default()));
                 assert_eq!(entries.iter().collect::<BTreeSet<_>>().len(), 1000);
                 assert_eq!(entries.iter().position(|entry| entry == value), expected);
             }
@@ -195,7 +195,7 @@ mod tests {
                 shape,
                 ..Policy::of(1000, Rule::Path)
             };
-            let all = policy.policies(scene(&Issuer::default()));
+            let all = policy.policies(policy_context(&Issuer::default()));
             assert_eq!([all.len(), all[0].len(), all[0][0].len()], expected);
         }
     }

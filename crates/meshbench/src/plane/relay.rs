@@ -5,18 +5,19 @@ use std::os::unix::process::CommandExt;
 
 use anyhow::Result;
 
-use super::{Running, WORKERS, envoy};
-use crate::place::{Side, Site};
+use super::adapter::Running;
+use super::{WORKERS, envoy};
+use crate::place::{Side, Testbed};
 use crate::tools::Tool;
 
-pub(super) fn start(site: &Site, application: SocketAddr) -> Result<Vec<Running>> {
+pub(super) fn start(testbed: &Testbed, application: SocketAddr) -> Result<Vec<Running>> {
     let start = |side| {
-        let port = envoy::capture(site, side)?;
-        let mut command = site.bench.tools.command(Tool::Loadgen)?;
+        let port = envoy::capture(testbed, side)?;
+        let mut command = testbed.bench.tools.command(Tool::Loadgen)?;
         command.gid(envoy::GROUP);
         command.args(["proxies", "-P", &format!("{port} {application}")]);
         command.args(["-gomaxprocs", &WORKERS.to_string()]);
-        Running::start(site, side, &mut command, port)
+        Running::start(testbed, side, &mut command, port)
     };
     [Side::Server, Side::Client]
         .into_iter()

@@ -1,55 +1,22 @@
 //! Encryption below TCP, between the two pods: the kernel's WireGuard and IPsec, and wireguard-go.
 
-use std::net::Ipv4Addr;
-
-use anyhow::{Context, Result};
-use aws_lc_rs::agreement::{PrivateKey, X25519};
+use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use culvert_netns::Pods;
 use serde::{Deserialize, Serialize};
 
-use super::{Running, wireguard_go};
-use crate::place::{Side, Site};
+use super::adapter::Running;
+use super::tunnel_end::{End, WIREGUARD_PORT, hex};
+use super::variant::Tunnel;
+use super::wireguard_go;
+use crate::place::{Side, Testbed};
 
-pub(super) const WIREGUARD_PORT: u16 = 51820;
 /// What WireGuard adds to a packet, at most.
 const WIREGUARD_OVERHEAD: u32 = 80;
 const VETH_MTU: u32 = 1500;
 /// By number, since `ip` looks names up in /etc/protocols, which an image may lack.
 const TCP: u8 = 6;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Tunnel {
-    Wireguard,
-    /// ESP in transport mode, with AES-128-GCM and static keys.
-    Ipsec,
-    WireguardGo,
-    /// Whatever a cluster's network plugin does between nodes.
-    Cni,
-}
-
-/// One pod's end of a tunnel.
-#[derive(Clone, Copy)]
-pub(crate) struct End {
-    pub(crate) ip: Ipv4Addr,
-    /// WireGuard's private key. Its first 20 bytes are the key and salt of what ESP sends.
-    pub(super) key: [u8; 32],
-}
-
-impl End {
-    pub(crate) fn new(ip: Ipv4Addr) -> Self {
-        Self {
-            ip,
-            key: rand::random(),
-        }
-    }
-
-    pub(super) fn public_key(&self) -> Result<Vec<u8>> {
-        let key = PrivateKey::from_private_key(&X25519, &self.key)?.compute_public_key();
-        Ok(key.context("no public key")?.as_ref().to_vec())
-    }
-}
 
 /// A network tool to run in a pod. Keys are in its input, where `ps` does not show them.
 #[derive(Serialize, Deserialize)]
@@ -74,24 +41,24 @@ impl Step {
 }
 
 impl Tunnel {
-    pub(super) fn start(self, site: &Site) -> Result<Vec<Running>> {
-        let [client, server] = [Side::Client, Side::Server].map(|side| End::new(site.ip(side)));
+    pub(super) fn start(self, testbed: &Testbed) -> Result<Vec<Running>> {
+        let [client, server] = [Side::Client, Side::Server].map(|side| End::new(testbed.ip(side)));
         let mut processes = Vec::new();
         for (side, own, peer) in [
             (Side::Server, server, client),
             (Side::Client, client, server),
         ] {
             if self == Self::WireguardGo {
-                processes.push(wireguard_go::start(site, side, &own, &peer)?);
+                processes.push(wireguard_go::start(testbed, side, &own, &peer)?);
             }
             let steps = self.steps(&own, &peer, VETH_MTU)?;
             let file = format!("{}-tunnel.txt", side.name());
-            site.configure(&file, &describe(&steps, &own, &peer))?;
+            testbed.configure(&file, &describe(&steps, &own, &peer))?;
             for step in steps {
-                (site.namespace(side)?).feed(&step.program, &step.arguments, &step.input)?;
+                (testbed.namespace(side)?).feed(&step.program, &step.arguments, &step.input)?;
             }
         }
-        (processes.iter()).try_for_each(|it| wireguard_go::wait_until_open(site, it))?;
+        (processes.iter()).try_for_each(|it| wireguard_go::wait_until_open(testbed, it))?;
         Ok(processes)
     }
 
@@ -169,10 +136,6 @@ fn esp_key(end: &End) -> String {
     hex(&end.key[..20])
 }
 
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 /// The steps without their keys, for the output folder.
 pub(crate) fn describe(steps: &[Step], own: &End, peer: &End) -> String {
     let step = |it: &Step| format!("$ {} {}\n{}", it.program, it.arguments, it.input);
@@ -185,6 +148,7 @@ pub(crate) fn describe(steps: &[Step], own: &End, peer: &End) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::net::Ipv4Addr;
 
     #[test]
     fn no_key_is_kept() {

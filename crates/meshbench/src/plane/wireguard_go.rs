@@ -6,13 +6,13 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use super::Running;
-use super::tunnel::{End, WIREGUARD_PORT as PORT, hex};
-use crate::place::{Side, Site};
-use crate::process::{PATIENCE, poll};
+use super::adapter::Running;
+use super::tunnel_end::{End, WIREGUARD_PORT as PORT, hex};
+use crate::place::{Side, Testbed};
+use crate::process::{TIMEOUT, poll};
 use crate::tools::Tool;
 
-pub(super) fn start(site: &Site, side: Side, own: &End, peer: &End) -> Result<Running> {
+pub(super) fn start(testbed: &Testbed, side: Side, own: &End, peer: &End) -> Result<Running> {
     // Its control socket has a fixed path. On a /run of its own, it meets no other and leaves nothing.
     let mut command = Command::new("unshare");
     command
@@ -20,8 +20,8 @@ pub(super) fn start(site: &Site, side: Side, own: &End, peer: &End) -> Result<Ru
         .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command.args(["--mount", "sh", "-c"]);
     command.arg(r#"mount -t tmpfs none /run && exec "$0" --foreground wg0"#);
-    command.arg(site.bench.tools.find(Tool::WireguardGo)?);
-    let process = site.start(side, &format!("{} wireguard-go", side.name()), &mut command)?;
+    command.arg(testbed.bench.tools.find(Tool::WireguardGo)?);
+    let process = testbed.start(side, &format!("{} wireguard-go", side.name()), &mut command)?;
     let mut control = poll("wireguard-go's control socket", || {
         process.check()?;
         let root = process.own_root();
@@ -33,12 +33,12 @@ pub(super) fn start(site: &Site, side: Side, own: &End, peer: &End) -> Result<Ru
         "set=1\nprivate_key={key}\nlisten_port={PORT}\n\
          public_key={peer_key}\nendpoint={there}:{PORT}\nallowed_ip={there}/32\n\n"
     );
-    control.set_read_timeout(Some(PATIENCE))?;
+    control.set_read_timeout(Some(TIMEOUT))?;
     control.write_all(settings.as_bytes())?;
     let mut answer = String::new();
     BufReader::new(control).read_line(&mut answer)?;
     ensure!(answer == "errno=0\n", "wireguard-go answered {answer:?}");
-    site.configure(
+    testbed.configure(
         &format!("{}.uapi", side.name()),
         &settings.replace(&key, "(not kept)"),
     )?;
@@ -52,10 +52,10 @@ pub(super) fn start(site: &Site, side: Side, own: &End, peer: &End) -> Result<Ru
 }
 
 /// It opens its port once it has noticed that the device is up.
-pub(super) fn wait_until_open(site: &Site, end: &Running) -> Result<()> {
+pub(super) fn wait_until_open(testbed: &Testbed, end: &Running) -> Result<()> {
     poll("wireguard-go to open its port", || {
         end.process.check()?;
-        let table = site.enter(end.side, || {
+        let table = testbed.enter(end.side, || {
             std::fs::read_to_string("/proc/thread-self/net/udp")
         })?;
         Ok(table.contains(&format!(":{PORT:04X} ")).then_some(()))

@@ -7,8 +7,9 @@ use std::process::Command;
 use anyhow::{Result, bail};
 use culvert_netns::PACKET_MARK;
 
-use super::{Action, HBONE_PORT, INBOUND_PORT, OUTBOUND_PORT, Pair, Rule, Running, WORKERS};
-use crate::place::{Side, Site};
+use super::adapter::Running;
+use super::{Action, HBONE_PORT, INBOUND_PORT, OUTBOUND_PORT, Pair, Rule, WORKERS};
+use crate::place::{Side, Testbed};
 use crate::tools::Tool;
 
 const CA_PORT: u16 = 15012;
@@ -75,19 +76,19 @@ impl Mesh {
     }
 }
 
-pub(super) fn start(site: &Site, side: Side, pair: Pair) -> Result<Running> {
+pub(super) fn start(testbed: &Testbed, side: Side, pair: Pair) -> Result<Running> {
     let mut mesh = Mesh::of(pair);
     if side == Side::Server {
-        mesh.policies = policies(site, pair)?;
+        mesh.policies = policies(testbed, pair)?;
     }
-    let mut command = site.bench.tools.command(Tool::Ztunnel)?;
-    let port = capture(site, side, &mesh, &mut command)?;
+    let mut command = testbed.bench.tools.command(Tool::Ztunnel)?;
+    let port = capture(testbed, side, &mesh, &mut command)?;
 
-    let ca_dir = site.bench.ca_dir()?;
-    let mut serve = site.bench.tools.command(Tool::Culvert)?;
+    let ca_dir = testbed.bench.ca_dir()?;
+    let mut serve = testbed.bench.tools.command(Tool::Culvert)?;
     serve.args(["ca", "serve", "--listen", &format!("127.0.0.1:{CA_PORT}")]);
     serve.arg("--ca-dir").arg(&ca_dir);
-    let ca = site.start(side, &format!("{} CA", side.name()), &mut serve)?;
+    let ca = testbed.start(side, &format!("{} CA", side.name()), &mut serve)?;
     ca.wait_until_listening(CA_PORT)?;
 
     command.env("CA_ADDRESS", format!("https://localhost:{CA_PORT}"));
@@ -95,11 +96,11 @@ pub(super) fn start(site: &Site, side: Side, pair: Pair) -> Result<Running> {
     command.env("AUTH_TOKEN", "unused");
     Ok(Running {
         helper: Some(ca),
-        ..Running::start(site, side, &mut command, port)?
+        ..Running::start(testbed, side, &mut command, port)?
     })
 }
 
-fn policies(site: &Site, Pair { policy, .. }: Pair) -> Result<Vec<String>> {
+fn policies(testbed: &Testbed, Pair { policy, .. }: Pair) -> Result<Vec<String>> {
     let (field, before, after) = match policy.rule {
         Rule::Principal => ("principals", "!Exact ", ""),
         Rule::SourceIp => ("sourceIps", "", "/32"),
@@ -113,7 +114,7 @@ fn policies(site: &Site, Pair { policy, .. }: Pair) -> Result<Vec<String>> {
         let values = Vec::from_iter(values.iter().map(|value| format!("{before}{value}{after}")));
         format!("[[{{{field}: [{}]}}]]", values.join(", "))
     };
-    let all = policy.policies(site.scene());
+    let all = policy.policies(testbed.policy_context());
     let items = all.iter().enumerate().map(|(index, rules)| {
         let rules = Vec::from_iter(rules.iter().map(rule)).join(", ");
         format!(
@@ -127,10 +128,15 @@ fn policies(site: &Site, Pair { policy, .. }: Pair) -> Result<Vec<String>> {
 
 /// Redirects the side's traffic, and gives `command` ztunnel's environment and local YAML.
 /// Returns the port on which the proxy will take that side's traffic.
-pub(super) fn capture(site: &Site, side: Side, mesh: &Mesh, command: &mut Command) -> Result<u16> {
-    site.namespace(side)?.capture()?;
-    let local = mesh.local_yaml(|side| vec![site.ip(side)]);
-    let local = site.configure(&format!("{}.yaml", side.name()), &local)?;
+pub(super) fn capture(
+    testbed: &Testbed,
+    side: Side,
+    mesh: &Mesh,
+    command: &mut Command,
+) -> Result<u16> {
+    testbed.namespace(side)?.capture()?;
+    let local = mesh.local_yaml(|side| vec![testbed.ip(side)]);
+    let local = testbed.configure(&format!("{}.yaml", side.name()), &local)?;
     command.envs(mesh.environment(side, &local));
     command.env("PACKET_MARK", PACKET_MARK.to_string());
     Ok(match side {

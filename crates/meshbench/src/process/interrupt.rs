@@ -1,4 +1,4 @@
-//! Ctrl-C and its kin, turned into an error that unwinds the study in good order.
+//! SIGINT, SIGTERM and SIGHUP, turned into an error that unwinds the study in good order.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};

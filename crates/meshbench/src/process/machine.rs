@@ -44,15 +44,15 @@ impl Ticks {
 
 /// Who has used the machine. Take it while meshbench has no busy child.
 #[derive(Clone, Copy)]
-pub(crate) struct Census {
+pub(crate) struct CpuSnapshot {
     machine: Ticks,
     /// Of meshbench, and its children that have ended.
     ours: u64,
-    /// Likewise, of every program in sight.
+    /// The same for every process that `/proc` shows.
     programs: u64,
 }
 
-impl Census {
+impl CpuSnapshot {
     pub(crate) fn now() -> Option<Self> {
         let stats = (fs::read_dir("/proc").ok()?.flatten())
             .filter(|entry| entry.file_name().as_encoded_bytes()[0].is_ascii_digit())
@@ -96,15 +96,15 @@ mod tests {
 
     #[test]
     fn other_work_shows_even_when_ours_is_spent_in_interrupts() {
-        let census = |machine, times, programs| Census {
+        let cpu_snapshot = |machine, times, programs| CpuSnapshot {
             machine: Ticks::parse(machine).unwrap(),
             ours: program_ticks(&format!("7 (a) b) S 1 7 7 0 -1 4 90 80 0 0 {times} 20")).unwrap(),
             programs,
         };
-        let earlier = census("cpu  100 0 100 800 0 0 0 0 0 0\ncpu0 1", "1 1 0 0", 2);
-        let in_sight = census("cpu  160 0 160 820 0 0 60 0 0 0", "5 7 60 90", 182);
+        let earlier = cpu_snapshot("cpu  100 0 100 800 0 0 0 0 0 0\ncpu0 1", "1 1 0 0", 2);
+        let in_sight = cpu_snapshot("cpu  160 0 160 820 0 0 60 0 0 0", "5 7 60 90", 182);
         assert_eq!(in_sight.other_work_since(earlier), Some(0.1));
-        let hidden = census("cpu  190 10 160 820 0 0 10 10 0 0", "5 7 60 50", 122);
+        let hidden = cpu_snapshot("cpu  190 10 160 820 0 0 10 10 0 0", "5 7 60 50", 122);
         assert_eq!(hidden.other_work_since(earlier), Some(0.25));
         assert_eq!(hidden.other_work_since(hidden), None);
         assert_eq!(

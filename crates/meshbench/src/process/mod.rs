@@ -19,7 +19,7 @@ use rustix::process::{Pid, Signal, kill_process};
 pub(crate) use usage::{Memory, is_listening};
 
 /// How long any one step may take before it counts as stuck.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A child process whose output goes to a log file.
 pub(crate) struct Process {
@@ -71,7 +71,7 @@ impl Process {
     }
 
     /// Lets the process work for `length`, or until it ends, for as long as `healthy` succeeds.
-    pub(crate) fn let_run(&self, length: Duration, healthy: impl Fn() -> Result<()>) -> Result<()> {
+    pub(crate) fn run_for(&self, length: Duration, healthy: impl Fn() -> Result<()>) -> Result<()> {
         // Waking seldom keeps this process out of the measurement.
         let deadline = Instant::now() + length;
         while self.status()?.is_none() && Instant::now() < deadline {
@@ -134,7 +134,7 @@ impl Process {
         Ended {
             name: self.name.clone(),
             status,
-            last_words: last_words(&self.output()),
+            log_tail: log_tail(&self.output()),
             log: self.log.clone(),
         }
     }
@@ -149,7 +149,7 @@ impl Drop for Process {
 }
 
 /// The line most likely to say what went wrong.
-pub(crate) fn last_words(output: &str) -> String {
+pub(crate) fn log_tail(output: &str) -> String {
     let mut lines = output
         .lines()
         .map(str::trim)
@@ -166,15 +166,15 @@ pub(crate) fn last_words(output: &str) -> String {
 pub(crate) struct Ended {
     name: String,
     pub(crate) status: ExitStatus,
-    last_words: String,
+    log_tail: String,
     log: PathBuf,
 }
 
 impl fmt::Display for Ended {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "the {} ended with {}", self.name, self.status)?;
-        if !self.last_words.is_empty() {
-            write!(formatter, ", after printing \"{}\"", self.last_words)?;
+        if !self.log_tail.is_empty() {
+            write!(formatter, ", after printing \"{}\"", self.log_tail)?;
         }
         write!(formatter, "; see {}", self.log.display())
     }
@@ -199,7 +199,7 @@ pub(crate) fn pause(length: Duration) -> Result<()> {
 
 /// Calls `attempt` until it gives a value. `what` completes "gave up waiting for".
 pub(crate) fn poll<T>(what: &str, attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    poll_for(what, PATIENCE, attempt)
+    poll_for(what, TIMEOUT, attempt)
 }
 
 pub(crate) fn poll_for<T>(

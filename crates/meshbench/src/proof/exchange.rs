@@ -11,9 +11,9 @@ use rand::Rng;
 
 use crate::http::{Connection, Message};
 use crate::load::APPLICATION_PORT;
-use crate::place::{Side, Site};
+use crate::place::{Side, Testbed};
 use crate::plane::Variant;
-use crate::process::PATIENCE;
+use crate::process::TIMEOUT;
 
 /// Recurs in every body, so that plaintext can be told from ciphertext.
 pub(super) const MARKER: &[u8] = b"meshbench-plaintext";
@@ -26,18 +26,16 @@ pub(super) enum Outcome {
 }
 
 /// Deploys `variant`, and sends `size` bytes each way.
-pub(super) fn exchange(site: &Site, variant: &Variant, size: usize) -> Result<Outcome> {
-    let address = site.address(Side::Server, APPLICATION_PORT)?;
-    let listener = site.enter(Side::Server, || TcpListener::bind(address))?;
+pub(super) fn exchange(testbed: &Testbed, variant: &Variant, size: usize) -> Result<Outcome> {
+    let address = testbed.address(Side::Server, APPLICATION_PORT)?;
+    let listener = testbed.enter(Side::Server, || TcpListener::bind(address))?;
     listener.set_nonblocking(true)?;
-    let deployment = variant.deploy(site, address)?;
+    let deployment = variant.deploy(testbed, address)?;
     let (entry, head) = (deployment.entry, deployment.request_head(size));
     let preamble = deployment.preamble.clone();
     let head = [&preamble, head.as_bytes()].concat();
     // A refusal can be so quick that it is `connect` that reports the reset.
-    let stream = site.enter(Side::Client, || {
-        TcpStream::connect_timeout(&entry, PATIENCE)
-    });
+    let stream = testbed.enter(Side::Client, || TcpStream::connect_timeout(&entry, TIMEOUT));
 
     let (upload, download, answered) = (body(size), body(size), AtomicBool::new(false));
     let (request, response) = thread::scope(|scope| {
@@ -66,7 +64,8 @@ pub(super) fn exchange(site: &Site, variant: &Variant, size: usize) -> Result<Ou
     }
 }
 
-/// How a request that did not succeed was refused. A timeout, for one, is no refusal.
+/// How a request that did not succeed was refused. A timeout, for example, does not count as a
+/// refusal.
 pub(crate) fn refusal(response: io::Result<Option<Message>>) -> Result<String> {
     match response {
         Ok(Some(response)) => Ok(response.first_line),

@@ -9,7 +9,7 @@ use culvert_results::format::Unit;
 use exchange::{MARKER, Outcome, exchange};
 
 use crate::bench::Bench;
-use crate::place::{Place, Side, Site};
+use crate::place::{Place, Side, Testbed};
 use crate::plane::{Plane, Variant};
 
 /// Small enough for the tap to hold and for a refused request to be sent whole.
@@ -17,42 +17,46 @@ pub(crate) const SMALL: usize = 16 << 10;
 /// Many times any flow-control window.
 const LARGE: usize = 32 << 20;
 
-/// Proves `variant`, with a large transfer too if `at_length`, and says what was seen.
+/// Proves `variant`, with a large transfer too if `with_large_transfer`, and says what was seen.
 pub(crate) fn prove(
     bench: &Bench,
     place: Place,
     variant: &Variant,
-    at_length: bool,
+    with_large_transfer: bool,
 ) -> Result<Vec<String>> {
-    let open = |purpose| Site::open(bench, place, variant, &format!("{}/{purpose}", variant.id));
-    let site = open("proof")?.tapped()?;
-    let (carried, source) = carries(&site, variant, SMALL)?;
+    let open = |purpose| Testbed::open(bench, place, variant, &format!("{}/{purpose}", variant.id));
+    let testbed = open("proof")?.tapped()?;
+    let (carried, source) = carries(&testbed, variant, SMALL)?;
     let mut seen = vec![carried];
-    let wire = site.recording();
-    seen.push(judge_wire(wire.len(), is_readable(&wire), variant.plane.encrypts())?.to_owned());
+    let wire = testbed.recording();
+    seen.push(
+        check_encryption(wire.len(), is_readable(&wire), variant.plane.encrypts())?.to_owned(),
+    );
     if let Plane::Egress(egress) = variant.plane {
-        let side = if egress.way.has_gateway() {
+        let side = if egress.mode.has_gateway() {
             Side::Gateway
         } else {
             Side::Client
         };
         let name = side.name();
         ensure!(
-            source == site.ip(side),
+            source == testbed.ip(side),
             "the request came from {source}, which is not the {name}"
         );
         seen.push(format!("arrived from the {name}'s address"));
     }
-    if at_length {
+    if with_large_transfer {
         (seen[0], _) = carries(&open("proof")?, variant, LARGE)?;
     }
 
     if let Some((plane, case)) = variant.plane.refusing() {
-        let twin = Variant {
+        let denying = Variant {
             plane,
             ..variant.clone()
         };
-        match exchange(&open("refusal")?, &twin, SMALL).with_context(|| format!("with {case}"))? {
+        match exchange(&open("refusal")?, &denying, SMALL)
+            .with_context(|| format!("with {case}"))?
+        {
             Outcome::Carried(_) => bail!("{case} reached the application"),
             Outcome::Refused(how) => seen.push(format!("refused {case} ({how})")),
         }
@@ -60,8 +64,8 @@ pub(crate) fn prove(
     Ok(seen)
 }
 
-fn carries(site: &Site, variant: &Variant, size: usize) -> Result<(String, IpAddr)> {
-    match exchange(site, variant, size)? {
+fn carries(testbed: &Testbed, variant: &Variant, size: usize) -> Result<(String, IpAddr)> {
+    match exchange(testbed, variant, size)? {
         Outcome::Carried(source) => Ok((carried(size), source)),
         Outcome::Refused(how) => bail!("a request that should pass was refused ({how})"),
     }
@@ -77,7 +81,11 @@ pub(crate) fn is_readable(wire: &[u8]) -> bool {
 }
 
 /// Without proxies the marker must be found, which shows that the tap would find it.
-pub(crate) fn judge_wire(bytes: usize, readable: bool, encrypted: bool) -> Result<&'static str> {
+pub(crate) fn check_encryption(
+    bytes: usize,
+    readable: bool,
+    encrypted: bool,
+) -> Result<&'static str> {
     let sent = 2 * SMALL;
     ensure!(
         bytes >= sent,
@@ -97,14 +105,14 @@ mod tests {
 
     #[test]
     fn the_wire_must_show_all_the_traffic_and_no_plaintext() {
-        let judge_wire =
-            |wire: &[u8], encrypted| judge_wire(wire.len(), is_readable(wire), encrypted);
+        let check_encryption =
+            |wire: &[u8], encrypted| check_encryption(wire.len(), is_readable(wire), encrypted);
         let sealed = vec![0x17; 2 * SMALL];
         let plain = [&sealed, MARKER].concat();
-        assert!(judge_wire(&sealed, true).is_ok());
-        assert!(judge_wire(&plain, false).is_ok());
-        assert!(judge_wire(&plain, true).is_err());
-        assert!(judge_wire(&sealed, false).is_err());
-        assert!(judge_wire(&[], true).is_err());
+        assert!(check_encryption(&sealed, true).is_ok());
+        assert!(check_encryption(&plain, false).is_ok());
+        assert!(check_encryption(&plain, true).is_err());
+        assert!(check_encryption(&sealed, false).is_err());
+        assert!(check_encryption(&[], true).is_err());
     }
 }

@@ -7,6 +7,7 @@ use culvert_results::format::Unit;
 use culvert_results::page::Html;
 use culvert_results::{HistogramData, Scale};
 
+use super::tables::short_reason;
 use crate::load::Metric;
 use crate::plane::Plane;
 use crate::results::{Results, Row};
@@ -79,7 +80,7 @@ fn bars(results: &Results, measure: &Measure, figure: &Figure) -> Html {
     let unit = figure.metric.unit();
     let bar = |trial: &Trial| match results.estimate(measure, figure, trial.id) {
         Ok(estimate) => Bar::new(&trial.label, estimate).colour(colour(measure, trial)),
-        Err(reason) => Bar::missing(&trial.label, super::gist(&reason)),
+        Err(reason) => Bar::missing(&trial.label, short_reason(&reason)),
     };
     let applies = |trial: &&Trial| figure.applies_to(trial);
     let mut note = direction(figure).to_owned();

@@ -2,8 +2,11 @@
 
 use culvert_results::page::{Cell, Html, Page, Table, Tone};
 
-use super::{by_measure, charts, method, tables};
+use super::notes::{flagged, legend, not_run, warnings};
+use super::paths::shorten;
+use super::{by_measure, charts, headline, method, tables, variants};
 use crate::results::{Proof, Results};
+use crate::study::Study;
 
 pub(crate) fn html(results: &Results) -> String {
     let (study, environment) = (results.study, &results.environment);
@@ -15,19 +18,19 @@ pub(crate) fn html(results: &Results) -> String {
         environment.cpu,
     );
     let mut page = Page::new(super::PROGRAM, study.title, subtitle);
-    page.push(Html::notice(
-        Tone::Plain,
-        "Finding",
-        &(study.finding)(results),
-    ));
+    page.push(Html::notice(Tone::Plain, "Finding", &results.finding()));
     for fault in results.faults() {
-        page.push(Html::notice(Tone::Bad, "Fault", &format!("{fault}.")));
+        page.push(Html::notice(
+            Tone::Bad,
+            "Fault",
+            &format!("{}.", shorten(&fault)),
+        ));
     }
-    if let warnings @ [_, ..] = &super::warnings(results)[..] {
+    if let warnings @ [_, ..] = &warnings(results)[..] {
         page.push(Html::notice(
             Tone::Warning,
             "Read with care",
-            &warnings.join(" "),
+            &shorten(&warnings.join(" ")),
         ));
     }
     summary(&mut page, results);
@@ -47,6 +50,7 @@ pub(crate) fn html(results: &Results) -> String {
             page.push(Html::paragraph(&note)).push(convert(table));
         }
     }
+    page.section("Variants").push(set_up(study));
     page.section("Proofs").push(Html::paragraph(
         "Before anything is timed, meshbench stands at both ends of each variant and watches the \
          wire between. A variant that fails is not measured.",
@@ -58,15 +62,24 @@ pub(crate) fn html(results: &Results) -> String {
 }
 
 fn summary(page: &mut Page, results: &Results) {
-    let legend = format!("{} {}", results.study.introduction, super::legend(results));
+    let legend = format!("{} {}", results.study.introduction, legend(results));
     page.section("Results").push(Html::paragraph(&legend));
-    for table in tables::summary(results) {
+    for table in headline::summary(results) {
         page.push(convert(table));
     }
     page.push(Html::paragraph(
         "Each ratio compares runs of the same round. A tie is a ratio whose interval includes 1, or \
          an added figure whose interval includes 0.",
     ));
+}
+
+/// What each variant is, and the study's file.
+pub(super) fn set_up(study: &Study) -> Html {
+    let file = (study.file.iter()).map(|text| Html::folded("The study's file", Html::code(text)));
+    [convert(variants::table(study)).into()]
+        .into_iter()
+        .chain(file)
+        .collect()
 }
 
 pub(super) fn proofs(results: &Results) -> Table {
@@ -78,18 +91,23 @@ pub(super) fn proofs(results: &Results) -> Table {
             Proof::NotRun(reason) => ("not run", Tone::Plain, reason.clone()),
         };
         let outcome = Cell::text(outcome).tone(tone);
-        table.row([Cell::text(&variant.label), outcome, Cell::text(detail)]);
+        table.row([
+            Cell::text(&variant.label),
+            outcome,
+            Cell::text(shorten(&detail)),
+        ]);
     }
     table
 }
 
 fn left_out(page: &mut Page, results: &Results) {
     for (heading, items) in [
-        ("What did not run", Vec::from_iter(super::not_run(results))),
-        ("Flagged runs", super::flagged(results)),
+        ("What did not run", Vec::from_iter(not_run(results))),
+        ("Flagged runs", flagged(results)),
     ] {
         if !items.is_empty() {
-            page.section(heading).push(Html::list(items));
+            page.section(heading)
+                .push(Html::list(items.iter().map(|item| shorten(item))));
         }
     }
 }
@@ -100,7 +118,7 @@ pub(super) fn convert(table: tables::Table) -> Table {
             true => Cell::number(cell.text),
             false => Cell::text(cell.text),
         };
-        plain.note(cell.note).tone(cell.tone)
+        plain.note(shorten(&cell.note)).tone(cell.tone)
     };
     let mut converted = Table::new(table.headings);
     for row in table.rows {

@@ -8,6 +8,8 @@ use culvert_results::format::Unit;
 use culvert_results::page::{Html, Page, Tone};
 use culvert_results::stats::Estimate;
 
+use super::notes::{legend, not_run, warnings};
+use super::paths::shorten;
 use super::tables::{self, Cell, Table};
 use super::{html, markdown, method, text};
 use crate::plane::Plane;
@@ -246,19 +248,19 @@ impl Joined<'_> {
     fn cautions(&self) -> Vec<String> {
         self.lines(|results| {
             let faults = results.faults().into_iter().map(|fault| fault + ".");
-            faults.chain(super::warnings(results)).collect()
+            faults.chain(warnings(results)).collect()
         })
     }
 
     fn legend(&self) -> String {
         format!(
             "{NOTE} {}",
-            self.lines(|results| vec![super::legend(results)]).join(" ")
+            self.lines(|results| vec![legend(results)]).join(" ")
         )
     }
 
     fn not_run(&self) -> Vec<String> {
-        self.lines(|results| Vec::from_iter(super::not_run(results)))
+        self.lines(|results| Vec::from_iter(not_run(results)))
     }
 
     pub(crate) fn html(&self) -> String {
@@ -269,7 +271,7 @@ impl Joined<'_> {
             page.push(Html::notice(
                 Tone::Warning,
                 "Read with care",
-                &cautions.join(" "),
+                &shorten(&cautions.join(" ")),
             ));
         }
         page.push(Html::paragraph(&self.legend()));
@@ -285,12 +287,14 @@ impl Joined<'_> {
                 .push(html::convert(section.table()));
         }
         if let not_run @ [_, ..] = &self.not_run()[..] {
-            page.section("What did not run").push(Html::list(not_run));
+            page.section("What did not run")
+                .push(Html::list(not_run.iter().map(|line| shorten(line))));
         }
         page.section("Method")
             .push(Html::list(self.lines(method::rules)));
         for (source, results) in &self.0 {
             let details = [
+                html::set_up(results.study),
                 Html::facts(method::facts(results)),
                 html::proofs(results).into(),
             ];
@@ -304,7 +308,12 @@ impl Joined<'_> {
 
     pub(crate) fn markdown(&self) -> String {
         let list = |lines: Vec<String>| {
-            Vec::from_iter(lines.iter().map(|it| format!("- {}", markdown::escape(it)))).join("\n")
+            Vec::from_iter(
+                lines
+                    .iter()
+                    .map(|it| format!("- {}", markdown::escape(&shorten(it)))),
+            )
+            .join("\n")
         };
         let mut blocks = vec![
             format!("# {TITLE}"),
@@ -318,6 +327,12 @@ impl Joined<'_> {
             ]);
         }
         blocks.push(list(self.not_run()));
+        for (source, results) in &self.0 {
+            blocks.extend([
+                format!("## Variants of {}", markdown::escape(source)),
+                markdown::draw(&super::variants::table(results.study)),
+            ]);
+        }
         blocks.retain(|block| !block.is_empty());
         blocks.join("\n\n") + "\n"
     }

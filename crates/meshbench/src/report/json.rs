@@ -3,7 +3,7 @@
 use culvert_results::stats::Estimate;
 use serde_json::{Value, json};
 
-use crate::load::Flag;
+use crate::load::RunFlag;
 use crate::results::{Proof, Results, Row, Run};
 
 /// Rises only when a reader of the previous version would go wrong.
@@ -39,7 +39,7 @@ pub(crate) fn json(results: &Results) -> String {
         "meshbench": env!("CARGO_PKG_VERSION"),
         "study": study.name,
         "rounds": study.rounds,
-        "finding": (study.finding)(results),
+        "finding": results.finding(),
         "stopped": results.stopped,
         "environment": results.environment,
         "proofs": Value::from_iter(proofs),
@@ -72,7 +72,7 @@ fn run(run: &Run) -> Value {
         "round": run.round,
         "file": run.file,
         "values": run.values,
-        "flag": run.flag.as_ref().map(Flag::reason),
+        "flag": run.flag.as_ref().map(RunFlag::reason),
     })
 }
 

@@ -1,23 +1,25 @@
 //! `report.md`: the page without its charts.
 
-use super::tables::{self, Cell, Table};
-use super::{by_measure, method};
+use super::notes::{flagged, legend, not_run, warnings};
+use super::paths::shorten;
+use super::tables::{Cell, Table};
+use super::{by_measure, headline, method, variants};
 use crate::results::Results;
 
 pub(crate) fn markdown(results: &Results) -> String {
     let study = results.study;
     let mut blocks = vec![
         format!("# {}", escape(study.title)),
-        format!("**{}**", escape(&(study.finding)(results))),
+        format!("**{}**", escape(&results.finding())),
     ];
-    let cautions = results.faults().into_iter().chain(super::warnings(results));
-    blocks.extend(cautions.map(|line| format!("> {}", escape(&line))));
+    let cautions = results.faults().into_iter().chain(warnings(results));
+    blocks.extend(cautions.map(|line| format!("> {}", escape(&shorten(&line)))));
     blocks.push(escape(&format!(
         "{} {}",
         study.introduction,
-        super::legend(results)
+        legend(results)
     )));
-    blocks.extend(tables::summary(results).iter().map(draw));
+    blocks.extend(headline::summary(results).iter().map(draw));
     for measure in &study.measures {
         blocks.extend([
             format!("## {}", escape(measure.title)),
@@ -28,19 +30,22 @@ pub(crate) fn markdown(results: &Results) -> String {
             blocks.extend([escape(&note), draw(&table)]);
         }
     }
+    blocks.extend(["## Variants".to_owned(), draw(&variants::table(study))]);
     let facts = method::facts(results)
         .into_iter()
         .map(|(name, value)| format!("{name}: {value}"));
     for (heading, items) in [
-        ("What did not run", Vec::from_iter(super::not_run(results))),
-        ("Flagged runs", super::flagged(results)),
+        ("What did not run", Vec::from_iter(not_run(results))),
+        ("Flagged runs", flagged(results)),
         (
             "Method",
             method::rules(results).into_iter().chain(facts).collect(),
         ),
     ] {
         if !items.is_empty() {
-            let items = items.iter().map(|item| format!("- {}", escape(item)));
+            let items = items
+                .iter()
+                .map(|item| format!("- {}", escape(&shorten(item))));
             blocks.extend([format!("## {heading}"), Vec::from_iter(items).join("\n")]);
         }
     }
@@ -51,7 +56,7 @@ pub(super) fn draw(table: &Table) -> String {
     let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
     let cell = |cell: &Cell| match cell.note.as_str() {
         "" => escape(&cell.text),
-        note => escape(&format!("{} ({note})", cell.text)),
+        note => escape(&format!("{} ({})", cell.text, shorten(note))),
     };
     let rule = |column: usize| match table.rows.iter().any(|row| row[column].is_number) {
         true => "--:".to_owned(),

@@ -5,7 +5,8 @@ use std::time::Duration;
 use culvert_results::go;
 use culvert_results::page::{Html, Page};
 
-use crate::load::Load;
+use super::paths::shorten;
+use crate::load::{Load, whole_seconds};
 use crate::plane::WORKERS;
 use crate::results::Results;
 
@@ -64,7 +65,7 @@ pub(super) fn facts<'a>(results: &'a Results) -> Vec<(&'a str, String)> {
         let each = measure.trials.iter().filter_map(|trial| match trial.load {
             Load::Requests(load) => Some(load.length(measure.length)),
             Load::Decision => Some(measure.length),
-            Load::Bulk(_) => Some(Load::whole_seconds(measure.length)),
+            Load::Bulk(_) => Some(whole_seconds(measure.length)),
             Load::Idle { .. } => None,
         });
         let [least, most] = [each.clone().min()?, each.max()?]
@@ -87,7 +88,7 @@ pub(super) fn facts<'a>(results: &'a Results) -> Vec<(&'a str, String)> {
     });
     let least = if cluster.is_some() { "At least " } else { "" };
     let mut facts = vec![
-        ("Command", environment.command.clone()),
+        ("Command", shorten(&environment.command)),
         ("Place", study.place.description().to_owned()),
         ("Cluster", cluster.unwrap_or_default()),
         (
@@ -113,6 +114,6 @@ pub(super) fn facts<'a>(results: &'a Results) -> Vec<(&'a str, String)> {
     ];
     facts.retain(|(_, value)| !value.is_empty());
     let programs = environment.programs.iter();
-    facts.extend(programs.map(|(name, program)| (name.as_str(), program.version.clone())));
+    facts.extend(programs.map(|(name, program)| (name.as_str(), shorten(&program.version))));
     facts
 }

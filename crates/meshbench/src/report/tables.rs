@@ -4,8 +4,6 @@ use culvert_results::format::{MISSING, Unit};
 use culvert_results::page::Tone;
 use culvert_results::stats::Estimate;
 
-use super::{by_measure, gist};
-use crate::plane::Plane;
 use crate::results::{Results, Row, Verdict, is_tie};
 use crate::study::{Figure, Measure, Trial};
 
@@ -40,117 +38,6 @@ impl Cell {
     }
 }
 
-/// The tables that come straight after the finding.
-pub(super) fn summary(results: &Results) -> Vec<Table> {
-    if results.study.tables_by_measure {
-        return Vec::from_iter(by_measure::comparisons(results, &results.headlines()));
-    }
-    let main = targets(results).or_else(|| overview(results));
-    main.into_iter().chain(differences(results)).collect()
-}
-
-/// Every figure of every variant, for a study whose measures all have the same variants.
-fn overview(results: &Results) -> Option<Table> {
-    let study = results.study;
-    let row = |trial: &Trial| {
-        let values = study
-            .figures()
-            .map(|(measure, figure)| value(results, measure, figure, trial));
-        [Cell::text(&trial.label)]
-            .into_iter()
-            .chain(values)
-            .collect()
-    };
-    let titles = study.figures().map(|(_, figure)| figure.title);
-    Some(Table {
-        headings: ["Variant"]
-            .into_iter()
-            .chain(titles)
-            .map(Into::into)
-            .collect(),
-        rows: study.common_trials()?.iter().map(row).collect(),
-    })
-}
-
-/// The comparisons that have no goal.
-fn differences(results: &Results) -> Option<Table> {
-    let rows = results.rows().into_iter().filter(|row| row.goal.is_none());
-    let rows: Vec<_> = rows.collect();
-    let same_figure = |one: &Row, other: &Row| one.figure.title == other.figure.title;
-    let columns: Vec<_> = rows.chunk_by(same_figure).collect();
-    let first = columns.first()?;
-    let mut headings = vec![format!("Against the {}", first[0].reference.label)];
-    headings.extend(
-        columns
-            .iter()
-            .map(|column| column[0].figure.title.to_owned()),
-    );
-    let cell = |row: &Row| match row.outcome {
-        Ok((ratio, verdict)) => {
-            let cell = estimate(results, ratio, Unit::Ratio);
-            Cell {
-                text: format!("{} {}", cell.text, verdict.words()),
-                tone: tone(verdict),
-                ..cell
-            }
-        }
-        Err(_) => Cell::number(MISSING, ""),
-    };
-    let line = |subject: &Trial| {
-        let own = rows.iter().filter(|row| row.subject.id == subject.id);
-        [Cell::text(&subject.label)]
-            .into_iter()
-            .chain(own.map(cell))
-            .collect()
-    };
-    Some(Table {
-        headings,
-        rows: first.iter().map(|row| line(row.subject)).collect(),
-    })
-}
-
-/// The comparisons that have a goal.
-fn targets(results: &Results) -> Option<Table> {
-    let line = |row: Row| {
-        let goal = row.goal?;
-        let own = |trial| Cell {
-            note: String::new(),
-            ..value(results, row.measure, row.figure, trial)
-        };
-        let title = Cell {
-            note: format!("{} against {}", row.subject.label, row.reference.label),
-            ..Cell::text(row.figure.title)
-        };
-        let mut cells = vec![title];
-        cells.extend(judged(results, &row));
-        let bound = |ratio| format!("{}{ratio}×", row.figure.metric.bound());
-        cells.extend(
-            [Some(goal.must), goal.aim]
-                .map(|ratio| Cell::number(ratio.map(bound).unwrap_or_default(), "")),
-        );
-        cells.extend([row.subject, row.reference].map(own));
-        let mut trials = row.measure.trials.iter();
-        let relay = trials.find(|trial| trial.variant.plane == Plane::Relay);
-        cells.push(relay.map_or_else(|| Cell::number("", ""), own));
-        Some(cells)
-    };
-    let rows: Vec<_> = results.rows().into_iter().filter_map(line).collect();
-    let headings = [
-        "Target",
-        "Ratio",
-        "Verdict",
-        "Must",
-        "Aim",
-        "Ours",
-        "Against",
-        "Plain relay",
-    ];
-    (!rows.is_empty()).then(|| Table {
-        headings: headings.map(Into::into).into(),
-        rows,
-    })
-}
-
 /// A comparison's ratio and its verdict.
 pub(super) fn judged(results: &Results, row: &Row) -> [Cell; 2] {
     match &row.outcome {
@@ -163,7 +50,7 @@ pub(super) fn judged(results: &Results, row: &Row) -> [Cell; 2] {
             };
             [estimate(results, *ratio, Unit::Ratio), verdict]
         }
-        Err(reason) => [Cell::number(MISSING, ""), Cell::text(gist(reason))],
+        Err(reason) => [Cell::number(MISSING, ""), Cell::text(short_reason(reason))],
     }
 }
 
@@ -187,7 +74,7 @@ pub(super) fn value(results: &Results, measure: &Measure, figure: &Figure, trial
             ..estimate(results, added, unit)
         },
         Ok(figure) => estimate(results, figure, unit),
-        Err(reason) if figure.applies_to(trial) => Cell::number(MISSING, gist(&reason)),
+        Err(reason) if figure.applies_to(trial) => Cell::number(MISSING, short_reason(&reason)),
         Err(_) => Cell::number(MISSING, ""),
     }
 }
@@ -219,13 +106,18 @@ fn interval(estimate: Estimate, unit: Unit) -> String {
     format!("{}{dash}{high}", number.unwrap_or(&low))
 }
 
-fn tone(verdict: Verdict) -> Tone {
+pub(super) fn tone(verdict: Verdict) -> Tone {
     match verdict {
         Verdict::AimMet | Verdict::MustMet | Verdict::Better => Tone::Good,
         Verdict::NearMust | Verdict::Worse => Tone::Warning,
         Verdict::MustMissed => Tone::Bad,
         Verdict::Tie | Verdict::TooFewRounds => Tone::Plain,
     }
+}
+
+/// The few words that begin the reason why a figure is missing.
+pub(super) fn short_reason(reason: &str) -> &str {
+    reason.split(':').next().unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! The report on the terminal.
 
-use super::by_measure;
-use super::tables::{self, Table};
+use super::notes::{flagged, legend, not_run, warnings};
+use super::tables::Table;
+use super::{by_measure, headline};
 use crate::results::Results;
 
 pub(crate) fn text(results: &Results) -> String {
@@ -16,16 +17,14 @@ pub(crate) fn text(results: &Results) -> String {
             }
         }
     } else {
-        text = draw_all(tables::summary(results));
+        text = draw_all(headline::summary(results));
     }
-    let finding = (results.study.finding)(results);
-    let flagged = super::flagged(results)
+    let finding = results.finding();
+    let flagged = flagged(results).into_iter().map(|line| format!("  {line}"));
+    for line in [finding, legend(results)]
         .into_iter()
-        .map(|line| format!("  {line}"));
-    for line in [finding, super::legend(results)]
-        .into_iter()
-        .chain(super::not_run(results))
-        .chain(super::warnings(results))
+        .chain(not_run(results))
+        .chain(warnings(results))
         .chain(flagged)
     {
         text += &(line + "\n");

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use culvert_results::format::Unit;
 
-use super::{Figure, Goal, Measure, Study, Trial};
+use super::{Figure, Finding, Goal, Measure, Study, Trial};
 use crate::load::{Generator, Load, Metric, Protocol, Requests, Sender};
 use crate::place::Place;
 use crate::plane::{Plane, Policy, Proxy, Rule, Variant};
@@ -19,8 +19,9 @@ pub(super) fn study() -> Study {
         place: Place::Namespaces,
         rounds: 10,
         measures: measures.into_iter().flatten().collect(),
-        finding,
+        finding: Finding::Efficiency,
         tables_by_measure: false,
+        file: None,
     }
 }
 
@@ -47,7 +48,7 @@ fn against_ztunnel() -> Vec<Measure> {
     let reconnecting = Requests {
         protocol: Protocol::Http1Close,
         connections: 16,
-        ..Requests::FLAT_OUT
+        ..Requests::UNPACED
     };
     let mut measures = vec![
         measure(
@@ -62,7 +63,7 @@ fn against_ztunnel() -> Vec<Measure> {
         measure(
             ("requests", "Flat out"),
             "wrk asks nginx for 1 KiB, flat out on 64 connections. CPU is both proxies' together.",
-            Trial::each(with_relay, Load::Requests(Requests::FLAT_OUT)),
+            Trial::each(with_relay, Load::Requests(Requests::UNPACED)),
             vec![
                 target("Requests/s", Metric::RequestsPerSecond, 1.7, 2.2),
                 target(
@@ -154,7 +155,7 @@ fn of_policy() -> Vec<Measure> {
         measure(
             ("rules", "Path rules"),
             "wrk, flat out on 64 connections, through a Culvert pair whose last rule matches, and through an Envoy pair that proxies HTTP with no policy.",
-            Trial::each(&rules, Load::Requests(Requests::FLAT_OUT)),
+            Trial::each(&rules, Load::Requests(Requests::UNPACED)),
             vec![
                 cpu()
                     .compare("paths-10000", "envoy", goal(0.4, 0.2))
@@ -164,7 +165,7 @@ fn of_policy() -> Vec<Measure> {
         measure(
             ("jwt", "JWT issuers"),
             "wrk, flat out on 64 connections, through a Culvert pair. Every request carries the same RS256 token, from the last issuer.",
-            Trial::each(&issuers, Load::Requests(Requests::FLAT_OUT)),
+            Trial::each(&issuers, Load::Requests(Requests::UNPACED)),
             vec![cpu().compare("issuers-100", "issuers-1", goal(1.15, 1.02))],
         ),
         Measure::new(
@@ -208,13 +209,13 @@ fn of_loadgen() -> Vec<Measure> {
     };
     let h2c = Requests {
         protocol: Protocol::H2c,
-        ..Requests::FLAT_OUT
+        ..Requests::UNPACED
     };
     vec![
         measure(
             ("loadgen-http1", "loadgen on HTTP/1.1"),
             "Flat out on 64 connections, with no proxy. The generator and nginx have one core each. CPU is per request.",
-            with(wrk, Requests::FLAT_OUT),
+            with(wrk, Requests::UNPACED),
             vec![cpu("Generator CPU, HTTP/1.1", "wrk", 1.05, 0.8)],
         ),
         measure(
@@ -255,7 +256,7 @@ fn goal(must: f64, aim: f64) -> Option<Goal> {
     })
 }
 
-fn finding(results: &Results) -> String {
+pub(super) fn finding(results: &Results) -> String {
     let rows = results.rows();
     if rows.is_empty() {
         return "The chosen variants leave no target to compare.".to_owned();

@@ -1,13 +1,25 @@
-//! The finding of a study file, drawn from its comparisons.
+//! The finding of a study. That of a study file is drawn from its comparisons.
 
 use culvert_results::format::Unit;
 
+use super::{Finding, efficiency, quick};
 use crate::results::{Results, Row, Verdict};
 
 const MAX_SENTENCES: usize = 4;
 
+impl Results<'_> {
+    /// States the outcome in a sentence or two.
+    pub(crate) fn finding(&self) -> String {
+        match self.study.finding {
+            Finding::Quick => quick::finding(self),
+            Finding::Efficiency => efficiency::finding(self),
+            Finding::Comparisons => from_comparisons(self),
+        }
+    }
+}
+
 /// A sentence for each pair of variants that the headlines compare, if both could run.
-pub(super) fn from_comparisons(results: &Results) -> String {
+fn from_comparisons(results: &Results) -> String {
     let rows = results.headlines();
     let key = |row: &Row| {
         (
@@ -93,7 +105,7 @@ fn tally(verdicts: impl Iterator<Item = Verdict>) -> String {
 #[cfg(test)]
 mod tests {
     use crate::environment::Environment;
-    use crate::load::Flag;
+    use crate::load::RunFlag;
     use crate::results::{Results, Run};
     use crate::study::{Plan, Source};
 
@@ -122,10 +134,10 @@ measures:
                 trial: trial.id,
                 file: String::new(),
                 values: measure.figures.iter().map(|it| (it.metric, 1.0)).collect(),
-                flag: (flagged.contains(&trial.id)).then(|| Flag::Shortfall(String::new())),
+                flag: (flagged.contains(&trial.id)).then(|| RunFlag::Shortfall(String::new())),
                 latency: None,
             }));
-        (study.finding)(&results)
+        results.finding()
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Studies: what to measure and what to compare, as plain data.
 
+mod build;
 mod efficiency;
 mod file;
 mod finding;
@@ -11,13 +12,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use culvert_results::format::count;
-pub(crate) use plan::{MAX_PODS, MAX_ROUNDS, Plan, Source, Target, parse_length};
 
 use crate::load::{Load, Metric};
 use crate::place::Place;
 use crate::plane::{Plane, Variant};
-use crate::results::Results;
 use crate::tools::{Tool, Tools};
+pub(crate) use plan::{MAX_PODS, MAX_ROUNDS, Plan, Source, Target, parse_length};
 
 pub(crate) struct Study {
     pub(crate) name: &'static str,
@@ -27,10 +27,20 @@ pub(crate) struct Study {
     pub(crate) place: Place,
     pub(crate) rounds: u32,
     pub(crate) measures: Vec<Measure>,
-    /// States the outcome in a sentence or two.
-    pub(crate) finding: fn(&Results) -> String,
+    pub(crate) finding: Finding,
     /// Whether each measure has tables of its own, or one table holds the study.
     pub(crate) tables_by_measure: bool,
+    /// The text of its file, if it has one.
+    pub(crate) file: Option<String>,
+}
+
+/// How a study's outcome is put in words.
+#[derive(Clone, Copy)]
+pub(crate) enum Finding {
+    Quick,
+    Efficiency,
+    /// From the comparisons that a study file lists.
+    Comparisons,
 }
 
 impl Study {
@@ -117,7 +127,8 @@ impl Study {
     }
 }
 
-/// Trials that run next to each other in every round, so that they share the machine's mood.
+/// Trials that run next to each other in every round, so that noise on the machine affects them
+/// alike.
 pub(crate) struct Measure {
     pub(crate) id: &'static str,
     pub(crate) title: &'static str,

@@ -3,16 +3,13 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
-use culvert_policy::input::File;
+use anyhow::Result;
 use culvert_results::go;
+use culvert_yaml::File;
 use serde::{Deserialize, Serialize};
 
-use super::{Study, efficiency, file, quick};
-use crate::cluster::Survey;
+use crate::cluster::ClusterInfo;
 use crate::load::Sender;
-use crate::place::Place;
-use crate::tools::Tool;
 
 pub(crate) const MAX_ROUNDS: u32 = 1000;
 pub(crate) const MAX_PODS: u32 = 10_000_000;
@@ -99,44 +96,7 @@ pub(crate) struct Plan {
     /// For the bulk loads of a study file.
     pub(crate) sender: Sender,
     /// Takes the place of the study's own place.
-    pub(crate) cluster: Option<Survey>,
-}
-
-impl Plan {
-    pub(crate) fn study(&self) -> Result<Study> {
-        let mut study = match &self.source {
-            Source::File { name, text } => file::read(&File::new(name, text.as_str()), self)?,
-            _ if self.full => {
-                bail!("this study has one length; in place of --full, give --duration")
-            }
-            Source::Quick => quick::study(),
-            Source::Efficiency => efficiency::study(),
-        };
-        if !self.measures.is_empty() {
-            study.select(&self.measures)?;
-        }
-        if !self.variants.is_empty() {
-            study.select_variants(&self.variants)?;
-        }
-        ensure!(
-            self.target == Target::Echo
-                || (study.trials()).any(|(_, trial)| trial.tools().contains(&Tool::Mongod)),
-            "--target: none of these measures has a load of `kind: tls`"
-        );
-        ensure!(
-            self.fleet.is_none() || study.measures.iter().any(|it| it.fleet.is_some()),
-            "--fleet: none of these measures projects a fleet"
-        );
-        if self.cluster.is_some() {
-            study.place = Place::Kubernetes;
-        }
-        study.rounds = self.rounds.unwrap_or(study.rounds);
-        for measure in &mut study.measures {
-            measure.length = self.duration.unwrap_or(measure.length);
-            measure.fleet = measure.fleet.map(|pods| self.fleet.unwrap_or(pods));
-        }
-        Ok(study)
-    }
+    pub(crate) cluster: Option<ClusterInfo>,
 }
 
 pub(crate) fn parse_length(text: &str) -> Result<Duration, String> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use culvert_results::format::Unit;
 
-use super::{Figure, Measure, Study, Trial};
+use super::{Figure, Finding, Measure, Study, Trial};
 use crate::load::{Generator, Load, Metric, Requests, Server};
 use crate::place::Place;
 use crate::plane::{Plane, Policy, Proxy, Rule, Variant};
@@ -52,7 +52,7 @@ pub(super) fn study() -> Study {
         ("requests", "Flat out"),
         "loadgen sends requests as fast as they are answered, on 64 connections. CPU and resident memory are both proxies' together.",
         Duration::from_millis(250),
-        trials(Requests::FLAT_OUT),
+        trials(Requests::UNPACED),
         vec![
             against_mtls(Figure::new("Requests/s", Metric::RequestsPerSecond)),
             against_mtls(Figure::new(
@@ -70,12 +70,13 @@ pub(super) fn study() -> Study {
         // The fewest in which one stray run does not set the interval.
         rounds: 9,
         measures: vec![latency, requests],
-        finding,
+        finding: Finding::Quick,
         tables_by_measure: false,
+        file: None,
     }
 }
 
-fn finding(results: &Results) -> String {
+pub(super) fn finding(results: &Results) -> String {
     let mut costs = Vec::new();
     for (measure, figure) in results.study.figures() {
         let Ok(estimate) = results.estimate(measure, figure, MTLS) else {

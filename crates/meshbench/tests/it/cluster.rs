@@ -1,9 +1,14 @@
 //! What the commands for Kubernetes do before, or without, a cluster.
 //! `deploy/cluster/bench-check.sh` tries them against a real one.
 
-use serde_json::Value;
+use std::fs;
+use std::process::Command;
 
-use crate::support::Meshbench;
+use culvert_results::RunResult;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{Meshbench, PROGRAMS, eventually};
 
 #[test]
 fn a_dry_run_needs_no_kubectl_and_stays_in_labelled_namespaces() {
@@ -59,4 +64,135 @@ fn the_current_context_is_never_assumed() {
     ] {
         assert!(meshbench.again(command, 2).contains("--context"));
     }
+}
+
+/// Keeps what it is asked to create, starts no pod, and deletes nothing. The pods that it lists and
+/// what their agents print are in files beside it.
+const KUBECTL: &str = r#"#!/bin/sh
+case "$*" in
+*" create "*) cat >"$0.new" && mv "$0.new" "$0.created" && echo '{"status": {"allowed": true}}' ;;
+*" delete "*) for word; do case $word in meshbench-*) echo "namespace/$word" ;; esac; done ;;
+*" namespaces "*) cat "$0.namespaces" ;;
+*" pods,events "*) cat "$0.pods" 2>/dev/null || echo '{"items": []}' ;;
+*" exec "*) echo ready; read -r arguments; echo 0; read -r start; cat "$0.result" ;;
+*) echo '{"items": []}' ;;
+esac
+"#;
+
+/// A folder that holds [`KUBECTL`].
+fn mock_cluster() -> TempDir {
+    let dir = tempfile::tempdir().unwrap();
+    let file = |name: &str| dir.path().join(name);
+    fs::write(file("script"), KUBECTL).unwrap();
+    // A program that this process had written could still be open in another test's child.
+    let mut install = Command::new("install");
+    assert!(
+        install
+            .args([file("script"), file("kubectl")])
+            .status()
+            .unwrap()
+            .success()
+    );
+    dir
+}
+
+fn meshbench_in(dir: &TempDir, arguments: &str) -> Command {
+    let mut command = Command::new(PROGRAMS.join("meshbench"));
+    command.args(arguments.split(' ')).arg("--context=test");
+    command
+        .current_dir(dir)
+        .env("PATH", format!("{}:/usr/bin:/bin", dir.path().display()));
+    command
+}
+
+#[test]
+fn load_fails_if_a_pod_did_not_finish_or_missed_the_start_of_a_judged_run() {
+    let dir = mock_cluster();
+    let pod = json!({
+        "kind": "Pod",
+        "metadata": {"name": "client-0", "namespace": "n", "labels": {"app": "client"}},
+        "status": {"phase": "Running", "podIP": "127.0.0.1", "podIPs": [{"ip": "127.0.0.1"}]},
+    });
+    fs::write(
+        dir.path().join("kubectl.pods"),
+        json!({"items": [pod]}).to_string(),
+    )
+    .unwrap();
+    let whole: Value = serde_json::from_str(&RunResult::default().to_json()).unwrap();
+    let (passed, late) = (
+        json!([{"Rule": "p99<1s", "Measured": 0.1, "Passed": true}]),
+        "2000-01-01T00:00:00Z",
+    );
+    for (changes, code, expected) in [
+        (json!({"Thresholds": passed}), 0, ""),
+        (json!({"StartTime": late}), 0, ""),
+        (
+            json!({"Unfinished": "It was stopped."}),
+            1,
+            "did not finish",
+        ),
+        (
+            json!({"Thresholds": passed, "StartTime": late}),
+            1,
+            "missed the start",
+        ),
+    ] {
+        let mut result = whole.as_object().unwrap().clone();
+        result.extend(changes.as_object().unwrap().clone());
+        fs::write(dir.path().join("kubectl.result"), json!(result).to_string()).unwrap();
+        let mut load = meshbench_in(&dir, "load --pods=1 http://127.0.0.1:1/");
+        let output = load.output().unwrap();
+        let log = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(output.status.code(), Some(code), "{changes}: {log}");
+        assert!(log.contains(expected), "{changes}: {log}");
+    }
+}
+
+#[test]
+fn cleanup_leaves_a_run_alone_until_it_is_known_to_have_ended() {
+    let dir = mock_cluster();
+    let file = |name: &str| dir.path().join(name);
+    let meshbench = |arguments: &str| meshbench_in(&dir, arguments);
+    let cleanup = |flags: &str| {
+        let output = meshbench(format!("cleanup {flags}").trim())
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+
+    let mut running = meshbench("load").spawn().unwrap();
+    let ours = eventually("a namespace is made", || {
+        assert_eq!(running.try_wait().unwrap(), None);
+        let list: Value = serde_json::from_slice(&fs::read(file("kubectl.created")).ok()?).unwrap();
+        Some(list["items"][0].clone()).filter(|first| first["kind"] == "Namespace")
+    });
+    let name = ours["metadata"]["name"].as_str().unwrap();
+    let theirs = json!({"metadata": {
+        "name": "meshbench-far-1",
+        "labels": {"meshbench-run": "far"},
+        "annotations": {"meshbench-owner": "another-boot/pid:[1] 1 1"},
+    }});
+    let list = |items: &[&Value]| {
+        fs::write(
+            file("kubectl.namespaces"),
+            json!({"items": items}).to_string(),
+        )
+        .unwrap()
+    };
+    list(&[&ours, &theirs]);
+    let printed = [cleanup(""), cleanup("--all")];
+    running.kill().unwrap();
+    running.wait().unwrap();
+    for expected in [
+        "nothing to remove",
+        "it is running",
+        "Left run far: it was started elsewhere",
+    ] {
+        assert!(printed[0].contains(expected), "{}", printed[0]);
+    }
+    assert_eq!(printed[1], format!("Removed {name}, meshbench-far-1\n"));
+    assert!(cleanup("").starts_with(&format!("Removed {name}\nLeft run far")));
+    list(&[&theirs]);
+    assert_eq!(cleanup("--run far"), "Removed meshbench-far-1\n");
 }

@@ -205,3 +205,37 @@ fn the_doctor_says_what_is_missing() {
         );
     }
 }
+
+#[test]
+fn a_report_says_what_was_run_and_not_where_this_machine_keeps_it() {
+    let study = STUDY.replace("label: '<b>A|B</b>'", "accessLog: true");
+    let flags = format!("--measures bulk --culvert={}/culvert", PROGRAMS.display());
+    let mut meshbench = Meshbench::start_file(&study, &flags, |_| {});
+    meshbench.expect_exit(Some(0));
+    assert_eq!(meshbench.read("study-as-run.yaml"), study);
+    assert!(
+        meshbench
+            .read("report.html")
+            .contains("{id: pair, accessLog: true")
+    );
+    meshbench.again(
+        &format!("report {} --out joined", meshbench.out("").display()),
+        0,
+    );
+    for file in [
+        "report.html",
+        "report.md",
+        "../joined/report.html",
+        "../joined/report.md",
+    ] {
+        let report = meshbench.read(file);
+        assert!(
+            report.contains("Culvert on each side: mutual TLS on, metrics on, access log on"),
+            "{file}"
+        );
+        assert!(report.contains("1 principal rule"), "{file}");
+        for folder in [*PROGRAMS, meshbench.out("").parent().unwrap()] {
+            assert!(!report.contains(folder.to_str().unwrap()), "{file}");
+        }
+    }
+}

@@ -3,8 +3,8 @@
 mod cleanup;
 mod cluster;
 mod files;
-mod mistakes;
 mod quick;
 mod samples;
 #[path = "../support/mod.rs"]
 mod support;
+mod usage_errors;

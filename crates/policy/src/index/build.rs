@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::forest::{AtomSet, Conjunction, Edge, Forest, Node, NodeId, SetId, Term, part};
 use super::{Atom, RuleId, Vocabulary};
-use crate::rule::{Attribute, Clause, Condition, Layer, Rule, Value};
+use crate::resource::rule::{Attribute, Clause, Condition, Layer, Rule, Value};
 
 /// A rule's clauses are multiplied out into at most this many conjunctions.
 const MAX_CONJUNCTIONS: usize = 8;

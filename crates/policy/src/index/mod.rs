@@ -9,10 +9,14 @@
 //!    they are divided again by their next best condition.
 
 mod build;
+pub(crate) mod facts;
 mod forest;
+pub(crate) mod linear;
 mod namespaces;
 mod networks;
+pub(crate) mod ports;
 mod strings;
+pub(crate) mod tables;
 mod templates;
 mod trie;
 mod vocabulary;

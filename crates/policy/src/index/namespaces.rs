@@ -6,8 +6,8 @@
 use foldhash::HashMap;
 
 use super::Atom;
+use super::linear::namespace_matches;
 use super::trie::Prefixes;
-use crate::linear::namespace_matches;
 
 const LEAD: &str = "/ns/";
 

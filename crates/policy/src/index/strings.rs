@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::Atom;
 use super::trie::{Prefixes, Suffixes};
-use crate::rule::Pattern;
+use crate::resource::rule::Pattern;
 
 #[derive(Default)]
 pub(super) struct Strings {

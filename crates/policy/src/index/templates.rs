@@ -5,7 +5,7 @@
 use foldhash::HashMap;
 
 use super::Atom;
-use crate::rule::{ANY_SEGMENTS, ONE_SEGMENT, is_segment_byte};
+use crate::resource::rule::{ANY_SEGMENTS, ONE_SEGMENT, is_segment_byte};
 
 pub(super) struct Templates {
     nodes: Vec<Node>,

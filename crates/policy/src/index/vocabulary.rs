@@ -5,12 +5,12 @@ use http::{HeaderMap, HeaderName};
 use serde_json::{Map, Value as Json};
 
 use super::Atom;
+use super::facts::{Claims, Facts, claim_strings};
 use super::namespaces::Namespaces;
 use super::networks::Networks;
 use super::strings::{Pairs, Strings};
 use super::templates::Templates;
-use crate::facts::{Claims, Facts, claim_strings};
-use crate::rule::{Address, Attribute, Text, Value};
+use crate::resource::rule::{Address, Attribute, Text, Value};
 
 #[derive(Default)]
 pub(crate) struct Vocabulary {

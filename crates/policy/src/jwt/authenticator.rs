@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use foldhash::{HashMap, HashSet};
 use http::request::Parts;
@@ -16,8 +16,10 @@ use smallvec::SmallVec;
 
 use super::cache::Presented;
 use super::token::Token;
-use super::{JwtRule, KeySet, KeyStore, Keys, Place, RemoteKeys, TokenCache, TokenError, place};
-use crate::facts::Claims;
+use super::{
+    JwtRule, KeySet, KeyStore, Keys, RemoteKeys, TokenCache, TokenError, TokenLocation, location,
+};
+use crate::index::facts::Claims;
 
 /// Up to this many families are all searched, rather than looked up by the request's names.
 const FEW_FAMILIES: usize = 2;
@@ -67,7 +69,7 @@ impl Bearer<'_> {
     }
 }
 
-/// Tokens in the order of checking, each with the position of its place. `None` is a malformed one.
+/// Tokens in the order of checking, each with the position of its location. `None` is a malformed one.
 type Tokens = SmallVec<[(usize, Option<Presented>); 1]>;
 
 /// The next rule worth running.
@@ -92,8 +94,8 @@ impl Authenticator {
         let mut known = HashMap::default();
         for (position, rule) in rules.iter().enumerate() {
             let family = *known
-                .entry(&rule.places)
-                .or_insert_with(|| this.add_family(&rule.places));
+                .entry(&rule.locations)
+                .or_insert_with(|| this.add_family(&rule.locations));
             let family = &mut this.families[family];
             family.all.push(position);
             match &rule.issuer {
@@ -109,16 +111,20 @@ impl Authenticator {
         Self { rules, ..this }
     }
 
-    fn add_family(&mut self, places: &[Place]) -> usize {
+    fn add_family(&mut self, locations: &[TokenLocation]) -> usize {
         let family = self.families.len();
         self.families.push(Family::default());
-        for place in places {
-            match place {
-                Place::Header { name, .. } => self.by_header.entry(name.clone()).or_default(),
-                Place::Parameter(name) => {
+        for location in locations {
+            match location {
+                TokenLocation::Header { name, .. } => {
+                    self.by_header.entry(name.clone()).or_default()
+                }
+                TokenLocation::Parameter(name) => {
                     self.by_parameter.entry(name.as_bytes().into()).or_default()
                 }
-                Place::Cookie(name) => self.by_cookie.entry(name.as_bytes().into()).or_default(),
+                TokenLocation::Cookie(name) => {
+                    self.by_cookie.entry(name.as_bytes().into()).or_default()
+                }
             }
             .push(family);
         }
@@ -134,17 +140,15 @@ impl Authenticator {
     }
 
     pub(crate) fn remote_keys(&self) -> Vec<RemoteKeys> {
-        let mut timeouts = BTreeMap::<_, Duration>::new();
+        let mut all = BTreeMap::new();
         for rule in &self.rules {
             if let Keys::Remote(remote) = &rule.keys {
-                let timeout = timeouts.entry(remote.source.clone()).or_default();
-                *timeout = remote.timeout.max(*timeout);
+                let merged = all.entry(&remote.source).or_insert_with(|| remote.clone());
+                merged.timeout = merged.timeout.max(remote.timeout);
+                merged.files.extend(remote.files.iter().cloned());
             }
         }
-        timeouts
-            .into_iter()
-            .map(|(source, timeout)| RemoteKeys { source, timeout })
-            .collect()
+        all.into_values().collect()
     }
 
     pub(crate) fn keys(&self, store: &KeyStore) -> Arc<[Option<Arc<KeySet>>]> {
@@ -166,6 +170,8 @@ impl Authenticator {
         let mut bearer = None;
         // Another issuer's token is the least telling of failures, so any other replaces it.
         let mut failure = TokenError::Issuer;
+        // The rules whose keys did not verify a token. That is no news if another rule's do.
+        let mut missed = SmallVec::<[usize; 4]>::new();
         for round in [Round::First, Round::Second] {
             let mut from = 0;
             loop {
@@ -184,12 +190,21 @@ impl Authenticator {
                     .err()
                     .filter(|error| *error != TokenError::Issuer)
                     .unwrap_or(failure);
-                match (outcome, round) {
-                    (Ok(()), Round::First) => return Ok(bearer),
-                    (Err(_), Round::Second) => return Err(failure),
-                    (Err(error), Round::First) if self.rules.len() == 1 => return Err(error),
-                    _ => from = position + 1,
+                if let Err(TokenError::UnknownKey | TokenError::Signature) = outcome {
+                    missed.push(position);
                 }
+                let refusal = match (outcome, round) {
+                    (Ok(()), Round::First) => return Ok(bearer),
+                    (Err(_), Round::Second) => failure,
+                    (Err(error), Round::First) if self.rules.len() == 1 => error,
+                    _ => {
+                        from = position + 1;
+                        continue;
+                    }
+                };
+                let missed = missed.iter().flat_map(|&position| &check.keys[position]);
+                missed.for_each(|keys| keys.note_miss());
+                return Err(refusal);
             }
         }
         Ok(bearer)
@@ -251,8 +266,8 @@ impl Authenticator {
             .keys()
             .filter_map(|name| self.by_header.get(name));
         let parameters =
-            place::parameters(request).filter_map(|(name, _)| self.by_parameter.get(&*name));
-        let cookies = place::cookies(request).filter_map(|(name, _)| self.by_cookie.get(name));
+            location::parameters(request).filter_map(|(name, _)| self.by_parameter.get(&*name));
+        let cookies = location::cookies(request).filter_map(|(name, _)| self.by_cookie.get(name));
         // A client may repeat a name, but its families are gone through once.
         let mut lists: SmallVec<[_; 4]> = headers.chain(parameters).chain(cookies).collect();
         lists.sort_unstable_by_key(|list| list.as_ptr());
@@ -265,8 +280,8 @@ impl Authenticator {
 
     fn tokens(&self, position: usize, check: &mut Check<'_>) -> Tokens {
         let mut tokens = Tokens::new();
-        for (index, place) in self.rules[position].places.iter().enumerate() {
-            place.find(check.request, |text| {
+        for (index, location) in self.rules[position].locations.iter().enumerate() {
+            location.find(check.request, |text| {
                 tokens.push((index, check.cache.read(text)))
             });
         }
@@ -286,7 +301,7 @@ impl Authenticator {
             .now
             .duration_since(UNIX_EPOCH)
             .map_or(0, |elapsed| elapsed.as_secs());
-        for (place, presented) in tokens {
+        for (location, presented) in tokens {
             let Presented { token, verified_by } = presented.ok_or(TokenError::Malformed)?;
             rule.check_claims(&token, now)?;
             let keys = check.keys[position].as_ref().ok_or(TokenError::NoKeys)?;
@@ -299,7 +314,7 @@ impl Authenticator {
             }
             rule.write_headers(&token, &mut check.request.headers);
             if !rule.forward_token {
-                rule.places[place].remove(check.request);
+                rule.locations[location].remove(check.request);
             }
             *bearer = Some(Bearer { token, rule });
         }

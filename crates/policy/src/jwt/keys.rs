@@ -1,14 +1,14 @@
 //! JSON Web Key Sets, parsed once into keys that are ready to verify with.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use aws_lc_rs::signature::{
-    self, ParsedPublicKey, RsaParameters, RsaPublicKeyComponents, VerificationAlgorithm,
-};
+use aws_lc_rs::signature::{self, ParsedPublicKey, RsaPublicKeyComponents};
 use aws_lc_rs::{digest, hmac};
 use serde_json::Value as Json;
 
 use super::TokenError;
+use super::algorithm::{Algorithm, ECDSA, EDDSA, HMAC, RSA};
 use super::token::{Token, decode_base64url};
 
 /// A token without a `kid` is tried on every key, so their number bounds the work it can cause.
@@ -18,49 +18,11 @@ const MAX_BYTES: usize = 1 << 20;
 /// The SHA-256 of a key set's text. A cached token is good only under the set that verified it.
 pub(super) type Fingerprint = [u8; 32];
 
-/// The JWS name of a signature algorithm that is supported.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Algorithm(&'static str);
-
-static RSA: [(&str, &RsaParameters); 6] = [
-    ("RS256", &signature::RSA_PKCS1_2048_8192_SHA256),
-    ("RS384", &signature::RSA_PKCS1_2048_8192_SHA384),
-    ("RS512", &signature::RSA_PKCS1_2048_8192_SHA512),
-    ("PS256", &signature::RSA_PSS_2048_8192_SHA256),
-    ("PS384", &signature::RSA_PSS_2048_8192_SHA384),
-    ("PS512", &signature::RSA_PSS_2048_8192_SHA512),
-];
-/// With each one's curve, and the bytes in a coordinate.
-static ECDSA: [(&str, &str, usize, &dyn VerificationAlgorithm); 3] = [
-    ("ES256", "P-256", 32, &signature::ECDSA_P256_SHA256_FIXED),
-    ("ES384", "P-384", 48, &signature::ECDSA_P384_SHA384_FIXED),
-    ("ES512", "P-521", 66, &signature::ECDSA_P521_SHA512_FIXED),
-];
-static HMAC: [(&str, &hmac::Algorithm); 3] = [
-    ("HS256", &hmac::HMAC_SHA256),
-    ("HS384", &hmac::HMAC_SHA384),
-    ("HS512", &hmac::HMAC_SHA512),
-];
-const EDDSA: &str = "EdDSA";
-
-impl Algorithm {
-    pub(super) fn named(name: &str) -> Option<Self> {
-        let names = RSA
-            .iter()
-            .map(|row| row.0)
-            .chain(ECDSA.iter().map(|row| row.0));
-        names
-            .chain(HMAC.iter().map(|row| row.0))
-            .chain([EDDSA])
-            .find(|known| *known == name)
-            .map(Self)
-    }
-}
-
 /// An issuer's keys. Two sets are equal if they were parsed from the same text.
 pub struct KeySet {
     verifiers: Vec<Verifier>,
     pub(super) fingerprint: Fingerprint,
+    missed: AtomicBool,
 }
 
 /// One key, for one algorithm. A key that names no `alg` gives one for each that it suits.
@@ -98,7 +60,11 @@ impl KeySet {
         if text.len() > MAX_BYTES {
             return Err(KeySetError::TooLarge);
         }
-        let text = text.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(text);
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(text);
+        if is_malformed {
+            return Err(KeySetError::Json("not UTF-8 or UTF-16 text".into()));
+        }
+        let text = text.as_bytes();
         let set: Json =
             serde_json::from_slice(text).map_err(|error| KeySetError::Json(error.to_string()))?;
         let jwks = set["keys"].as_array().ok_or(KeySetError::NoKeyList)?;
@@ -126,7 +92,21 @@ impl KeySet {
         Ok(Self {
             verifiers,
             fingerprint,
+            missed: AtomicBool::new(false),
         })
+    }
+
+    /// Whether a request has been refused, since the last call, for a token that none of these keys
+    /// verifies. The issuer may then have a newer set.
+    pub fn take_miss(&self) -> bool {
+        self.missed.swap(false, Ordering::Relaxed)
+    }
+
+    pub(super) fn note_miss(&self) {
+        // Every worker reads this set, and a store would take its cache line from them.
+        if !self.missed.load(Ordering::Relaxed) {
+            self.missed.store(true, Ordering::Relaxed);
+        }
     }
 
     pub(super) fn verify(&self, token: &Token) -> Result<(), TokenError> {

@@ -9,9 +9,9 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value as Json;
 
 use super::token::Token;
-use super::{KeySet, Place, RemoteKeys, TokenError};
-use crate::facts::claim_strings;
-use crate::request::add_header;
+use super::{KeySet, RemoteKeys, TokenError, TokenLocation};
+use crate::index::facts::claim_strings;
+use crate::normalize::add_header;
 
 #[derive(Debug)]
 pub(crate) struct JwtRule {
@@ -21,7 +21,7 @@ pub(crate) struct JwtRule {
     pub audiences: HashSet<Box<str>>,
     pub keys: Keys,
     /// In the order in which their tokens are checked.
-    pub places: Vec<Place>,
+    pub locations: Vec<TokenLocation>,
     pub forward_token: bool,
     pub payload_header: Option<HeaderName>,
     /// Each with the dotted name of its claim.

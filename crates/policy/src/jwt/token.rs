@@ -5,7 +5,7 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use serde_json::{Map, Value as Json};
 
 use super::TokenError;
-use super::keys::Algorithm;
+use super::algorithm::Algorithm;
 
 const MAX_BYTES: usize = 64 << 10;
 /// Envoy's allowance for clocks that disagree.

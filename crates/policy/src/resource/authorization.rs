@@ -2,12 +2,12 @@
 
 use std::sync::LazyLock;
 
+use culvert_yaml::{Node, Reader};
+
 use super::metadata::forbid_dry_run;
-use super::reader::Reader;
+use super::rule::{Action, Address, Attribute, Clause, Condition, Entry, Policy, Rule, Text};
 use super::value::{self, Context};
-use super::{Metadata, Options, traps};
-use crate::input::yaml::Node;
-use crate::rule::{Action, Address, Attribute, Clause, Condition, Entry, Policy, Rule, Text};
+use super::{Metadata, Options, lints};
 
 const ACTIONS: [(&str, Action); 4] = [
     ("ALLOW", Action::Allow),
@@ -113,7 +113,7 @@ pub(super) fn read(
         .collect();
     // A rule that lost a condition to an error would draw warnings that are not true of it.
     if reader.diagnostics.errors() == errors {
-        traps::check_rules(reader, nodes, &rules, action);
+        lints::check_rules(reader, nodes, &rules, action, options);
     }
     for (node, rule) in nodes
         .iter()
@@ -165,7 +165,7 @@ fn check_action(
             if reader.fields(provider, "`provider`", &["name"]) {
                 reader.required(provider, "name");
             }
-            let message = "CUSTOM is not supported: a workload that this policy selects is refused";
+            let message = "no external authorizer is called, so whatever this CUSTOM policy matches is denied";
             reader.warn(
                 at,
                 message,
@@ -310,22 +310,22 @@ fn condition(
     let (key, _) = parent.entry(field)?;
     let words = reader.words(parent, field);
     if !negated {
-        traps::check_blank(reader, parent, field);
+        lints::check_blank(reader, parent, field);
     }
     let mut values = Vec::with_capacity(words.len());
     for (text, node) in &words {
         match value::parse(attribute, text, context) {
-            Ok(value) => {
-                if let Some(trap) = traps::in_value(attribute, text, &value, context.options) {
-                    reader.warn(node, trap.message, trap.help);
+            Ok(parsed) => {
+                if let Some(lint) = lints::in_value(attribute, text, &parsed[0], context.options) {
+                    reader.warn(node, lint.message, lint.help);
                 }
-                values.push(value);
+                values.extend(parsed);
             }
             Err(problem) => reader.error(node, problem.message, problem.help),
         }
     }
     if *attribute == Attribute::Text(Text::Host) {
-        traps::check_hosts(reader, &words);
+        lints::check_hosts(reader, &words);
     }
     (!values.is_empty()).then(|| Condition {
         attribute: attribute.clone(),

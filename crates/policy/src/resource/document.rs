@@ -1,19 +1,24 @@
-//! Sorts the documents of a set of files by kind, and hands each to its reader.
+//! Sorts the documents of one file by kind, and hands each to its reader.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
 
+use culvert_yaml::{
+    Diagnostic, Diagnostics, Documents, File, Node, Position, Reader, Severity, Value, advice,
+    quoted,
+};
 use serde::de::IgnoredAny;
 
-use super::reader::{Reader, advice};
-use super::traps::PlaintextTraps;
+use super::metadata::Purpose;
+use super::rule::Policy;
 use super::{
-    Options, Resource, Resources, authorization, metadata, peer, request_authentication,
-    service_entry,
+    Metadata, Options, OtherKind, PeerAuthentication, authorization, lints, metadata, peer,
+    request_authentication,
 };
-use crate::input::yaml::{Documents, Node, Value};
-use crate::input::{Diagnostic, Diagnostics, File, Severity, quoted};
+use crate::Workload;
+use crate::jwt::JwtRule;
 
 const GROUP: &str = "security.istio.io";
 const VERSIONS: [&str; 2] = ["v1", "v1beta1"];
@@ -24,41 +29,136 @@ const KINDS: [(&str, Kind); 3] = [
 ];
 const FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
-    Enforce,
-    Validate,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Kind {
+pub(super) enum Kind {
     Authorization,
     Peer,
     Request,
 }
 
-/// Reads all that can be read. Errors are left among the result's warnings.
-pub(super) fn read(files: &[File], options: &Options, purpose: Purpose) -> Resources {
-    let mut loader = Loader {
-        resources: Resources::empty(options),
-        purpose,
-        defined: HashMap::new(),
-        hasher: RandomState::new(),
-        strays: Diagnostics::default(),
-        plaintext: PlaintextTraps::default(),
-    };
-    let mut diagnostics = Diagnostics::default();
-    for file in files {
-        match file.text() {
-            Ok(text) => loader.file(&mut Reader {
-                file: file.name.as_str().into(),
-                text: json_stream_as_array(&text).as_deref().unwrap_or(&text),
-                diagnostics: &mut diagnostics,
-            }),
-            Err(error) => diagnostics.append(error),
+/// All that one file says.
+pub(super) struct Parsed<T> {
+    pub definitions: Vec<Definition>,
+    pub others: Vec<T>,
+    pub other_errors: Diagnostics,
+    pub diagnostics: Diagnostics,
+    pub content: Content,
+    /// Whether some resource is in the default namespace because it names none.
+    pub lacks_a_namespace: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Content {
+    /// Nothing but comments, empty documents and empty lists, as a failed command leaves.
+    Blank,
+    /// Something, but not for the proxy.
+    Other,
+    /// A security resource, one of the other kind, or the statement that there are no policies.
+    Meant,
+}
+
+/// One security resource.
+pub(super) struct Definition {
+    pub metadata: Arc<Metadata>,
+    pub spec: Spec,
+    /// Where its name is written.
+    pub name: Option<Position>,
+    /// Equal for resources that say the same.
+    pub digest: u64,
+    /// A warning that holds unless mTLS is STRICT.
+    pub plaintext_warning: Option<Box<Diagnostic>>,
+    /// Whether its rules were checked and then dropped, as they are for another workload.
+    is_stripped: bool,
+}
+
+pub(super) enum Spec {
+    Authorization(Arc<Policy>),
+    Peer(PeerAuthentication),
+    Request(Vec<Arc<JwtRule>>),
+}
+
+impl Spec {
+    pub(super) fn kind(&self) -> Kind {
+        match self {
+            Self::Authorization(_) => Kind::Authorization,
+            Self::Peer(_) => Kind::Peer,
+            Self::Request(_) => Kind::Request,
         }
     }
-    loader.finish(files, diagnostics)
+}
+
+impl<T> Parsed<T> {
+    /// Whether no rule that `workload` needs was dropped.
+    pub(super) fn has_rules_for(&self, workload: &Workload, options: &Options) -> bool {
+        let mut stripped = self.definitions.iter().filter(|it| it.is_stripped);
+        !stripped.any(|it| is_needed(&it.metadata, workload, options))
+    }
+}
+
+/// A gateway also compiles what targets each of its ServiceEntries.
+fn is_needed(metadata: &Metadata, workload: &Workload, options: &Options) -> bool {
+    metadata.selects(workload, options)
+        || !(metadata.targets.is_empty() || workload.targets.is_empty())
+}
+
+/// Reads all that can be read. Given a `workload`, it keeps only the rules that this one needs.
+pub(super) fn parse<T: OtherKind>(
+    file: &File,
+    options: &Options,
+    purpose: Purpose,
+    workload: Option<&Workload>,
+) -> Parsed<T> {
+    let mut loader = Loader {
+        parsed: Parsed {
+            definitions: Vec::new(),
+            others: Vec::new(),
+            other_errors: Diagnostics::default(),
+            diagnostics: Diagnostics::default(),
+            content: Content::Blank,
+            lacks_a_namespace: false,
+        },
+        options,
+        purpose,
+        workload,
+    };
+    let mut diagnostics = Diagnostics::default();
+    match source(file) {
+        Ok(text) => loader.file(&mut Reader {
+            file: file.name.as_str().into(),
+            text: &text,
+            diagnostics: &mut diagnostics,
+        }),
+        Err(error) => diagnostics = error,
+    }
+    if diagnostics.errors() > 0 {
+        loader.found(Content::Other);
+    }
+    loader.parsed.definitions.shrink_to_fit();
+    loader.parsed.others.shrink_to_fit();
+    diagnostics.shrink_to_fit();
+    Parsed {
+        diagnostics,
+        ..loader.parsed
+    }
+}
+
+/// The text that positions refer to.
+pub(super) fn source(file: &File) -> Result<Cow<'_, str>, Diagnostics> {
+    let text = file.text()?;
+    Ok(json_stream_as_array(&text).map_or(text, Cow::Owned))
+}
+
+/// Whether a comment starts with `no policies`.
+fn states_no_policies(text: &str) -> bool {
+    const WORDS: &str = "no policies";
+    let comments = text.lines().filter_map(|it| it.trim().strip_prefix('#'));
+    let mut starts = comments.filter_map(|it| it.trim_start().get(..WORDS.len()));
+    starts.any(|start| start.eq_ignore_ascii_case(WORDS))
+}
+
+/// Such a file lies beside the resources that it lists, and needs no `apiVersion` or `kind`.
+fn is_kustomization(name: &str) -> bool {
+    Path::new(name).file_stem() == Some("kustomization".as_ref())
 }
 
 /// `jq` prints objects one after another, which `kubectl` reads but which is not YAML.
@@ -75,23 +175,14 @@ fn json_stream_as_array(text: &str) -> Option<String> {
     (objects.len() > 1).then(|| format!("[{}]", objects.join(",")))
 }
 
-struct Loader {
-    resources: Resources,
+struct Loader<'a, T> {
+    parsed: Parsed<T>,
+    options: &'a Options,
     purpose: Purpose,
-    defined: HashMap<(Kind, String, String), Definition>,
-    hasher: RandomState,
-    /// Documents that are not Kubernetes resources at all.
-    strays: Diagnostics,
-    plaintext: PlaintextTraps,
+    workload: Option<&'a Workload>,
 }
 
-struct Definition {
-    file: Arc<str>,
-    line: u32,
-    digest: u64,
-}
-
-impl Loader {
+impl<T: OtherKind> Loader<'_, T> {
     fn file(&mut self, reader: &mut Reader<'_>) {
         for document in Documents::new(reader.text) {
             match document {
@@ -101,6 +192,13 @@ impl Loader {
                     .push(error.diagnostic(&reader.file, reader.text)),
             }
         }
+        if self.parsed.content == Content::Blank && states_no_policies(reader.text) {
+            self.found(Content::Meant);
+        }
+    }
+
+    fn found(&mut self, content: Content) {
+        self.parsed.content = self.parsed.content.max(content);
     }
 
     fn document(&mut self, reader: &mut Reader<'_>, node: &Node<'_>) {
@@ -116,13 +214,13 @@ impl Loader {
             {
                 self.object(reader, node);
             }
-            Value::Map(_) => self
-                .strays
-                .push(not_a_resource(reader, node, Severity::Warning)),
-            Value::Scalar { .. } => {
-                let diagnostic = not_a_resource(reader, node, Severity::Error);
-                reader.diagnostics.push(diagnostic);
-            }
+            Value::Map(_) if is_kustomization(&reader.file) => self.found(Content::Other),
+            // It may be a server's error message, saved where policies should have been.
+            Value::Map(_) | Value::Scalar { .. } => reader.error(
+                node,
+                "this is not a Kubernetes resource",
+                "a resource has `apiVersion` and `kind`; keep other files out of the policies' folder",
+            ),
         }
     }
 
@@ -143,114 +241,88 @@ impl Loader {
         } else if let Some(kind) = classify(reader, node, version, kind) {
             reader.fields(node, kind_name, &FIELDS);
             self.resource(reader, node, kind);
-        } else if service_entry::is_meant(version.text().unwrap_or_default(), kind_name)
+        } else if T::is_meant(version.text().unwrap_or_default(), kind_name)
             && KINDS.iter().all(|(name, _)| *name != kind_name)
         {
             reader.entries(node, "a resource");
-            self.service_entry(reader, node);
+            self.other_kind(reader, node);
+        } else if kind_name == "Status" && version.text() == Some("v1") {
+            let message = "this is the Kubernetes API's report of a failure, and not a resource";
+            reader.error(kind, message, "export the resources again");
         } else {
+            self.found(Content::Other);
             // Without a `---`, a policy would hide as repeated keys of the resource before it.
             reader.entries(node, "a resource");
         }
     }
 
-    /// Its errors are only warnings here, and stop the proxies that ask for the entries.
-    fn service_entry(&mut self, outer: &mut Reader<'_>, node: &Node<'_>) {
+    /// Its errors stop the proxies that use this kind, and are only warnings to the others.
+    fn other_kind(&mut self, outer: &mut Reader<'_>, node: &Node<'_>) {
         let mut diagnostics = Diagnostics::default();
         let reader = &mut Reader {
             file: outer.file.clone(),
             text: outer.text,
             diagnostics: &mut diagnostics,
         };
-        let (spec, options) = (node.get("spec").unwrap_or(node), &self.resources.options);
-        let metadata = metadata::read(reader, node, spec, options, self.purpose);
-        let entry = service_entry::read(reader, node, spec, &metadata);
-        self.resources.entries.extend(entry);
+        let spec = node.get("spec").unwrap_or(node);
+        let metadata = self.metadata(reader, node, spec);
+        let other = T::read(reader, node, spec, &metadata);
+        self.parsed.others.extend(other);
         for mut diagnostic in diagnostics.iter().cloned() {
-            if diagnostic.severity == Severity::Error {
-                self.resources.entry_errors.push(diagnostic.clone());
+            if diagnostic.severity == Severity::Error && self.purpose == Purpose::Enforce {
+                self.parsed.other_errors.push(diagnostic.clone());
+                diagnostic.severity = Severity::Warning;
             }
-            diagnostic.severity = Severity::Warning;
             outer.diagnostics.push(diagnostic);
         }
     }
 
+    fn metadata(&mut self, reader: &mut Reader<'_>, node: &Node<'_>, spec: &Node<'_>) -> Metadata {
+        self.found(Content::Meant);
+        let namespace = node.get("metadata").and_then(|it| it.get("namespace"));
+        self.parsed.lacks_a_namespace |= namespace.and_then(Node::text).is_none_or(str::is_empty);
+        metadata::read(reader, node, spec, self.options, self.purpose)
+    }
+
     fn resource(&mut self, reader: &mut Reader<'_>, node: &Node<'_>, kind: Kind) {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         let no_spec = Node {
             position: node.position,
             value: Value::Map([].into()),
         };
-        let spec = node.get("spec").unwrap_or(&no_spec);
-        let options = &self.resources.options;
-        let metadata = metadata::read(reader, node, spec, options, self.purpose);
-
-        let digest = self.hasher.hash_one((spec, metadata.dry_run));
-        let key = (kind, metadata.namespace.clone(), metadata.name.clone());
-        let name = node
-            .get("metadata")
-            .and_then(|metadata| metadata.get("name"));
-        if let (Some(first), Some(name)) = (self.defined.get(&key), name) {
-            let id = quoted(&format!("{}/{}", key.1, key.2));
-            let message = format!("{id} is already defined at {}:{}", first.file, first.line);
-            if first.digest == digest {
-                return reader.warn(name, message, "the two are the same, so remove one");
-            }
-            reader.error(
-                name,
-                message,
-                "a cluster would keep only one of them; rename or remove one",
-            );
-        }
-        let (file, line) = (reader.file.clone(), metadata.line);
-        self.defined.insert(key, Definition { file, line, digest });
+        let (spec, options) = (node.get("spec").unwrap_or(&no_spec), self.options);
+        let metadata = self.metadata(reader, node, spec);
+        let digest = HASHER.hash_one((spec, metadata.dry_run));
+        let is_stripped = (self.workload).is_some_and(|it| !is_needed(&metadata, it, options));
 
         if kind != Kind::Authorization {
             metadata::forbid_dry_run(reader, node, &metadata);
         }
-        match kind {
+        let mut plaintext_warning = None;
+        let spec = match kind {
             Kind::Authorization => {
-                let policy = authorization::read(reader, spec, &metadata, options);
-                self.plaintext
-                    .note(reader, spec, &policy, self.resources.authorization.len());
-                self.resources.authorization.push(Resource {
-                    metadata,
-                    spec: Arc::new(policy),
-                });
+                let mut policy = authorization::read(reader, spec, &metadata, options);
+                plaintext_warning = lints::for_plaintext(reader, spec, &policy).map(Box::new);
+                if is_stripped {
+                    policy.rules = Vec::new();
+                }
+                Spec::Authorization(Arc::new(policy))
             }
-            Kind::Peer => {
-                let spec = peer::read(reader, spec, &metadata, options);
-                self.resources.peer.push(Resource { metadata, spec });
-            }
+            Kind::Peer => Spec::Peer(peer::read(reader, spec, &metadata, options)),
             Kind::Request => {
-                let spec = request_authentication::read(reader, spec);
-                self.resources.request.push(Resource { metadata, spec });
+                let rules = request_authentication::read(reader, spec);
+                Spec::Request(if is_stripped { Vec::new() } else { rules })
             }
-        }
-    }
-
-    fn finish(mut self, files: &[File], mut diagnostics: Diagnostics) -> Resources {
-        self.plaintext.report(&self.resources, &mut diagnostics);
-        // Beside real resources, a stray document is a values file or the like. Alone, it means
-        // that the wrong file was named, and to go on would be to allow everything.
-        for mut stray in self.strays.iter().cloned() {
-            if self.resources.is_empty() {
-                stray.severity = Severity::Error;
-            }
-            diagnostics.push(stray);
-        }
-        if let (true, Some(file)) = (
-            self.resources.is_empty()
-                && self.resources.entries.is_empty()
-                && diagnostics.errors() == 0,
-            files.first(),
-        ) {
-            let message = "no Istio security resource was found, so everything is allowed";
-            let warning = Diagnostic::new(Severity::Warning, &file.name, message);
-            diagnostics.push(warning.help("check that this is the right path"));
-        }
-        diagnostics.sort();
-        self.resources.warnings = diagnostics;
-        self.resources
+        };
+        let name = node.get("metadata").and_then(|it| it.get("name"));
+        self.parsed.definitions.push(Definition {
+            metadata: Arc::new(metadata),
+            spec,
+            name: name.map(|name| name.position),
+            digest,
+            plaintext_warning,
+            is_stripped,
+        });
     }
 }
 
@@ -289,14 +361,4 @@ fn classify(
         );
     }
     None
-}
-
-fn not_a_resource(reader: &Reader<'_>, node: &Node<'_>, severity: Severity) -> Diagnostic {
-    let help = "a resource is a mapping with `apiVersion` and `kind`";
-    reader.describe(
-        severity,
-        node.position,
-        "this is not a Kubernetes resource",
-        help,
-    )
 }

@@ -1,14 +1,11 @@
-//! What all three kinds share: a name, an age and the workloads they select.
+//! What all kinds share: a name, an age and the workloads they select.
 
 use std::sync::Arc;
 
+use culvert_yaml::{Node, Reader, Value, quoted};
 use jiff::Timestamp;
 
 use super::Options;
-use super::document::Purpose;
-use super::reader::Reader;
-use crate::input::quoted;
-use crate::input::yaml::{Node, Value};
 use crate::{Target, Workload};
 
 const DRY_RUN: &str = "istio.io/dry-run";
@@ -37,19 +34,30 @@ const TARGETS: [(&str, &str); 4] = [
     ("GatewayClass", "gateway.networking.k8s.io"),
 ];
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Enforce,
+    Validate,
+}
+
+/// A resource's name, and where it is defined.
 #[derive(Debug)]
-pub(crate) struct Metadata {
+pub struct Metadata {
+    /// Its namespace, or the default one.
     pub namespace: String,
+    /// Its name.
     pub name: String,
+    /// The name of its file.
     pub file: Arc<str>,
+    /// The line on which it starts.
     pub line: u32,
-    pub created: Option<Timestamp>,
+    pub(crate) created: Option<Timestamp>,
     /// `None` without the annotation.
-    pub dry_run: Option<bool>,
+    pub(crate) dry_run: Option<bool>,
     /// The labels that a workload needs. `None` for a resource meant for a gateway or waypoint.
-    pub selector: Option<Vec<(String, String)>>,
+    pub(crate) selector: Option<Vec<(String, String)>>,
     /// The gateways and entries that it is meant for.
-    pub targets: Vec<Target>,
+    pub(crate) targets: Vec<Target>,
 }
 
 impl Metadata {

@@ -1,13 +1,10 @@
-//! PeerAuthentication: reading it, and working out the mode of each of a workload's ports.
+//! Reads a PeerAuthentication.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use super::reader::Reader;
-use super::{Metadata, Options, Resource, Resources};
-use crate::Workload;
-use crate::input::quoted;
-use crate::input::yaml::Node;
+use culvert_yaml::{Node, Reader, quoted};
+
+use super::{Metadata, Options};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -17,7 +14,7 @@ pub(crate) enum Mode {
 }
 
 /// `UNSET` is the absence of a mode.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct PeerAuthentication {
     pub mode: Option<Mode>,
     pub ports: BTreeMap<u16, Mode>,
@@ -89,70 +86,4 @@ fn mode(reader: &mut Reader<'_>, node: &Node<'_>) -> Option<Mode> {
     ];
     reader.fields(node, "an mTLS setting", &["mode"]);
     reader.choice(node, "mode", &MODES).flatten()
-}
-
-/// The modes in force for one workload, each with a description of the resource that set it.
-#[derive(Debug, Default)]
-pub(crate) struct PeerModes {
-    workload: Option<(Mode, Arc<str>)>,
-    ports: BTreeMap<u16, (Mode, Arc<str>)>,
-}
-
-impl PeerModes {
-    pub(crate) fn resolve(resources: &Resources, workload: &Workload) -> Self {
-        let options = &resources.options;
-        let oldest = |in_root: bool, has_labels: bool| {
-            let at_level = |resource: &&Resource<PeerAuthentication>| {
-                let metadata = &resource.metadata;
-                (metadata.namespace == options.root_namespace) == in_root
-                    && metadata.has_labels() == has_labels
-                    && metadata.selects(workload, options)
-            };
-            resources
-                .peer
-                .iter()
-                .filter(at_level)
-                .min_by_key(|resource| resource.metadata.age())
-        };
-        let mut modes = Self::default();
-        let levels = [
-            oldest(true, false),
-            oldest(false, false),
-            oldest(false, true),
-        ];
-        for Resource { metadata, spec } in levels.into_iter().flatten() {
-            let Metadata {
-                namespace,
-                name,
-                file,
-                line,
-                ..
-            } = metadata;
-            let source: Arc<str> = format!("{namespace}/{name} ({file}:{line})").into();
-            if let Some(mode) = spec.mode {
-                modes.workload = Some((mode, source.clone()));
-            }
-            modes.ports.extend(
-                spec.ports
-                    .iter()
-                    .map(|(&port, &mode)| (port, (mode, source.clone()))),
-            );
-        }
-        modes
-    }
-
-    /// `None` where nothing overrides the default, which is PERMISSIVE.
-    pub(crate) fn on(&self, port: u16) -> Option<(Mode, &str)> {
-        let (mode, source) = self.ports.get(&port).or(self.workload.as_ref())?;
-        Some((*mode, source))
-    }
-
-    pub(crate) fn is_strict(&self) -> bool {
-        self.workload.is_some()
-            && self
-                .workload
-                .iter()
-                .chain(self.ports.values())
-                .all(|(mode, _)| *mode == Mode::Strict)
-    }
 }

@@ -3,14 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use culvert_yaml::{Node, Reader, quoted};
 use http::{HeaderName, Uri, header};
 use jiff::SignedDuration;
 
-use super::reader::Reader;
 use super::value::header_name;
-use crate::input::quoted;
-use crate::input::yaml::Node;
-use crate::jwt::{JwtRule, KeySet, KeySource, Keys, Place, RemoteKeys, trim_audience};
+use crate::jwt::{JwtRule, KeySet, KeySource, Keys, RemoteKeys, TokenLocation, trim_audience};
 
 /// Istio's default time limit for fetching keys.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -74,7 +72,7 @@ fn rule(reader: &mut Reader<'_>, node: &Node<'_>) -> Option<JwtRule> {
             .iter()
             .map(|(text, _)| trim_audience(text).into())
             .collect(),
-        places: places(reader, node),
+        locations: locations(reader, node),
         forward_token: reader
             .boolean(node, "forwardOriginalToken")
             .unwrap_or(false),
@@ -145,7 +143,11 @@ fn keys(
             issuer: issuer.to_owned(),
         }
     };
-    Some(Keys::Remote(RemoteKeys { source, timeout }))
+    Some(Keys::Remote(RemoteKeys {
+        source,
+        timeout,
+        files: [reader.file.clone()].into(),
+    }))
 }
 
 fn is_http_url(text: &str) -> bool {
@@ -173,44 +175,44 @@ fn timeout(reader: &mut Reader<'_>, node: &Node<'_>) -> Option<Duration> {
 }
 
 /// The places to look for tokens, in the order in which Envoy checks them.
-fn places(reader: &mut Reader<'_>, node: &Node<'_>) -> Vec<Place> {
-    let mut places = Vec::new();
+fn locations(reader: &mut Reader<'_>, node: &Node<'_>) -> Vec<TokenLocation> {
+    let mut locations = Vec::new();
     for item in reader.list(node, "fromHeaders") {
         if reader.fields(item, "a token header", &["name", "prefix"])
             && reader.required(item, "name").is_some()
         {
             let prefix = reader.optional(item, "prefix").unwrap_or_default().into();
             let name = item.get("name").and_then(|name| any_header(reader, name));
-            places.extend(name.map(|name| Place::Header { name, prefix }));
+            locations.extend(name.map(|name| TokenLocation::Header { name, prefix }));
         }
     }
-    places.extend(
+    locations.extend(
         reader
             .words(node, "fromParams")
             .iter()
-            .map(|(name, _)| Place::Parameter((*name).into())),
+            .map(|(name, _)| TokenLocation::Parameter((*name).into())),
     );
-    places.extend(
+    locations.extend(
         reader
             .words(node, "fromCookies")
             .iter()
-            .map(|(name, _)| Place::Cookie((*name).into())),
+            .map(|(name, _)| TokenLocation::Cookie((*name).into())),
     );
-    if places.is_empty() {
-        places.push(Place::Header {
+    if locations.is_empty() {
+        locations.push(TokenLocation::Header {
             name: header::AUTHORIZATION,
             prefix: "Bearer ".into(),
         });
-        places.push(Place::Parameter("access_token".into()));
+        locations.push(TokenLocation::Parameter("access_token".into()));
     }
-    places.sort_by_cached_key(|place| match place {
-        Place::Header { name, prefix } => (0, format!("{name}{prefix}")),
-        Place::Parameter(name) => (1, name.to_string()),
-        Place::Cookie(name) => (2, name.to_string()),
+    locations.sort_by_cached_key(|location| match location {
+        TokenLocation::Header { name, prefix } => (0, format!("{name}{prefix}")),
+        TokenLocation::Parameter(name) => (1, name.to_string()),
+        TokenLocation::Cookie(name) => (2, name.to_string()),
     });
-    places.dedup();
-    places.reverse();
-    places
+    locations.dedup();
+    locations.reverse();
+    locations
 }
 
 fn claim_headers(reader: &mut Reader<'_>, node: &Node<'_>) -> Vec<(HeaderName, Box<str>)> {

@@ -2,23 +2,63 @@
 
 use std::collections::BTreeSet;
 
+use culvert_yaml::{Diagnostic, Diagnostics, Severity, quoted};
+
+use super::rule::Action;
 use super::{Metadata, Resources};
 use crate::Workload;
-use crate::input::quoted;
 
 const NAMESPACES_SHOWN: usize = 5;
 
-pub(super) fn miss(resources: &Resources, workload: &Workload) -> Option<String> {
+impl Resources {
+    /// Fails if it takes labels to tell what is enforced on a workload in `namespace`.
+    pub fn require_no_selector(&self, namespace: &str) -> Result<(), Diagnostics> {
+        require_no_selector(self, namespace)
+    }
+
+    /// A warning if none of them applies to `workload`, or none of the AuthorizationPolicies does.
+    ///
+    /// A wrong namespace or label is no error, and leaves the workload open to every caller.
+    pub fn miss(&self, workload: &Workload) -> Option<String> {
+        miss(self, workload)
+    }
+}
+
+/// Fails on the first enforced resource that selects workloads of `namespace` by their labels.
+fn require_no_selector(resources: &Resources, namespace: &str) -> Result<(), Diagnostics> {
+    let root = &resources.options.root_namespace;
+    let authorization = (resources.authorization.iter())
+        .filter(|r| !r.spec.dry_run && r.spec.action != Action::Audit)
+        .map(|r| &r.metadata);
+    let peer = resources.peer.iter().map(|r| &r.metadata);
+    let request = resources.request.iter().map(|r| &r.metadata);
+    let mut enforced = authorization
+        .chain(peer.filter(|peer| peer.namespace != *root))
+        .chain(request);
+    let is_in_reach = |name: &str| name == namespace || name == root;
+    let Some(found) = enforced.find(|one| one.has_labels() && is_in_reach(&one.namespace)) else {
+        return Ok(());
+    };
+    let message = format!(
+        "{}/{} has a selector, but the workload's labels are not given, so it would escape it",
+        found.namespace, found.name
+    );
+    let help = "set workload.labels or ISTIO_METAJSON_LABELS; give {} if the workload has none";
+    let error = Diagnostic::new(Severity::Error, &found.file, message);
+    Err(error.on_line(found.line).help(help).into())
+}
+
+fn miss(resources: &Resources, workload: &Workload) -> Option<String> {
     let options = &resources.options;
     let authorization: Vec<_> = resources
         .authorization
         .iter()
-        .map(|r| &r.metadata)
+        .map(|r| &*r.metadata)
         .collect();
     let is_ignored =
         |peer: &Metadata| peer.namespace == options.root_namespace && peer.has_labels();
-    let peer = resources.peer.iter().map(|r| &r.metadata);
-    let request = resources.request.iter().map(|r| &r.metadata);
+    let peer = resources.peer.iter().map(|r| &*r.metadata);
+    let request = resources.request.iter().map(|r| &*r.metadata);
     let authentication: Vec<_> = peer
         .filter(|peer| !is_ignored(peer))
         .chain(request)

@@ -2,15 +2,16 @@
 
 use std::net::IpAddr;
 
+use culvert_yaml::{advice, quoted};
 use http::HeaderName;
 use ipnet::IpNet;
+use smallvec::SmallVec;
 
 use super::Options;
-use super::reader::advice;
-use crate::input::quoted;
-use crate::rule::{
+use super::rule::{
     ANY_SEGMENTS, Address, Attribute, ONE_SEGMENT, Pattern, Text, Value, is_segment_byte,
 };
+use super::trust_domain::{domains, principals};
 
 /// Bounds the recursion when a path is matched, or a token's claims are walked.
 const MAX_PARTS: usize = 128;
@@ -89,13 +90,6 @@ pub(super) fn attribute(key: &str) -> Result<Attribute, Problem> {
 
 fn unknown_key(key: &str, name: &str) -> Problem {
     match name {
-        "destination.labels"
-        | "destination.name"
-        | "destination.namespace"
-        | "destination.user" => {
-            let help = "choose workloads with `selector` and `metadata.namespace`";
-            Problem::new(key, "is no longer a condition key", help)
-        }
         _ if name.starts_with("experimental.envoy.filters.") => Problem::new(
             key,
             "reads an Envoy filter's data, which is not supported",
@@ -146,16 +140,18 @@ fn claim(inside: &str) -> Result<Attribute, Problem> {
     }))
 }
 
+/// What `text` stands for: one value, or one for each name of the mesh's trust domain.
 pub(super) fn parse(
     attribute: &Attribute,
     text: &str,
     context: &Context<'_>,
-) -> Result<Value, Problem> {
-    Ok(match attribute {
-        Attribute::Text(Text::Principal) => {
-            Value::Pattern(principal(text, &context.options.trust_domain))
+) -> Result<SmallVec<[Value; 1]>, Problem> {
+    let each = |patterns: Vec<Pattern>| Ok(patterns.into_iter().map(Value::Pattern).collect());
+    let value = match attribute {
+        Attribute::Text(Text::Principal) => return each(principals(text, context.options)),
+        Attribute::Text(Text::TrustDomain) => {
+            return each(domains(trust_domain(text)?, context.options));
         }
-        Attribute::Text(Text::TrustDomain) => Value::Pattern(trust_domain(text)?),
         Attribute::Text(Text::Path) if text.contains(['{', '}']) => template(text)?,
         Attribute::Text(Text::Host) => {
             Value::Pattern(Pattern::parse_for_header(&text.to_ascii_lowercase()))
@@ -169,22 +165,8 @@ pub(super) fn parse(
         Attribute::Namespace => Value::Glob(text.into()),
         Attribute::ServiceAccount => service_account(text, context.namespace)?,
         Attribute::RequestPrincipal => Value::Pair(Box::new(request_principal(text))),
-    })
-}
-
-/// In a whole identity, `cluster.local` or a prefix pattern stands for the mesh's trust domain.
-fn principal(text: &str, trust_domain: &str) -> Pattern {
-    if let Some((first, rest)) = text.split_once('/')
-        && rest.matches('/').count() == 3
-        && first != "*"
-        && (first == "cluster.local"
-            || first
-                .strip_suffix('*')
-                .is_some_and(|p| trust_domain.starts_with(p)))
-    {
-        return Pattern::parse(&format!("{trust_domain}/{rest}"));
-    }
-    Pattern::parse(text)
+    };
+    Ok([value].into())
 }
 
 fn trust_domain(text: &str) -> Result<Pattern, Problem> {

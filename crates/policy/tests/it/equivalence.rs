@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use culvert_policy::{Admission, Connection, Decision, Engine, Scratch};
+use culvert_policy::{Admission, Connection, Decision, Engine, Reason, Scratch, Traffic};
 use http::request::Parts;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -260,7 +260,7 @@ impl Dice {
     }
 }
 
-/// Judges one request in every way, and returns its decision.
+/// Checks one request in every way, and returns its decision.
 fn compare(
     indexed: &Engine,
     connection: &Connection,
@@ -288,14 +288,25 @@ fn compare(
 
     let admission = indexed.admit(connection, scratch);
     assert_eq!(admission, linear.admit(connection, scratch), "{context}");
-    match admission {
-        Admission::Relay(early) => assert_eq!((early, early), (verdict, tcp), "{context}"),
-        Admission::Refuse(_) => assert_eq!(
+    if let Admission::Decided(early) = admission {
+        assert_eq!((early.reason, early), (verdict.reason, tcp), "{context}");
+    }
+    let open = indexed.recheck(connection, Traffic::Http, scratch);
+    assert_eq!(
+        open,
+        linear.recheck(connection, Traffic::Http, scratch),
+        "{context}"
+    );
+    if open.is_err() {
+        assert_eq!(
             [verdict.decision(), tcp.decision()],
             [Decision::Deny; 2],
             "{context}"
-        ),
-        Admission::Inspect => {}
+        );
+    }
+    if indexed.check_unread(connection, true, scratch).is_allowed() {
+        let is_refused_by_rule = matches!(verdict.reason, Reason::Denied(_) | Reason::NotAllowed);
+        assert!(tcp.is_allowed() && !is_refused_by_rule, "{context}");
     }
     verdict.decision()
 }

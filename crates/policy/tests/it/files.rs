@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::sync::Arc;
 
-use culvert_policy::input::{self, File};
-use culvert_policy::{Options, Resources, Scratch};
+use culvert_policy::{CachedFile, Engine, Options, Resources, Scratch, Workload};
+use culvert_yaml::File;
 use serde_json::json;
 
 use crate::support::{dry_run, engine, from, parse, policy, resource};
@@ -56,10 +57,8 @@ fn every_form_of_a_file_gives_the_same_verdicts() {
         CLEAN.replace('\n', "\r\n").into(),
         CLEAN.replace("/v1", "/v1beta1").into(),
         format!("\u{feff}{CLEAN}").into(),
-        format!("\u{feff}{other}---\n\u{feff}{CLEAN}").into(),
         utf16(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes),
         utf16(&format!("\u{feff}{CLEAN}"), u16::to_be_bytes),
-        utf16(CLEAN, u16::to_le_bytes),
         format!("---\n# Source: empty.yaml\n---\n{other}---\n{CLEAN}---\n...\n").into(),
         format!("{CLEAN}---\n{CLEAN}").into(),
         format!("apiVersion: v1\nkind: List\nmetadata: {{resourceVersion: ''}}\nitems:\n- {indented}").into(),
@@ -84,6 +83,35 @@ fn every_form_of_a_file_gives_the_same_verdicts() {
             "{}",
             String::from_utf8_lossy(&form)
         );
+    }
+}
+
+#[test]
+fn utf16_without_a_byte_order_mark_is_refused() {
+    for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        for text in [CLEAN.to_owned(), CLEAN.replace('é', "e")] {
+            assert!(refusal(utf16(&text, bytes)).contains("UTF-16 needs a byte-order mark"));
+        }
+    }
+}
+
+#[test]
+fn a_byte_order_mark_between_joined_files_loses_no_policy() {
+    let first = CLEAN.replace("name: p", "name: first");
+    for separator in [
+        "---\n\u{feff}",
+        "\u{feff}---\n",
+        "---\n\u{feff}# p\n",
+        "\u{feff}# p\n---\n",
+        "...\n\u{feff}",
+    ] {
+        match parse(format!("\u{feff}{first}{separator}{CLEAN}")) {
+            Ok(resources) => assert_eq!(resources.len(), 2, "{separator:?}"),
+            Err(errors) => assert!(
+                errors.to_string().contains("byte-order mark"),
+                "{separator:?}: {errors}"
+            ),
+        }
     }
 }
 
@@ -238,7 +266,7 @@ fn input_past_a_limit_is_refused() {
         ("[".repeat(100_000), "limit of 64 levels"),
         ("&a [*a]".into(), "alias"),
         (
-            " ".repeat(input::MAX_BYTES + 1),
+            " ".repeat(culvert_yaml::MAX_BYTES + 1),
             "larger than the limit of 64 MiB",
         ),
     ] {
@@ -276,7 +304,7 @@ fn a_config_map_is_read_once_and_from_its_current_version() {
     symlink("..data/a.yaml", path("a.yaml")).unwrap();
     let expected =
         ["a.yaml", "added.yaml"].map(|name| File::new(path(name).to_str().unwrap(), "..new"));
-    assert_eq!(input::read_path(root.path()).unwrap(), expected);
+    assert_eq!(culvert_yaml::read_path(root.path(), "").unwrap(), expected);
 }
 
 #[test]
@@ -296,7 +324,7 @@ fn a_folder_is_searched_for_resource_files() {
     }
     symlink("..", path("team/loop")).unwrap();
     symlink("a.json", path("z.json")).unwrap();
-    let contents: Vec<_> = input::read_path(root.path())
+    let contents: Vec<_> = culvert_yaml::read_path(root.path(), "")
         .unwrap()
         .into_iter()
         .map(|file| file.bytes)
@@ -305,7 +333,9 @@ fn a_folder_is_searched_for_resource_files() {
 
     for broken in ["broken.yaml", "a-folder"] {
         symlink("gone", path(broken)).unwrap();
-        let message = input::read_path(root.path()).unwrap_err().to_string();
+        let message = culvert_yaml::read_path(root.path(), "")
+            .unwrap_err()
+            .to_string();
         assert!(message.contains(broken), "{message}");
     }
 }
@@ -343,4 +373,142 @@ fn a_value_of_the_wrong_type_is_told_what_to_be() {
     check::<Vec<String>>("a", "expected a list");
     check::<std::collections::BTreeMap<String, String>>("[a]", "expected a mapping");
     check::<String>("[a]", "expected one value");
+}
+
+#[test]
+fn an_invisible_character_is_named_wherever_a_space_was_meant() {
+    for (space, name) in [
+        ("\u{a0}", "U+00A0 (no-break space)"),
+        ("\u{202f}", "U+202F"),
+        ("\u{3000}", "U+3000"),
+        ("\u{200b}", "U+200B"),
+        ("\u{2003}", "U+2003"),
+    ] {
+        for (typed, pasted, line) in [
+            ("  ", "__", 4),
+            ("kind: ", "kind:_", 2),
+            ("namespace: ", "namespace:_", 5),
+            ("namespaces: ", "namespaces:_", 10),
+            ("spec:", "spec:_", 6),
+            ("spec:", "spec_:", 6),
+            ("- from", "-_from", 8),
+            ("[shop]", "[web,_shop]", 10),
+            ("[shop]", "[shop_]", 10),
+            ("[shop]", "[shop]_", 10),
+            ("p #", "p_#", 4),
+            ("spec:", "_\nspec:", 6),
+        ] {
+            let message = refusal(CLEAN.replace(typed, &pasted.replace('_', space)));
+            let wanted = format!("p.yaml:{line}: the invisible character {name}");
+            assert!(message.starts_with(&wanted), "{pasted}: {message}");
+        }
+    }
+    let warnings = |text: String| parse(text).unwrap().warnings().to_string();
+    assert_eq!(warnings(CLEAN.replace("café", "\u{a0}café\u{a0}!")), "");
+    assert!(warnings(CLEAN.replace("shop", "'shop\u{200b}'")).contains("U+200B"));
+    assert!(warnings(CLEAN.replace("shop", "sh\u{ad}op")).contains("soft hyphen"));
+}
+
+/// A policy with `rules` rules, for the workloads labelled `app`.
+pub(crate) fn large(app: &str, rules: usize) -> Arc<CachedFile> {
+    let rule = |i| format!("{{from: [source: {{namespaces: [n{i}]}}]}}");
+    let rules = Vec::from_iter((0..rules).map(rule)).join(", ");
+    let spec = format!("{{selector: {{matchLabels: {{app: {app}}}}}, rules: [{rules}]}}");
+    CachedFile::new(File::new(format!("{app}.yaml"), policy(app, &spec)))
+}
+
+pub(crate) fn labelled(app: &str) -> Workload {
+    Workload {
+        namespace: "foo".into(),
+        labels: [("app".into(), app.into())].into(),
+        ..Workload::default()
+    }
+}
+
+#[test]
+fn a_file_is_parsed_once_and_only_the_workloads_rules_are_kept() {
+    const RULES: usize = 2000;
+    let files = [large("web", RULES), large("db", RULES)];
+    let parse = |app, namespace: &str| {
+        let options = Options {
+            default_namespace: Some(namespace.into()),
+            ..Options::default()
+        };
+        Resources::parse_for(&files, &options, &labelled(app))
+            .unwrap()
+            .0
+    };
+    let other = allocation_counter::measure(|| drop(parse("other", "foo")));
+    assert!(
+        other.count_total > RULES as u64 && other.count_current < 100,
+        "{other:?}"
+    );
+
+    for app in ["web", "db"] {
+        let engine = Engine::compile(&parse(app, "foo"), &[], &labelled(app));
+        let allows = |name| (engine.check_tcp(&from(name, 80), &mut Scratch::new())).is_allowed();
+        assert!(allows("n1999") && !allows("n2000"));
+    }
+    let again = allocation_counter::measure(|| drop(parse("web", "bar")));
+    assert!(again.count_total < 100, "{again:?}");
+}
+
+#[test]
+fn a_file_is_parsed_again_where_the_options_change_its_meaning() {
+    let unplaced = CLEAN.replace("  namespace: foo\n", "");
+    let files: [Arc<CachedFile>; 1] = [CachedFile::new(File::new("p.yaml", unplaced))];
+    for (namespace, applies) in [("foo", true), ("bar", false), ("foo", true)] {
+        let options = Options {
+            default_namespace: Some(namespace.into()),
+            ..Options::default()
+        };
+        let resources = Resources::parse_for(&files, &options, &labelled("web"))
+            .unwrap()
+            .0;
+        assert_eq!(resources.miss(&labelled("web")).is_none(), applies);
+    }
+}
+
+#[test]
+fn the_index_is_kept_until_a_rule_of_the_workload_changes() {
+    const RULES: usize = 2000;
+    let (big, workload) = (large("web", RULES), labelled("web"));
+    let compile = |small: &str, earlier: &[Engine]| {
+        let files = [big.clone(), CachedFile::new(File::new("small.yaml", small))];
+        let mut engine = None;
+        let work = allocation_counter::measure(|| {
+            let resources = Resources::parse_for(&files, &Options::default(), &workload)
+                .unwrap()
+                .0;
+            engine = Some(Engine::recompile(&resources, &[], &workload, earlier));
+        });
+        (engine.unwrap(), work.count_total > RULES as u64)
+    };
+    let verdict = |engine: &Engine| {
+        let verdict = engine.check_tcp(&from("shop", 80), &mut Scratch::new());
+        verdict.to_string()
+    };
+    let earlier = [compile(CLEAN, &[]).0];
+
+    let elsewhere = CLEAN.replace("namespace: foo", "namespace: bar");
+    let (moved, is_rebuilt) = compile(&format!("# A comment\n{CLEAN}---\n{elsewhere}"), &earlier);
+    assert!(!is_rebuilt);
+    assert_eq!(verdict(&moved), "allowed by foo/p rules[0] (small.yaml:9)");
+
+    for (old, new) in [
+        ("[shop]", "[web]"),
+        ("namespaces", "notNamespaces"),
+        ("namespaces", "principals"),
+        ("spec:", "spec:\n  action: DENY"),
+        (
+            "metadata:",
+            "metadata:\n  annotations: {istio.io/dry-run: 'true'}",
+        ),
+    ] {
+        let (edited, is_rebuilt) = compile(&CLEAN.replace(old, new), &earlier);
+        assert!(
+            is_rebuilt && !verdict(&edited).starts_with("allowed"),
+            "{new}"
+        );
+    }
 }

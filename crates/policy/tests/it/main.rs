@@ -1,10 +1,13 @@
 //! The policy engine through its public interface.
 
+mod aliases;
 mod corpus;
 mod equivalence;
 mod files;
+mod lints;
 mod requests;
+mod strictness;
 mod support;
 mod tokens;
-mod traps;
+mod unread;
 mod verdicts;

@@ -18,7 +18,7 @@ fn clean(connection: &Connection, mut request: Parts) -> Result<Parts, BadReques
 }
 
 #[test]
-fn the_application_gets_the_path_and_host_that_were_judged() {
+fn the_application_gets_the_path_and_host_that_were_authorized() {
     let request = clean(
         &plaintext(80),
         get("http://judged:80/a/../%62?x=/../%62", &[]),
@@ -60,7 +60,7 @@ fn only_mtls_can_vouch_for_a_client_certificate() {
 }
 
 #[test]
-fn headers_named_by_connection_go_before_they_are_judged() {
+fn headers_named_by_connection_go_before_they_are_authorized() {
     let request = get(
         "/",
         &[

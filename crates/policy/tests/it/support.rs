@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use aws_lc_rs::hmac;
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use culvert_policy::input::File;
-use culvert_policy::{Connection, Diagnostics, Engine, Options, Resources, Workload};
+use culvert_policy::{Connection, Engine, Options, Resources, Workload};
+use culvert_yaml::{Diagnostics, File};
 use http::request::Parts;
 use serde_json::{Value as Json, json};
 
@@ -48,7 +48,12 @@ pub(crate) fn workload() -> Workload {
 
 pub(crate) fn engine(bytes: impl Into<Vec<u8>>) -> Engine {
     let resources = parse(bytes).unwrap_or_else(|errors| panic!("{errors}"));
-    Engine::compile(&resources, &[], &workload()).unwrap()
+    Engine::compile(&resources, &[], &workload())
+}
+
+pub(crate) fn engine_under(options: &Options, text: &str) -> Engine {
+    let resources = Resources::parse(&[File::new("p.yaml", text)], options).unwrap();
+    Engine::compile(&resources, &[], &workload())
 }
 
 pub(crate) fn plaintext(port: u16) -> Connection {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use culvert_policy::{
-    Engine, KeySet, KeySetError, KeySource, KeyStore, Reason, RemoteKeys, Scratch, TokenError,
+    Engine, KeySet, KeySetError, KeySource, KeyStore, Reason, Scratch, TokenError,
 };
 use serde_json::{Value as Json, json};
 
@@ -45,15 +45,13 @@ fn each_remote_key_set_is_wanted_once() {
         {"issuer": "https://sso.test"},
         {"issuer": "c", "jwks": jwks("key")},
     ]));
-    let remote = |source, seconds| RemoteKeys {
-        source,
-        timeout: Duration::from_secs(seconds),
-    };
+    let remote = |source, seconds| (source, Duration::from_secs(seconds));
+    let wanted = engine.remote_keys().into_iter();
     let discovery = KeySource::Discovery {
         issuer: "https://sso.test".into(),
     };
     assert_eq!(
-        engine.remote_keys(),
+        Vec::from_iter(wanted.map(|it| (it.source, it.timeout))),
         [remote(KeySource::Uri(URI.into()), 90), remote(discovery, 5)]
     );
 }

@@ -1,9 +1,9 @@
 //! What the recorded cases do not cover: admission, reporting, settings and ztunnel's policies.
 
-use culvert_policy::input::File;
 use culvert_policy::{
-    Admission, Connection, Engine, Options, Reason, Resources, Scratch, Workload, ztunnel,
+    Admission, Connection, Engine, Options, Reason, Resources, Scratch, Traffic, Workload, ztunnel,
 };
+use culvert_yaml::File;
 
 use crate::support::{
     NOW, at, dry_run, engine, from, get, jwks, parse, plaintext, policy, resource, workload,
@@ -60,19 +60,56 @@ fn only_ports_that_an_http_rule_can_reach_are_inspected() {
 }
 
 #[test]
-fn a_caller_that_no_request_could_help_is_refused_at_once() {
+fn a_caller_that_no_request_could_help_may_connect_but_does_not_outlast_a_change() {
     let engine = engine(policy(
         "p",
         "{rules: [{from: [source: {namespaces: [a]}], to: [operation: {paths: [/]}]}]}",
     ));
+    let scratch = &mut Scratch::new();
+    for (namespace, expected) in [("a", Ok(())), ("b", Err(Reason::NotAllowed.into()))] {
+        let connection = from(namespace, 80);
+        assert_eq!(engine.admit(&connection, scratch), Admission::Inspect);
+        assert_eq!(
+            engine.recheck(&connection, Traffic::Http, scratch),
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_rule_on_the_server_name_waits_only_for_a_plaintext_caller() {
+    let engine = engine(policy(
+        "p",
+        "{rules: [when: [{key: connection.sni, values: [a]}]]}",
+    ));
+    let (scratch, refused) = (&mut Scratch::new(), Reason::NotAllowed.into());
+    let (unnamed, named) = (plaintext(80), plaintext(80).with_sni("a"));
+    assert_eq!(engine.admit(&unnamed, scratch), Admission::Inspect);
     assert_eq!(
-        engine.admit(&from("a", 80), &mut Scratch::new()),
-        Admission::Inspect
+        engine.admit(&from("a", 80), scratch),
+        Admission::Decided(refused)
     );
-    assert_eq!(
-        engine.admit(&from("b", 80), &mut Scratch::new()),
-        Admission::Refuse(Reason::NotAllowed.into())
-    );
+    for (connection, traffic, expected) in [
+        (&unnamed, Traffic::Http, Ok(())),
+        (&from("a", 80), Traffic::Http, Err(refused)),
+        (&named, Traffic::Opaque { is_sni_known: true }, Ok(())),
+        (
+            &unnamed,
+            Traffic::Opaque {
+                is_sni_known: false,
+            },
+            Err(refused),
+        ),
+        (
+            &unnamed,
+            Traffic::Unread {
+                is_sni_known: false,
+            },
+            Err(refused),
+        ),
+    ] {
+        assert_eq!(engine.recheck(connection, traffic, scratch), expected);
+    }
 }
 
 #[test]
@@ -119,28 +156,33 @@ fn audit_and_dry_run_are_reported_and_change_nothing() {
 }
 
 #[test]
-fn a_custom_policy_is_refused_only_where_it_applies() {
-    let resources = parse(policy(
+fn a_custom_policy_denies_what_it_matches_and_nothing_else() {
+    let text = policy(
         "p",
-        "{action: CUSTOM, provider: {name: opa}, rules: [{}]}",
-    ))
-    .unwrap();
-    let error = Engine::compile(&resources, &[], &workload())
-        .unwrap_err()
-        .to_string();
-    assert!(
-        error.contains("CUSTOM") && error.contains("p.yaml:2"),
-        "{error}"
+        "{action: CUSTOM, provider: {name: opa}, rules: [to: [operation: {ports: ['80'], paths: [/admin]}]]}",
     );
-    Engine::compile(
-        &resources,
-        &[],
-        &Workload {
-            namespace: "bar".into(),
-            ..workload()
-        },
-    )
-    .unwrap();
+    let warnings = parse(text.clone()).unwrap().warnings().to_string();
+    assert!(
+        warnings.contains("CUSTOM policy matches is denied"),
+        "{warnings}"
+    );
+    let engine = engine(text);
+    let check = |path| {
+        engine.check_http(
+            &from("a", 80),
+            &mut get(path, &[]),
+            at(NOW),
+            &mut Scratch::new(),
+        )
+    };
+    assert!(check("/").is_allowed());
+    assert!(allows(&engine, &from("a", 5432)));
+    assert!(!check("/admin").is_allowed());
+    let why = check("/admin").to_string();
+    assert!(
+        why.contains("foo/p rules[0]") && why.contains("external authorizer"),
+        "{why}"
+    );
 }
 
 #[test]
@@ -160,8 +202,7 @@ fn cluster_local_stands_for_the_meshs_own_trust_domain() {
         &Resources::parse(&[file], &options).unwrap(),
         &[],
         &workload(),
-    )
-    .unwrap();
+    );
     assert!(allows(
         &engine,
         &plaintext(80).with_principal("corp.test/ns/a/sa/app")
@@ -196,7 +237,7 @@ fn converted(head: &str, rules: &str, named: &[&str]) -> Engine {
         authorization_policies: named.iter().map(|name| name.to_string()).collect(),
         ..workload()
     };
-    Engine::compile(&Resources::empty(&Options::default()), &[policy], &workload).unwrap()
+    Engine::compile(&Resources::empty(&Options::default()), &[policy], &workload)
 }
 
 #[test]

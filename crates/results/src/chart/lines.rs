@@ -79,7 +79,7 @@ pub fn curve_percentiles(count: u64) -> Vec<f64> {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Across {
+enum XAxis {
     Percentiles,
     Time,
     Linear(Unit),
@@ -91,7 +91,7 @@ enum Across {
 pub struct LineChart {
     title: String,
     note: String,
-    across: Across,
+    across: XAxis,
     across_label: String,
     unit: Unit,
     logarithmic: bool,
@@ -104,7 +104,7 @@ impl LineChart {
     pub fn percentiles(title: impl Into<String>) -> Self {
         Self::new(
             title.into(),
-            Across::Percentiles,
+            XAxis::Percentiles,
             "Percentile".into(),
             Unit::Seconds,
         )
@@ -115,7 +115,7 @@ impl LineChart {
     pub fn over_time(title: impl Into<String>, unit: Unit) -> Self {
         Self::new(
             title.into(),
-            Across::Time,
+            XAxis::Time,
             "Time since the start".into(),
             unit,
         )
@@ -129,10 +129,10 @@ impl LineChart {
         x_unit: Unit,
         unit: Unit,
     ) -> Self {
-        Self::new(title.into(), Across::Linear(x_unit), x_label.into(), unit)
+        Self::new(title.into(), XAxis::Linear(x_unit), x_label.into(), unit)
     }
 
-    fn new(title: String, across: Across, across_label: String, unit: Unit) -> Self {
+    fn new(title: String, across: XAxis, across_label: String, unit: Unit) -> Self {
         Self {
             title,
             note: String::new(),
@@ -171,10 +171,10 @@ impl LineChart {
     fn horizontal_axis(&self) -> Axis {
         let xs = self.points().map(|(x, _)| self.across.value(x));
         match self.across {
-            Across::Percentiles => Axis::nines(bounds(xs).1),
-            Across::Time => Axis::time(bounds(xs).1),
-            Across::Linear(unit) => Axis::linear(xs, unit),
-            Across::Logarithmic(unit) => Axis::logarithmic(xs, unit),
+            XAxis::Percentiles => Axis::nines(bounds(xs).1),
+            XAxis::Time => Axis::time(bounds(xs).1),
+            XAxis::Linear(unit) => Axis::linear(xs, unit),
+            XAxis::Logarithmic(unit) => Axis::logarithmic(xs, unit),
         }
     }
 
@@ -213,7 +213,7 @@ impl LineChart {
     }
 }
 
-impl Across {
+impl XAxis {
     fn value(self, x: f64) -> f64 {
         match self {
             Self::Percentiles => nines(x),
@@ -238,11 +238,11 @@ impl From<LineChart> for Html {
             series.points.retain(|(x, _)| across.value(*x).is_finite());
         }
         let (least, most) = bounds(chart.points().map(|(x, _)| x));
-        if let Across::Linear(unit) = across
+        if let XAxis::Linear(unit) = across
             && least > 0.0
             && most / least >= 50.0
         {
-            chart.across = Across::Logarithmic(unit);
+            chart.across = XAxis::Logarithmic(unit);
         }
         let horizontal = chart.horizontal_axis();
         let intervals = chart.series.iter().flat_map(|series| &series.intervals);
@@ -254,7 +254,7 @@ impl From<LineChart> for Html {
             Axis::linear(ys, chart.unit)
         };
         let place_x = |x| horizontal.place(across.value(x));
-        let dotted = !matches!(across, Across::Percentiles)
+        let dotted = !matches!(across, XAxis::Percentiles)
             && chart
                 .series
                 .iter()

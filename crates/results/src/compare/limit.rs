@@ -2,70 +2,27 @@
 
 use std::str::FromStr;
 
-use crate::format::{self, Unit};
-use crate::{Figure, RunResult, go};
+use super::metric::Metric;
+use crate::{Figure, go};
 
 /// A candidate that fails fast has fine latencies, so errors are limited even when nobody asks.
 const DEFAULT_ERROR_RISE: f64 = 0.001;
 /// So has one whose stall kept the slow calls from being sent.
 const DEFAULT_DROP_RISE: f64 = 0.01;
-
-/// Something that runs are compared on.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Metric {
-    Latency(Figure, f64),
-    Rate,
-    Errors,
-    Dropped,
-}
-
-impl Metric {
-    pub(super) fn of(self, result: &RunResult) -> Option<f64> {
-        match self {
-            Self::Latency(figure, percent) => figure.of(result).percentile(percent),
-            Self::Rate => Some(result.actual_qps),
-            Self::Errors => Some(result.error_share()),
-            Self::Dropped => {
-                let dropped = result.dropped? as f64;
-                Some(dropped / (dropped + result.calls() as f64))
-            }
-        }
-    }
-
-    pub(super) fn unit(self) -> Unit {
-        match self {
-            Self::Latency(..) => Unit::Seconds,
-            Self::Rate => Unit::PerSecond,
-            Self::Errors | Self::Dropped => Unit::Share,
-        }
-    }
-
-    pub(super) fn name(self) -> String {
-        match self {
-            Self::Latency(Figure::Schedule, percent) => {
-                format!("{} from schedule", format::percentile(percent))
-            }
-            Self::Latency(Figure::Service, percent) => {
-                format!("{} service time", format::percentile(percent))
-            }
-            Self::Rate => "rate".to_owned(),
-            Self::Errors => "errors".to_owned(),
-            Self::Dropped => "dropped".to_owned(),
-        }
-    }
-}
+/// So has a search that settled on a lower rate. This is twice the precision of a search.
+const DEFAULT_CAPACITY_LOSS: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Allowance {
+pub(super) enum Tolerance {
     /// A share of the baseline.
     Relative(f64),
     /// In the metric's own unit.
     Absolute(f64),
 }
 
-impl Allowance {
+impl Tolerance {
     pub(super) fn is_exceeded(self, metric: Metric, baseline: f64, candidate: f64) -> bool {
-        let loss = if metric == Metric::Rate {
+        let loss = if matches!(metric, Metric::Rate | Metric::HighestRate) {
             baseline - candidate
         } else {
             candidate - baseline
@@ -81,7 +38,7 @@ impl Allowance {
 
 /// The allowed regressions: `10%`, or a list such as `p99=10%,service.p50=200us,qps=5%,errors=1%`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Limits(Vec<(Metric, Allowance)>);
+pub struct Limits(Vec<(Metric, Tolerance)>);
 
 /// Text that is not a list of limits.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -99,19 +56,32 @@ impl Limits {
 
     /// The limits, implied ones too, with plain percentiles on `figure`: the one that all the
     /// runs have.
-    pub(super) fn on(&self, figure: Figure) -> impl Iterator<Item = (Metric, Allowance)> {
-        let given = self.0.iter().map(move |&(metric, allowance)| match metric {
+    pub(super) fn on(&self, figure: Figure) -> impl Iterator<Item = (Metric, Tolerance)> {
+        let given = self.0.iter().map(move |&(metric, tolerance)| match metric {
             Metric::Latency(Figure::Schedule, percent) => {
-                (Metric::Latency(figure, percent), allowance)
+                (Metric::Latency(figure, percent), tolerance)
             }
-            _ => (metric, allowance),
+            _ => (metric, tolerance),
         });
         let implied = [
-            (Metric::Errors, Allowance::Absolute(DEFAULT_ERROR_RISE)),
-            (Metric::Dropped, Allowance::Absolute(DEFAULT_DROP_RISE)),
+            (Metric::Errors, Tolerance::Absolute(DEFAULT_ERROR_RISE)),
+            (Metric::Dropped, Tolerance::Absolute(DEFAULT_DROP_RISE)),
         ];
         let is_open = |limit: &(Metric, _)| self.0.iter().all(|own| own.0 != limit.0);
         given.chain(implied.into_iter().filter(is_open))
+    }
+
+    /// The limits on what a search found, which are those on the rate if there are any.
+    pub(super) fn on_highest_rate(&self) -> Vec<(Metric, Tolerance)> {
+        let given = self.0.iter().filter(|limit| limit.0 == Metric::Rate);
+        let mut limits = Vec::from_iter(given.map(|limit| (Metric::HighestRate, limit.1)));
+        if limits.is_empty() {
+            limits.push((
+                Metric::HighestRate,
+                Tolerance::Relative(DEFAULT_CAPACITY_LOSS),
+            ));
+        }
+        limits
     }
 }
 
@@ -131,7 +101,7 @@ impl FromStr for Limits {
     }
 }
 
-fn limit(name: &str, amount: &str) -> Option<(Metric, Allowance)> {
+fn limit(name: &str, amount: &str) -> Option<(Metric, Tolerance)> {
     let number = |text: &str| {
         text.parse()
             .ok()
@@ -145,9 +115,9 @@ fn limit(name: &str, amount: &str) -> Option<(Metric, Allowance)> {
         .strip_prefix("service.")
         .map_or((Figure::Schedule, name), |rest| (Figure::Service, rest));
     let metric = match (name, percentile) {
-        ("errors", _) => return Some((Metric::Errors, Allowance::Absolute(share?))),
-        ("dropped", _) => return Some((Metric::Dropped, Allowance::Absolute(share?))),
-        ("qps", _) => return Some((Metric::Rate, Allowance::Relative(share?))),
+        ("errors", _) => return Some((Metric::Errors, Tolerance::Absolute(share?))),
+        ("dropped", _) => return Some((Metric::Dropped, Tolerance::Absolute(share?))),
+        ("qps", _) => return Some((Metric::Rate, Tolerance::Relative(share?))),
         (_, "max") => Metric::Latency(figure, 100.0),
         _ => Metric::Latency(
             figure,
@@ -155,11 +125,11 @@ fn limit(name: &str, amount: &str) -> Option<(Metric, Allowance)> {
         ),
     };
     let time = || {
-        Some(Allowance::Absolute(
+        Some(Tolerance::Absolute(
             go::parse_duration(amount).ok()?.as_secs_f64(),
         ))
     };
-    Some((metric, share.map(Allowance::Relative).or_else(time)?))
+    Some((metric, share.map(Tolerance::Relative).or_else(time)?))
 }
 
 #[cfg(test)]

@@ -1,20 +1,30 @@
 //! The HTML report of one run or several, from loadgen's result files or Fortio's.
 
 mod charts;
+mod notes;
 mod several;
 mod single;
 mod tables;
 
 use crate::RunResult;
 use crate::page::{Html, Page, Tone};
+use notes::started;
 
 /// The name above the title of loadgen's pages.
 pub const PROGRAM: &str = concat!("loadgen ", env!("CARGO_PKG_VERSION"));
 
 /// The report as a self-contained document.
 pub fn html(results: &[RunResult]) -> String {
+    html_without(results, &[])
+}
+
+/// The report, with a notice of each file that was left out of it.
+pub fn html_without(results: &[RunResult], left_out: &[String]) -> String {
     let (title, subtitle) = heading(results);
     let mut page = Page::new(PROGRAM, title, subtitle);
+    for why in left_out {
+        page.push(Html::notice(Tone::Warning, "Left out.", why));
+    }
     append(&mut page, results);
     page.to_string()
 }
@@ -47,55 +57,3 @@ fn heading(results: &[RunResult]) -> (String, String) {
     );
     (result.title(), subtitle)
 }
-
-fn started(result: &RunResult) -> String {
-    result
-        .start_time
-        .timestamp
-        .strftime("%F %T UTC")
-        .to_string()
-}
-
-/// Why a run's figures cannot be taken at face value, if they cannot.
-fn warnings(result: &RunResult, subject: &str) -> Html {
-    let invalid = result.verdict.as_ref().filter(|verdict| !verdict.valid);
-    let invalid = invalid.map(|verdict| {
-        Html::notice(
-            Tone::Bad,
-            &format!("{subject} is not valid."),
-            &verdict.explanation,
-        )
-    });
-    let unfinished = (result.unfinished.as_ref())
-        .map(|why| Html::notice(Tone::Warning, &format!("{subject} is unfinished."), why));
-    let broken: Vec<&str> = result
-        .thresholds
-        .iter()
-        .filter(|limit| !limit.passed)
-        .map(|limit| &*limit.rule)
-        .collect();
-    let broken = (!broken.is_empty()).then(|| {
-        Html::notice(
-            Tone::Bad,
-            &format!("{subject} missed its thresholds:"),
-            &broken.join(", "),
-        )
-    });
-    let failing = (result.errors() > 0).then(|| {
-        let heading = format!("{subject} had errors.");
-        let share = crate::format::Unit::Share.format(result.error_share());
-        Html::notice(
-            Tone::Warning,
-            &heading,
-            &format!("{share} of the calls failed. The latency figures include them."),
-        )
-    });
-    [invalid, unfinished, broken, failing]
-        .into_iter()
-        .flatten()
-        .collect()
-}
-
-/// What a reader must know about a file that Fortio wrote.
-const FORTIO_CAVEAT: &str = "Fortio times a call from when it was sent, so calls that waited behind a stall look fast. \
-    Its percentiles are estimates from coarse buckets, and it keeps no timeline.";

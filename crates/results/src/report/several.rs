@@ -1,6 +1,7 @@
 //! The report of several runs side by side. A run has one colour throughout.
 
-use super::{FORTIO_CAVEAT, charts, tables, warnings};
+use super::notes::{FORTIO_CAVEAT, warnings};
+use super::{charts, tables};
 use crate::chart::{Bar, BarChart, LineChart, Series};
 use crate::format::{self, Unit};
 use crate::page::{Cell, Html, Page, Table, Tone};

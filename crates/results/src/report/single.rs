@@ -1,6 +1,7 @@
 //! The report of one run.
 
-use super::{FORTIO_CAVEAT, charts, tables, warnings};
+use super::notes::{FORTIO_CAVEAT, warnings};
+use super::{charts, tables};
 use crate::chart::{LineChart, Series};
 use crate::format::{self, Unit};
 use crate::page::{Html, Page, Tile, Tone};
@@ -23,6 +24,14 @@ pub(super) fn append(page: &mut Page, result: &RunResult) {
         )),
         _ => page,
     };
+    if !result.endpoints.is_empty() {
+        page.section("Endpoints")
+            .push(Html::paragraph(&format!(
+                "{} of each endpoint. The rest of this page describes them all together.",
+                figure.name()
+            )))
+            .push(tables::endpoints(result, figure));
+    }
     if !result.steps.is_empty() {
         steps(page, result);
     }
@@ -98,7 +107,7 @@ fn steps(page: &mut Page, result: &RunResult) {
         let point = |step: &&Step| {
             (
                 step.rate,
-                tables::saved_percentile(&step.schedule, percent).unwrap_or(f64::NAN),
+                step.schedule.saved_percentile(percent).unwrap_or(f64::NAN),
             )
         };
         Series::new(format::percentile(percent), by_rate.iter().map(point))

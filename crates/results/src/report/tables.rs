@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::notes::started;
 use crate::format::{self, MISSING, Unit};
 use crate::page::{Cell, Html, Table, Tone};
-use crate::{Details, HistogramData, Limit, RunResult, go};
+use crate::{Details, Figure, HistogramData, Limit, RunResult, go};
 
 pub(super) fn seconds(value: Option<f64>) -> String {
     value.map_or(MISSING.to_owned(), |value| Unit::Seconds.format(value))
@@ -81,8 +82,8 @@ pub(super) fn steps(result: &RunResult) -> Table {
         let figures = [
             Unit::PerSecond.format(step.rate),
             Unit::PerSecond.format(step.achieved),
-            seconds(saved_percentile(&step.schedule, 50.0)),
-            seconds(saved_percentile(&step.schedule, 99.0)),
+            seconds(step.schedule.saved_percentile(50.0)),
+            seconds(step.schedule.saved_percentile(99.0)),
             format::count(step.errors),
             format::count(step.dropped),
         ];
@@ -92,33 +93,32 @@ pub(super) fn steps(result: &RunResult) -> Table {
     table
 }
 
-/// A step keeps no HDR data, so only the percentiles that were saved with it are exact.
-pub(super) fn saved_percentile(histogram: &HistogramData, percent: f64) -> Option<f64> {
-    histogram
-        .percentiles
-        .iter()
-        .find(|entry| entry.percentile == percent)
-        .map(|entry| entry.value)
+/// A row for each endpoint of a merge.
+pub(super) fn endpoints(result: &RunResult, figure: Figure) -> Table {
+    let mut table = Table::new(["Endpoint", "Calls", "Errors", "p50", "p90", "p99", "max"]);
+    for endpoint in &result.endpoints {
+        let histogram = match figure {
+            Figure::Schedule => endpoint.schedule.unpack(),
+            Figure::Service => endpoint.service.unpack(),
+        };
+        let latency = |percent| {
+            seconds((histogram.count() > 0).then(|| histogram.percentile(percent) as f64 / 1e9))
+        };
+        let counts = [endpoint.calls, endpoint.errors].map(format::count);
+        let figures = counts
+            .into_iter()
+            .chain([50.0, 90.0, 99.0, 100.0].map(latency));
+        table.row(
+            [Cell::text(&endpoint.name)]
+                .into_iter()
+                .chain(figures.map(Cell::number)),
+        );
+    }
+    table
 }
 
 /// How the run was made. Credentials, payloads and metadata are left out: a report gets passed on.
 pub(super) fn settings(result: &RunResult) -> Html {
-    let pacing = [
-        (result.uniform, "uniform"),
-        (result.jitter, "jitter"),
-        (result.no_catch_up, "no catch-up"),
-    ];
-    let arrivals = result.arrivals.as_deref().map(|name| {
-        if name == "closed" {
-            "closed loop"
-        } else {
-            name
-        }
-    });
-    let pacing: Vec<&str> = arrivals
-        .into_iter()
-        .chain(pacing.iter().filter(|flag| flag.0).map(|flag| flag.1))
-        .collect();
     let program = if result.format_version.is_some() {
         "loadgen"
     } else {
@@ -127,8 +127,9 @@ pub(super) fn settings(result: &RunResult) -> Html {
     let mut facts = vec![
         ("Target", result.target().to_owned()),
         ("Labels", result.labels.clone()),
-        ("Protocol", result.run_type.clone()),
-        ("Started", super::started(result)),
+        ("Protocol", result.protocol()),
+        ("Method", result.method()),
+        ("Started", started(result)),
         (
             "Requested",
             format!(
@@ -143,19 +144,14 @@ pub(super) fn settings(result: &RunResult) -> Html {
             )),
         ),
         ("Workers", format::count(result.num_threads)),
-        ("Pacing", pacing.join(", ")),
+        ("Pacing", result.pacing()),
     ];
+    if !result.endpoints.is_empty() {
+        facts.retain(|(name, _)| !["Protocol", "Method"].contains(name));
+    }
     facts.extend(result.pods.iter().map(|pods| ("Pods", pods.to_string())));
     match &result.details {
         Details::Http(http) => {
-            facts[2].1 = if http.h2 {
-                "HTTP/2"
-            } else if http.http10 {
-                "HTTP/1.0"
-            } else {
-                "HTTP/1.1"
-            }
-            .to_owned();
             facts.push(("Connections opened", format::count(http.socket_count)));
             facts.push(("Mean reply size", Unit::Bytes.format(http.sizes.avg)));
         }

@@ -4,12 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use culvert_identity::{SigningRequest, SpiffeId, Validity};
-use culvert_istio_api::ca::{CertificateRequest, CertificateResponse, IMPERSONATED_IDENTITY};
-use culvert_istio_api::grpc;
-use prost_types::value::Kind;
 
-use super::Shared;
-use super::server::{Code, Requests, Responses};
+use super::call::Code;
 use crate::certs::{self, TestCa};
 
 /// What a certificate request gets.
@@ -48,33 +44,6 @@ pub(super) struct Signer {
     pub(super) answer: Answer,
 }
 
-pub(super) async fn serve(
-    requests: &mut Requests,
-    responses: &mut Responses,
-    shared: &Shared,
-) -> Result<(), Code> {
-    let request: CertificateRequest = requests.next().await?;
-    let lifetime = Duration::from_secs(request.validity_duration.unsigned_abs());
-    let identity = culvert_identity::requested_identity(&request.csr);
-    let mut metadata = request.metadata.unwrap_or_default().fields;
-    let signing = Signing {
-        identity: identity.map_err(|_| Code::InvalidArgument)?,
-        impersonated: match metadata
-            .remove(IMPERSONATED_IDENTITY)
-            .and_then(|it| it.kind)
-        {
-            Some(Kind::StringValue(identity)) => Some(identity),
-            _ => None,
-        },
-        lifetime,
-    };
-    shared.change(|state| state.record.signings.push(signing.clone()));
-    let _ = shared.signing.subscribe().wait_for(|go| *go).await;
-    let cert_chain = shared.lock().ca.sign(&request.csr, signing)?;
-    responses.send(grpc::frame(&CertificateResponse { cert_chain }));
-    Ok(())
-}
-
 impl Signer {
     pub(super) fn new(ca: &Arc<TestCa>) -> Self {
         Self {
@@ -84,7 +53,7 @@ impl Signer {
         }
     }
 
-    fn sign(&self, csr: &str, signing: Signing) -> Result<Vec<String>, Code> {
+    pub(super) fn sign(&self, csr: &str, signing: Signing) -> Result<Vec<String>, Code> {
         let (mut signer, mut csr) = (self.signer.clone(), csr.to_owned());
         let (mut identity, mut roots) = (signing.identity, Some(self.roots.clone()));
         let mut validity = Validity::starting_now(signing.lifetime);

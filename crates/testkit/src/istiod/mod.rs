@@ -4,8 +4,11 @@
 //! tell it what to hold and read back what it was sent. Failures panic.
 
 mod ca;
+mod call;
+mod record;
 pub mod resources;
 mod server;
+mod shared;
 mod xds;
 
 use std::fs;
@@ -15,15 +18,16 @@ use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
-use culvert_istio_api::discovery::DeltaRequest;
-use http::HeaderMap;
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
-use tokio_rustls::TlsAcceptor;
 
+use self::ca::Signer;
 pub use self::ca::{Answer, Signing};
+pub use self::record::Record;
 use self::resources::Resource;
+use self::shared::{Shared, State};
+use self::xds::Xds;
 use crate::certs::TestCa;
 
 /// Only a failing test waits this long.
@@ -35,38 +39,6 @@ pub struct Istiod {
     address: SocketAddr,
     dir: TempDir,
     runtime: Option<Runtime>,
-}
-
-struct Shared {
-    state: Mutex<State>,
-    changed: Condvar,
-    /// While false, every connection is cut.
-    running: watch::Sender<bool>,
-    /// While false, certificate requests are recorded but not answered.
-    signing: watch::Sender<bool>,
-    /// While false, xDS responses are made but not sent.
-    responding: watch::Sender<bool>,
-}
-
-struct State {
-    tls: Option<TlsAcceptor>,
-    token: String,
-    record: Record,
-    xds: xds::Xds,
-    ca: ca::Signer,
-}
-
-/// What the server has been sent, oldest first.
-#[derive(Debug, Clone, Default)]
-pub struct Record {
-    /// The headers of every call, refused ones included.
-    pub calls: Vec<HeaderMap>,
-    /// The requests that subscribed to a type.
-    pub subscriptions: Vec<DeltaRequest>,
-    /// The reason in each NACK.
-    pub nacks: Vec<String>,
-    /// Certificate requests.
-    pub signings: Vec<Signing>,
 }
 
 impl Istiod {
@@ -94,8 +66,8 @@ impl Istiod {
                 tls: None,
                 token: String::new(),
                 record: Record::default(),
-                xds: xds::Xds::default(),
-                ca: ca::Signer::new(ca),
+                xds: Xds::default(),
+                ca: Signer::new(ca),
             }),
             changed: Condvar::new(),
             running: watch::Sender::new(true),
@@ -253,17 +225,5 @@ impl Drop for Istiod {
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();
         }
-    }
-}
-
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("no panic in the server")
-    }
-
-    fn change<T>(&self, edit: impl FnOnce(&mut State) -> T) -> T {
-        let result = edit(&mut self.lock());
-        self.changed.notify_all();
-        result
     }
 }

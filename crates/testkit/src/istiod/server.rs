@@ -2,17 +2,21 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use culvert_istio_api::ca::CREATE_CERTIFICATE;
+use culvert_istio_api::ca::{
+    CREATE_CERTIFICATE, CertificateRequest, CertificateResponse, IMPERSONATED_IDENTITY,
+};
 use culvert_istio_api::discovery::DELTA_RESOURCES;
-use culvert_istio_api::grpc::Deframer;
+use culvert_istio_api::grpc::{self, Deframer};
+use h2::RecvStream;
 use h2::server::SendResponse;
-use h2::{RecvStream, SendStream};
-use http::{HeaderMap, HeaderName, Request, Response};
-use prost::Message;
+use http::Request;
+use prost_types::value::Kind;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
@@ -20,19 +24,10 @@ use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 
-use super::{Shared, ca, xds};
+use super::ca::Signing;
+use super::call::{Code, Requests, Responses};
+use super::shared::Shared;
 use crate::certs::TestCa;
-
-/// gRPC's status codes.
-#[derive(Clone, Copy)]
-pub(super) enum Code {
-    Ok = 0,
-    InvalidArgument = 3,
-    ResourceExhausted = 8,
-    Unimplemented = 12,
-    Unavailable = 14,
-    Unauthenticated = 16,
-}
 
 pub(super) fn acceptor(ca: &TestCa, ip: IpAddr) -> TlsAcceptor {
     let issued = ca.issue_for_names(&["localhost", &ip.to_string()]);
@@ -101,62 +96,64 @@ async fn call(request: Request<RecvStream>, respond: SendResponse<Bytes>, shared
     let token = head.headers.get("authorization");
     let outcome = match head.uri.path() {
         _ if token.is_none_or(|token| *token != bearer) => Err(Code::Unauthenticated),
-        DELTA_RESOURCES => xds::serve(&mut requests, &mut responses, &shared).await,
-        CREATE_CERTIFICATE => ca::serve(&mut requests, &mut responses, &shared).await,
+        DELTA_RESOURCES => serve_xds(&mut requests, &mut responses, &shared).await,
+        CREATE_CERTIFICATE => serve_ca(&mut requests, &mut responses, &shared).await,
         _ => Err(Code::Unimplemented),
     };
     responses.end(outcome.err().unwrap_or(Code::Ok));
 }
 
-pub(super) struct Requests {
-    body: RecvStream,
-    unread: Bytes,
-    deframer: Deframer,
+async fn serve_ca(
+    requests: &mut Requests,
+    responses: &mut Responses,
+    shared: &Shared,
+) -> Result<(), Code> {
+    let request: CertificateRequest = requests.next().await?;
+    let lifetime = Duration::from_secs(request.validity_duration.unsigned_abs());
+    let identity = culvert_identity::requested_identity(&request.csr);
+    let mut metadata = request.metadata.unwrap_or_default().fields;
+    let signing = Signing {
+        identity: identity.map_err(|_| Code::InvalidArgument)?,
+        impersonated: match metadata
+            .remove(IMPERSONATED_IDENTITY)
+            .and_then(|it| it.kind)
+        {
+            Some(Kind::StringValue(identity)) => Some(identity),
+            _ => None,
+        },
+        lifetime,
+    };
+    shared.change(|state| state.record.signings.push(signing.clone()));
+    let _ = shared.signing.subscribe().wait_for(|go| *go).await;
+    let cert_chain = shared.lock().ca.sign(&request.csr, signing)?;
+    responses.send(grpc::frame(&CertificateResponse { cert_chain }));
+    Ok(())
 }
 
-impl Requests {
-    pub(super) async fn next<M: Message + Default>(&mut self) -> Result<M, Code> {
-        loop {
-            let read = self.deframer.read(&mut self.unread);
-            if let Some(message) = read.map_err(|_| Code::ResourceExhausted)? {
-                return M::decode(message).map_err(|_| Code::InvalidArgument);
+async fn serve_xds(
+    requests: &mut Requests,
+    responses: &mut Responses,
+    shared: &Shared,
+) -> Result<(), Code> {
+    struct Open<'a>(&'a Shared, u64);
+    impl Drop for Open<'_> {
+        fn drop(&mut self) {
+            self.0.change(|state| state.xds.close(self.1));
+        }
+    }
+
+    let (sender, mut queue) = mpsc::unbounded_channel();
+    let open = Open(shared, shared.change(|state| state.xds.open(sender)));
+    loop {
+        tokio::select! {
+            response = queue.recv() => {
+                let _ = shared.responding.subscribe().wait_for(|go| *go).await;
+                responses.send(response.ok_or(Code::Unavailable)?);
             }
-            let data = self.body.data().await.and_then(Result::ok);
-            self.unread = data.ok_or(Code::Unavailable)?;
-            let _ = self.body.flow_control().release_capacity(self.unread.len());
+            request = requests.next() => {
+                let request = request?;
+                shared.change(|state| state.xds.receive(open.1, request, &mut state.record))?;
+            }
         }
     }
-}
-
-/// Like gRPC's own server, it sends its headers with the first message.
-pub(super) struct Responses {
-    respond: SendResponse<Bytes>,
-    body: Option<SendStream<Bytes>>,
-}
-
-impl Responses {
-    pub(super) fn send(&mut self, framed: Bytes) {
-        if self.body.is_none() {
-            self.body = self.respond.send_response(head(), false).ok();
-        }
-        if let Some(body) = &mut self.body {
-            let _ = body.send_data(framed, false);
-        }
-    }
-
-    fn end(mut self, code: Code) {
-        let status = [(HeaderName::from_static("grpc-status"), (code as u16).into())];
-        if let Some(mut body) = self.body {
-            let _ = body.send_trailers(HeaderMap::from_iter(status));
-        } else {
-            let mut head = head();
-            head.headers_mut().extend(status);
-            let _ = self.respond.send_response(head, true);
-        }
-    }
-}
-
-fn head() -> Response<()> {
-    let head = Response::builder().header("content-type", "application/grpc");
-    head.body(()).expect("a constant")
 }

@@ -7,9 +7,9 @@ use culvert_istio_api::discovery::{self, Any, DeltaRequest, DeltaResponse};
 use culvert_istio_api::{grpc, security, workload};
 use tokio::sync::mpsc;
 
+use super::Record;
+use super::call::Code;
 use super::resources::Resource;
-use super::server::{Code, Requests, Responses};
-use super::{Record, Shared};
 
 /// In the order that istiod pushes them.
 const TYPES: [&str; 2] = [workload::TYPE_URL, security::TYPE_URL];
@@ -27,34 +27,6 @@ struct Stream {
     responses: mpsc::UnboundedSender<Bytes>,
     subscribed: [bool; 2],
     unanswered: HashSet<String>,
-}
-
-pub(super) async fn serve(
-    requests: &mut Requests,
-    responses: &mut Responses,
-    shared: &Shared,
-) -> Result<(), Code> {
-    struct Open<'a>(&'a Shared, u64);
-    impl Drop for Open<'_> {
-        fn drop(&mut self) {
-            self.0.change(|state| state.xds.streams.remove(&self.1));
-        }
-    }
-
-    let (sender, mut queue) = mpsc::unbounded_channel();
-    let open = Open(shared, shared.change(|state| state.xds.open(sender)));
-    loop {
-        tokio::select! {
-            response = queue.recv() => {
-                let _ = shared.responding.subscribe().wait_for(|go| *go).await;
-                responses.send(response.ok_or(Code::Unavailable)?);
-            }
-            request = requests.next() => {
-                let request = request?;
-                shared.change(|state| state.xds.receive(open.1, request, &mut state.record))?;
-            }
-        }
-    }
 }
 
 impl Xds {
@@ -93,7 +65,7 @@ impl Xds {
         self.streams.len() == streams && self.streams.values().all(settled)
     }
 
-    fn open(&mut self, responses: mpsc::UnboundedSender<Bytes>) -> u64 {
+    pub(super) fn open(&mut self, responses: mpsc::UnboundedSender<Bytes>) -> u64 {
         let key = self.count();
         let stream = Stream {
             responses,
@@ -104,7 +76,11 @@ impl Xds {
         key
     }
 
-    fn receive(
+    pub(super) fn close(&mut self, key: u64) {
+        self.streams.remove(&key);
+    }
+
+    pub(super) fn receive(
         &mut self,
         key: u64,
         request: DeltaRequest,

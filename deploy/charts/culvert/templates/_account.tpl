@@ -11,6 +11,9 @@ imagePullSecrets:
 {{- end }}
 {{- if .watch }}
 {{- $role := printf "culvert-%s-%s" .root.Release.Namespace .name }}
+{{- $istio := .root.Values.istio }}
+{{- $revision := $istio.revision | default "default" }}
+{{- $meshConfig := eq $revision "default" | ternary "istio" (printf "istio-%s" $revision) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -20,24 +23,41 @@ metadata:
 rules:
   # The proxy asks only for its own node's pods, but a role cannot say so.
   - apiGroups: [""]
-    resources: [pods]
+    resources: [pods, services]
     verbs: [list, watch]
   - apiGroups: [security.istio.io]
-    resources: [authorizationpolicies, requestauthentications]
+    resources: [authorizationpolicies, peerauthentications, requestauthentications]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
+kind: Role
 metadata:
   name: {{ $role }}
+  namespace: {{ $istio.namespace | quote }}
   labels: {{- include "culvert.labels" .root | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: {{ list $meshConfig $istio.sharedMeshConfig | compact | toJson }}
+    verbs: [list, watch]
+{{- range $kind := list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $role }}
+  {{- if eq $kind "Role" }}
+  namespace: {{ $istio.namespace | quote }}
+  {{- end }}
+  labels: {{- include "culvert.labels" $.root | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
+  kind: {{ $kind }}
   name: {{ $role }}
 subjects:
   - kind: ServiceAccount
-    name: {{ .name | quote }}
-    namespace: {{ .root.Release.Namespace | quote }}
+    name: {{ $.name | quote }}
+    namespace: {{ $.root.Release.Namespace | quote }}
+{{- end }}
 {{- end }}
 {{- end }}

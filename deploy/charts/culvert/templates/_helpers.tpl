@@ -37,6 +37,8 @@ imagePullPolicy: {{ .Values.imagePullPolicy }}
 {{- if .watch }}
 {{- $_ := set $env "CULVERT_L7_POLICY" true }}
 {{- $_ := set $env "CULVERT_ISTIO_REVISION" $istio.revision }}
+{{- $_ := set $env "CULVERT_ISTIO_NAMESPACE" $istio.namespace }}
+{{- $_ := set $env "SHARED_MESH_CONFIG" $istio.sharedMeshConfig }}
 {{- end }}
 {{- range $name, $value := .env }}
 {{- $_ := set $env $name $value }}
@@ -44,7 +46,8 @@ imagePullPolicy: {{ .Values.imagePullPolicy }}
 {{- range $name, $value := $env }}
 {{- /* Helm reads a file's numbers as floats, and would print 4194304 as 4.194304e+06. */}}
 {{- $text := kindIs "float64" $value | ternary (toJson $value) (toString $value) }}
-{{- if $text }}
+{{- /* Under --reuse-values, a value that the release predates is nil. */}}
+{{- if and $text (not (kindIs "invalid" $value)) }}
 - name: {{ $name | quote }}
   value: {{ $text | quote }}
 {{- end }}
@@ -52,6 +55,7 @@ imagePullPolicy: {{ .Values.imagePullPolicy }}
 {{- range $name, $field := dict
   "POD_NAME" "metadata.name"
   "POD_NAMESPACE" "metadata.namespace"
+  "POD_UID" "metadata.uid"
   "NODE_NAME" "spec.nodeName"
   "INSTANCE_IP" "status.podIP"
   "SERVICE_ACCOUNT" "spec.serviceAccountName"

@@ -45,7 +45,7 @@ fn a_workload_keeps_its_fields_and_gets_istios_defaults() {
     };
     assert_eq!(full.identity.as_str(), "spiffe://td/ns/shop/sa/a");
     assert_eq!(full.addresses, [ip("10.0.0.1"), ip("fd00::1")]);
-    let at = &full.place;
+    let at = &full.locality;
     assert_eq!(
         [
             &at.network,
@@ -58,7 +58,7 @@ fn a_workload_keeps_its_fields_and_gets_istios_defaults() {
         ["blue", "east", "r", "z", "s", "n1"]
     );
     assert_eq!((full.hbone, full.healthy, full.capacity), (true, false, 0));
-    assert_eq!((&*full.kind, full.profile.fields().app), ("job", "a"));
+    assert_eq!((&*full.kind, full.metadata.fields().app), ("job", "a"));
     assert_eq!(full.policies, ["shop/p"]);
     assert_eq!(full.services[0].1, [(80, 8080)].into());
     let waypoint = full.waypoint.as_ref().unwrap().target.to_string();
@@ -67,7 +67,7 @@ fn a_workload_keeps_its_fields_and_gets_istios_defaults() {
     assert_eq!(bare.identity.principal(), "cluster.local/ns/-/sa/default");
     assert_eq!((bare.hbone, bare.healthy, bare.capacity), (false, true, 1));
     assert_eq!(
-        (&*bare.place.cluster, &bare.hostname),
+        (&*bare.locality.cluster, &bare.hostname),
         ("Kubernetes", &None)
     );
     assert_eq!((&full.rejected, &bare.rejected), (&None, &None));
@@ -100,7 +100,8 @@ fn a_service_keeps_its_fields() {
     let scopes = vec![mesh::Scope::Network, mesh::Scope::Zone];
     assert_eq!(read.balancing, Balancing::Failover(scopes));
     assert_eq!((read.family, read.rejected), (Some(Family::V6), None));
-    assert!(read.allow_unhealthy && read.namespace_only && read.canonical);
+    assert!(read.allow_unhealthy && read.canonical);
+    assert_eq!(read.export_to, Some(vec![read.name.namespace.clone()]));
 }
 
 /// Where a connection to `destination` goes once `resources` are pushed, and the NACK.
@@ -114,7 +115,7 @@ fn route(resources: Vec<Resource>, destination: &str) -> (String, String) {
     for service in services {
         registry.insert_service(service);
     }
-    let local = crate::snapshot(&crate::Site::new().load().unwrap());
+    let local = crate::snapshot(&crate::Fixture::new().load().unwrap());
     let (view, rng) = (View::new(Arc::new(registry), local), &mut rand::rng());
     let outcome = match view.outbound(ip("10.0.0.9"), destination.parse().unwrap(), &[], rng) {
         Ok(Outbound::Ready(route)) => route.next_hop.to_string(),
@@ -175,4 +176,21 @@ fn a_rejected_service_does_not_pass_through() {
         assert!(outcome.contains("cluster.local was rejected"), "{outcome}");
         assert!(nack.starts_with("shop/api.shop.svc.cluster.local: "));
     }
+}
+
+#[test]
+fn a_rejected_range_closes_only_its_own_ports() {
+    let mut bad = Service {
+        addresses: vec![NetworkAddress {
+            network: String::new(),
+            address: octets(ip("0.0.0.0")),
+            length: Some(0),
+        }],
+        ..api()
+    };
+    bad.ports.push(bad.ports[0].clone());
+    bad.ports[1].service_port = 65536 + 443;
+    let (outcome, _) = route(vec![bad.clone().into()], "192.0.2.1:80");
+    assert!(outcome.contains("was rejected"), "{outcome}");
+    assert_eq!(route(vec![bad.into()], "192.0.2.1:443").0, "192.0.2.1:443");
 }

@@ -3,61 +3,80 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use rustix::process::{Pid, Signal, kill_process};
 use rustls::ClientConnection;
 use rustls::crypto::aws_lc_rs::kx_group::X25519MLKEM768;
 
 use super::{
-    HOST, OPENED, OTHER_HOST, PORT, Scene, TLS, arrive, entry, for_entry, hello, only, policy,
+    Fixture, HOST, OPENED, OTHER_HOST, PORT, TLS, arrive, entry, for_entry, hello, only, policy,
     wildcard,
 };
-use crate::harness::tunnel::client_hello;
-use crate::harness::wire::{Application, converse, exchange_bulk};
-use crate::harness::{CLIENT, STRANGER, resource};
+use crate::harness::frames::Frames;
+use crate::harness::tunnel::{Certificate, client_hello, raw};
+use crate::harness::wire::{Application, End, Wire, converse, exchange_bulk};
+use crate::harness::{CLIENT, STRANGER, eventually, resource};
 
 /// A gateway that takes plain TCP as well, and has a label.
-fn both_ways(scene: &Scene) -> &'static str {
-    scene.write(
+fn both_ways(fixture: &Fixture) -> &'static str {
+    fixture.write(
         "both.yaml",
         "version: 1\ncertDir: certs/egress\nmetrics: 127.0.0.1:15020\nworkload: {labels: {app: egress}}\n\
          egress: {nameservers: [192.0.2.254]}\n\
-         gateway: {name: egress, plaintext: [{port: 27017}, {port: 25}], ownAddresses: [192.0.2.21]}",
+         gateway: {name: egress, plaintext: [{port: 27017}, {port: 25}], ownAddresses: [192.0.2.21], \
+         allowedAddresses: ['127.0.0.1:8000']}",
+    )
+}
+
+/// Lets the web pod through a gateway's plaintext ports.
+fn from_web() -> String {
+    policy(
+        "web",
+        "rules: [{from: [{source: {ipBlocks: [192.0.2.1]}}]}]",
     )
 }
 
 #[test]
 fn plain_tcp_goes_by_name_or_by_port() {
-    let scene = Scene::new();
-    let (host, mail) = (scene.listen(HOST, PORT), scene.listen(HOST, 25));
+    let fixture = Fixture::new();
+    let (host, mail) = (fixture.listen(HOST, PORT), fixture.listen(HOST, 25));
     let by_port = "hosts: [orders.db.example.com], resolution: DNS, ports: [{number: 25}]";
     let resources = [&*wildcard("none"), &entry("mail", "none", by_port)];
-    let gateway = scene.gateway(both_ways(&scene), scene.declare(&resources));
-    let front = scene.gateway.ipv4();
+    let gateway = fixture.gateway(both_ways(&fixture), fixture.declare(&resources));
+    let front = fixture.gateway.ipv4();
 
-    let mut named = scene.reach((front, PORT), &hello("orders"), &host);
+    fixture
+        .call((front, PORT), &hello("orders"))
+        .expect_nothing();
+    fixture.call((front, 25), b"").expect_nothing();
+    gateway.wait_for_log(&["policy rejection", "a plaintext port needs one"]);
+    gateway.reload(|| _ = fixture.declare(&[resources[0], resources[1], &from_web()]));
+    let mut named = fixture.reach((front, PORT), &hello("orders"), &host);
     exchange_bulk(&mut named.client, &mut named.server, 1 << 20);
     assert_eq!(named.source(), front);
-    assert_eq!(scene.reach((front, 25), b"", &mail).source(), front);
+    assert_eq!(fixture.reach((front, 25), b"", &mail).source(), front);
 
     let strict = resource("PeerAuthentication", "strict", "{mtls: {mode: STRICT}}");
     let strict = strict.replace("namespace: foo", "namespace: shop");
-    gateway.reload(|| _ = scene.declare(&[resources[0], &strict]));
+    gateway.reload(|| _ = fixture.declare(&[resources[0], &from_web(), &strict]));
     named.expect_cut();
-    scene.call((front, PORT), &hello("orders")).expect_nothing();
+    fixture
+        .call((front, PORT), &hello("orders"))
+        .expect_nothing();
     assert_eq!(gateway.syns(), 2);
 }
 
 #[test]
 fn neither_a_name_nor_an_address_makes_it_an_open_relay() {
-    let scene = Scene::new();
-    let [host, other] = [HOST, OTHER_HOST].map(|ip| scene.listen(ip, PORT));
-    let inside = scene
+    let fixture = Fixture::new();
+    let [host, other] = [HOST, OTHER_HOST].map(|ip| fixture.listen(ip, PORT));
+    let inside = fixture
         .gateway
         .enter(|| Application::bind(("127.0.0.1", 8000)));
     let declared = "hosts: [local.example.com], resolution: STATIC, endpoints: [{address: 127.0.0.1}], \
          addresses: [192.0.2.99], ports: [{number: 8000}]";
-    let gateway = scene.gateway(
-        both_ways(&scene),
-        scene.declare(&[
+    let gateway = fixture.gateway(
+        both_ways(&fixture),
+        fixture.declare(&[
             &wildcard("egress"),
             &entry(
                 "original",
@@ -70,12 +89,13 @@ fn neither_a_name_nor_an_address_makes_it_an_open_relay() {
                 &format!("hosts: [theirs.example.com], {TLS}"),
             ),
             &entry("local", "egress", declared),
+            &policy("anybody", "rules: [{}]"),
         ]),
     );
-    let (tunnel, front) = (scene.tunnel("web"), scene.gateway.ipv4());
+    let (tunnel, front) = (fixture.tunnel("web"), fixture.gateway.ipv4());
     let connect = |port, first: &[u8]| tunnel.connect(SocketAddr::new(OTHER_HOST, port), first);
-    scene.names.set("any.example.com", &[HOST], 300);
-    scene.names.set("theirs.example.com", &[HOST], 300);
+    fixture.names.set("any.example.com", &[HOST], 300);
+    fixture.names.set("theirs.example.com", &[HOST], 300);
 
     assert_eq!(connect(443, b"").err(), Some(Some(401)));
     assert_eq!(connect(8000, b"").err(), Some(Some(401)));
@@ -89,14 +109,14 @@ fn neither_a_name_nor_an_address_makes_it_an_open_relay() {
         ("own", front.into()),
         ("front", OTHER_HOST),
     ] {
-        scene
+        fixture
             .names
             .set(&format!("{label}.db.example.com"), &[ip], 300);
         names.push(hello(label));
     }
     for first in names {
         connect(PORT, &first).unwrap().expect_nothing();
-        scene.call((front, PORT), &first).expect_nothing();
+        fixture.call((front, PORT), &first).expect_nothing();
     }
     assert_eq!(gateway.syns(), 0);
     assert_eq!(
@@ -117,16 +137,42 @@ fn neither_a_name_nor_an_address_makes_it_an_open_relay() {
 }
 
 #[test]
+fn an_entry_cannot_lead_to_what_only_the_gateway_can_reach() {
+    let fixture = Fixture::new();
+    let inside = fixture
+        .gateway
+        .enter(|| Application::bind(("0.0.0.0", 8001)));
+    let to = |last: u8, address: &str| {
+        let spec = format!(
+            "hosts: [n{last}.test], addresses: [192.0.2.{last}], resolution: STATIC, \
+             ports: [{{number: 8001}}], endpoints: [{{address: {address}}}]"
+        );
+        entry(&format!("n{last}"), "egress", &spec)
+    };
+    let original = "hosts: [own.test], addresses: [127.0.0.1, 192.0.2.2], ports: [{number: 8001}]";
+    let entries = to(98, "127.0.0.1") + &to(99, "192.0.2.2") + &entry("own", "egress", original);
+    let gateway = fixture.gateway(both_ways(&fixture), fixture.declare(&[&entries]));
+    let tunnel = fixture.tunnel("web");
+    for address in ["192.0.2.98", "192.0.2.99", "127.0.0.1", "192.0.2.2"] {
+        let refused = tunnel.connect(format!("{address}:8001"), b"");
+        assert_eq!(refused.err(), Some(Some(401)), "{address}");
+    }
+    inside.expect_no_connection();
+    assert_eq!(gateway.refusals("forbidden_address"), 4.0);
+    gateway.wait_for_log(&["127.0.0.1:8001", "gateway.allowedAddresses"]);
+}
+
+#[test]
 fn a_caller_that_names_no_host_is_refused_with_the_reason() {
-    let scene = Scene::new();
-    let gateway = scene.gateway(both_ways(&scene), scene.declare(&[&wildcard("egress")]));
-    let (tunnel, front) = (scene.tunnel("web"), scene.gateway.ipv4());
+    let fixture = Fixture::new();
+    let gateway = fixture.gateway(both_ways(&fixture), fixture.declare(&[&wildcard("egress")]));
+    let (tunnel, front) = (fixture.tunnel("web"), fixture.gateway.ipv4());
     for (first, reason) in [
         (client_hello("192.0.2.20"), "has no server name (SNI)"),
         (b"SSH-2.0-client\r\n".to_vec(), "not a TLS ClientHello"),
         (Vec::new(), "named no host in 3s"),
     ] {
-        let mut plain = scene.call((front, PORT), &first);
+        let mut plain = fixture.call((front, PORT), &first);
         tunnel
             .connect(SocketAddr::new(HOST, PORT), &first)
             .unwrap()
@@ -134,7 +180,7 @@ fn a_caller_that_names_no_host_is_refused_with_the_reason() {
         plain.expect_nothing();
         gateway.wait_for_log(&[reason, CLIENT]);
     }
-    let mut cut_short = scene.call((front, PORT), &hello("orders")[..50]);
+    let mut cut_short = fixture.call((front, PORT), &hello("orders")[..50]);
     cut_short.finish();
     cut_short.expect_nothing();
     gateway.wait_for_log(&["it ended before it named a host"]);
@@ -143,12 +189,12 @@ fn a_caller_that_names_no_host_is_refused_with_the_reason() {
 
 #[test]
 fn a_client_hello_may_be_large_and_split() {
-    let scene = Scene::new();
-    let host = scene.listen(HOST, PORT);
-    let resources = scene.declare(&[&wildcard("egress")]);
-    let _gateway = scene.gateway("gateway.yaml", resources);
-    let tunnel = scene.tunnel("web");
-    let _sidecar = scene.sidecar(resources);
+    let fixture = Fixture::new();
+    let host = fixture.listen(HOST, PORT);
+    let resources = fixture.declare(&[&wildcard("egress")]);
+    let _gateway = fixture.gateway("gateway.yaml", resources);
+    let tunnel = fixture.tunnel("web");
+    let _sidecar = fixture.sidecar(resources);
 
     for (record_size, padding, piece) in [
         (Some(32), 0, 131),
@@ -173,7 +219,7 @@ fn a_client_hello_may_be_large_and_split() {
             tls.write_tls(&mut first).unwrap();
         }
 
-        let mut captured = scene.call((HOST, PORT), b"");
+        let mut captured = fixture.call((HOST, PORT), b"");
         first.chunks(piece).for_each(|piece| captured.send(piece));
         arrive(&mut captured, &first, &host);
 
@@ -193,19 +239,20 @@ fn a_client_hello_may_be_large_and_split() {
 
 #[test]
 fn policy_sees_the_principal_the_name_the_address_and_the_port() {
-    let scene = Scene::new();
-    let host = scene.listen([0, 0, 0, 0].into(), PORT);
-    scene.outside.add_address([192, 0, 2, 22].into()).unwrap();
-    scene
+    let fixture = Fixture::new();
+    let host = fixture.listen([0, 0, 0, 0].into(), PORT);
+    fixture.outside.add_address([192, 0, 2, 22].into()).unwrap();
+    fixture
         .names
         .set("payroll.db.example.com", &[[192, 0, 2, 22].into()], 300);
     let opaque = format!(
         "hosts: [mail.example.com], resolution: STATIC, endpoints: [{{address: {HOST}}}], \
          ports: [{{number: 25, targetPort: {PORT}}}]"
     );
+    fixture.names.set("mail.example.com", &[HOST], 300);
     let entries = wildcard("egress") + &entry("mail", "egress", &opaque);
-    let gateway = scene.gateway(both_ways(&scene), scene.declare(&[&entries]));
-    let (web, stranger) = (scene.tunnel("web"), scene.tunnel("stranger"));
+    let gateway = fixture.gateway(both_ways(&fixture), fixture.declare(&[&entries]));
+    let (web, stranger) = (fixture.tunnel("web"), fixture.tunnel("stranger"));
     // Each asks for the address of `orders`.
     let calls = [
         (&web, PORT, hello("orders")),
@@ -244,7 +291,7 @@ fn policy_sees_the_principal_the_name_the_address_and_the_port() {
         (for_entry("mail"), by_path, "yes yes yes no"),
     ] {
         let policy = policy("rules", &format!("{scope}, {rules}"));
-        gateway.reload(|| _ = scene.declare(&[&entries, &policy]));
+        gateway.reload(|| _ = fixture.declare(&[&entries, &policy]));
         let before = gateway.syns();
         for ((tunnel, port, first), verdict) in calls.iter().zip(expected.split(' ')) {
             match (tunnel.connect(SocketAddr::new(HOST, *port), first), verdict) {
@@ -273,34 +320,100 @@ fn policy_sees_the_principal_the_name_the_address_and_the_port() {
 }
 
 #[test]
+fn a_refused_caller_causes_no_look_up() {
+    let fixture = Fixture::new();
+    let host = fixture.listen(HOST, PORT);
+    let rule = policy(
+        "web",
+        &format!("{}, {}", for_entry("databases"), only(CLIENT)),
+    );
+    let gateway = fixture.gateway(
+        "gateway.yaml",
+        fixture.declare(&[&wildcard("egress"), &rule]),
+    );
+    let first = hello("orders");
+    let call = |name| {
+        let tunnel = fixture.tunnel(name);
+        (
+            tunnel.connect(SocketAddr::new(HOST, PORT), &first).unwrap(),
+            tunnel,
+        )
+    };
+    call("stranger").0.expect_nothing();
+    gateway.wait_for_log(&["policy rejection", STRANGER, "orders.db.example.com"]);
+    assert_eq!(fixture.names.queries("orders.db.example.com"), [0, 0]);
+    arrive(&mut call("web").0, &first, &host);
+    assert_eq!(fixture.names.queries("orders.db.example.com"), [1, 0]);
+}
+
+#[test]
+fn a_connect_that_is_cancelled_during_its_dial_resets_the_host() {
+    const CANCEL: u32 = 8;
+    const DROP_SYNS: &str = "INPUT -p tcp --dport 25 --syn -j DROP";
+
+    let fixture = Fixture::new();
+    let host = fixture.listen(HOST, 25);
+    let by_port = "hosts: [orders.db.example.com], resolution: DNS, ports: [{number: 25}]";
+    let mail = entry("mail", "none", by_port);
+    let gateway = fixture.gateway(both_ways(&fixture), fixture.declare(&[&mail]));
+    let pid = Pid::from_raw(gateway.pid() as i32).unwrap();
+    let firewall = |action| {
+        fixture
+            .outside
+            .run("iptables", &format!("{action} {DROP_SYNS}"))
+    };
+
+    firewall("-A").unwrap();
+    let certificate = Certificate::read(&fixture.path("certs/web"));
+    let front = (fixture.gateway.ipv4(), 15008).into();
+    let mut caller = Frames::client(Wire::over(fixture.web.enter(|| raw(front, &certificate))));
+    let authority = format!("{HOST}:25");
+    caller.headers(
+        1,
+        &[(":method", "CONNECT"), (":authority", &authority)],
+        false,
+    );
+    eventually("the dial", || (gateway.syns() > 0).then_some(()));
+
+    // The kernel finishes the dial while the gateway is stopped, with the cancellation unread.
+    kill_process(pid, Signal::STOP).unwrap();
+    caller.reset(1, CANCEL);
+    firewall("-D").unwrap();
+    let mut server = host.accept();
+    kill_process(pid, Signal::CONT).unwrap();
+    server.expect_end(End::Reset);
+    gateway.wait_for_log(&["connection complete", "reset with"]);
+}
+
+#[test]
 fn open_connections_end_when_their_policy_or_their_entry_does() {
-    let scene = Scene::new();
-    let host = scene.listen(HOST, PORT);
+    let fixture = Fixture::new();
+    let host = fixture.listen(HOST, PORT);
     let (any, spec) = (
         wildcard("egress"),
         format!("hosts: [orders.db.example.com], resolution: DNS, {TLS}"),
     );
     let orders = entry("orders", "egress", &spec);
-    scene.names.set("users.db.example.com", &[HOST], 300);
-    let gateway = scene.gateway("gateway.yaml", scene.declare(&[&any, &orders]));
-    let _sidecar = scene.sidecar(scene.write("routes.yaml", &any));
-    let open = |label| scene.reach((HOST, PORT), &hello(label), &host);
+    fixture.names.set("users.db.example.com", &[HOST], 300);
+    let gateway = fixture.gateway("gateway.yaml", fixture.declare(&[&any, &orders]));
+    let _sidecar = fixture.sidecar(fixture.write("routes.yaml", &any));
+    let open = |label| fixture.reach((HOST, PORT), &hello(label), &host);
     let (mut to_orders, to_users) = (open("orders"), open("users"));
 
     let closed = policy(
         "closed",
         &format!("{}, {}", for_entry("databases"), only(STRANGER)),
     );
-    gateway.reload(|| _ = scene.declare(&[&any, &orders, &closed]));
+    gateway.reload(|| _ = fixture.declare(&[&any, &orders, &closed]));
     to_users.expect_cut();
     converse(&mut to_orders.client, &mut to_orders.server);
     // Its host now falls to the wildcard, and so to the wildcard's policy.
-    gateway.reload(|| _ = scene.declare(&[&any, &closed]));
+    gateway.reload(|| _ = fixture.declare(&[&any, &closed]));
     to_orders.expect_cut();
 
-    gateway.reload(|| _ = scene.declare(&[&any]));
+    gateway.reload(|| _ = fixture.declare(&[&any]));
     let flow = open("users");
-    gateway.reload(|| _ = scene.declare(&[&closed]));
+    gateway.reload(|| _ = fixture.declare(&[&closed]));
     flow.expect_cut();
     gateway.wait_for_log(&["closed after a change of policy: no ServiceEntry declares users.db"]);
     gateway.wait_for_log(&["targets the ServiceEntry shop/databases, which no file declares"]);
@@ -308,16 +421,21 @@ fn open_connections_end_when_their_policy_or_their_entry_does() {
 
 #[test]
 fn a_sidecar_trusts_only_the_gateways_identity_and_never_goes_round_it() {
-    let scene = Scene::new();
-    let host = scene.listen(HOST, PORT);
-    let resources = scene.declare(&[&wildcard("egress")]);
-    let sidecar = scene.sidecar(resources);
-    scene.call((HOST, PORT), &hello("orders")).expect_nothing();
-    scene
-        .ca
-        .write_dir("cluster.local/ns/shop/sa/other", scene.path("certs/egress"));
-    let _gateway = scene.gateway("gateway.yaml", resources);
-    scene.call((HOST, PORT), &hello("orders")).expect_nothing();
+    let fixture = Fixture::new();
+    let host = fixture.listen(HOST, PORT);
+    let resources = fixture.declare(&[&wildcard("egress")]);
+    let sidecar = fixture.sidecar(resources);
+    fixture
+        .call((HOST, PORT), &hello("orders"))
+        .expect_nothing();
+    fixture.ca.write_dir(
+        "cluster.local/ns/shop/sa/other",
+        fixture.path("certs/egress"),
+    );
+    let _gateway = fixture.gateway("gateway.yaml", resources);
+    fixture
+        .call((HOST, PORT), &hello("orders"))
+        .expect_nothing();
 
     host.expect_no_connection();
     let failed = |flag| sidecar.metric("istio_tcp_connections_failed_total", &[flag]);
@@ -326,14 +444,17 @@ fn a_sidecar_trusts_only_the_gateways_identity_and_never_goes_round_it() {
 
 #[test]
 fn names_under_a_wildcard_make_a_bounded_number_of_series() {
-    let scene = Scene::new();
-    let host = scene.listen(HOST, PORT);
-    let gateway = scene.gateway(both_ways(&scene), scene.declare(&[&wildcard("egress")]));
+    let fixture = Fixture::new();
+    let host = fixture.listen(HOST, PORT);
+    let gateway = fixture.gateway(
+        both_ways(&fixture),
+        fixture.declare(&[&wildcard("egress"), &from_web()]),
+    );
     for label in (0..520).map(|number| format!("n{number}")) {
-        scene
+        fixture
             .names
             .set(&format!("{label}.db.example.com"), &[HOST], 300);
-        scene.reach((scene.gateway.ipv4(), PORT), &hello(&label), &host);
+        fixture.reach((fixture.gateway.ipv4(), PORT), &hello(&label), &host);
     }
     let opened = |host| {
         gateway.metric(

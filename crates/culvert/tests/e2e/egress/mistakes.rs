@@ -2,12 +2,12 @@
 
 use std::process::Command;
 
-use super::{HOST, PORT, Scene, TLS, entry, hello, wildcard};
+use super::{Fixture, HOST, PORT, TLS, entry, hello, wildcard};
 use crate::harness::proxy::Proxy;
 
 #[track_caller]
-fn expect_error(scene: &Scene, mut command: Command, parts: [&str; 2]) {
-    let mut proxy = scene.gateway.enter(|| Proxy::spawn(&mut command));
+fn expect_error(fixture: &Fixture, mut command: Command, parts: [&str; 2]) {
+    let mut proxy = fixture.gateway.enter(|| Proxy::spawn(&mut command));
     assert_eq!(proxy.wait_for_exit().code(), Some(1), "{parts:?}");
     parts
         .iter()
@@ -16,7 +16,7 @@ fn expect_error(scene: &Scene, mut command: Command, parts: [&str; 2]) {
 
 #[test]
 fn in_the_configuration() {
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     let known = "egress:\n  gateways:\n  - {name: a, address: 192.0.2.2";
     for (text, line, message) in [
         (format!("{known}}}"), 5, "either the `identity`"),
@@ -55,54 +55,54 @@ fn in_the_configuration() {
             "a gateway has no",
         ),
     ] {
-        let config = scene.write(
+        let config = fixture.write(
             "bad.yaml",
             &format!("version: 1\ncertDir: certs/web\n{text}\n"),
         );
-        let command = scene.sidecar_command(config, "2-sidecar.yaml");
-        expect_error(&scene, command, [&format!("bad.yaml:{line}"), message]);
+        let command = fixture.sidecar_command(config, "2-sidecar.yaml");
+        expect_error(&fixture, command, [&format!("bad.yaml:{line}"), message]);
     }
 }
 
 #[test]
 fn in_an_entry() {
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     let (first, spec) = (wildcard("none"), format!("hosts: [a.test], {TLS}"));
     for (second, line, message) in [
         (
             entry("b", "egres", &spec),
-            8,
+            7,
             "the gateway \"egres\" is unknown",
         ),
         (
-            entry("b", "none", "hosts: [a.test], ports: [{number: 27017}]"),
-            8,
+            entry("b", "none", &format!("hosts: ['*.db.example.com'], {TLS}")),
+            7,
             "cannot be told from shop/databases",
         ),
         (
             entry("b", "none", &format!("{spec}, resolution: STATIC")),
-            11,
+            10,
             "needs endpoints",
         ),
         (
             entry("b", "egress", &spec).replace("ServiceEntry", "serviceentry"),
-            9,
+            8,
             "`ServiceEntry`",
         ),
         (
             entry("b", "egress", &spec).replace("networking", "network"),
-            8,
+            7,
             "`networking.istio.io/v1`",
         ),
         (
             entry("b", "egress", &spec).replace("use-way", "use_way"),
-            10,
+            9,
             "`istio.io/use-waypoint`",
         ),
     ] {
-        let command = scene.sidecar_command("sidecar.yaml", scene.declare(&[&first, &second]));
+        let command = fixture.sidecar_command("sidecar.yaml", fixture.declare(&[&first, &second]));
         expect_error(
-            &scene,
+            &fixture,
             command,
             [&format!("resources.yaml:{line}"), message],
         );
@@ -111,12 +111,12 @@ fn in_an_entry() {
 
 #[test]
 fn a_bad_edit_keeps_the_last_entries() {
-    let scene = Scene::new();
-    let host = scene.listen(HOST, PORT);
-    let sidecar = scene.sidecar(scene.declare(&[&wildcard("none")]));
-    scene.declare(&[&wildcard("egres")]);
-    sidecar.wait_for_log(&["resources.yaml:3", "is unknown"]);
-    scene.reach((HOST, PORT), &hello("orders"), &host);
-    scene.call((HOST, 443), b"").expect_nothing();
+    let fixture = Fixture::new();
+    let host = fixture.listen(HOST, PORT);
+    let sidecar = fixture.sidecar(fixture.declare(&[&wildcard("none")]));
+    fixture.declare(&[&wildcard("egres")]);
+    sidecar.wait_for_log(&["resources.yaml:2", "is unknown"]);
+    fixture.reach((HOST, PORT), &hello("orders"), &host);
+    fixture.call((HOST, 443), b"").expect_nothing();
     assert_eq!(sidecar.syns(), 1);
 }

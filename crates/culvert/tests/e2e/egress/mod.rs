@@ -1,9 +1,11 @@
 //! External hosts, through a sidecar and a gateway. Every address is one of the test's own pods.
 
 mod gateway;
+mod hosts;
 mod mistakes;
 mod mongo;
 mod sidecar;
+mod unknown_policies;
 mod waypoint;
 
 use std::fs;
@@ -16,7 +18,7 @@ use culvert_testkit::certs::TestCa;
 use culvert_testkit::netns::{Lan, NameServer, Pod};
 use tempfile::TempDir;
 
-use crate::harness::cluster::Flow;
+use crate::harness::cluster::ConnectionEnds;
 use crate::harness::proxy::Proxy;
 use crate::harness::tunnel::{Certificate, Tunnel, client_hello};
 use crate::harness::wire::{Application, Wire, converse, dial};
@@ -33,7 +35,7 @@ const OTHER_HOST: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 21));
 const TLS: &str = "ports: [{number: 27017, name: tls, protocol: TLS}]";
 
 /// The network that the examples describe, and a copy of their folder.
-struct Scene {
+struct Fixture {
     web: Pod,
     gateway: Pod,
     outside: Pod,
@@ -43,7 +45,7 @@ struct Scene {
     _lan: Lan,
 }
 
-impl Scene {
+impl Fixture {
     fn new() -> Self {
         let (lan, ca, dir) = (Lan::new().unwrap(), TestCa::new(), TempDir::new().unwrap());
         let [web, gateway, outside] = [1, 2, 20].map(|host| lan.join(host).unwrap());
@@ -85,7 +87,7 @@ impl Scene {
     fn declare(&self, resources: &[&str]) -> &'static str {
         self.write(
             "resources.yaml",
-            &format!("# Resources\n{}", resources.concat()),
+            crate::harness::pair::policy_file(&resources.concat()),
         )
     }
 
@@ -126,10 +128,10 @@ impl Scene {
 
     /// Shows that a connection which starts with `first` arrives whole at `host`.
     #[track_caller]
-    fn reach(&self, to: impl Into<SocketAddr>, first: &[u8], host: &Application) -> Flow {
+    fn reach(&self, to: impl Into<SocketAddr>, first: &[u8], host: &Application) -> ConnectionEnds {
         let mut client = self.call(to, first);
         let server = arrive(&mut client, first, host);
-        Flow { client, server }
+        ConnectionEnds { client, server }
     }
 
     /// A tunnel to the gateway that no sidecar has vetted, with the certificate `name`.

@@ -8,7 +8,7 @@ use std::{env, iter};
 
 use serde_json::{Value, json};
 
-use super::{HOST, OPENED, PORT, Running, Scene, hello};
+use super::{Fixture, HOST, OPENED, PORT, Running, hello};
 use crate::harness::{CLIENT, eventually};
 
 const CULVERT: &str = env!("CARGO_BIN_EXE_culvert");
@@ -17,21 +17,23 @@ const DRIVER: &str = include_str!("mongo_client.py");
 struct Mongod(Child);
 
 impl Mongod {
-    fn start(scene: &Scene) -> Self {
-        let issued = scene.ca.issue_for_names(&["*.db.example.com"]);
-        scene.write("mongod.pem", &(issued.certificate + &issued.key));
-        fs::create_dir(scene.path("data")).unwrap();
+    fn start(fixture: &Fixture) -> Self {
+        let issued = fixture.ca.issue_for_names(&["*.db.example.com"]);
+        fixture.write("mongod.pem", &(issued.certificate + &issued.key));
+        fs::create_dir(fixture.path("data")).unwrap();
         let flags = format!(
             "--dbpath data --bind_ip {HOST} --nounixsocket --wiredTigerCacheSizeGB 0.25 \
              --tlsMode requireTLS --tlsCertificateKeyFile mongod.pem \
              --tlsCAFile certs/web/root-cert.pem --tlsAllowConnectionsWithoutCertificates"
         );
         let mut command = Command::new("mongod");
-        command.args(flags.split(' ')).current_dir(scene.dir.path());
-        command.stdout(File::create(scene.path("mongod.log")).unwrap());
-        let mut mongod = Self(scene.outside.spawn(&mut command).expect("mongod on PATH"));
+        command
+            .args(flags.split(' '))
+            .current_dir(fixture.dir.path());
+        command.stdout(File::create(fixture.path("mongod.log")).unwrap());
+        let mut mongod = Self(fixture.outside.spawn(&mut command).expect("mongod on PATH"));
         eventually("mongod to listen", || {
-            let log = fs::read_to_string(scene.path("mongod.log")).unwrap();
+            let log = fs::read_to_string(fixture.path("mongod.log")).unwrap();
             assert_eq!(mongod.0.try_wait().unwrap(), None, "{log}");
             log.contains("Waiting for connections").then_some(())
         });
@@ -47,25 +49,25 @@ impl Drop for Mongod {
 }
 
 /// Writes documents through `host` and reads them back. Gives the client as mongod saw it.
-fn round_trip(scene: &Scene, host: &str, collection: &str) -> SocketAddr {
+fn round_trip(fixture: &Fixture, host: &str, collection: &str) -> SocketAddr {
     let document = |id| json!({"_id": id, "case": collection, "text": format!("{id:é>300}")});
     let documents = Value::from_iter((0..500).map(document));
-    let input = scene.path(scene.write("documents.json", &documents.to_string()));
+    let input = fixture.path(fixture.write("documents.json", &documents.to_string()));
     let mut command = Command::new("python3");
     command.args([
         "-X",
         "utf8",
         "-c",
         DRIVER,
-        &scene.names.address().ip().to_string(),
+        &fixture.names.address().ip().to_string(),
     ]);
     command
-        .arg(scene.path("certs/web/root-cert.pem"))
+        .arg(fixture.path("certs/web/root-cert.pem"))
         .args([host, collection]);
     command
         .stdin(File::open(input).unwrap())
         .stderr(Stdio::piped());
-    let output = scene.web.enter(|| command.output()).unwrap();
+    let output = fixture.web.enter(|| command.output()).unwrap();
     assert!(
         output.status.success(),
         "{collection}: {}",
@@ -97,10 +99,10 @@ fn expect_carried(proxy: &Running, labels: &[&str]) {
 
 #[test]
 fn every_case_carries_documents_by_the_path_that_it_claims() {
-    let scene = Scene::new();
-    let _mongod = Mongod::start(&scene);
-    let (web, orders) = (&scene.web, "orders.db.example.com");
-    let sidecar = |policies| Running::start(web, scene.sidecar_command("sidecar.yaml", policies));
+    let fixture = Fixture::new();
+    let _mongod = Mongod::start(&fixture);
+    let (web, orders) = (&fixture.web, "orders.db.example.com");
+    let sidecar = |policies| Running::start(web, fixture.sidecar_command("sidecar.yaml", policies));
     let service = |host| format!("destination_service=\"{host}\"");
 
     let ours = Path::new(CULVERT).parent().unwrap().to_owned();
@@ -108,18 +110,18 @@ fn every_case_carries_documents_by_the_path_that_it_claims() {
         env::join_paths(iter::once(ours).chain(env::split_paths(&env::var_os("PATH").unwrap())));
     let mut bypass = Command::new("sh");
     bypass
-        .arg(scene.path("1-bypass.sh"))
+        .arg(fixture.path("1-bypass.sh"))
         .env("PATH", path.unwrap());
     assert!(web.enter(|| bypass.output()).unwrap().status.success());
-    let idle = sidecar(scene.declare(&[]));
-    assert_eq!(round_trip(&scene, orders, "bypass").ip(), web.ipv4());
+    let idle = sidecar(fixture.declare(&[]));
+    assert_eq!(round_trip(&fixture, orders, "bypass").ip(), web.ipv4());
     assert_eq!(
         (idle.metric(OPENED, &[]), idle.refusals("undeclared")),
         (0.0, 0.0)
     );
     // The rest is still captured.
-    scene
-        .call((scene.gateway.ipv4(), PORT), b"")
+    fixture
+        .call((fixture.gateway.ipv4(), PORT), b"")
         .expect_nothing();
     assert_eq!(idle.refusals("undeclared"), 1.0);
     drop(idle);
@@ -127,12 +129,12 @@ fn every_case_carries_documents_by_the_path_that_it_claims() {
     web.run(CULVERT, "capture install --proxy-mark 1337")
         .unwrap();
     let direct = sidecar("2-sidecar.yaml");
-    assert_eq!(round_trip(&scene, orders, "sidecar").ip(), web.ipv4());
+    assert_eq!(round_trip(&fixture, orders, "sidecar").ip(), web.ipv4());
     expect_carried(&direct, &[&service(orders), r#"reporter="source""#]);
     drop(direct);
 
     for name in ["users.db.example.com", "payroll.db.example.com"] {
-        scene.names.set(name, &[HOST], 300);
+        fixture.names.set(name, &[HOST], 300);
     }
     for (config, case, host, security, caller, closed) in [
         (
@@ -160,13 +162,16 @@ fn every_case_carries_documents_by_the_path_that_it_claims() {
             "payroll",
         ),
     ] {
-        let (gateway, sidecar) = (scene.gateway(config, case), sidecar(case));
-        assert_eq!(round_trip(&scene, host, case).ip(), scene.gateway.ipv4());
+        let (gateway, sidecar) = (fixture.gateway(config, case), sidecar(case));
+        assert_eq!(
+            round_trip(&fixture, host, case).ip(),
+            fixture.gateway.ipv4()
+        );
         let security = format!("connection_security_policy=\"{security}\"");
         let scheme = if caller == CLIENT { "spiffe://" } else { "" };
         let principal = format!("source_principal=\"{scheme}{caller}\"");
         expect_carried(&sidecar, &[&service(host), &security]);
         expect_carried(&gateway, &[&service(host), &security, &principal]);
-        scene.call((HOST, PORT), &hello(closed)).expect_nothing();
+        fixture.call((HOST, PORT), &hello(closed)).expect_nothing();
     }
 }

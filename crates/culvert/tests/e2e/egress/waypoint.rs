@@ -3,14 +3,14 @@
 use std::fs;
 use std::net::IpAddr;
 
-use culvert_testkit::api::workload::{Service, TunnelProtocol, Workload};
+use culvert_testkit::api::workload::{Mode, Service, TunnelProtocol, Workload};
 use culvert_testkit::istiod::resources::{behind, pod, service, waypoint};
 use culvert_testkit::netns::NameServer;
 use tempfile::TempDir;
 
 use super::{HOST, OPENED, PORT, Running, arrive, for_entry, hello, only, policy};
 use crate::harness::CLIENT;
-use crate::harness::cluster::{Cluster, Flow, Member};
+use crate::harness::cluster::{AppPod, Cluster, ConnectionEnds};
 use crate::harness::kube::Kube;
 use crate::harness::proxy::Proxy;
 use crate::harness::tunnel::client_hello;
@@ -51,7 +51,7 @@ fn it_serves_the_entries_that_istiod_binds_to_it() {
     let replica = behind(&front, pod("shop", "egress", &[own.ipv4().into()]));
     let orders = bound("orders", "orders.example.com", exact, &front);
     let databases = bound("databases", "*.db.example.com", any, &front);
-    cluster.istiod.push([front.into(), replica.into()]);
+    cluster.istiod.push([front.clone().into(), replica.into()]);
     for (service, endpoint) in [orders.clone(), databases] {
         cluster.istiod.push([service.into(), endpoint.into()]);
     }
@@ -73,7 +73,7 @@ fn it_serves_the_entries_that_istiod_binds_to_it() {
     let gateway = Running::start(&own, command);
     let _node = cluster.node(101, &[&web, &stranger]);
 
-    let call = |member: &Member, vip, first: &[u8]| {
+    let call = |member: &AppPod, vip, first: &[u8]| {
         let mut client = member.call((vip, PORT));
         client.offer(first);
         client
@@ -81,7 +81,7 @@ fn it_serves_the_entries_that_istiod_binds_to_it() {
     let reach = |member, vip, first: &[u8]| {
         let mut client = call(member, vip, first);
         let server = arrive(&mut client, first, &host);
-        Flow { client, server }
+        ConnectionEnds { client, server }
     };
     let (to_orders, mut to_users) = (
         reach(&web, exact, b""),
@@ -95,6 +95,14 @@ fn it_serves_the_entries_that_istiod_binds_to_it() {
         ),
         1.0
     );
+
+    // A range, whose connections go to the address that was dialled.
+    let (mut range, _) = bound("range", "range.example.com", HOST, &front);
+    range.addresses[0].length = Some(28);
+    range.load_balancing.get_or_insert_default().mode = Mode::Passthrough.into();
+    cluster.istiod.push([range.into()]);
+    cluster.istiod.settle(2);
+    assert_eq!(reach(&web, HOST, b"").source(), own.ipv4());
 
     let before = gateway.syns();
     call(&stranger, exact, b"").expect_nothing();
@@ -155,6 +163,7 @@ fn it_follows_policies_in_kubernetes_and_lets_nobody_through_until_it_has_them()
     unreadable("service", "targetRefs: [{kind: Service, name: web}]");
     unreadable("users", &for_entry("users"));
     gateway.wait_for_log(&["shop/users", "its ServiceEntry refuses every caller"]);
+    own.enter(|| gateway.wait_for_metric("culvert_failed_closed_workloads", &[], 1.0));
     let mut flow = web.call((vip, PORT));
     let mut arrived = arrive(&mut flow, b"", &host);
     unreadable("orders", &for_entry("orders"));

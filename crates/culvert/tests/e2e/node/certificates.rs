@@ -8,7 +8,7 @@ use culvert_testkit::istiod::Answer;
 use serde_json::Value;
 
 use super::{TwoNodes, under_load};
-use crate::harness::cluster::{Cluster, Member, Node};
+use crate::harness::cluster::{AppPod, Cluster, Node};
 use crate::harness::wire::converse;
 use crate::harness::{CLIENT, eventually};
 
@@ -21,7 +21,7 @@ fn certificate(node: &Node, wanted: impl Fn(&Value) -> bool) -> Value {
 }
 
 /// Hands `member` over afresh, so that its next connection needs a handshake.
-fn drop_tunnels(node: &Node, member: &Member) {
+fn drop_tunnels(node: &Node, member: &AppPod) {
     node.session.delete(&member.workload).unwrap();
     node.session.add(&member.workload, &member.pod).unwrap();
 }

@@ -1,11 +1,10 @@
 //! Queries that the mesh cannot answer, under Istio's DNS capture.
 
 use std::net::UdpSocket;
-use std::process::Command;
 
-use crate::harness::DEADLINE;
 use crate::harness::cluster::Cluster;
 use crate::harness::wire::Application;
+use crate::harness::{DEADLINE, with_resolv_conf};
 
 /// `_db._tcp.example.` SRV, after the two bytes of its id.
 const QUERY: &[u8] = b"\x01\x00\0\x01\0\0\0\0\0\0\x03_db\x04_tcp\x07example\0\0\x21\0\x01";
@@ -37,21 +36,7 @@ fn a_forwarded_reply_keeps_its_sections_and_flags_over_udp_and_tcp() {
 
     let resolv_conf = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&resolv_conf, format!("nameserver {}\n", address.0)).unwrap();
-    let (proxy, mut command) = (cluster.command(), Command::new("unshare"));
-    command
-        .args([
-            "--mount",
-            "sh",
-            "-c",
-            r#"mount --bind "$0" /etc/resolv.conf && exec "$@""#,
-        ])
-        .args([resolv_conf.path().as_os_str(), proxy.get_program()])
-        .args(proxy.get_args())
-        .envs(
-            proxy
-                .get_envs()
-                .filter_map(|(name, value)| Some((name, value?))),
-        );
+    let command = with_resolv_conf(&cluster.command(), resolv_conf.path());
     let node = cluster.launch_with(101, command).serve(&[&web]);
 
     let (caller, mut datagram) = (

@@ -3,6 +3,7 @@
 mod certificates;
 mod dns;
 mod dump;
+mod entries;
 mod pods;
 mod policy;
 mod restarts;
@@ -11,7 +12,7 @@ mod sidecar;
 mod strain;
 mod traffic;
 
-use crate::harness::cluster::{Cluster, Member, Node};
+use crate::harness::cluster::{AppPod, Cluster, Node};
 
 const OPENED: &str = "istio_tcp_connections_opened_total";
 
@@ -19,8 +20,8 @@ const OPENED: &str = "istio_tcp_connections_opened_total";
 struct TwoNodes {
     near: Node,
     far: Node,
-    web: Member,
-    httpbin: Member,
+    web: AppPod,
+    httpbin: AppPod,
     cluster: Cluster,
 }
 
@@ -44,6 +45,6 @@ impl TwoNodes {
 }
 
 /// Runs `disturbance` while `client` makes one connection after another to `server`.
-fn under_load(client: &Member, server: &Member, disturbance: impl FnOnce(&dyn Fn())) {
+fn under_load(client: &AppPod, server: &AppPod, disturbance: impl FnOnce(&dyn Fn())) {
     crate::harness::under_load(|| drop(client.visit(server)), disturbance);
 }

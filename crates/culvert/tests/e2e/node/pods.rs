@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::path::PathBuf;
 
 use super::{OPENED, TwoNodes};
-use crate::harness::cluster::{Cluster, Flow, Member, Node};
+use crate::harness::cluster::{AppPod, Cluster, ConnectionEnds, Node};
 use crate::harness::eventually;
 
 /// What the proxy's descriptors refer to, such as `socket:[123]` and `net:[456]`.
@@ -18,7 +18,7 @@ fn descriptors(node: &Node) -> BTreeSet<PathBuf> {
 }
 
 /// The proxy's descriptors that keep `member`'s namespace alive: its sockets there, and itself.
-fn held(node: &Node, member: &Member) -> Vec<PathBuf> {
+fn held(node: &Node, member: &AppPod) -> Vec<PathBuf> {
     let own = format!("/proc/self/fd/{}", member.pod.as_fd().as_raw_fd());
     let mut inside = vec![fs::read_link(own).unwrap()];
     for table in ["tcp", "tcp6", "udp", "udp6"] {
@@ -33,7 +33,7 @@ fn held(node: &Node, member: &Member) -> Vec<PathBuf> {
 }
 
 #[track_caller]
-fn wait_for_release(node: &Node, member: &Member) {
+fn wait_for_release(node: &Node, member: &AppPod) {
     eventually("the pod's descriptors to be closed", || {
         held(node, member).is_empty().then_some(())
     });
@@ -53,7 +53,7 @@ fn a_deleted_pod_is_cut_off_and_leaves_no_descriptor() {
 
     mesh.near.session.delete(&guest.workload).unwrap();
     wait_for_release(&mesh.near, &guest);
-    flows.into_iter().for_each(Flow::expect_cut);
+    flows.into_iter().for_each(ConnectionEnds::expect_cut);
     eventually("the descriptors to be as before", || {
         (descriptors(&mesh.near).len() <= before).then_some(())
     });

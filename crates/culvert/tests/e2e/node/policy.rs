@@ -5,11 +5,13 @@ use culvert_testkit::api::workload::Workload;
 use culvert_testkit::istiod::resources::{Resource, from_principal, policy};
 
 use super::TwoNodes;
-use crate::harness::cluster::Member;
+use crate::harness::cluster::AppPod;
 use crate::harness::wire::{Wire, converse};
-use crate::harness::{CLIENT, STRANGER};
+use crate::harness::{CLIENT, STRANGER, eventually};
 
-fn selected(member: &Member, policy: &str) -> Resource {
+const CLOSED: &str = "culvert_failed_closed_workloads";
+
+fn selected(member: &AppPod, policy: &str) -> Resource {
     let mut workload: Workload = member.workload.clone();
     workload.authorization_policies = vec![policy.to_owned()];
     workload.into()
@@ -78,6 +80,9 @@ fn a_named_policy_that_has_not_arrived_lets_nobody_new_in() {
     mesh.web.expect_refusal_by(httpbin);
     open.expect_cut();
     mesh.far.proxy.wait_for_log(&["foo/never"]);
+    eventually("a closed workload", || {
+        (mesh.far.metric(CLOSED, &[]) == 1.0).then_some(())
+    });
 }
 
 #[test]
@@ -119,9 +124,25 @@ fn an_unreadable_policy_fails_closed_unless_a_good_version_is_held() {
     deny_port(70_000);
     mesh.web.expect_refusal_by(&mesh.httpbin);
     mesh.httpbin.visit(&mesh.web);
+    assert_eq!(mesh.far.metric(CLOSED, &[]), 1.0);
     deny_port(22);
+    assert_eq!(mesh.far.metric(CLOSED, &[]), 0.0);
     mesh.web.visit(&mesh.httpbin);
     deny_port(70_000);
     mesh.web.visit(&mesh.httpbin);
     assert_eq!(istiod.record().nacks.len(), 4);
+}
+
+#[test]
+fn a_deny_policy_that_istiod_has_stripped_is_logged_and_counted() {
+    let mesh = TwoNodes::start();
+    let istiod = &mesh.cluster.istiod;
+    let deny = |key, conditions| policy(key, Scope::Namespace, Action::Deny, conditions).into();
+    istiod.push([
+        deny("foo/paths", Match::default()),
+        deny("foo/whole", from_principal(STRANGER)),
+    ]);
+    mesh.far.proxy.wait_for_log(&["foo/paths", "stripped"]);
+    istiod.settle(2);
+    assert_eq!(mesh.far.metric("culvert_stripped_policies", &[]), 1.0);
 }

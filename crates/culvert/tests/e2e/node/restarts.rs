@@ -70,17 +70,17 @@ fn a_new_agent_keeps_the_pods_that_it_names_and_drops_the_rest() {
     mesh.cluster.istiod.settle(2);
     let [mut to_added, mut to_kept, mut to_unnamed] =
         [httpbin, &kept, &unnamed].map(|it| web.visit(it));
-    let Node { session, launched } = mesh.far;
+    let Node { session, process } = mesh.far;
     under_load(web, httpbin, |progress| {
         drop(session);
-        launched.wait_for_readiness(500);
+        process.wait_for_readiness(500);
         progress();
-        let session = launched.agent.accept();
+        let session = process.agent.accept();
         session.add(&httpbin.workload, &httpbin.pod).unwrap();
         session.keep(&kept.workload).unwrap();
         to_unnamed.converse();
         session.snapshot_sent().unwrap();
-        launched.wait_for_readiness(200);
+        process.wait_for_readiness(200);
     });
     to_added.converse();
     to_kept.converse();
@@ -99,7 +99,7 @@ fn a_rollout_of_both_nodes_fails_no_connection() {
                 let mut old = std::mem::replace(node, new);
                 progress();
                 old.proxy.terminate();
-                assert!(old.launched.proxy.wait_for_exit().success());
+                assert!(old.process.proxy.wait_for_exit().success());
                 progress();
             }
         }
@@ -125,6 +125,31 @@ fn a_draining_proxy_relays_open_flows_until_they_end() {
     flow.converse();
     drop(flow);
     for node in [&mut mesh.near, &mut mesh.far] {
-        assert!(node.launched.proxy.wait_for_exit().success());
+        assert!(node.process.proxy.wait_for_exit().success());
     }
+}
+
+#[test]
+fn a_pod_that_went_to_an_abandoned_successor_is_taken_when_that_goes() {
+    let cluster = Cluster::new();
+    let web = cluster.member("shop", "web", 1);
+    let survivor = cluster.node(101, &[&web]);
+    let mut late = cluster.unannounced("foo", "late", 2);
+    late.workload.node = "node-101".into();
+    let successor = cluster.launch(102, &[("NODE_NAME", "node-101")]);
+    let successor = successor.serve(&[&late]);
+    cluster.istiod.push([late.resource()]);
+
+    let list = survivor.agent.accept();
+    for member in [&web, &late] {
+        list.add(&member.workload, &member.pod).unwrap();
+    }
+    list.offer_snapshot().expect_hang_up();
+    web.visit(&late);
+    assert_eq!(survivor.metric("culvert_pods", &["served"]), 1.0);
+
+    drop(successor);
+    survivor.proxy.wait_for_log(&["serving a pod", "late"]);
+    web.visit(&late);
+    late.visit(&web);
 }

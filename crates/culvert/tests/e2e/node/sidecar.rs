@@ -7,14 +7,14 @@ use culvert_testkit::api::security::{Action, Scope};
 use culvert_testkit::istiod::resources::{from_principal, policy};
 use culvert_testkit::netns::PACKET_MARK;
 
-use crate::harness::cluster::{Cluster, Member, VIP, api};
+use crate::harness::cluster::{AppPod, Cluster, VIP, api};
 use crate::harness::kube::Kube;
 use crate::harness::proxy::Proxy;
 use crate::harness::wire::{Application, converse};
 use crate::harness::{CLIENT, SERVER, authorization};
 
 /// The command for a sidecar in `web`, which is `shop/web`.
-fn sidecar(cluster: &Cluster, web: &Member) -> Command {
+fn sidecar(cluster: &Cluster, web: &AppPod) -> Command {
     // `culvert capture` exempts these connections by the proxy's user, which here is everybody's.
     let exempt = format!(
         "-t nat -I OUTPUT -d {} -j ACCEPT",
@@ -65,11 +65,11 @@ fn a_policy_that_cannot_be_enforced_does_not_send_a_sidecar_round_its_gateway() 
     let pod = cluster.lan.join(2).unwrap();
     let gateway = pod.enter(|| Application::bind((pod.ipv4(), 25)));
     kube.label(1, "shop", "web", "{}");
-    let custom = authorization(
+    let odd = authorization(
         "odd",
-        "{action: CUSTOM, provider: {name: opa}, rules: [{}]}",
+        "{action: DENY, rules: [{to: [{operation: {verbs: [GET]}}]}]}",
     );
-    kube.apply(&custom.replace("namespace: foo", "namespace: shop"));
+    kube.apply(&odd.replace("namespace: foo", "namespace: shop"));
 
     let dir = tempfile::tempdir().unwrap();
     let config = format!(

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use culvert_testkit::istiod::resources;
 
 use super::{TwoNodes, under_load};
-use crate::harness::cluster::{Cluster, Flow, Node, api};
+use crate::harness::cluster::{Cluster, ConnectionEnds, Node, api};
 use crate::harness::eventually;
 use crate::harness::usage::raise_descriptor_limit;
 use crate::harness::wire::{End, Wire, converse};
@@ -43,7 +43,7 @@ fn a_pod_that_takes_all_that_it_can_leaves_room_for_its_neighbour() {
             httpbin.visit(&modest),
             httpbin.visit(&greedy),
         ]);
-        flows.iter_mut().for_each(Flow::converse);
+        flows.iter_mut().for_each(ConnectionEnds::converse);
 
         drop(flows);
         let used = || node.metric("culvert_limit_used", &[r#"limit="connections""#]);

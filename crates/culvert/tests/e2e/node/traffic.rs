@@ -12,7 +12,7 @@ use rustix::net::{RecvFlags, recv};
 use tokio_rustls::TlsAcceptor;
 
 use super::{OPENED, TwoNodes};
-use crate::harness::cluster::{Cluster, Flow, PORT, VIP, api};
+use crate::harness::cluster::{Cluster, ConnectionEnds, PORT, VIP, api};
 use crate::harness::wire::{Application, Wire, converse, dial, exchange_bulk};
 use crate::harness::{DEADLINE, eventually};
 
@@ -125,7 +125,7 @@ async fn play_waypoint(listener: TcpListener, credentials: &Credentials) {
     let acceptor = TlsAcceptor::from(credentials.server_config());
     let tls = acceptor.accept(tcp).await.unwrap();
     let chain = tls.get_ref().1.peer_certificates().unwrap();
-    let caller = credentials.peer_identity(chain).unwrap();
+    let caller = credentials.peer_identity(chain, &[]).unwrap();
     let mut tunnel = h2::server::handshake(tls).await.unwrap();
     let mut streams = Vec::new();
     while let Some(Ok((request, mut respond))) = tunnel.accept().await {
@@ -234,7 +234,7 @@ fn the_dial_to_an_application_avoids_a_plaintext_callers_own_port() {
             .unwrap();
         let source = SocketAddr::from((outsider.ipv4(), first));
         let call = || dial(httpbin.address(), |socket| socket.bind(&source.into()));
-        let mut flow = Flow {
+        let mut flow = ConnectionEnds {
             client: Wire::new(outsider.enter(call)),
             server: httpbin.application.accept(),
         };

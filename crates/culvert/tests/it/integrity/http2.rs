@@ -14,13 +14,13 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use super::{Part, Season, pace, script};
+use super::{ChurnPeriod, Script, pace, script};
 use crate::harness::DEADLINE;
 
 /// So that the two ends' own h2 never takes the scripts' small frames for an attack.
 const CONNECTION_WINDOW: u32 = 1 << 30;
 
-async fn write(to: &mut SendStream<Bytes>, part: &Part) -> Result<(), h2::Error> {
+async fn write(to: &mut SendStream<Bytes>, part: &Script) -> Result<(), h2::Error> {
     let (mut rng, mut left) = (
         Xoshiro256PlusPlus::seed_from_u64(part.seed),
         Bytes::from(part.bytes.clone()),
@@ -41,7 +41,7 @@ async fn write(to: &mut SendStream<Bytes>, part: &Part) -> Result<(), h2::Error>
     }
 }
 
-async fn read(mut from: RecvStream, sender: &Part) -> Result<(), h2::Error> {
+async fn read(mut from: RecvStream, sender: &Script) -> Result<(), h2::Error> {
     let (mut rng, mut count) = (Xoshiro256PlusPlus::seed_from_u64(!sender.seed), 0);
     while let Some(piece) = from.data().await.transpose()? {
         count = sender.check(count, &piece);
@@ -65,7 +65,11 @@ async fn play(from: RecvStream, mut to: SendStream<Bytes>, seed: u64, end: usize
     }
 }
 
-pub(super) async fn drive(application: TcpListener, doors: [SocketAddr; 2], season: Season<'_>) {
+pub(super) async fn drive(
+    application: TcpListener,
+    listeners: [SocketAddr; 2],
+    period: ChurnPeriod<'_>,
+) {
     let (started, mut far_ends) = mpsc::unbounded_channel();
     spawn_local(async move {
         while let Ok((stream, _)) = application.accept().await {
@@ -85,7 +89,7 @@ pub(super) async fn drive(application: TcpListener, doors: [SocketAddr; 2], seas
         }
     });
 
-    let senders = join_all(doors.map(async |door| {
+    let senders = join_all(listeners.map(async |door| {
         let (stream, mut builder) = (
             TcpStream::connect(door).await.unwrap(),
             h2::client::Builder::new(),
@@ -99,7 +103,7 @@ pub(super) async fn drive(application: TcpListener, doors: [SocketAddr; 2], seas
         sender
     }))
     .await;
-    let played = season.play(async |seed| {
+    let played = period.play(async |seed| {
         let mut sender = senders[seed as usize % 2].clone().ready().await.unwrap();
         let request = Request::post(format!("http://app/{seed}"))
             .body(())

@@ -26,7 +26,7 @@ const AT_ONCE: usize = 24;
 const FLOWS: std::ops::Range<u64> = 300..50_000;
 
 /// What one end of a flow does.
-struct Part {
+struct Script {
     bytes: Vec<u8>,
     /// Resets after the last byte, where it would otherwise close.
     resets: bool,
@@ -37,13 +37,13 @@ struct Part {
 }
 
 /// The caller's part and the application's.
-fn script(seed: u64) -> [Part; 2] {
+fn script(seed: u64) -> [Script; 2] {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
     let (resets, waits) = (rng.random_range(0..8), rng.random_range(0..6));
     [0, 1].map(|end| {
         // From nothing to several first windows, with every scale as likely.
         let scale = rng.random_range(0..=20);
-        Part {
+        Script {
             bytes: pattern(rng.random_range(0..2 << scale), rng.random::<u32>().into()),
             resets: resets == end,
             waits: waits == end,
@@ -60,7 +60,7 @@ async fn pace(rng: &mut Xoshiro256PlusPlus) -> usize {
     rng.random_range(1..=1 << scale)
 }
 
-impl Part {
+impl Script {
     /// An error in either direction ends both, since a socket reports a reset only once.
     async fn play<E>(
         &self,
@@ -93,11 +93,11 @@ impl Part {
 }
 
 /// The time during which things are being changed.
-struct Season<'a> {
+struct ChurnPeriod<'a> {
     is_over: &'a dyn Fn() -> bool,
 }
 
-impl Season<'_> {
+impl ChurnPeriod<'_> {
     /// Plays flows, several at a time, until it is over and there have been enough. Returns how many.
     async fn play(&self, flow: impl AsyncFn(u64)) -> u64 {
         let first: u64 = std::env::var("CULVERT_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
@@ -116,7 +116,7 @@ impl Season<'_> {
 fn flows_survive(
     inspection: &str,
     client_layer: &str,
-    drive: impl AsyncFnOnce(TcpListener, [SocketAddr; 2], Season<'_>),
+    drive: impl AsyncFnOnce(TcpListener, [SocketAddr; 2], ChurnPeriod<'_>),
 ) {
     let variables = [
         ("CULVERT_RECORDS_PER_KEY", "16"),
@@ -145,7 +145,7 @@ fn flows_survive(
                     .reload(|| server.ca.write_dir(SERVER, server.path("server")));
             }
         });
-        let doors = [
+        let listeners = [
             client.listener("forward"),
             server.proxy.listener("plaintext"),
         ];
@@ -155,11 +155,16 @@ fn flows_survive(
             .build()
             .unwrap();
         application.set_nonblocking(true).unwrap();
-        let season = Season {
+        let period = ChurnPeriod {
             is_over: &|| changes.is_finished(),
         };
         LocalSet::new().block_on(&runtime, async {
-            drive(TcpListener::from_std(application).unwrap(), doors, season).await
+            drive(
+                TcpListener::from_std(application).unwrap(),
+                listeners,
+                period,
+            )
+            .await
         });
     });
     server.proxy.wait_for_use("buffered_bytes", 0);

@@ -12,10 +12,10 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use super::{Part, Season, pace, script};
+use super::{ChurnPeriod, Script, pace, script};
 use crate::harness::DEADLINE;
 
-async fn write(mut to: WriteHalf<'_>, part: &Part) -> io::Result<()> {
+async fn write(mut to: WriteHalf<'_>, part: &Script) -> io::Result<()> {
     let (mut rng, mut left) = (
         Xoshiro256PlusPlus::seed_from_u64(part.seed),
         &part.bytes[..],
@@ -30,7 +30,7 @@ async fn write(mut to: WriteHalf<'_>, part: &Part) -> io::Result<()> {
     }
 }
 
-async fn read(mut from: ReadHalf<'_>, sender: &Part) -> io::Result<()> {
+async fn read(mut from: ReadHalf<'_>, sender: &Script) -> io::Result<()> {
     let (mut rng, mut count) = (Xoshiro256PlusPlus::seed_from_u64(!sender.seed), 0);
     loop {
         let mut piece = vec![0; pace(&mut rng).await];
@@ -57,22 +57,34 @@ async fn play(mut stream: TcpStream, seed: u64, end: usize) {
     }
 }
 
-pub(super) async fn drive(application: TcpListener, doors: [SocketAddr; 2], season: Season<'_>) {
+pub(super) async fn drive(
+    application: TcpListener,
+    listeners: [SocketAddr; 2],
+    period: ChurnPeriod<'_>,
+) {
     let (started, mut far_ends) = mpsc::unbounded_channel();
     spawn_local(async move {
         while let Ok((mut stream, _)) = application.accept().await {
             drop(started.send(spawn_local(async move {
                 let mut name = [0; 9];
-                stream.read_exact(&mut name).await.unwrap();
+                // A CONNECT that is slow to be answered after a GOAWAY is given up and sent again.
+                if let Err(error) = stream.read_exact(&mut name[..1]).await {
+                    assert_eq!(error.kind(), io::ErrorKind::ConnectionReset);
+                    return false;
+                }
+                stream.read_exact(&mut name[1..]).await.unwrap();
                 stream.write_all(b"\0").await.unwrap();
                 let [_, seed @ ..] = name;
                 play(stream, u64::from_be_bytes(seed), 1).await;
+                true
             })));
         }
     });
 
-    let played = season.play(async |seed| {
-        let mut stream = TcpStream::connect(doors[seed as usize % 2]).await.unwrap();
+    let played = period.play(async |seed| {
+        let mut stream = TcpStream::connect(listeners[seed as usize % 2])
+            .await
+            .unwrap();
         stream.set_nodelay(true).unwrap();
         // The zero keeps an inspected port from taking this for HTTP.
         stream
@@ -86,6 +98,6 @@ pub(super) async fn drive(application: TcpListener, doors: [SocketAddr; 2], seas
         }
     });
     for _ in 0..played.await {
-        far_ends.recv().await.unwrap().await.unwrap();
+        while !far_ends.recv().await.unwrap().await.unwrap() {}
     }
 }

@@ -4,31 +4,31 @@ use std::time::Instant;
 
 use rustix::process::Resource;
 
-use super::{Scene, expect_served};
+use super::{Fixture, expect_served};
 use crate::harness::eventually;
 use crate::harness::pair::{Pair, Server, call};
 use crate::harness::wire::{End, Wire, converse};
 
 #[test]
 fn a_caller_gets_503_past_its_share_of_connections() {
-    let mut scene = Scene::start("", &[("CULVERT_MAX_CONNECTIONS", "66")]);
-    let (tunnel, authority) = (scene.tunnel().unwrap(), scene.server.authority());
+    let mut fixture = Fixture::start("", &[("CULVERT_MAX_CONNECTIONS", "66")]);
+    let (tunnel, authority) = (fixture.tunnel().unwrap(), fixture.server.authority());
     // Seven eighths of the 64 that the neighbour leaves, less the tunnel.
     let mut streams = Vec::from_iter((0..55).map(|_| tunnel.connect(authority, b"").unwrap()));
     assert_eq!(tunnel.connect(authority, b"").err(), Some(Some(503)));
-    scene.server.call_in_plaintext().expect_nothing();
+    fixture.server.call_in_plaintext().expect_nothing();
 
-    let proxy = &scene.server.proxy;
+    let proxy = &fixture.server.proxy;
     proxy.wait_for_log(&["this caller has 56 connections", "CULVERT_MAX_CONNECTIONS"]);
     proxy.wait_for_hits("connections", 2);
     proxy.wait_for_use("connections", 58);
     assert_eq!(proxy.limit_metric("maximum", "connections"), 66);
     streams.iter_mut().for_each(expect_served);
-    scene.expect_neighbour_served();
+    fixture.expect_neighbour_served();
 
     drop((streams, tunnel));
-    scene.server.proxy.wait_for_use("connections", 2);
-    expect_served(&mut scene.server.call_in_plaintext());
+    fixture.server.proxy.wait_for_use("connections", 2);
+    expect_served(&mut fixture.server.call_in_plaintext());
 }
 
 #[test]
@@ -49,26 +49,26 @@ fn an_application_is_reset_past_its_share_of_connections() {
 
 #[test]
 fn a_caller_is_closed_past_its_share_of_tunnels() {
-    let mut scene = Scene::start("", &[("CULVERT_MAX_TUNNELS", "17")]);
-    let tunnels = Vec::from_iter(std::iter::from_fn(|| scene.tunnel()).take(100));
+    let mut fixture = Fixture::start("", &[("CULVERT_MAX_TUNNELS", "17")]);
+    let tunnels = Vec::from_iter(std::iter::from_fn(|| fixture.tunnel()).take(100));
     assert_eq!(tunnels.len(), 14);
-    scene.server.proxy.wait_for_hit("tunnels");
-    scene.expect_neighbour_served();
+    fixture.server.proxy.wait_for_hit("tunnels");
+    fixture.expect_neighbour_served();
     drop(tunnels);
-    scene.server.proxy.wait_for_use("tunnels", 1);
+    fixture.server.proxy.wait_for_use("tunnels", 1);
 }
 
 #[test]
 fn unfinished_handshakes_leave_room_for_another_callers() {
-    let mut scene = Scene::start("", &[("CULVERT_MAX_HANDSHAKES", "16")]);
-    let hbone = scene.server.proxy.listener("inbound");
+    let mut fixture = Fixture::start("", &[("CULVERT_MAX_HANDSHAKES", "16")]);
+    let hbone = fixture.server.proxy.listener("inbound");
     let silent = Vec::from_iter((0..14).map(|_| Wire::connect(hbone)));
-    scene.server.proxy.wait_for_use("handshakes", 14);
+    fixture.server.proxy.wait_for_use("handshakes", 14);
     Wire::connect(hbone).expect_nothing();
-    scene.server.proxy.wait_for_hit("handshakes");
-    scene.expect_neighbour_served();
+    fixture.server.proxy.wait_for_hit("handshakes");
+    fixture.expect_neighbour_served();
     drop(silent);
-    scene.server.proxy.wait_for_use("handshakes", 0);
+    fixture.server.proxy.wait_for_use("handshakes", 0);
 }
 
 #[test]

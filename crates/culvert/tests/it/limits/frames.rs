@@ -3,7 +3,7 @@
 use socket2::{SockFilter, SockRef};
 
 use super::expect_served;
-use super::offender::{DOORS, Door, END_HEADERS, Offender, ids};
+use super::offender::{END_HEADERS, INGRESSES, Ingress, RawClient, ids};
 use crate::harness::frames::{
     CONTINUATION, DATA, Event, HEADERS, PING, PRIORITY, RST_STREAM, SETTINGS, WINDOW_UPDATE, block,
     frame,
@@ -14,19 +14,19 @@ const BPF_RETURN: u16 = 6;
 const REFUSED_STREAM: u32 = 7;
 const CANCEL: [u8; 4] = 8u32.to_be_bytes();
 
-/// Sends `piece` for 20,000 stream ids at each door. `limits` are those that end it there.
+/// Sends `piece` for 20,000 stream ids at each ingress. `limits` are those that end it there.
 #[track_caller]
-fn flood_is_cut(limits: [&str; 2], piece: impl Fn(&Offender, u32) -> Vec<u8>) {
-    for (door, limit) in DOORS.into_iter().zip(limits) {
-        let mut scene = door.scene();
-        let mut offender = door.enter(&scene);
+fn flood_is_cut(limits: [&str; 2], piece: impl Fn(&RawClient, u32) -> Vec<u8>) {
+    for (ingress, limit) in INGRESSES.into_iter().zip(limits) {
+        let mut fixture = ingress.fixture();
+        let mut offender = ingress.enter(&fixture);
         let flood = Vec::from_iter(ids(20_000).map(|id| piece(&offender, id)));
         offender.send(flood);
         offender.expect_cut();
         drop(offender);
-        scene.server.proxy.wait_for_hit(limit);
-        scene.expect_neighbour_served();
-        scene.server.proxy.wait_for_use("connections", 2);
+        fixture.server.proxy.wait_for_hit(limit);
+        fixture.expect_neighbour_served();
+        fixture.server.proxy.wait_for_use("connections", 2);
     }
 }
 
@@ -34,14 +34,14 @@ const RATE: [&str; 2] = ["frame_rate"; 2];
 
 #[test]
 fn streams_past_the_limit_are_refused() {
-    for (door, limit) in DOORS.into_iter().zip([200, 256]) {
-        let mut scene = door.scene();
-        let mut offender = door.enter(&scene);
+    for (ingress, limit) in INGRESSES.into_iter().zip([200, 256]) {
+        let mut fixture = ingress.fixture();
+        let mut offender = ingress.enter(&fixture);
         offender.send(Vec::from_iter(ids(limit).map(|id| offender.open(id))));
-        let proxy = &scene.server.proxy;
-        match door {
-            Door::Tunnel => proxy.wait_for_use("connections", 3 + limit),
-            Door::Inspected => {
+        let proxy = &fixture.server.proxy;
+        match ingress {
+            Ingress::Tunnel => proxy.wait_for_use("connections", 3 + limit),
+            Ingress::Inspected => {
                 proxy.wait_for_metric("culvert_http_requests_total", &[], 1.0 + limit as f64)
             }
         }
@@ -51,9 +51,9 @@ fn streams_past_the_limit_are_refused() {
             Event::Reset { stream, code } => Some((stream, code)),
             _ => None,
         });
-        assert_eq!(refusal, (extra, REFUSED_STREAM), "{door:?}");
+        assert_eq!(refusal, (extra, REFUSED_STREAM), "{ingress:?}");
         proxy.wait_for_hits("streams", 1);
-        scene.expect_neighbour_served();
+        fixture.expect_neighbour_served();
     }
 }
 
@@ -66,9 +66,9 @@ fn rapid_resets_are_cut() {
 
 #[test]
 fn cancelling_every_stream_at_once_is_no_offence() {
-    for door in DOORS {
-        let scene = door.scene();
-        let mut caller = door.enter(&scene);
+    for ingress in INGRESSES {
+        let fixture = ingress.fixture();
+        let mut caller = ingress.enter(&fixture);
         let opens = Vec::from_iter(ids(200).map(|id| caller.open(id)));
         caller.send(
             opens
@@ -77,7 +77,7 @@ fn cancelling_every_stream_at_once_is_no_offence() {
         );
         caller.expect_alive(401);
         assert_eq!(
-            scene.server.proxy.metric("culvert_limit_hits_total", &[]),
+            fixture.server.proxy.metric("culvert_limit_hits_total", &[]),
             0.0
         );
     }
@@ -99,18 +99,18 @@ fn endless_continuations_are_cut() {
 #[test]
 fn a_large_header_block_is_refused() {
     let field = block(&[("a", &"b".repeat(15_000))]);
-    for door in DOORS {
-        let mut scene = door.scene();
-        let mut offender = door.enter(&scene);
+    for ingress in INGRESSES {
+        let mut fixture = ingress.fixture();
+        let mut offender = ingress.enter(&fixture);
         offender.send([frame(HEADERS, 0, 1, &offender.request)]);
         offender.send([0, 0, 0, 0, END_HEADERS].map(|flags| frame(CONTINUATION, flags, 1, &field)));
-        let proxy = &scene.server.proxy;
-        match door {
-            Door::Tunnel => {
+        let proxy = &fixture.server.proxy;
+        match ingress {
+            Ingress::Tunnel => {
                 offender.expect_cut();
                 proxy.wait_for_hit("header_size");
             }
-            Door::Inspected => {
+            Ingress::Inspected => {
                 assert_eq!(offender.status_of(1), "431");
                 proxy.wait_for_metric(
                     "culvert_http_requests_total",
@@ -119,7 +119,7 @@ fn a_large_header_block_is_refused() {
                 );
             }
         }
-        scene.expect_neighbour_served();
+        fixture.expect_neighbour_served();
     }
 }
 
@@ -143,8 +143,8 @@ fn a_header_block_that_expands_is_cut() {
 #[test]
 fn headers_that_expand_within_the_limit_are_not_held_through_a_dial() {
     // The application's listener drops every packet, so each of these requests waits for its dial.
-    let mut scene = Door::Tunnel.scene();
-    let application = scene.server.application.listener();
+    let mut fixture = Ingress::Tunnel.fixture();
+    let application = fixture.server.application.listener();
     let accept_nothing = [SockFilter::new(BPF_RETURN, 0, 0, 0)];
     SockRef::from(application)
         .attach_filter(&accept_nothing)
@@ -154,7 +154,7 @@ fn headers_that_expand_within_the_limit_are_not_held_through_a_dial() {
     let mut entry = block(&[("baggage", &"b".repeat(3900))]);
     entry[0] = 0x40;
     let _offenders = [(); 6].map(|()| {
-        let mut offender = Door::Tunnel.enter(&scene);
+        let mut offender = Ingress::Tunnel.enter(&fixture);
         let requests = Vec::from_iter(ids(190).map(|id| {
             let headers: &[u8] = if id == 1 { &entry } else { &[0x80 | 62; 15] };
             let fields = [&offender.request, headers].concat();
@@ -165,17 +165,20 @@ fn headers_that_expand_within_the_limit_are_not_held_through_a_dial() {
         offender
     });
     SockRef::from(application).detach_filter().unwrap();
-    expect_served(&mut scene.neighbour);
+    expect_served(&mut fixture.neighbour);
 }
 
 #[test]
 fn a_long_authority_is_refused() {
-    let scene = Door::Tunnel.scene();
-    let mut offender = Door::Tunnel.enter(&scene);
+    let fixture = Ingress::Tunnel.fixture();
+    let mut offender = Ingress::Tunnel.enter(&fixture);
     let fields = block(&[(":method", "CONNECT"), (":authority", &"a".repeat(3000))]);
     offender.send([frame(HEADERS, END_HEADERS, 1, &fields)]);
     assert_eq!(offender.status_of(1), "400");
-    scene.server.proxy.wait_for_log(&["longer than 2048 bytes"]);
+    fixture
+        .server
+        .proxy
+        .wait_for_log(&["longer than 2048 bytes"]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::Scene;
+use super::Fixture;
 use crate::harness::pair::Server;
 use crate::harness::resource;
 use crate::harness::usage::MIB;
@@ -11,30 +11,30 @@ use crate::rules::{bearer, check_tokens, deny_path};
 
 #[test]
 fn a_token_is_refused_past_the_size_of_a_head() {
-    let mut scene = Scene::start(&check_tokens(), &[]);
+    let mut fixture = Fixture::start(&check_tokens(), &[]);
     for (subject, status) in [(10_000, 200), (50_000, 431)] {
-        let mut caller = scene.server.call_in_plaintext();
+        let mut caller = fixture.server.call_in_plaintext();
         let token = bearer(&"a".repeat(subject));
         caller.offer(format!(
             "GET / HTTP/1.1\r\nHost: a\r\nAuthorization: {token}\r\n\r\n"
         ));
         assert_eq!(caller.message().status(), status);
     }
-    scene.server.proxy.wait_for_hit("header_size");
-    scene.expect_neighbour_served();
+    fixture.server.proxy.wait_for_hit("header_size");
+    fixture.expect_neighbour_served();
 }
 
 #[test]
 fn a_key_set_past_its_limits_admits_no_token() {
-    let (mut scene, issuer) = (
-        Scene::start(&check_tokens(), &[]),
+    let (mut fixture, issuer) = (
+        Fixture::start(&check_tokens(), &[]),
         Application::bind("127.0.0.1:0"),
     );
     let rule = format!(
         "{{issuer: test, jwksUri: 'http://{}/', timeout: 30s}}",
         issuer.address()
     );
-    scene.server.set_policies(&resource(
+    fixture.server.set_policies(&resource(
         "RequestAuthentication",
         "jwt",
         &format!("{{jwtRules: [{rule}]}}"),
@@ -50,18 +50,18 @@ fn a_key_set_past_its_limits_admits_no_token() {
         wire.head();
         wire.offer(format!("HTTP/1.0 200 OK\r\n\r\n{{\"keys\":[{keys}]}}"));
         drop(wire);
-        scene
+        fixture
             .server
             .proxy
             .wait_for_metric("culvert_jwks_fetches_total", &["failure"], failures);
     }
-    let mut caller = scene.server.call_in_plaintext();
+    let mut caller = fixture.server.call_in_plaintext();
     caller.send(format!(
         "GET / HTTP/1.1\r\nHost: a\r\nAuthorization: {}\r\n\r\n",
         bearer("a")
     ));
     assert_eq!(caller.message().status(), 401);
-    scene.expect_neighbour_served();
+    fixture.expect_neighbour_served();
 }
 
 #[test]

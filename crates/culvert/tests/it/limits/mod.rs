@@ -23,13 +23,13 @@ const NEIGHBOUR: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 /// A server's proxy that dies if it grows by 48 MiB, and a caller that behaves.
 ///
 /// Its application answers GET, and by default leaves any other connection unread.
-struct Scene {
+struct Fixture {
     server: Server,
     certificate: Certificate,
     neighbour: Wire<Stream>,
 }
 
-impl Scene {
+impl Fixture {
     fn start(policies: &str, variables: &[(&str, &str)]) -> Self {
         let unread = Mutex::new(Vec::new());
         Self::with_application(policies, variables, move |stream| {

@@ -2,7 +2,7 @@
 
 use std::io::{ErrorKind, Read, Write};
 
-use super::Scene;
+use super::Fixture;
 use crate::harness::frames::{DATA, Event, Frames, HEADERS, block, frame};
 use crate::harness::tunnel;
 use crate::harness::wire::Wire;
@@ -12,18 +12,18 @@ pub(super) const END_HEADERS: u8 = 4;
 pub(super) const CEILING: &[(&str, &str)] = &[("CULVERT_MAX_BUFFERED_BYTES", "8Mi")];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Door {
+pub(super) enum Ingress {
     Tunnel,
     Inspected,
 }
 
-pub(super) const DOORS: [Door; 2] = [Door::Tunnel, Door::Inspected];
+pub(super) const INGRESSES: [Ingress; 2] = [Ingress::Tunnel, Ingress::Inspected];
 
 pub(super) trait Io: Read + Write {}
 impl<T: Read + Write> Io for T {}
 
 /// A caller that sends what it likes.
-pub(super) struct Offender {
+pub(super) struct RawClient {
     pub(super) frames: Frames<Box<dyn Io>>,
     /// The header block of a request that the proxy passes on.
     pub(super) request: Vec<u8>,
@@ -31,7 +31,7 @@ pub(super) struct Offender {
     probe: (Vec<u8>, &'static str),
 }
 
-impl Door {
+impl Ingress {
     pub(super) fn policies(self) -> String {
         match self {
             Self::Tunnel => String::new(),
@@ -39,12 +39,12 @@ impl Door {
         }
     }
 
-    pub(super) fn scene(self) -> Scene {
-        Scene::start(&self.policies(), CEILING)
+    pub(super) fn fixture(self) -> Fixture {
+        Fixture::start(&self.policies(), CEILING)
     }
 
-    pub(super) fn enter(self, scene: &Scene) -> Offender {
-        let server = &scene.server;
+    pub(super) fn enter(self, fixture: &Fixture) -> RawClient {
+        let server = &fixture.server;
         let connect = |to: &str| block(&[(":method", "CONNECT"), (":authority", to)]);
         let post = |path| {
             block(&[
@@ -58,7 +58,7 @@ impl Door {
             Self::Tunnel => (
                 Box::new(tunnel::raw(
                     server.proxy.listener("inbound"),
-                    &scene.certificate,
+                    &fixture.certificate,
                 )),
                 connect(&server.authority().to_string()),
                 (connect("127.0.0.1:1"), "503"),
@@ -69,7 +69,7 @@ impl Door {
                 (post("/admin"), "403"),
             ),
         };
-        Offender {
+        RawClient {
             frames: Frames::client(Wire::over(io)),
             request,
             probe,
@@ -77,7 +77,7 @@ impl Door {
     }
 }
 
-impl Offender {
+impl RawClient {
     pub(super) fn open(&self, stream: u32) -> Vec<u8> {
         frame(HEADERS, END_HEADERS, stream, &self.request)
     }

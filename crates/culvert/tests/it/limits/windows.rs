@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use super::Scene;
-use super::offender::{CEILING, DOORS, Door, Offender, ids};
+use super::Fixture;
+use super::offender::{CEILING, INGRESSES, Ingress, RawClient, ids};
 use crate::harness::eventually;
 use crate::harness::frames::{
     CONTINUATION, DATA, Event, Frames, HEADERS, PING, PREFACE, SETTINGS, WINDOW_UPDATE, block,
@@ -19,21 +19,21 @@ fn close_windows() -> Vec<u8> {
     frame(SETTINGS, 0, 0, &[0, 4, 0, 0, 0, 0])
 }
 
-fn expect_shed(scene: &mut Scene, offenders: [Offender; 6]) {
+fn expect_shed(fixture: &mut Fixture, offenders: [RawClient; 6]) {
     for mut offender in offenders {
         offender.expect_cut();
     }
-    scene.server.proxy.wait_for_hits("buffered_bytes", 6);
-    scene.expect_neighbour_served();
-    scene.server.proxy.wait_for_use("buffered_bytes", 0);
+    fixture.server.proxy.wait_for_hits("buffered_bytes", 6);
+    fixture.expect_neighbour_served();
+    fixture.server.proxy.wait_for_use("buffered_bytes", 0);
 }
 
 #[test]
 fn a_tunnel_reads_no_more_of_a_response_than_its_peer_has_credit_for() {
     // Together the responses are four times what the proxy may grow by.
     let download = |mut stream: TcpStream| drop(stream.write_all(&vec![b'x'; 4 * MIB]));
-    let mut scene = Scene::with_application("", CEILING, download);
-    let mut offender = Door::Tunnel.enter(&scene);
+    let mut fixture = Fixture::with_application("", CEILING, download);
+    let mut offender = Ingress::Tunnel.enter(&fixture);
     offender.send([close_windows()]);
     for id in ids(48) {
         offender.send([offender.open(id), frame(DATA, 0, id, b"more")]);
@@ -43,8 +43,11 @@ fn a_tunnel_reads_no_more_of_a_response_than_its_peer_has_credit_for() {
             assert_eq!(offender.frames.next(), Event::data(id, "x", false));
         }
     }
-    assert_eq!(scene.server.proxy.limit_metric("used", "buffered_bytes"), 0);
-    scene.expect_neighbour_served();
+    assert_eq!(
+        fixture.server.proxy.limit_metric("used", "buffered_bytes"),
+        0
+    );
+    fixture.expect_neighbour_served();
 }
 
 #[test]
@@ -63,52 +66,52 @@ fn responses_that_get_no_credit_are_shed_at_the_memory_ceiling() {
             }
         }
     };
-    let mut scene = Scene::with_application(&Door::Inspected.policies(), CEILING, download);
+    let mut fixture = Fixture::with_application(&Ingress::Inspected.policies(), CEILING, download);
     // Together they ask for 84 MiB.
     let offenders = [(); 6].map(|()| {
-        let mut offender = Door::Inspected.enter(&scene);
+        let mut offender = Ingress::Inspected.enter(&fixture);
         offender.send([close_windows()]);
         offender.send(Vec::from_iter(ids(128).map(|id| offender.open(id))));
         offender
     });
-    expect_shed(&mut scene, offenders);
+    expect_shed(&mut fixture, offenders);
 }
 
 #[test]
 fn single_bytes_for_a_stalled_application_cost_only_themselves() {
-    for door in DOORS {
-        let mut scene = door.scene();
-        let mut caller = door.enter(&scene);
+    for ingress in INGRESSES {
+        let mut fixture = ingress.fixture();
+        let mut caller = ingress.enter(&fixture);
         caller.send([caller.open(1)]);
         caller.expect_alive(3);
         // Twice what h2 would keep as frames.
         caller.send(std::iter::repeat_n(frame(DATA, 0, 1, b"x"), 128 * 1024));
         caller.expect_alive(5);
-        let proxy = &scene.server.proxy;
+        let proxy = &fixture.server.proxy;
         assert!(proxy.limit_metric("used", "buffered_bytes") <= MIB / 4);
         assert_eq!(proxy.metric("culvert_limit_hits_total", &[]), 0.0);
-        scene.expect_neighbour_served();
+        fixture.expect_neighbour_served();
     }
 }
 
 #[test]
 fn unread_requests_are_shed_at_the_memory_ceiling() {
-    let mut scene = Door::Inspected.scene();
+    let mut fixture = Ingress::Inspected.fixture();
     // Together they offer 96 MiB, all within their windows.
     let offenders = [(); 6].map(|()| {
-        let mut offender = Door::Inspected.enter(&scene);
+        let mut offender = Ingress::Inspected.enter(&fixture);
         offender.fill_windows(128);
         offender
     });
-    expect_shed(&mut scene, offenders);
+    expect_shed(&mut fixture, offenders);
 }
 
 #[test]
 fn unread_tunnels_are_shed_at_the_memory_ceiling() {
-    let mut scene = Door::Tunnel.scene();
-    let client = scene.server.client_with_variables(&[]);
+    let mut fixture = Ingress::Tunnel.fixture();
+    let client = fixture.server.client_with_variables(&[]);
     let mut stalled = Vec::new();
-    while scene
+    while fixture
         .server
         .proxy
         .limit_metric("hits_total", "buffered_bytes")
@@ -118,38 +121,38 @@ fn unread_tunnels_are_shed_at_the_memory_ceiling() {
         let callers = [(); 8].map(|()| call(&client));
         fill(&callers.each_ref());
         stalled.extend(callers);
-        assert!(scene.server.proxy.limit_metric("used", "buffered_bytes") <= 8 * MIB);
+        assert!(fixture.server.proxy.limit_metric("used", "buffered_bytes") <= 8 * MIB);
     }
-    scene.expect_neighbour_served();
+    fixture.expect_neighbour_served();
     stalled.into_iter().for_each(Wire::reset);
-    scene.server.proxy.wait_for_use("buffered_bytes", 0);
+    fixture.server.proxy.wait_for_use("buffered_bytes", 0);
 }
 
 #[test]
 fn unfinished_heads_count_against_the_memory_ceiling() {
-    let (mut scene, field) = (
-        Door::Inspected.scene(),
+    let (mut fixture, field) = (
+        Ingress::Inspected.fixture(),
         block(&[("a", &"b".repeat(15_000))]),
     );
     let _offenders = [(); 100].map(|()| {
-        let mut offender = Door::Inspected.enter(&scene);
+        let mut offender = Ingress::Inspected.enter(&fixture);
         offender.send([frame(HEADERS, 0, 1, &offender.request)]);
         offender.send([(); 4].map(|()| frame(CONTINUATION, 0, 1, &field)));
         offender
     });
-    scene.server.proxy.wait_for_hit("buffered_bytes");
-    scene.expect_neighbour_served();
+    fixture.server.proxy.wait_for_hit("buffered_bytes");
+    fixture.expect_neighbour_served();
 }
 
 #[test]
 fn pings_do_not_save_stalled_requests_when_memory_is_tight() {
-    let scene = Door::Inspected.scene();
-    let mut offender = Door::Inspected.enter(&scene);
+    let fixture = Ingress::Inspected.fixture();
+    let mut offender = Ingress::Inspected.enter(&fixture);
     // Six sevenths of its share.
     offender.fill_windows(48);
     eventually("the connection to be shed", || {
         offender.send([frame(PING, 0, 0, &[0; 8])]);
-        (scene
+        (fixture
             .server
             .proxy
             .limit_metric("hits_total", "buffered_bytes")

@@ -10,8 +10,9 @@ use bytes::Bytes;
 use http::{Method, StatusCode};
 use prost::Message;
 
-use super::http::{Headers, Link};
-use super::{Cause, Failure, Outcome, Reply, Target, Url};
+use super::http::{Channel, Headers};
+use super::resend::Resends;
+use super::{Cause, Failure, Outcome, Reply, Url};
 use crate::cli::Flags;
 use crate::clock;
 use crate::grpc::health::{self, HealthCheckRequest, HealthCheckResponse, ServingStatus};
@@ -88,17 +89,6 @@ impl Setup {
             request: request.unwrap_or_default(),
         })
     }
-
-    /// For a custom method: asks the server for its types, and encodes the payload.
-    pub(crate) async fn reflect(self: &Arc<Self>, target: &Target) -> anyhow::Result<()> {
-        if let Call::Custom(service, method) = &self.call {
-            let client = Client::new(self.clone(), target.link());
-            let request = reflect::request(&client, target, service, method).await?;
-            self.request
-                .get_or_init(|| grpc::frame(&request, self.gzip));
-        }
-        Ok(())
-    }
 }
 
 /// A protobuf string must be UTF-8. As in Fortio, the length is kept by padding with `X`.
@@ -122,12 +112,12 @@ fn encode_binary(headers: &mut Headers) {
 
 pub(crate) struct Client {
     setup: Arc<Setup>,
-    link: Rc<Link>,
+    channel: Rc<Channel>,
 }
 
 impl Client {
-    pub(crate) fn new(setup: Arc<Setup>, link: Rc<Link>) -> Self {
-        Self { setup, link }
+    pub(crate) fn new(setup: Arc<Setup>, channel: Rc<Channel>) -> Self {
+        Self { setup, channel }
     }
 
     pub(crate) async fn call(&self) -> Result<Reply, Failure> {
@@ -136,7 +126,7 @@ impl Client {
             .request
             .get()
             .expect("reflection comes before any call");
-        let reply = self.unary(self.setup.head.clone(), request.clone()).await?;
+        let reply = self.unary(&self.setup.head, request).await?;
         let status = match self.setup.call {
             Call::Ping(_) => decode::<PingMessage>(reply).map(|_| ServingStatus::Serving)?,
             Call::Health => decode::<HealthCheckResponse>(reply)?.status(),
@@ -147,13 +137,20 @@ impl Client {
 
     pub(crate) async fn ping(&self, message: &PingMessage) -> Result<PingMessage, Failure> {
         let request = grpc::frame(&message.encode_to_vec(), self.setup.gzip);
-        decode(self.unary(self.setup.head.clone(), request).await?)
+        decode(self.unary(&self.setup.head, &request).await?)
     }
 
     /// Sends one framed message, and returns the one that answers it.
-    async fn unary(&self, head: http::Request<()>, request: Bytes) -> Result<Bytes, Failure> {
-        let mut exchange = self.link.exchange().await?;
-        let (head, mut body) = exchange.send(head, request).await?.into_parts();
+    async fn unary(&self, head: &http::Request<()>, request: &Bytes) -> Result<Bytes, Failure> {
+        let mut resends = Resends::default();
+        let (exchange, response) = loop {
+            let mut exchange = self.channel.exchange().await?;
+            match exchange.send(head.clone(), request.clone()).await {
+                Ok(response) => break (exchange, response),
+                Err(failure) => resends.after(failure).await?,
+            }
+        };
+        let (head, mut body) = response.into_parts();
         let (mut deframer, mut reply) = (Deframer::default(), None);
         let mut status = Status::from_headers(&head.headers);
         if status.is_none() {
@@ -163,8 +160,9 @@ impl Client {
             exchange
                 .read(&mut body, |piece| {
                     deframer.push(piece);
-                    while let Some(message) =
-                        deframer.next().map_err(|status| invalid(&status.message))?
+                    while let Some(message) = deframer
+                        .next_message()
+                        .map_err(|status| invalid(&status.message))?
                     {
                         if reply.replace(message).is_some() {
                             return Err(invalid("more than one message"));

@@ -1,6 +1,7 @@
 //! Turning `-payload`'s JSON into a method's request, with types from the server's reflection.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use http::Uri;
@@ -9,10 +10,11 @@ use prost::Message;
 use prost_reflect::prost_types::FileDescriptorProto;
 use prost_reflect::{DescriptorPool, DynamicMessage};
 
-use super::{Client, decode};
+use super::{Call, Client, Setup, decode};
 use crate::client::{Cause, Failure, Target};
 use crate::grpc::reflection::{
-    Answer, Question, ServerReflectionRequest, ServerReflectionResponse, V1_PATH, V1ALPHA_PATH,
+    MessageRequest, MessageResponse, ServerReflectionRequest, ServerReflectionResponse, V1_PATH,
+    V1ALPHA_PATH,
 };
 use crate::grpc::{self, Status};
 
@@ -21,7 +23,7 @@ const MAX_FILES: usize = 1000;
 const MAX_BYTES: usize = 64 << 20;
 
 /// The encoded request for `service`'s `method`.
-pub(super) async fn request(
+async fn request(
     client: &Client,
     target: &Target,
     service: &str,
@@ -40,11 +42,10 @@ pub(super) async fn request(
         "{} streams; -grpc-method takes a unary method",
         method.full_name()
     );
-    let json = match target.payload.trim_ascii() {
-        [] => b"{}",
-        json => json.strip_prefix(b"\xef\xbb\xbf").unwrap_or(json),
-    };
-    let mut json = serde_json::Deserializer::from_slice(json);
+    let (json, _, is_malformed) = encoding_rs::UTF_8.decode(&target.payload);
+    ensure!(!is_malformed, "the payload is not UTF-8 text, so not JSON");
+    let json = Some(json.trim()).filter(|json| !json.is_empty());
+    let mut json = serde_json::Deserializer::from_str(json.unwrap_or("{}"));
     let message = DynamicMessage::deserialize(method.input(), &mut json)
         .and_then(|message| json.end().map(|()| message))
         .with_context(|| format!("the payload is not JSON for {}", method.input().full_name()))?;
@@ -54,7 +55,7 @@ pub(super) async fn request(
 /// The file that defines `service`, and all that it imports.
 async fn types(client: &Client, target: &Target, service: &str) -> anyhow::Result<DescriptorPool> {
     let (mut files, mut bytes) = (BTreeMap::new(), 0);
-    let mut question = Question::FileContainingSymbol(service.to_owned());
+    let mut question = MessageRequest::FileContainingSymbol(service.to_owned());
     let mut path = V1_PATH;
     for _ in 0..MAX_FILES {
         let answer = match target.timed(ask(client, path, question.clone())).await {
@@ -68,8 +69,10 @@ async fn types(client: &Client, target: &Target, service: &str) -> anyhow::Resul
             answer => answer?,
         };
         let encoded = match answer {
-            Some(Answer::Files(answer)) => answer.file_descriptor_proto,
-            Some(Answer::Error(error)) => bail!("the server says {:?}", error.error_message),
+            Some(MessageResponse::Files(answer)) => answer.file_descriptor_proto,
+            Some(MessageResponse::Error(error)) => {
+                bail!("the server says {:?}", error.error_message)
+            }
             _ => bail!("the server's answer holds no file"),
         };
         for file in encoded {
@@ -80,21 +83,32 @@ async fn types(client: &Client, target: &Target, service: &str) -> anyhow::Resul
         ensure!(bytes <= MAX_BYTES, "the files are larger than 64 MiB");
         let mut imports = files.values().flat_map(|file| &file.dependency);
         let Some(missing) = imports.find(|name| !files.contains_key(*name)) else {
+            supply_imports(&mut files);
             let mut pool = DescriptorPool::new();
             pool.add_file_descriptor_protos(files.into_values())?;
             return Ok(pool);
         };
-        question = Question::FileByFilename(missing.clone());
+        question = MessageRequest::FileByFilename(missing.clone());
     }
     bail!("its imports were still missing after {MAX_FILES} questions")
+}
+
+/// Node.js sends all the files that are needed, but none lists its imports. Each then imports the rest.
+fn supply_imports(files: &mut BTreeMap<String, FileDescriptorProto>) {
+    if files.len() <= MAX_FILES && files.values().all(|file| file.dependency.is_empty()) {
+        let names = Vec::from_iter(files.keys().cloned());
+        for (name, file) in files {
+            file.dependency = Vec::from_iter(names.iter().filter(|it| *it != name).cloned());
+        }
+    }
 }
 
 /// Reflection is a stream, but one question on it gets one answer, just like a unary call.
 async fn ask(
     client: &Client,
     path: &'static str,
-    question: Question,
-) -> Result<Option<Answer>, Failure> {
+    question: MessageRequest,
+) -> Result<Option<MessageResponse>, Failure> {
     let mut head = client.setup.head.clone();
     let mut parts = head.uri().clone().into_parts();
     parts.path_and_query = Some(PathAndQuery::from_static(path));
@@ -103,6 +117,19 @@ async fn ask(
         host: String::new(),
         question: Some(question),
     });
-    let response: ServerReflectionResponse = decode(client.unary(head, request).await?)?;
+    let response: ServerReflectionResponse = decode(client.unary(&head, &request).await?)?;
     Ok(response.answer)
+}
+
+impl Setup {
+    /// For a custom method: asks the server for its types, and encodes the payload.
+    pub(crate) async fn reflect(self: &Arc<Self>, target: &Target) -> anyhow::Result<()> {
+        if let Call::Custom(service, method) = &self.call {
+            let client = Client::new(self.clone(), target.channel());
+            let request = request(&client, target, service, method).await?;
+            self.request
+                .get_or_init(|| grpc::frame(&request, self.gzip));
+        }
+        Ok(())
+    }
 }

@@ -1,88 +1,30 @@
 //! The HTTP client: which version, when to reconnect, and where redirects lead.
 
-mod parser;
+pub mod parser;
 mod receiver;
 mod request;
+mod setup;
 mod template;
 mod v1;
 mod v2;
 
-use std::ops::RangeInclusive;
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::{Arc, Once};
-
-use bytes::Bytes;
 
 pub(crate) use self::receiver::Print;
 use self::receiver::Receiver;
 pub(crate) use self::request::Headers;
-use self::request::{Prepared, Request};
-
-pub(crate) use self::v2::Link;
+use self::request::Prepared;
+pub(crate) use self::setup::Setup;
+pub(crate) use self::v2::Channel;
 use self::v2::Opened;
 use super::dial::Stream;
-use super::{Cause, Dialer, Failure, Reply, Route, Url};
-use crate::cli::Flags;
+use super::resend::Resends;
+use super::{Cause, Dialer, Failure, Reply, Route, Url, proxy};
 
 /// Go's limit.
 const MAX_REDIRECTS: usize = 10;
-
-/// The request and the options, shared by all workers.
-pub(crate) struct Setup {
-    prepared: Prepared,
-    pub(crate) h2: bool,
-    /// Whether to count and reconnect as Fortio's standard client does, not as its default one.
-    pub(crate) standard: bool,
-
-    /// As the user gave it.
-    pub(crate) content_type: String,
-    gunzip: bool,
-    half_close: bool,
-    /// How many calls a connection serves.
-    lifetime: Option<RangeInclusive<u32>>,
-    /// With `-L`: the flags from which to build the route to another origin.
-    follow: Option<Box<Flags>>,
-}
-
-impl Setup {
-    pub(super) fn new(flags: &Flags, url: &Url, payload: &Bytes) -> anyhow::Result<Self> {
-        let http = &flags.http;
-        let request = Request::new(flags, url, payload)?;
-        let keep_alive = request.keeps_alive();
-        let h2 = http.h2 || http.stream;
-        Ok(Self {
-            h2,
-            standard: http.stdclient || h2 || http.follow_redirects,
-            content_type: request.content_type.clone(),
-            gunzip: http.compression,
-            half_close: http.halfclose && !keep_alive,
-            lifetime: match http.connection_reuse {
-                _ if !keep_alive => Some(1..=1),
-                [0, 0] => None,
-                [min, max] => Some(min.max(1)..=max),
-            },
-            follow: http.follow_redirects.then(|| Box::new(flags.clone())),
-            prepared: request.prepare()?,
-        })
-    }
-
-    /// The protocols to offer in TLS, or `None` for plain text.
-    pub(super) fn alpn(&self) -> Option<&'static [&'static [u8]]> {
-        self.alpn_for(&self.prepared.request.url)
-    }
-
-    fn alpn_for(&self, url: &Url) -> Option<&'static [&'static [u8]]> {
-        url.is_secure().then_some(match self.h2 {
-            true => &[b"h2", b"http/1.1"],
-            false => &[],
-        })
-    }
-
-    fn draw_lifetime(&self) -> u64 {
-        let range = self.lifetime.clone();
-        range.map_or(u64::MAX, |range| rand::random_range(range).into())
-    }
-}
 
 pub(crate) struct Client {
     setup: Arc<Setup>,
@@ -90,15 +32,18 @@ pub(crate) struct Client {
     /// The other origin that a redirect last led to.
     elsewhere: Option<Box<(Url, Origin)>>,
     print: Option<Print>,
+    /// The bytes of the latest reply's body. They outlive a call that is given up.
+    pub(super) received: Cell<u64>,
 }
 
 impl Client {
-    pub(crate) fn new(setup: Arc<Setup>, link: Rc<Link>) -> Self {
+    pub(crate) fn new(setup: Arc<Setup>, channel: Rc<Channel>) -> Self {
         Self {
             setup,
-            origin: Origin::new(link),
+            origin: Origin::new(channel),
             elsewhere: None,
             print: None,
+            received: Cell::new(0),
         }
     }
 
@@ -110,7 +55,7 @@ impl Client {
 
     pub(crate) async fn call(&mut self) -> Result<Reply, Failure> {
         let setup = &*self.setup;
-        let mut receiver = Receiver::new(setup, self.print);
+        let mut receiver = Receiver::new(setup, self.print, &self.received);
         self.origin
             .call(setup, &setup.prepared, &mut receiver)
             .await?;
@@ -122,8 +67,8 @@ impl Client {
 
     /// Makes the call over HTTP/2, with standard input as its body.
     pub(crate) async fn call_with_stdin(&mut self) -> Result<Reply, Failure> {
-        let exchange = self.origin.link.exchange().await?;
-        let mut receiver = Receiver::new(&self.setup, self.print);
+        let exchange = self.origin.channel.exchange().await?;
+        let mut receiver = Receiver::new(&self.setup, self.print, &self.received);
         v2::stream_stdin(exchange, &self.setup.prepared, &mut receiver).await?;
         receiver.finish()
     }
@@ -135,7 +80,11 @@ impl Client {
         let mut request = home.clone();
         for _ in 0..MAX_REDIRECTS {
             let prepared = request.redirected(redirect.0, &redirect.1);
-            let prepared = prepared.and_then(Request::prepare).map_err(unusable)?;
+            let prepared = prepared.and_then(|request| {
+                let proxy = proxy::choose(setup.flags_for(&request.url), &request.url)?;
+                request.prepare(proxy)
+            });
+            let prepared = prepared.map_err(unusable)?;
             let url = &prepared.request.url;
             let origin = match &mut self.elsewhere {
                 _ if url.same_origin(&home.url) => &mut self.origin,
@@ -145,7 +94,7 @@ impl Client {
                     &mut slot.insert(Box::new((url.clone(), origin))).1
                 }
             };
-            let mut receiver = Receiver::new(setup, self.print);
+            let mut receiver = Receiver::new(setup, self.print, &self.received);
             origin.call(setup, &prepared, &mut receiver).await?;
             match receiver.redirect() {
                 None => return receiver.finish(),
@@ -159,7 +108,7 @@ impl Client {
 
 /// A worker's connection to one origin: its own for HTTP/1, a shared one for HTTP/2.
 struct Origin {
-    link: Rc<Link>,
+    channel: Rc<Channel>,
     kept: Option<Stream>,
     calls_left: u64,
     /// Where a request with `{uuid}` is filled in.
@@ -167,9 +116,9 @@ struct Origin {
 }
 
 impl Origin {
-    fn new(link: Rc<Link>) -> Self {
+    fn new(channel: Rc<Channel>) -> Self {
         Self {
-            link,
+            channel,
             kept: None,
             calls_left: 0,
             scratch: Vec::new(),
@@ -177,16 +126,9 @@ impl Origin {
     }
 
     fn elsewhere(setup: &Setup, url: &Url) -> anyhow::Result<Self> {
-        let mut flags = setup.follow.clone().expect("only -L leads elsewhere");
-        if !url
-            .host
-            .eq_ignore_ascii_case(&setup.prepared.request.url.host)
-        {
-            flags.connection.resolve.clear();
-        }
-        let route = Route::new(&flags, url, setup.alpn_for(url))?;
+        let route = Route::for_http(setup.flags_for(url), url, setup.alpn_for(url))?;
         let dialer = Dialer::new(Arc::new(route), Rc::default());
-        Ok(Self::new(Rc::new(Link::new(Rc::new(dialer)))))
+        Ok(Self::new(Rc::new(Channel::new(Rc::new(dialer)))))
     }
 
     async fn call(
@@ -206,13 +148,20 @@ impl Origin {
             None => {
                 self.calls_left = setup.draw_lifetime();
                 match setup.h2 {
-                    false => self.link.dialer.connect().await?,
-                    true => match self.link.open(self.calls_left).await? {
-                        Opened::H2(exchange) => {
-                            return v2::call(exchange, prepared, receiver).await;
+                    false => self.channel.dialer.connect().await?,
+                    true => {
+                        let mut resends = Resends::default();
+                        loop {
+                            let exchange = match self.channel.open(self.calls_left).await? {
+                                Opened::H2(exchange) => exchange,
+                                Opened::Refused(stream) => break fall_back(stream),
+                            };
+                            match v2::call(exchange, prepared, receiver).await {
+                                Ok(()) => return Ok(()),
+                                Err(failure) => resends.after(failure).await?,
+                            }
                         }
-                        Opened::Refused(stream) => fall_back(stream),
-                    },
+                    }
                 }
             }
         };
@@ -220,8 +169,7 @@ impl Origin {
         let parser = parser::Parser::new(prepared.request.method == http::Method::HEAD);
         let reusable = v1::call(&mut stream, wire, setup.half_close, parser, receiver).await?;
         self.calls_left -= 1;
-        // Fortio's default client reconnects after an error, and circuit-breaker demos count on it.
-        if reusable && self.calls_left > 0 && (setup.standard || receiver.is_success()) {
+        if reusable && self.calls_left > 0 {
             self.kept = Some(stream);
         }
         Ok(())

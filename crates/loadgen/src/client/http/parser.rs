@@ -13,13 +13,15 @@ const MAX_HEADERS: usize = 256;
 const MAX_CHUNK_LINE: usize = 4096;
 
 /// Takes the parts of the final reply.
-pub(super) trait Events {
+pub trait Events {
+    /// Takes the head, parsed and as it arrived.
     fn head(&mut self, status: u16, headers: &[Header<'_>], raw: &[u8]);
+    /// Takes the next bytes of the body, without their framing.
     fn body(&mut self, bytes: &[u8]) -> Result<(), Failure>;
 }
 
 /// Parses one reply.
-pub(super) struct Parser {
+pub struct Parser {
     state: State,
     /// A head or a line that has not fully arrived.
     partial: Vec<u8>,
@@ -28,7 +30,7 @@ pub(super) struct Parser {
     bodiless: bool,
     keep_alive: bool,
     /// All bytes taken.
-    pub(super) length: u64,
+    pub length: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +48,7 @@ enum State {
 
 impl Parser {
     /// The reply to a HEAD request is `bodiless`, whatever its headers say.
-    pub(super) fn new(bodiless: bool) -> Self {
+    pub fn new(bodiless: bool) -> Self {
         Self {
             state: State::Head,
             partial: Vec::new(),
@@ -57,21 +59,18 @@ impl Parser {
         }
     }
 
-    pub(super) fn is_done(&self) -> bool {
+    /// Whether the whole reply has arrived.
+    pub fn is_done(&self) -> bool {
         self.state == State::Done
     }
 
     /// Whether the connection can carry another request.
-    pub(super) fn keeps_alive(&self) -> bool {
+    pub fn keeps_alive(&self) -> bool {
         self.keep_alive
     }
 
     /// Takes the next bytes of the connection. Nothing means that it has ended.
-    pub(super) fn push(
-        &mut self,
-        mut bytes: &[u8],
-        events: &mut impl Events,
-    ) -> Result<(), Failure> {
+    pub fn push(&mut self, mut bytes: &[u8], events: &mut impl Events) -> Result<(), Failure> {
         if bytes.is_empty() {
             if self.state != State::UntilClose {
                 return Err(Failure::ended(self.length > 0));

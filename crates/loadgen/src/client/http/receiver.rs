@@ -1,5 +1,6 @@
 //! What is done with a reply of either HTTP version: count it, unzip it, print it.
 
+use std::cell::Cell;
 use std::io::{self, Write};
 
 use flate2::write::GzDecoder;
@@ -24,6 +25,8 @@ pub(crate) enum Print {
 pub(super) struct Receiver<'a> {
     setup: &'a Setup,
     print: Option<Print>,
+    /// The bytes of the body so far, as they came.
+    received: &'a Cell<u64>,
     status: u16,
     location: Option<String>,
     head_size: usize,
@@ -34,10 +37,12 @@ pub(super) struct Receiver<'a> {
 }
 
 impl<'a> Receiver<'a> {
-    pub(super) fn new(setup: &'a Setup, print: Option<Print>) -> Self {
+    pub(super) fn new(setup: &'a Setup, print: Option<Print>, received: &'a Cell<u64>) -> Self {
+        received.set(0);
         Self {
             setup,
             print,
+            received,
             status: 0,
             location: None,
             head_size: 0,
@@ -61,7 +66,7 @@ impl<'a> Receiver<'a> {
         }
     }
 
-    pub(super) fn is_success(&self) -> bool {
+    fn is_success(&self) -> bool {
         Outcome::Http(self.status).is_success()
     }
 
@@ -72,7 +77,7 @@ impl<'a> Receiver<'a> {
 
     pub(super) fn finish(mut self) -> Result<Reply, Failure> {
         // A reply without a body, as to HEAD, may still name an encoding.
-        if let Some(gunzip) = self.gunzip.filter(|_| self.body.length > 0) {
+        if let Some(gunzip) = self.gunzip.filter(|_| self.received.get() > 0) {
             self.body = gunzip.finish().map_err(bad_gzip)?;
         }
         let (size, head_size) = match self.setup.standard {
@@ -103,11 +108,11 @@ impl Events for Receiver<'_> {
 
     #[inline]
     fn body(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+        self.received.update(|length| length + bytes.len() as u64);
         let Some(gunzip) = &mut self.gunzip else {
             self.body.take(bytes);
             return Ok(());
         };
-        self.body.length += bytes.len() as u64;
         gunzip.write_all(bytes).map_err(bad_gzip)
     }
 }

@@ -3,6 +3,7 @@
 use anyhow::{Context, ensure};
 use base64::Engine;
 use bytes::Bytes;
+use culvert_http_proxy::Proxy;
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 
@@ -189,7 +190,8 @@ impl Request {
         Ok(Self { url, ..self })
     }
 
-    pub(super) fn prepare(self) -> anyhow::Result<Prepared> {
+    /// `proxy` is the HTTP proxy on the way, which reads the request unless that is in TLS.
+    pub(super) fn prepare(self, proxy: Option<Proxy>) -> anyhow::Result<Prepared> {
         let path = Template::new(self.url.path.as_bytes());
         let host = self.headers.get("host").unwrap_or(&self.url.authority);
         let minor = if self.http10 { 0 } else { 1 };
@@ -197,11 +199,20 @@ impl Request {
         for (name, value) in self.headers.0.iter().filter(|(name, _)| name != "host") {
             rest += &format!("{}: {value}\r\n", canonical(name));
         }
-        let method = Template::literal(format!("{} ", self.method));
+        let mut start = format!("{} ", self.method);
+        if let Some(proxy) = proxy.filter(|_| !self.url.is_secure()) {
+            start += &format!("http://{}", self.url.authority);
+            if let Some(value) = proxy.authorization
+                && self.headers.get("proxy-authorization").is_none()
+            {
+                rest += &format!("Proxy-Authorization: {}\r\n", value.to_str()?);
+            }
+        }
+        let start = Template::literal(start);
         let rest = Template::literal(rest + "\r\n");
         let (url, secure) = (&self.url, self.url.is_secure());
         Ok(Prepared {
-            wire: Template::concat(&[&method, &path, &rest, &self.body]),
+            wire: Template::concat(&[&start, &path, &rest, &self.body]),
             head: match self.h2 {
                 true => {
                     self.headers

@@ -6,7 +6,8 @@ use std::task::{Poll, ready};
 use super::parser::Parser;
 use super::receiver::Receiver;
 use crate::client::dial::Stream;
-use crate::client::{Cause, Failure, with_buffer};
+use crate::client::transport::with_buffer;
+use crate::client::{Cause, Failure};
 
 /// Sends `request` and reads its reply. Returns whether the connection can carry another.
 pub(super) async fn call(

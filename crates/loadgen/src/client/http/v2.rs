@@ -26,7 +26,7 @@ const CONNECTION_WINDOW: u32 = 1 << 30;
 const MAX_HEADERS: u32 = 256 << 10;
 
 /// One of `-c` connections, opened by whichever of its workers first needs it.
-pub(crate) struct Link {
+pub(crate) struct Channel {
     pub(super) dialer: Rc<Dialer>,
     current: Mutex<Option<Rc<Connection>>>,
 }
@@ -46,7 +46,7 @@ pub(super) enum Opened {
     Refused(Stream),
 }
 
-impl Link {
+impl Channel {
     pub(in crate::client) fn new(dialer: Rc<Dialer>) -> Self {
         Self {
             dialer,
@@ -132,7 +132,8 @@ impl Exchange {
         head: http::Request<()>,
         body: Bytes,
     ) -> Result<Response<RecvStream>, Failure> {
-        let (response, mut stream) = self.sender.send_request(head, body.is_empty())?;
+        let sent = self.sender.send_request(head, body.is_empty());
+        let (response, mut stream) = sent.map_err(Failure::unanswered)?;
         if !body.is_empty() {
             stream.send_data(body, true)?;
         }
@@ -145,7 +146,10 @@ impl Exchange {
         if response.as_ref().err().is_none_or(stream_was_reset) {
             self.connection.answers.update(|answers| answers + 1);
         }
-        response.map_err(|error| self.explain(error, false))
+        response.map_err(|error| match error.is_remote() {
+            true => Failure::unanswered(error),
+            false => self.explain(error, false),
+        })
     }
 
     /// Passes a reply's body to `take`, piece by piece.

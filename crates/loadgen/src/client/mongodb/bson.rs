@@ -1,13 +1,18 @@
 //! The part of BSON that one command and its reply need.
 
-pub(super) const DOUBLE: u8 = 0x01;
-pub(super) const STRING: u8 = 0x02;
-pub(super) const DOCUMENT: u8 = 0x03;
-pub(super) const BINARY: u8 = 0x05;
+/// The type of a 64-bit float.
+pub const DOUBLE: u8 = 0x01;
+/// The type of a UTF-8 string.
+pub const STRING: u8 = 0x02;
+/// The type of an embedded document.
+pub const DOCUMENT: u8 = 0x03;
+/// The type of binary data.
+pub const BINARY: u8 = 0x05;
 pub(super) const BOOLEAN: u8 = 0x08;
 pub(super) const INT64: u8 = 0x12;
 
-pub(super) fn key<'a>(out: &'a mut Vec<u8>, kind: u8, name: &str) -> &'a mut Vec<u8> {
+/// Writes the type and the name of a field. Its value must follow.
+pub fn key<'a>(out: &'a mut Vec<u8>, kind: u8, name: &str) -> &'a mut Vec<u8> {
     out.push(kind);
     out.extend(name.bytes().chain([0]));
     out
@@ -18,7 +23,8 @@ pub(super) fn string(out: &mut Vec<u8>, name: &str, value: &str) {
     out.extend(value.bytes().chain([0]));
 }
 
-pub(super) fn document(out: &mut Vec<u8>, fields: impl FnOnce(&mut Vec<u8>)) {
+/// Writes a document with the given `fields`.
+pub fn document(out: &mut Vec<u8>, fields: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     out.extend([0; 4]);
     fields(out);
@@ -32,7 +38,7 @@ pub(super) fn write_length(out: &mut [u8], start: usize) {
 }
 
 /// The encoded value of a document's field.
-pub(super) fn field<'a>(document: &'a [u8], kind: u8, name: &str) -> Option<&'a [u8]> {
+pub fn field<'a>(document: &'a [u8], kind: u8, name: &str) -> Option<&'a [u8]> {
     let mut rest = document.get(4..)?;
     loop {
         let (&its_kind, after) = rest.split_first()?;

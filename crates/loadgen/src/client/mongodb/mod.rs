@@ -1,6 +1,6 @@
 //! MongoDB: each call stores the payload in the worker's document, and checks the copy that comes back.
 
-mod bson;
+pub mod bson;
 
 use std::future::poll_fn;
 use std::rc::Rc;

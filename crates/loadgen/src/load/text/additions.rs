@@ -4,13 +4,13 @@
 //! `avg`, and a percentile followed by `%`.
 
 use culvert_results::go::float;
-use culvert_results::{Details, HistogramData, Limit, RunResult};
+use culvert_results::{Details, Figure, HistogramData, Limit, RunResult, Step};
 
 use crate::load::Plan;
 use crate::log::{Level, enabled};
 
 pub(super) fn write(text: &mut String, plan: &Plan, result: &RunResult) {
-    if enabled(Level::Warning) && result.calls() > 0 && result.bulk.is_none() {
+    if result.calls() > 0 && result.bulk.is_none() {
         figures(text, result);
     }
     let causes = result.error_causes.iter().flatten();
@@ -36,6 +36,7 @@ pub(super) fn write(text: &mut String, plan: &Plan, result: &RunResult) {
             text,
             "Highest rate: at least {rate} calls a second; none failed"
         ),
+        Some((None, _)) if result.unfinished.is_some() => put!(text, "Highest rate: not found yet"),
         Some((None, _)) => put!(text, "Highest rate: none passed"),
         None => {}
     }
@@ -46,7 +47,7 @@ pub(super) fn write(text: &mut String, plan: &Plan, result: &RunResult) {
     if let Some(step) = result
         .steps
         .iter()
-        .find(|step| Some(step.rate) == failed_rate)
+        .rfind(|step| Some(step.rate) == failed_rate)
         && result.unfinished.is_none()
         && matches!(
             step.verdict.limit,
@@ -83,15 +84,12 @@ pub(super) fn write(text: &mut String, plan: &Plan, result: &RunResult) {
     }
     for (rule, threshold) in plan.flags.extra.thresholds.iter().zip(&result.thresholds) {
         let outcome = if threshold.passed { "passed" } else { "FAILED" };
-        let measured = match threshold.measured {
-            None if result.unfinished.is_some() => "the run is unfinished".into(),
-            measured => rule.describe(measured),
-        };
+        let measured = rule.describe(threshold.measured, result);
         put!(text, "Threshold {}: {outcome} ({measured})", threshold.rule);
     }
 }
 
-/// The three figures, side by side.
+/// The three figures side by side, and where calls failed, the first two without those.
 fn figures(text: &mut String, result: &RunResult) {
     let service = &result.duration_histogram;
     let heads = service
@@ -108,12 +106,22 @@ fn figures(text: &mut String, result: &RunResult) {
         let values = data.percentiles.iter().map(|p| p.value).chain([data.max]);
         put!(text, "  {name:20}{}", columns(values.map(milliseconds)));
     };
+    let successes = |figure: Figure| {
+        let some_failed = (1..result.calls()).contains(&result.errors());
+        figure.of_successes(result).filter(|_| some_failed)
+    };
     row("service time", service);
+    if let Some(successes) = successes(Figure::Service) {
+        row("  successes alone", successes);
+    }
     if let (Some(schedule), Some(lateness)) =
         (&result.schedule_histogram, &result.lateness_histogram)
         && lateness.count > 0
     {
         row("from the schedule", schedule);
+        if let Some(successes) = successes(Figure::Schedule) {
+            row("  successes alone", successes);
+        }
         row("generator's lateness", lateness);
     }
 }
@@ -144,10 +152,15 @@ fn steps(text: &mut String, result: &RunResult) {
             step.errors.to_string(),
             step.dropped.to_string(),
         ];
+        let is_repeat = |other: &Step| result.search.is_some() && other.rate == step.rate;
         let outcome = match step.verdict.limit {
             _ if result.cut_step() == Some(index) => "cut short".into(),
             Some(limit) => format!("not valid ({limit:?})").to_lowercase(),
+            None if step.passed && result.steps[..index].iter().any(is_repeat) => {
+                "confirmed".into()
+            }
             None if step.passed => "passed".into(),
+            None if result.steps[index + 1..].iter().any(is_repeat) => "not confirmed".into(),
             None => "failed".into(),
         };
         put!(text, "{}  {outcome}", columns(cells));

@@ -15,11 +15,11 @@ use culvert_results::{Details, HttpDetails, RunResult};
 
 use super::Plan;
 use super::access_log::AccessLog;
+use super::counters::Counters;
+use super::measurement::Finished;
 use super::plan::{cores, max_threads};
 use super::schedule::{Arrivals, Schedule};
-use super::session::Finished;
-use super::tally::Tally;
-use crate::client::Usage;
+use crate::client::ConnectionStats;
 use crate::log::{self, Level, enabled};
 
 /// The first line.
@@ -110,8 +110,8 @@ pub(super) fn report(plan: &Plan, finished: &Finished) -> String {
             float_digits(qps, 5)
         );
     }
-    if finished.tally.paced && plan.pacing.arrivals == Arrivals::Closed {
-        sleeps(&mut text, &finished.tally);
+    if finished.counters.paced && plan.pacing.arrivals == Arrivals::Closed {
+        sleeps(&mut text, &finished.counters);
     }
     latencies(&mut text, result);
     match &result.details {
@@ -157,9 +157,9 @@ pub(super) fn report(plan: &Plan, finished: &Finished) -> String {
     text
 }
 
-fn sleeps(text: &mut String, tally: &Tally) {
-    let sleeps = tally.sleeps.export(&[50.0]);
-    let overdue = 100.0 * tally.overdue_sleeps as f64 / sleeps.count.max(1) as f64;
+fn sleeps(text: &mut String, counters: &Counters) {
+    let sleeps = counters.sleeps.export(&[50.0]);
+    let overdue = 100.0 * counters.overdue_sleeps as f64 / sleeps.count.max(1) as f64;
     if overdue > 5.0 || enabled(Level::Verbose) {
         put!(text, "Aggregated Sleep Time : {sleeps}");
     } else if enabled(Level::Warning) {
@@ -188,11 +188,11 @@ fn latencies(text: &mut String, result: &RunResult) {
     put!(text, "Error cases : {}", errors.moments());
 }
 
-fn http(text: &mut String, result: &RunResult, details: &HttpDetails, usage: &[(usize, Usage)]) {
+fn sockets(text: &mut String, usage: &[(usize, ConnectionStats)]) {
     put!(text, "# Socket and IP used for each connection:");
     for (
         number,
-        Usage {
+        ConnectionStats {
             sockets, addresses, ..
         },
     ) in usage
@@ -210,6 +210,17 @@ fn http(text: &mut String, result: &RunResult, details: &HttpDetails, usage: &[(
             text,
             "[{number}] {count:3} socket used, resolved to {resolved}, connection timing : {sockets}"
         );
+    }
+}
+
+fn http(
+    text: &mut String,
+    result: &RunResult,
+    details: &HttpDetails,
+    usage: &[(usize, ConnectionStats)],
+) {
+    if enabled(Level::Warning) {
+        sockets(text, usage);
     }
     if enabled(Level::Info) {
         put!(

@@ -1,12 +1,12 @@
 use super::*;
 use crate::clock::SECOND;
-use crate::load::ledger::Sample;
+use crate::load::recorder::Sample;
 use crate::load::schedule::Pacing;
 
 /// A run of 10 s at 100 calls a second, unless a test changes it.
 struct Run {
     schedule: Schedule,
-    tally: Tally,
+    counters: Counters,
 }
 
 impl Run {
@@ -21,10 +21,10 @@ impl Run {
             catch_up: true,
             stretch: true,
         };
-        let mut tally = Tally::new(true);
-        tally.elapsed = 10 * SECOND;
+        let mut counters = Counters::new(true);
+        counters.elapsed = 10 * SECOND;
         let schedule = Schedule::new(pacing, Some(100.0));
-        Self { schedule, tally }
+        Self { schedule, counters }
     }
 
     /// Adds calls with this wait, lateness and service time, in milliseconds.
@@ -35,7 +35,7 @@ impl Run {
     fn ending(mut self, count: u64, times: [u64; 3], outcome: Outcome) -> Self {
         let [wait, lateness, service] = times.map(|time| time * MILLISECOND);
         for index in 0..count {
-            self.tally.record(&Sample {
+            self.counters.record(&Sample {
                 end: 0,
                 wait,
                 lateness,
@@ -49,13 +49,13 @@ impl Run {
         self
     }
 
-    fn with(mut self, change: impl FnOnce(&mut Schedule, &mut Tally)) -> Self {
-        change(&mut self.schedule, &mut self.tally);
+    fn with(mut self, change: impl FnOnce(&mut Schedule, &mut Counters)) -> Self {
+        change(&mut self.schedule, &mut self.counters);
         self
     }
 
     fn verdict(self) -> (Option<Limit>, Option<u64>) {
-        let verdict = judge(&self.schedule, &self.tally);
+        let verdict = assess(&self.schedule, &self.counters);
         assert_eq!(verdict.valid, verdict.limit.is_none());
         (verdict.limit, verdict.connections_needed)
     }
@@ -85,10 +85,29 @@ fn so_is_a_stall_whose_calls_were_dropped() {
         ([0, 1000, 1], Limit::Generator),
     ] {
         let run = Run::new(2).calls(900, [0, 0, 1]).calls(2, stall);
-        let run =
-            run.with(|schedule, tally| (schedule.pacing.catch_up, tally.dropped) = (false, 98));
+        let run = run.with(|schedule, counters| {
+            (schedule.pacing.catch_up, counters.dropped.calls) = (false, 98)
+        });
         assert_eq!(run.verdict(), (Some(limit), None));
     }
+}
+
+#[test]
+fn so_is_a_stall_that_outlasts_the_run() {
+    let hung = Run::new(2).calls(300, [0, 1, 1]).calls(2, [0, 0, 3000]);
+    let hung = hung.with(|_, counters| counters.dropped.calls = 200);
+    assert_eq!(hung.verdict().0, Some(Limit::Target));
+    let paused = Run::new(2).calls(300, [0, 0, 1]);
+    let paused =
+        paused.with(|_, counters| (counters.dropped.calls, counters.dropped.late) = (200, 200));
+    assert_eq!(paused.verdict().0, Some(Limit::Generator));
+}
+
+#[test]
+fn a_run_without_a_call_blames_nobody() {
+    let run = Run::new(2);
+    let verdict = assess(&run.schedule, &run.counters);
+    assert_eq!((verdict.valid, verdict.limit), (false, None));
 }
 
 #[test]
@@ -106,8 +125,8 @@ fn a_queue_in_the_target_is_not_a_lack_of_connections() {
 #[test]
 fn random_arrivals_need_room_for_their_bursts() {
     let run = Run::new(6).calls(900, [0, 0, 40]);
-    let run = run.with(|schedule, tally| {
-        (schedule.pacing.arrivals, tally.dropped) = (Arrivals::Poisson, 100)
+    let run = run.with(|schedule, counters| {
+        (schedule.pacing.arrivals, counters.dropped.calls) = (Arrivals::Poisson, 100)
     });
     assert_eq!(run.verdict(), (Some(Limit::Connections), Some(10)));
 }
@@ -115,31 +134,34 @@ fn random_arrivals_need_room_for_their_bursts() {
 #[test]
 fn a_saturated_generator_says_so() {
     let behind = Run::new(2).calls(400, [3000, 0, 50]);
-    let behind = behind.with(|_, tally| tally.busiest_or_starved = 10 * SECOND);
+    let behind = behind.with(|_, counters| counters.busiest_or_starved = 10 * SECOND);
     assert_eq!(behind.verdict(), (Some(Limit::Generator), None));
     for (cpu, limit) in [(5, None), (10, Some(Limit::Generator))] {
         let run = Run::new(2).calls(1000, [0, 0, 1]);
-        let run = run.with(|schedule, tally| (schedule.rate, tally.busiest) = (None, cpu * SECOND));
+        let run =
+            run.with(|schedule, counters| (schedule.rate, counters.busiest) = (None, cpu * SECOND));
         assert_eq!(run.verdict(), (limit, None));
     }
 }
 
 #[test]
 fn a_generator_that_waits_for_a_core_claims_no_time_to_spare() {
-    let run = Run::new(2).calls(1000, [0, 0, 1]).with(|schedule, tally| {
-        schedule.rate = None;
-        (tally.busiest, tally.busiest_or_starved) = (5 * SECOND, 10 * SECOND);
-    });
-    let explanation = judge(&run.schedule, &run.tally).explanation;
+    let run = Run::new(2)
+        .calls(1000, [0, 0, 1])
+        .with(|schedule, counters| {
+            schedule.rate = None;
+            (counters.busiest, counters.busiest_or_starved) = (5 * SECOND, 10 * SECOND);
+        });
+    let explanation = assess(&run.schedule, &run.counters).explanation;
     assert!(explanation.contains("ran 50.0 percent"), "{explanation}");
 }
 
 #[test]
 fn one_failure_spoils_a_bulk_transfer() {
     let run = Run::new(1).calls(1000, [0, 0, 1]);
-    assert!(judge_bulk(&run.schedule, &run.tally).valid);
+    assert!(assess_bulk(&run.schedule, &run.counters).valid);
     let run = run.ending(1, [0, 0, 1], Outcome::Failed(Cause::Reset));
-    assert!(!judge_bulk(&run.schedule, &run.tally).valid);
+    assert!(!assess_bulk(&run.schedule, &run.counters).valid);
 }
 
 #[test]
@@ -151,4 +173,37 @@ fn failures_to_connect_are_no_measurement() {
         let run = Run::new(2).ending(1000, [0, 0, 1], Outcome::Failed(cause));
         assert_eq!(run.verdict(), (Some(limit), None));
     }
+}
+
+#[test]
+fn fortios_pacing_spoils_a_run_only_if_it_lightens_the_load() {
+    let verdict = |rate, workers, uniform, seconds, exactly| {
+        let pacing = Pacing {
+            workers,
+            uniform,
+            exactly,
+            duration: Some(std::time::Duration::from_secs(seconds)),
+            ..Run::new(1).schedule.pacing
+        };
+        assess_plan(&Schedule::new(pacing, Some(rate)), rate)
+    };
+    for uniform in [false, true] {
+        for size in 1..200 {
+            assert!(verdict(8.0, 4, uniform, 5, Some(size)).valid, "-n {size}");
+            assert!(verdict(8.0, 4, uniform, size, None).valid, "-t {size}s");
+        }
+    }
+    let small = verdict(8.0, 4, false, 5, Some(10));
+    assert!(small.explanation.contains("5 of 8 calls a second"));
+    assert!(verdict(100.0, 16, false, 5, Some(1000)).valid);
+    assert!(!verdict(100.0, 64, false, 5, Some(190)).valid);
+    assert!(!verdict(100.0, 64, true, 2, None).valid);
+    assert!(!verdict(2000.0, 10_000, true, 6, None).valid);
+}
+
+#[test]
+fn more_workers_are_not_advised_where_there_were_enough() {
+    let run = Run::new(4).calls(100, [0, 0, 200]);
+    let run = run.ending(900, [100, 0, 1], Outcome::Http(503));
+    assert_eq!(run.verdict(), (Some(Limit::Target), None));
 }

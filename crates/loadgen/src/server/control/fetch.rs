@@ -9,18 +9,19 @@ use super::params::Params;
 use crate::cli::{TlsFlags, value};
 use crate::server::http::{Request, Response, whole};
 use crate::server::upstream::{self, Upstream};
-use crate::server::{guard, wishes};
+use crate::server::url::parse_url;
+use crate::server::{echo_params, guard};
 
-/// `params` may hold `payload`, `X`, `H`, `timeout` and `https-insecure`. With `copy_headers` the
-/// caller's headers go along, as tracing demonstrations need.
+/// `params` may hold `payload`, `X`, `H`, `timeout` and `https-insecure`. As in Fortio, only
+/// `fetch2` obeys `HTTP_PROXY`, and sends the caller's headers along for tracing demonstrations.
 pub(super) async fn fetch(
     url: &str,
     params: &Params,
-    copy_headers: bool,
+    is_fetch2: bool,
     request: &Request,
     tls: &TlsFlags,
 ) -> anyhow::Result<Response> {
-    let url = upstream::parse_url(url)?;
+    let url = parse_url(url)?;
     let payload = Bytes::copy_from_slice(params.get("payload").unwrap_or_default().as_bytes());
     let method = match params.get("X") {
         Some(method) => method.parse()?,
@@ -33,12 +34,12 @@ pub(super) async fn fetch(
         .uri(target)
         .body(payload)?;
     let headers = outgoing.headers_mut();
-    if copy_headers {
+    if is_fetch2 {
         *headers = upstream::end_to_end(&request.head.headers);
     }
     for text in params.all("H") {
         let (name, value) =
-            wishes::header(text).with_context(|| format!("H={text:?} is not a header"))?;
+            echo_params::header(text).with_context(|| format!("H={text:?} is not a header"))?;
         headers.append(name, value);
     }
     if params.get("payload").is_some() {
@@ -56,10 +57,11 @@ pub(super) async fn fetch(
         .unwrap_or(upstream::DEFAULT_TIMEOUT);
 
     let tls = TlsFlags {
-        insecure: tls.insecure || params.is_on("https-insecure"),
+        insecure: tls.insecure || params.is_on("https-insecure")?,
         ..tls.clone()
     };
     let origin = Upstream::new(url, &tls)?;
+    let origin = if is_fetch2 { origin.proxied()? } else { origin };
     let reply = origin
         .call(outgoing, request.peer, timeout)
         .await
@@ -68,6 +70,6 @@ pub(super) async fn fetch(
     let mut response = Response::new(whole(body));
     *response.status_mut() = head.status;
     *response.headers_mut() = upstream::end_to_end(&head.headers);
-    guard::confine(request, response.headers_mut());
+    guard::sandbox(request, response.headers_mut());
     Ok(response)
 }

@@ -17,20 +17,23 @@ use serde_json::{Value, json};
 
 use self::params::Params;
 pub(super) use self::runs::Runs;
-use self::runs::Started;
+use self::runs::{Ended, Run, Started};
+use super::data_dir::DataDir;
 use super::guard::Guard;
-use super::http::{JSON, Refusal, Request, Response, page, read_body, reply, see_other};
-use super::saved::Saved;
+use super::http::{
+    HttpError, JSON, Request, Response, page, read_body, reply, see_other, with_status,
+};
 use crate::cli::Flags;
 
 /// Room for the largest payload that a run is likely to be given.
 const MAX_PARAMS: usize = 4 << 20;
+const NOT_SAVED: &str = "the result was not saved";
 
 pub(super) struct Control {
     flags: Flags,
     guard: Arc<Guard>,
     runs: Arc<Runs>,
-    saved: Arc<Saved>,
+    saved: Arc<DataDir>,
 }
 
 impl Control {
@@ -38,7 +41,7 @@ impl Control {
         flags: &Flags,
         guard: Arc<Guard>,
         runs: Arc<Runs>,
-        saved: Arc<Saved>,
+        saved: Arc<DataDir>,
     ) -> Self {
         Self {
             flags: flags.clone(),
@@ -53,11 +56,12 @@ impl Control {
         &self,
         route: &str,
         mut request: Request,
-    ) -> Result<Response, Refusal> {
+    ) -> Result<Response, HttpError> {
         let mut params = Params::from_query(request.query());
-        let allowed = self.guard.check(&request);
+        let allowed = self.guard.check(&request).await;
+        self.guard.remove_token(&mut request.head.headers);
         if let Some(call) = route.strip_prefix("rest/") {
-            if let Err(Refusal(status, reason)) = allowed {
+            if let Err(HttpError(status, reason)) = allowed {
                 return Ok(rest_error(status, "forbidden", &reason));
             }
             let (step, outcome) = match call {
@@ -84,11 +88,14 @@ impl Control {
             && request.head.method.is_safe()
             && params.get("load").is_none()
             && params.get("stop").is_none()
+            && params.get("signin").is_none()
         {
             return Ok(self.form(&request, allowed.err()));
         }
         allowed?;
-        let (url, copy_headers) = match (route, route.strip_prefix("fetch/")) {
+        let (url, is_fetch2) = match (route, route.strip_prefix("fetch/")) {
+            // After a redirect, a browser holds back a password from a link until it is asked again.
+            ("", _) if params.get("signin").is_some() => return Ok(self.form(&request, None)),
             ("", _) => {
                 params.add_form(&read_body(&mut request.body, MAX_PARAMS).await?);
                 return self.submit(&params, &request).await;
@@ -96,7 +103,7 @@ impl Control {
             ("fetch2/" | "fetch2", _) => (
                 params
                     .get("url")
-                    .ok_or_else(|| Refusal::bad_request("missing url query argument"))?
+                    .ok_or_else(|| HttpError::bad_request("missing url query argument"))?
                     .to_owned(),
                 true,
             ),
@@ -108,18 +115,18 @@ impl Control {
                     .map_or(url.to_owned(), |query| format!("{url}?{query}")),
                 false,
             ),
-            (_, None) => return Err(Refusal::not_found("no such page")),
+            (_, None) => return Err(HttpError::not_found("no such page")),
         };
-        let fetched = fetch::fetch(&url, &params, copy_headers, &request, &self.flags.tls).await;
-        fetched.map_err(|error| Refusal::bad_request(format!("{error:#}")))
+        let fetched = fetch::fetch(&url, &params, is_fetch2, &request, &self.flags.tls).await;
+        fetched.map_err(|error| HttpError::bad_request(format!("{error:#}")))
     }
 
     async fn start(&self, params: &Params, request: &Request) -> anyhow::Result<Started> {
         let id = self.runs.next_id();
         let (flags, target) = params.to_flags(&self.flags, id, &request.peer.to_string())?;
-        let runs = Arc::clone(&self.runs);
+        let (runs, saved) = (Arc::clone(&self.runs), Arc::clone(&self.saved));
         let started =
-            tokio::task::spawn_blocking(move || runs.start(id, &flags, &target)).await??;
+            tokio::task::spawn_blocking(move || runs.start(id, &flags, &target, saved)).await??;
         log!(
             Info,
             "Run {id} started for {}, as {}",
@@ -132,7 +139,7 @@ impl Control {
     async fn rest_run(&self, mut params: Params, mut request: Request) -> anyhow::Result<Response> {
         let body = read_body(&mut request.body, MAX_PARAMS)
             .await
-            .map_err(|refusal| anyhow::anyhow!(refusal.1))?;
+            .map_err(|error| anyhow::anyhow!(error.1))?;
         if !body.is_empty()
             && let Err(error) = params.add_json(&body)
         {
@@ -149,19 +156,37 @@ impl Control {
                 "give the target as url",
             ));
         }
+        let is_async = params.is_on("async")?;
         let started = self.start(&params, &request).await?;
-        if params.is_on("async") {
+        if is_async {
             return Ok(self.receipt("started", started.id, &[started.result_id], &request));
         }
-        Ok(reply(JSON, started.result().await?.to_json()))
+        Ok(result_reply(&started.ended().await?))
     }
 
     async fn rest_stop(&self, params: &Params, request: &Request) -> anyhow::Result<Response> {
+        params.allow_only(&["runid", "wait"])?;
         let id = run_id(params)?;
         let wait = params
             .get("wait")
             .is_some_and(|text| !["off", "false"].contains(&&*text.to_lowercase()));
-        let told: Vec<String> = self.stop(id, wait).await;
+        let mut told = self.stop(id, wait).await;
+        for run in told.iter_mut().filter(|_| wait) {
+            match run.saving.get() {
+                Some(Ok(())) => {}
+                Some(Err(why)) => {
+                    let url = self.result_url(&run.result_id, request);
+                    let why = format!("{why}; until the server stops, the result is at {url}");
+                    return Ok(rest_error(
+                        StatusCode::INTERNAL_SERVER_ERROR,
+                        NOT_SAVED,
+                        &why,
+                    ));
+                }
+                None => run.result_id.clear(),
+            }
+        }
+        let told = Vec::from_iter(told.into_iter().map(|run| run.result_id));
         let message = if wait && !told.is_empty() {
             "stopped"
         } else {
@@ -170,18 +195,19 @@ impl Control {
         Ok(self.receipt(message, id.unwrap_or(0), &told, request))
     }
 
-    /// Returns the result IDs of the runs that this call stopped.
-    async fn stop(&self, id: Option<u64>, wait: bool) -> Vec<String> {
+    /// Returns the runs that this call stopped.
+    async fn stop(&self, id: Option<u64>, wait: bool) -> Vec<Run> {
         let told = self.runs.stop(id);
         if wait {
             for run in self.runs.active(id).into_values() {
                 run.ended.cancelled().await;
             }
         }
-        told.into_iter().map(|run| run.result_id).collect()
+        told
     }
 
     fn rest_status(&self, params: &Params) -> anyhow::Result<Response> {
+        params.allow_only(&["runid"])?;
         let wanted = run_id(params)?;
         let statuses: serde_json::Map<_, _> = self
             .runs
@@ -202,10 +228,9 @@ impl Control {
         request: &Request,
     ) -> Response {
         let (result_id, url) = match result_ids {
-            [result_id] => (
-                &**result_id,
-                format!("{}{result_id}.json", self.saved.data_url(request)),
-            ),
+            [result_id] if !result_id.is_empty() => {
+                (&**result_id, self.result_url(result_id, request))
+            }
             _ => ("", String::new()),
         };
         json_reply(&[
@@ -217,11 +242,17 @@ impl Control {
         ])
     }
 
-    fn form(&self, request: &Request, refusal: Option<Refusal>) -> Response {
+    fn result_url(&self, result_id: &str, request: &Request) -> String {
+        format!("{}{result_id}.json", self.saved.data_url(request))
+    }
+
+    fn form(&self, request: &Request, error: Option<HttpError>) -> Response {
         let mut document = Page::new(report::PROGRAM, "Run a load test", "");
         let mut running = Vec::new();
-        match refusal {
-            Some(Refusal(_, reason)) => {
+        let needs_token = matches!(error, Some(HttpError(StatusCode::UNAUTHORIZED, _)));
+        match error {
+            Some(_) if needs_token => {}
+            Some(HttpError(_, reason)) => {
                 document.push(Html::notice(
                     Tone::Warning,
                     "A run would be refused:",
@@ -237,36 +268,90 @@ impl Control {
         }
 
         let target = format!("{}://{}/echo?size=1024", request.scheme(), request.host());
-        page(document.push(Html::render(&RunForm { running, target })))
+        page(document.push(Html::render(&RunForm {
+            needs_token,
+            running,
+            target,
+        })))
     }
 
-    async fn submit(&self, params: &Params, request: &Request) -> Result<Response, Refusal> {
+    async fn submit(&self, params: &Params, request: &Request) -> Result<Response, HttpError> {
         if params.get("stop").is_some() {
-            self.stop(run_id(params).map_err(Refusal::bad_request)?, true)
+            let told = self
+                .stop(run_id(params).map_err(HttpError::bad_request)?, true)
                 .await;
-            return see_other("./");
+            return match told
+                .iter()
+                .find(|run| matches!(run.saving.get(), Some(Err(_))))
+            {
+                Some(run) => Err(HttpError::internal(format!(
+                    "The result was not saved. Until the server stops, it is at {}",
+                    self.result_url(&run.result_id, request)
+                ))),
+                None => see_other("./"),
+            };
         }
-        let outcome = async { self.start(params, request).await?.result().await }.await;
-        let result =
-            outcome.map_err(|error| Refusal::bad_request(format!("The run failed: {error:#}")))?;
-        if params.is_on("json") {
-            Ok(reply(JSON, result.to_json()))
-        } else if params.is_on("save") {
-            see_other(&format!("browse?url={}.json", result.id))
-        } else {
-            Ok(page(&report::html(&[result])))
+        let outcome = async {
+            let forms = (params.is_on("json")?, params.is_on("save")?);
+            anyhow::Ok((forms, self.start(params, request).await?.ended().await?))
+        };
+        let ((as_json, is_saved), ended) = (outcome.await)
+            .map_err(|error| HttpError::bad_request(format!("The run failed: {error:#}")))?;
+        if as_json {
+            return Ok(result_reply(&ended));
+        }
+        match ended.saving {
+            Ok(()) if is_saved => see_other(&format!("browse?url={}.json", ended.result.id)),
+            Ok(()) => Ok(page(&report::html(&[ended.result]))),
+            Err(why) => {
+                let mut document = Page::new(report::PROGRAM, "Load test", "");
+                document.push(Html::notice(Tone::Bad, "The result was not saved:", &why));
+                report::append(&mut document, &[ended.result]);
+                Ok(with_status(
+                    StatusCode::INTERNAL_SERVER_ERROR,
+                    page(&document),
+                ))
+            }
         }
     }
+}
+
+/// The result. If it was not saved or missed a threshold, the keys of an error come before its own.
+fn result_reply(Ended { result, saving }: &Ended) -> Response {
+    let missed = result.thresholds.iter().filter(|rule| !rule.passed);
+    let mut missed = Vec::from_iter(missed.map(|rule| &*rule.rule));
+    if result
+        .search
+        .as_ref()
+        .is_some_and(|search| search.highest_rate.is_none())
+    {
+        missed.push("the search held no rate");
+    }
+    let json = result.to_json();
+    let (status, message, exception) = match saving {
+        Err(why) => (StatusCode::INTERNAL_SERVER_ERROR, NOT_SAVED, why.clone()),
+        Ok(()) if missed.is_empty() => return reply(JSON, json),
+        Ok(()) => (
+            StatusCode::UNPROCESSABLE_ENTITY,
+            "thresholds were missed",
+            missed.join(", "),
+        ),
+    };
+    let (message, exception) = (json!(message), json!(exception));
+    let error = format!(r#"{{"error":true,"message":{message},"exception":{exception},"#);
+    with_status(status, reply(JSON, json.replacen('{', &error, 1)))
 }
 
 #[derive(Template)]
 #[template(path = "run.html")]
 struct RunForm {
+    needs_token: bool,
     running: Vec<(u64, String)>,
     target: String,
 }
 
-/// `None` stands for every run. Text that is no number is an error, lest a typo stop them all.
+/// `None` stands for every run. Text that is not a number is an error, so that a typo cannot stop
+/// them all.
 fn run_id(params: &Params) -> anyhow::Result<Option<u64>> {
     let id = params
         .get("runid")
@@ -277,6 +362,7 @@ fn run_id(params: &Params) -> anyhow::Result<Option<u64>> {
 }
 
 async fn rest_dns(params: &Params) -> anyhow::Result<Response> {
+    params.allow_only(&["name"])?;
     let name = params.get("name").unwrap_or_default();
     ensure!(!name.is_empty(), "give the host as name");
     let mut addresses: Vec<_> = tokio::net::lookup_host((name.trim_matches(['[', ']']), 0))
@@ -303,11 +389,10 @@ fn json_reply(members: &[(&str, Value)]) -> Response {
 }
 
 fn rest_error(status: StatusCode, message: &str, exception: &str) -> Response {
-    let mut response = json_reply(&[
+    let response = json_reply(&[
         ("error", json!(true)),
         ("message", json!(message)),
         ("exception", json!(exception)),
     ]);
-    *response.status_mut() = status;
-    response
+    with_status(status, response)
 }

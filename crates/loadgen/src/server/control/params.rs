@@ -1,13 +1,16 @@
 //! The parameters of a requested run, and the `load` flags that they stand for.
 
-use anyhow::{Context, anyhow, bail};
+use std::sync::LazyLock;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use clap::{Args, Command};
 use serde_json::Value;
 
 use crate::cli::{Flags, value};
 use crate::server::http::Query;
 
 /// Keys that are flags of the same name. None names a file: callers must not reach the disk.
-const VALUES: [&str; 13] = [
+const VALUES: [&str; 21] = [
     "c",
     "n",
     "p",
@@ -21,6 +24,14 @@ const VALUES: [&str; 13] = [
     "healthservice",
     "content-type",
     "s",
+    "arrivals",
+    "max-in-flight",
+    "warmup",
+    "qps-steps",
+    "qps-search",
+    "abort-on",
+    "payload-size",
+    "grpc-method",
 ];
 /// Likewise, where `on` is true.
 const SWITCHES: [&str; 9] = [
@@ -34,6 +45,41 @@ const SWITCHES: [&str; 9] = [
     "log-errors",
     "ping",
 ];
+/// Likewise, where each value counts.
+const LISTS: [&str; 2] = ["H", "threshold"];
+/// The keys that are read in ways of their own. Fortio's form sends the last four.
+const OTHERS: [&str; 14] = [
+    "url",
+    "qps",
+    "r",
+    "t",
+    "runner",
+    "grpc-secure",
+    "save",
+    "async",
+    "json",
+    "jsonPath",
+    "load",
+    "connection-reuse-range-min",
+    "connection-reuse-range-max",
+    "connection-reuse-range-value",
+];
+/// These mean nothing without `runner=grpc`.
+const GRPC_SWITCHES: [&str; 2] = ["ping", "grpc-secure"];
+
+fn is_known(key: &str) -> bool {
+    [&VALUES[..], &SWITCHES, &LISTS, &OTHERS]
+        .iter()
+        .any(|keys| keys.contains(&key))
+}
+
+/// Whether `load` would know `key`, so that whoever sends it means it for us.
+fn is_flag(key: &str) -> bool {
+    static FLAGS: LazyLock<Command> = LazyLock::new(|| Flags::augment_args(Command::new("")));
+    FLAGS
+        .get_arguments()
+        .any(|flag| flag.get_long() == Some(key))
+}
 
 /// Keys and their values, those that take priority first. Empty values are left out.
 pub(super) struct Params(Vec<(String, String)>);
@@ -67,6 +113,8 @@ impl Params {
                 .get(step)
                 .with_context(|| format!("{step:?} not found in json"))?;
         }
+        // The object at a path belongs to another program's message, as Flagger's `metadata` does.
+        let is_shared = self.get("jsonPath").is_some();
         for (key, value) in object
             .as_object()
             .context("the parameters are not a JSON object")?
@@ -76,6 +124,8 @@ impl Params {
                 ("headers", Value::String(_)) => {
                     bail!("\"headers\" must be an array of \"Name: value\" strings")
                 }
+                (key, _) if is_shared && !is_known(key) && !is_flag(key) => continue,
+                (key, Value::Array(values)) if LISTS.contains(&key) => (key, &values[..]),
                 (key, value) => (key, std::slice::from_ref(value)),
             };
             for value in values {
@@ -83,10 +133,9 @@ impl Params {
                     Value::String(text) => text.clone(),
                     Value::Number(number) => number.to_string(),
                     Value::Bool(true) => "on".to_owned(),
-                    Value::Array(_) | Value::Object(_) if key == "H" || VALUES.contains(&key) => {
-                        bail!("{key:?} must be a string")
-                    }
-                    _ => continue,
+                    Value::Bool(false) => "off".to_owned(),
+                    Value::Null => continue,
+                    Value::Array(_) | Value::Object(_) => bail!("{key:?} must be a string"),
                 };
                 self.0
                     .extend((!text.is_empty()).then(|| (key.to_owned(), text)));
@@ -106,8 +155,25 @@ impl Params {
             .map(|(_, value)| value.as_str())
     }
 
-    pub(super) fn is_on(&self, key: &str) -> bool {
-        self.get(key) == Some("on")
+    pub(super) fn is_on(&self, key: &str) -> anyhow::Result<bool> {
+        match self.get(key) {
+            Some("on") => Ok(true),
+            None | Some("off") => Ok(false),
+            Some(text) => {
+                value::boolean(text).map_err(|_| anyhow!("{key} is {text:?}; give on or off"))
+            }
+        }
+    }
+
+    /// Refuses any other key, since a mistyped one would change what is done.
+    pub(super) fn allow_only(&self, keys: &[&str]) -> anyhow::Result<()> {
+        match self.0.iter().find(|(key, _)| !keys.contains(&&**key)) {
+            Some((key, _)) => bail!(
+                "{key:?} is not a parameter of this route, which takes {}",
+                keys.join(", ")
+            ),
+            None => Ok(()),
+        }
     }
 
     /// The flags and the target of the run. TLS files, percentiles and the data directory are the
@@ -118,6 +184,7 @@ impl Params {
         run_id: u64,
         caller: &str,
     ) -> anyhow::Result<(Flags, String)> {
+        self.allow_only(&[&OTHERS[..], &VALUES, &SWITCHES, &LISTS].concat())?;
         let mut target = self
             .get("url")
             .map(str::trim)
@@ -133,8 +200,19 @@ impl Params {
                 .iter()
                 .filter_map(|key| Some(format!("-{key}={}", self.trimmed(key)?))),
         );
-        words.extend(SWITCHES.map(|key| format!("-{key}={}", self.is_on(key))));
-        words.extend(self.all("H").map(|header| format!("-H={header}")));
+        words.push("-log-errors=false".into());
+        for key in SWITCHES {
+            words.extend(self.is_on(key)?.then(|| format!("-{key}=true")));
+        }
+        for key in LISTS {
+            words.extend(self.all(key).map(|text| format!("-{key}={text}")));
+        }
+        let reuse = |part| self.trimmed(&format!("connection-reuse-range-{part}"));
+        let range = reuse("min")
+            .zip(reuse("max"))
+            .map(|(min, max)| format!("{min}:{max}"));
+        let range = range.or_else(|| reuse("value").map(str::to_owned));
+        words.extend(range.map(|range| format!("-connection-reuse={range}")));
         // Here zero means the default, and not what it means as a flag.
         for key in ["qps", "r"] {
             words.extend(
@@ -153,25 +231,30 @@ impl Params {
         match self.get("runner") {
             Some("grpc") => {
                 words.push("-grpc".into());
-                if self.is_on("grpc-secure") && !target.starts_with("https://") {
+                if self.is_on("grpc-secure")? && !target.starts_with("https://") {
                     target = format!("https://{}", target.trim_start_matches("http://"));
                 }
             }
-            None | Some("http" | "tcp" | "udp") => words.extend([
-                "-allow-initial-errors".into(),
-                format!("-H=X-On-Behalf-Of:{caller}"),
-            ]),
+            None | Some("http" | "tcp" | "udp") => {
+                for key in GRPC_SWITCHES {
+                    ensure!(!self.is_on(key)?, "{key} needs runner=grpc");
+                }
+                words.push("-allow-initial-errors".into());
+            }
             Some(other) => bail!("unknown runner {other:?}; use http or grpc"),
         }
 
-        let mut flags = Flags::parse(words).map_err(|fatal| anyhow!(fatal.message))?;
+        let mut flags = Flags::parse(words, &target).map_err(|fatal| anyhow!(fatal.message))?;
+        if !flags.grpc.grpc {
+            (flags.request.headers).push(("X-On-Behalf-Of".into(), caller.into()));
+        }
         let insecure = flags.tls.insecure || server.tls.insecure;
         flags.tls = server.tls.clone();
         flags.tls.insecure = insecure;
         flags.load.gomaxprocs = server.load.gomaxprocs;
         flags.output.data_dir.clone_from(&server.output.data_dir);
         flags.output.keep_empty_labels = true;
-        flags.output.auto_save = self.is_on("save");
+        flags.output.auto_save = self.is_on("save")?;
         Ok((flags, target))
     }
 
@@ -188,7 +271,7 @@ mod tests {
     fn flags(query: &str, json: &str) -> anyhow::Result<(Flags, String)> {
         let mut params = Params::from_query(Query(query));
         params.add_json(json.as_bytes())?;
-        params.to_flags(&Flags::parse(["-p=50"]).unwrap(), 1, "caller")
+        params.to_flags(&Flags::parse(["-p=50"], "").unwrap(), 1, "caller")
     }
 
     #[test]
@@ -223,19 +306,18 @@ mod tests {
 
     #[test]
     fn no_parameter_names_a_file() {
-        let (flags, _) = flags(
-            "url=a&payload-file=x&json=x&cacert=x&unix-socket=x&labels=+-json%3Dx",
-            "{}",
-        )
-        .unwrap();
-        assert_eq!(
-            [
-                flags.request.payload_file,
-                flags.output.json,
-                flags.tls.cacert,
-                flags.connection.unix_socket
-            ],
-            [""; 4]
-        );
+        for key in [
+            "payload-file",
+            "cacert",
+            "unix-socket",
+            "html",
+            "access-log-file",
+        ] {
+            assert!(flags(&format!("url=a&{key}=x"), "{}").is_err(), "{key}");
+            let body = format!(r#"{{"m": {{"url": "a", "{key}": "x"}}}}"#);
+            assert!(flags("jsonPath=m", &body).is_err(), "{key}");
+        }
+        let (flags, _) = flags("url=a&json=on&labels=+-json%3Dx", "{}").unwrap();
+        assert_eq!(flags.output.json, "");
     }
 }

@@ -1,7 +1,7 @@
 //! The runs that were started over HTTP and have not ended.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::{anyhow, ensure};
 use culvert_results::RunResult;
@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::Flags;
+use crate::cli::{self, Flags};
 use crate::load::{self, Outputs, Plan, Stop};
+use crate::server::data_dir::DataDir;
 
 /// Each run has threads and connections of its own.
 const MAX_RUNS: usize = 64;
@@ -37,17 +38,26 @@ pub(super) struct Run {
     stop: Stop,
     /// Cancelled once the result is saved and the run is off the list.
     pub(super) ended: CancellationToken,
+    /// Set before `ended`, if the run has a result: whether that was saved as asked, or why not.
+    pub(super) saving: Arc<OnceLock<Result<(), String>>>,
+}
+
+/// What a run gave.
+pub(super) struct Ended {
+    pub(super) result: RunResult,
+    /// Why it was not saved as asked, if it was not.
+    pub(super) saving: Result<(), String>,
 }
 
 /// A run that is under way. Dropping this does not stop it.
 pub(super) struct Started {
     pub(super) id: u64,
     pub(super) result_id: String,
-    outcome: oneshot::Receiver<anyhow::Result<RunResult>>,
+    outcome: oneshot::Receiver<anyhow::Result<Ended>>,
 }
 
 impl Started {
-    pub(super) async fn result(self) -> anyhow::Result<RunResult> {
+    pub(super) async fn ended(self) -> anyhow::Result<Ended> {
         self.outcome.await?
     }
 }
@@ -76,37 +86,36 @@ impl Runs {
         id: u64,
         flags: &Flags,
         target: &str,
+        saved: Arc<DataDir>,
     ) -> anyhow::Result<Started> {
         let plan = Plan::new(flags, target).map_err(|fatal| anyhow!(fatal.message))?;
         let outputs = Outputs::check(&plan).map_err(|fatal| anyhow!(fatal.message))?;
         let result_id = plan.id().to_owned();
         let (stop, ended) = (Stop::new(), CancellationToken::new());
+        let saving = Arc::new(OnceLock::new());
         let run = Run {
             options: options(flags, &result_id),
             result_id: result_id.clone(),
             state: RUNNING,
             stop: stop.clone(),
             ended,
+            saving: Arc::clone(&saving),
         };
         let listed = self.list(id, run)?;
         let (sender, outcome) = oneshot::channel();
         std::thread::Builder::new()
             .name(format!("run-{id}"))
             .spawn(move || {
-                let outcome = load::run(&plan, &stop).map(|mut result| {
-                    // A caller who waits still gets the result that could not be saved.
-                    if let Err(fatal) = outputs.write(&mut result) {
-                        log!(Error, "Run {id} was not saved: {}", fatal.message);
-                    }
-                    result
-                });
+                let outcome = execute(&plan, outputs, &stop, &saved);
                 match &outcome {
-                    Ok(result) => log!(
-                        Info,
-                        "Run {id} ended after {} calls, {} of them failed",
-                        result.calls(),
-                        result.errors()
-                    ),
+                    Ok(ended) => {
+                        let (calls, errors) = (ended.result.calls(), ended.result.errors());
+                        log!(
+                            Info,
+                            "Run {id} ended after {calls} calls, {errors} of them failed"
+                        );
+                        saving.get_or_init(|| ended.saving.clone());
+                    }
                     Err(error) => log!(Error, "Run {id} failed: {error:#}"),
                 }
                 drop(listed);
@@ -175,6 +184,26 @@ impl Run {
     pub(super) fn status(&self, id: u64) -> Value {
         json!({"RunID": id, "State": self.state, "RunnerOptions": self.options})
     }
+}
+
+fn execute(plan: &Plan, outputs: Outputs, stop: &Stop, saved: &DataDir) -> anyhow::Result<Ended> {
+    let mut result = load::run(plan, stop)?;
+    ensure!(
+        result.calls() > 0 || !stop.is_stopped(),
+        "it was stopped before its first measured call"
+    );
+    let saving = outputs.write(&mut result).map_err(|fatal| fatal.message);
+    if let Err(why) = &saving {
+        let (id, json) = (plan.id(), result.to_json());
+        log!(
+            Error,
+            "{id} was not saved, and follows on standard output: {why}"
+        );
+        saved.keep(id, json.clone());
+        // The copy in memory goes with the server.
+        let _ = cli::print(&json);
+    }
+    Ok(Ended { result, saving })
 }
 
 fn options(flags: &Flags, result_id: &str) -> Value {

@@ -172,11 +172,11 @@ async fn read_one<M: Message + Default>(mut body: Incoming) -> Result<M, Status>
     let (mut deframer, mut message) = (Deframer::default(), None);
     while let Some(chunk) = next_chunk(&mut body)
         .await
-        .map_err(|refusal| Status::new(Status::INTERNAL, refusal.1))?
+        .map_err(|error| Status::new(Status::INTERNAL, error.1))?
     {
         deframer.push(&chunk);
         if message.is_none() {
-            message = deframer.next()?;
+            message = deframer.next_message()?;
         }
         if message.is_some() && !deframer.is_empty() {
             return Err(not_one());
@@ -239,7 +239,7 @@ fn poll_reflection(
     cx: &mut Context<'_>,
 ) -> Poll<Result<Option<Bytes>, Status>> {
     loop {
-        if let Some(question) = deframer.next()? {
+        if let Some(question) = deframer.next_message()? {
             return Poll::Ready(Ok(Some(grpc::encode(&reflection::answer(decode(
                 question,
             )?)))));

@@ -8,35 +8,36 @@ use prost_types::FileDescriptorProto;
 use super::descriptors;
 use crate::grpc::Status;
 use crate::grpc::reflection::{
-    Answer, ErrorResponse, ExtensionNumberResponse, FileDescriptorResponse, ListServiceResponse,
-    Question, ServerReflectionRequest, ServerReflectionResponse, ServiceResponse,
+    ErrorResponse, ExtensionNumberResponse, FileDescriptorResponse, ListServiceResponse,
+    MessageRequest, MessageResponse, ServerReflectionRequest, ServerReflectionResponse,
+    ServiceResponse,
 };
 
 static FILES: LazyLock<[FileDescriptorProto; 4]> = LazyLock::new(descriptors::files);
 
 pub(super) fn answer(request: ServerReflectionRequest) -> ServerReflectionResponse {
     let encoded = |file: &FileDescriptorProto| {
-        Answer::Files(FileDescriptorResponse {
+        MessageResponse::Files(FileDescriptorResponse {
             file_descriptor_proto: vec![file.encode_to_vec()],
         })
     };
     let containing = |symbol: &str| FILES.iter().find(|file| defines(file, symbol));
     let answer = match &request.question {
-        Some(Question::ListServices(_)) => Some(Answer::Services(services())),
-        Some(Question::FileByFilename(name)) => {
+        Some(MessageRequest::ListServices(_)) => Some(MessageResponse::Services(services())),
+        Some(MessageRequest::FileByFilename(name)) => {
             FILES.iter().find(|file| file.name() == name).map(encoded)
         }
-        Some(Question::FileContainingSymbol(symbol)) => containing(symbol).map(encoded),
-        Some(Question::AllExtensionNumbersOfType(name)) => containing(name).map(|_| {
-            Answer::ExtensionNumbers(ExtensionNumberResponse {
+        Some(MessageRequest::FileContainingSymbol(symbol)) => containing(symbol).map(encoded),
+        Some(MessageRequest::AllExtensionNumbersOfType(name)) => containing(name).map(|_| {
+            MessageResponse::ExtensionNumbers(ExtensionNumberResponse {
                 base_type_name: name.clone(),
                 extension_number: Vec::new(),
             })
         }),
-        Some(Question::FileContainingExtension(_)) | None => None,
+        Some(MessageRequest::FileContainingExtension(_)) | None => None,
     };
     let not_found = || {
-        Answer::Error(ErrorResponse {
+        MessageResponse::Error(ErrorResponse {
             error_code: Status::NOT_FOUND as i32,
             error_message: "not found".to_owned(),
         })

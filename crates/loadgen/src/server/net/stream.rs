@@ -21,14 +21,15 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Peer {
     Ip(SocketAddr),
-    Unix,
+    /// With the process that connected, where that is known.
+    Unix(Option<u32>),
 }
 
 impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Ip(address) => address.fmt(f),
-            Self::Unix => f.write_str("@"),
+            Self::Unix(_) => f.write_str("@"),
         }
     }
 }
@@ -69,7 +70,12 @@ impl From<Accepted> for Stream {
                 Box::pin(stream),
                 Peer::Ip((peer.ip().to_canonical(), peer.port()).into()),
             ),
-            Accepted::Unix(stream) => (Box::pin(stream), Peer::Unix),
+            Accepted::Unix(stream) => {
+                let process = stream.peer_cred().ok().and_then(|peer| peer.pid());
+                // It is 0 for a process in another container.
+                let process = process.filter(|&id| id > 0).map(i32::unsigned_abs);
+                (Box::pin(stream), Peer::Unix(process))
+            }
         };
         Self {
             transport,
@@ -90,7 +96,8 @@ impl Stream {
         let tls = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake)
             .await?
             .inspect_err(|error| {
-                // A probe that connects and leaves is no news; a refused certificate is.
+                // A probe that connects and leaves is not worth logging, but a refused certificate
+                // is.
                 if error.kind() == io::ErrorKind::InvalidData {
                     log!(Warning, "TLS handshake with {} failed: {error}", self.peer);
                 }

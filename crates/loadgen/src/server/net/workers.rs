@@ -1,4 +1,4 @@
-//! Single-threaded runtimes, and the accept loop that deals connections out to them.
+//! Single-threaded runtimes, and the accept loop that distributes connections among them.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;

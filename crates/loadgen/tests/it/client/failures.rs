@@ -87,6 +87,17 @@ fn silent_and_endless_servers_time_out() {
 }
 
 #[test]
+fn a_stream_that_outlasts_the_timeout_tells_how_much_had_come() {
+    let stream = after_request(|peer| {
+        peer.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n9\r\ndata: a\n\n\r\n");
+        peer.ignore();
+    });
+    let (_, printed) = run(&format!("load -c 1 {}", stream.url()), 1);
+    assert_contains(&printed, "(9 bytes): the call took longer than 3s");
+    assert_contains(&printed, "raise -timeout");
+}
+
+#[test]
 fn a_closed_port_is_a_failure_to_connect() {
     let (_socket, closed) = closed_port();
     for prefix in ["http://", "-h2 http://", "-grpc ", "tcp://", "-bulk tcp://"] {
@@ -146,7 +157,7 @@ fn http2_failures_have_their_causes() {
     });
     let reset = Mock::h2(async |mut connection: H2| {
         while let Some(Ok((_, mut respond))) = connection.accept().await {
-            respond.send_reset(Reason::REFUSED_STREAM);
+            respond.send_reset(Reason::CANCEL);
         }
     });
     let short = Mock::h2(async |mut connection: H2| {

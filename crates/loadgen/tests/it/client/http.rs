@@ -111,7 +111,7 @@ fn connections_last_as_long_as_asked() {
         ("-connection-reuse 0:0", "", 1),
         ("-h2 -connection-reuse 4:4", "", 3),
         ("-keepalive", "close=true", 12),
-        ("-keepalive", "status=503", 12),
+        ("-keepalive", "status=503", 1),
         ("-stdclient", "status=503", 1),
     ] {
         let result = calls(12, &format!("{flags} {}?{query}", server.url("/")));

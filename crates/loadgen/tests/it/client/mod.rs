@@ -1,14 +1,20 @@
 //! `load`, `curl` and `grpcping`, run against loadgen's own server and against scripted ones.
 
-mod beyond;
 mod command_line;
+mod extensions;
 mod failures;
 mod fortio;
+mod handshakes;
 mod http;
 mod mock;
 mod protocols;
+mod proxies;
+mod resends;
+mod saves;
 mod secure;
 mod stops;
+mod unused_flags;
+mod verdicts;
 
 use std::path::Path;
 

@@ -4,6 +4,11 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use prost_types::field_descriptor_proto::{Label, Type};
+use prost_types::{
+    DescriptorProto, FieldDescriptorProto, FileDescriptorProto, MethodDescriptorProto,
+    ServiceDescriptorProto,
+};
 use serde_json::json;
 
 use super::mock::{H2, Mock};
@@ -36,6 +41,81 @@ fn any_unary_method_is_found_by_reflection() {
             complaint,
         );
     }
+}
+
+/// A reflection answer in Node.js's shape: two files that use each other's types by relative names,
+/// and list no imports.
+fn files_without_imports() -> Vec<u8> {
+    let message = |name: &str, field: &str, kind: Option<&str>| DescriptorProto {
+        name: Some(name.into()),
+        field: vec![FieldDescriptorProto {
+            name: Some(field.into()),
+            number: Some(1),
+            label: Some(Label::Optional.into()),
+            r#type: Some(kind.map_or(Type::Int32, |_| Type::Message).into()),
+            type_name: kind.map(Into::into),
+            ..Default::default()
+        }],
+        ..Default::default()
+    };
+    let file = |package: &str, message_type| FileDescriptorProto {
+        name: Some(format!("books_{package}.proto")),
+        package: Some(format!("books.{package}")),
+        message_type,
+        ..Default::default()
+    };
+    let mut shelf = file("shelf", vec![message("Query", "page", Some("common.Page"))]);
+    shelf.service.push(ServiceDescriptorProto {
+        name: Some("Shelf".into()),
+        method: vec![MethodDescriptorProto {
+            name: Some("Find".into()),
+            input_type: Some("Query".into()),
+            output_type: Some("common.Found".into()),
+            ..Default::default()
+        }],
+        options: None,
+    });
+    let found = message("Found", "query", Some("shelf.Query"));
+    let common = file("common", vec![message("Page", "size", None), found]);
+    let (mut files, mut answer) = (Vec::new(), Vec::new());
+    for file in [shelf, common] {
+        prost::encoding::message::encode(1, &file, &mut files);
+    }
+    prost::encoding::bytes::encode(4, &files, &mut answer);
+    answer
+}
+
+#[test]
+fn reflection_needs_no_list_of_imports_and_the_payload_may_be_utf16() {
+    let server = Mock::h2(async |mut connection: H2| {
+        while let Some(Ok((request, mut respond))) = connection.accept().await {
+            tokio::spawn(async move {
+                let (head, mut body) = request.into_parts();
+                let message = body.data().await.unwrap().unwrap();
+                let (answer, is_right) = match head.uri.path() {
+                    "/books.shelf.Shelf/Find" => (Vec::new(), message[5..] == [10, 2, 8, 7]),
+                    _ => (files_without_imports(), true),
+                };
+                let framed = [&[0][..], &(answer.len() as u32).to_be_bytes(), &answer].concat();
+                let mut reply = respond
+                    .send_response(http::Response::new(()), false)
+                    .unwrap();
+                reply.send_data(framed.into(), false).unwrap();
+                let mut trailers = http::HeaderMap::new();
+                trailers.insert("grpc-status", if is_right { 0 } else { 3 }.into());
+                reply.send_trailers(trailers).unwrap();
+            });
+        }
+    });
+    let payload = tempfile::NamedTempFile::new().unwrap();
+    let json = "\u{feff}{\"page\": {\"size\": 7}}\r\n".encode_utf16();
+    std::fs::write(&payload, Vec::from_iter(json.flat_map(u16::to_le_bytes))).unwrap();
+    let flags = format!(
+        "-grpc -grpc-method books.shelf.Shelf/Find -payload-file {} {}",
+        payload.path().display(),
+        server.address
+    );
+    assert_eq!(calls(2, &flags)["RetCodes"], json!({"SERVING": 2}));
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! Runs that a signal or `-abort-on` ends early.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Child, Command, Stdio};
 
 use culvert_results::RunResult;
 use rustix::process::{Pid, Signal, kill_process};
@@ -116,4 +117,60 @@ fn a_stop_before_the_run_leaves_an_earlier_result_alone() {
         "-abort-on before the run began",
     );
     assert_eq!(fs::read_to_string(path).unwrap(), "kept");
+}
+
+#[test]
+fn a_stop_before_the_first_call_is_a_stop_before_the_run() {
+    let (directory, mock) = (TempDir::new().unwrap(), Mock::answering(OK));
+    let flags = "load -json run.json -arrivals poisson -qps 1e-12 -n 1";
+    let mut command = loadgen(&Vec::from_iter(flags.split(' ')));
+    command.arg(mock.url()).current_dir(&directory);
+    let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap())
+        .lines()
+        .map(Result::unwrap);
+    assert!(lines.any(|line| line.starts_with("Starting at")));
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    assert_eq!(
+        lines.last().unwrap(),
+        "Aborting because of a stop before the run began"
+    );
+    assert_eq!(child.wait().unwrap().code(), Some(1));
+    assert_eq!(fs::read_dir(&directory).unwrap().count(), 0);
+}
+
+/// Sends SIGHUP to a run whose output nobody reads any more. `env` sets what that signal does.
+fn hung_up(directory: &Path, mock: &Mock, disposition: &str) -> Child {
+    let mut child = Command::new("env")
+        .args([disposition, env!("CARGO_BIN_EXE_loadgen")])
+        .args("load -qps 50 -c 1 -t 10m -timeout 60s -json run.json".split(' '))
+        .arg(mock.url())
+        .current_dir(directory)
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    eventually(|| mock.requests().len() >= 3);
+    drop(child.stderr.take());
+    kill_process(Pid::from_child(&child), Signal::HUP).unwrap();
+    child
+}
+
+#[test]
+fn a_hangup_saves_the_result() {
+    let (directory, mock) = (TempDir::new().unwrap(), Mock::answering(OK));
+    let mut child = hung_up(directory.path(), &mock, "--default-signal=HUP");
+    assert_eq!(child.wait().unwrap().code(), Some(0));
+    let result = RunResult::read(directory.path().join("run.json")).unwrap();
+    assert_eq!(result.calls(), mock.requests().len() as u64 - 1);
+    assert!(result.unfinished.is_some());
+}
+
+#[test]
+fn under_nohup_a_hangup_changes_nothing() {
+    let (directory, mock) = (TempDir::new().unwrap(), Mock::answering(OK));
+    let mut child = hung_up(directory.path(), &mock, "--ignore-signal=HUP");
+    let so_far = mock.requests().len();
+    eventually(|| mock.requests().len() >= so_far + 20);
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(0));
 }

@@ -1,5 +1,6 @@
 //! The REST API, the run form and the fetchers.
 
+use culvert_results::RunResult;
 use serde_json::{Value, json};
 
 use crate::harness::{FREE, Server, eventually};
@@ -11,6 +12,8 @@ fn start_endless(server: &Server) -> Value {
         server.url("/")
     ));
     assert_eq!(reply.status, 200, "{}", reply.text());
+    // Four calls are the warm-up.
+    eventually(|| server.echoes() > 8);
     reply.json()
 }
 
@@ -108,6 +111,75 @@ fn an_endless_run_is_listed_stopped_and_saved() {
 }
 
 #[test]
+fn an_open_loop_and_its_thresholds_work() {
+    let server = Server::start(&[]);
+    let run = |rule: &str| {
+        let query = format!(
+            "arrivals=poisson&qps=200&n=10&timeout=30s&threshold=errors%3C1%25&threshold={rule}"
+        );
+        server.get(&format!("/fortio/rest/run?{query}&url={}", server.url("/")))
+    };
+    let (met, missed) = (run("p50%3C1m"), run("p50%3C1us"));
+    assert_eq!([met.status, missed.status], [200, 422], "{}", met.text());
+    assert_eq!(met.json()["Arrivals"], "poisson");
+    assert_eq!(met.json()["Thresholds"].as_array().unwrap().len(), 2);
+    assert_eq!(missed.json()["exception"], "p50<1us");
+    assert_eq!(RunResult::from_json(&missed.body).unwrap().calls(), 10);
+}
+
+#[test]
+fn a_run_that_is_stopped_in_its_warm_up_saves_nothing() {
+    let server = Server::start(&[]);
+    server.get(&format!(
+        "/fortio/rest/run?warmup=1m&async=on&save=on&url={}",
+        server.url("/")
+    ));
+    eventually(|| server.echoes() > 0);
+    let stopped = server.get("/fortio/rest/stop?wait=on").json();
+    assert_eq!(
+        [&stopped["Count"], &stopped["ResultURL"]],
+        [&json!(1), &json!("")]
+    );
+    assert_eq!(server.directory().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_result_that_cannot_be_saved_is_an_error_and_is_not_lost() {
+    let directory = tempfile::tempdir().unwrap();
+    let server = Server::start(&["-data-dir", directory.path().to_str().unwrap()]);
+    let id = start_endless(&server)["ResultID"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    std::thread::scope(|scope| {
+        let run = format!(
+            "/fortio/rest/run?t=on&c=1&save=on&url={}",
+            server.url("/?status=503")
+        );
+        let server = &server;
+        let waiting = scope.spawn(move || server.get(&run));
+        eventually(|| server.get("/fortio/rest/status").json()["Statuses"]["2"].is_object());
+        directory.close().unwrap();
+
+        let stopped = server.get("/fortio/rest/stop?runid=1&wait=on");
+        assert!(
+            stopped.status == 500 && stopped.text().contains(&id),
+            "{}",
+            stopped.text()
+        );
+        let kept = server.get(&format!("/fortio/data/{id}.json"));
+        assert!(RunResult::from_json(&kept.body).unwrap().calls() > 0);
+
+        let so_far = server.echoes();
+        eventually(|| server.echoes() > so_far + 2);
+        server.get("/fortio/rest/stop");
+        let reply = waiting.join().unwrap();
+        assert_eq!((reply.status, &reply.json()["error"]), (500, &json!(true)));
+        assert!(RunResult::from_json(&reply.body).unwrap().calls() > 0);
+    });
+}
+
+#[test]
 fn stopping_the_server_saves_its_runs() {
     let mut server = Server::start(&[]);
     let id = start_endless(&server)["ResultID"]
@@ -115,7 +187,7 @@ fn stopping_the_server_saves_its_runs() {
         .unwrap()
         .to_owned();
     assert!(server.terminate().success());
-    culvert_results::RunResult::read(server.directory().join(id + ".json")).unwrap();
+    RunResult::read(server.directory().join(id + ".json")).unwrap();
 }
 
 #[test]
@@ -128,6 +200,18 @@ fn a_bad_request_names_its_fault_and_starts_nothing() {
         (format!("{run}&qps=fast"), "", "fast"),
         (format!("{run}&H=nocolon"), "", "nocolon"),
         (format!("{run}&save=on"), "", "absent"),
+        (format!("{run}&qsp=5"), "", "qsp"),
+        (format!("{run}&uniform=yes"), "", "on or off"),
+        (format!("{run}&ping=on"), "", "runner=grpc"),
+        (format!("{run}&grpc-method=a/b"), "", "is for gRPC"),
+        (format!("{run}&threshold=soon"), "", "soon"),
+        (run.clone(), r#"{"qsp": 5}"#, "qsp"),
+        (
+            format!("{run}&jsonPath=a"),
+            r#"{"a": {"keepalive": false}}"#,
+            "keepalive",
+        ),
+        ("/fortio/rest/stop?id=1".to_owned(), "", "runid"),
         (format!("{run}&jsonPath=.a"), "{}", "not found in json"),
         (run, "{", "deserialization"),
     ] {

@@ -1,29 +1,33 @@
 //! Culvert as sidecar and as gateway, both reading the same Istio resources.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::Result;
 
-use super::{Egress, Way};
-use crate::place::{Side, Site};
+use super::{Egress, EgressMode};
+use crate::place::{Side, Testbed};
+use crate::plane::adapter::Running;
 use crate::plane::ztunnel::{self, Mesh};
-use crate::plane::{HBONE_PORT, OUTBOUND_PORT, Running, WORKERS, culvert, istio, spiffe_id};
+use crate::plane::{HBONE_PORT, OUTBOUND_PORT, WORKERS, culvert, istio, spiffe_id};
 
-pub(super) fn start(site: &Site, egress: Egress, host: SocketAddr) -> Result<Vec<Running>> {
-    let (port, gateway) = (host.port(), site.ip(Side::Gateway));
-    let resources = site.configure("resources.yaml", &resources(egress, port))?;
-    let nameserver = site.name_server()?;
+pub(super) fn start(testbed: &Testbed, egress: Egress, host: SocketAddr) -> Result<Vec<Running>> {
+    let (port, gateway) = (host.port(), testbed.ip(Side::Gateway));
+    let resources = testbed.configure(
+        "resources.yaml",
+        &resources(egress, port, testbed.ip(Side::Client)),
+    )?;
+    let nameserver = testbed.name_server()?;
     let command = |side: Side, settings: String| -> Result<_> {
         let config = format!(
             "version: 1\nworkers: {WORKERS}\naccessLog: false\negress:\n  nameservers: [{nameserver}]\n{settings}"
         );
-        let config = site.configure(&format!("{}-config.yaml", side.name()), &config)?;
-        let mut command = culvert::command(site, side)?;
+        let config = testbed.configure(&format!("{}-config.yaml", side.name()), &config)?;
+        let mut command = culvert::command(testbed, side)?;
         command.arg("--policies").arg(&resources);
         command.arg("--config").arg(config);
         Ok(command)
     };
-    let (transport, plaintext, gateway_port) = match egress.way.has_mtls() {
+    let (transport, plaintext, gateway_port) = match egress.mode.has_mtls() {
         true => (
             format!("identity: '{}'", spiffe_id(Side::Gateway)),
             String::new(),
@@ -37,11 +41,11 @@ pub(super) fn start(site: &Site, egress: Egress, host: SocketAddr) -> Result<Vec
     };
 
     let mut proxies = Vec::new();
-    if egress.way.has_gateway() {
+    if egress.mode.has_gateway() {
         let settings = format!("gateway:\n  name: egress\n  plaintext: [{plaintext}]\n");
         let mut command = command(Side::Gateway, settings)?;
         proxies.push(Running::start(
-            site,
+            testbed,
             Side::Gateway,
             &mut command,
             gateway_port,
@@ -51,9 +55,9 @@ pub(super) fn start(site: &Site, egress: Egress, host: SocketAddr) -> Result<Vec
         "  registryOnly: true\n  gateways: [{{name: egress, address: {gateway}, {transport}}}]\n"
     );
     let mut command = command(Side::Client, settings)?;
-    ztunnel::capture(site, Side::Client, &Mesh::CLIENT_ALONE, &mut command)?;
+    ztunnel::capture(testbed, Side::Client, &Mesh::CLIENT_ALONE, &mut command)?;
     proxies.push(Running::start(
-        site,
+        testbed,
         Side::Client,
         &mut command,
         OUTBOUND_PORT,
@@ -61,13 +65,13 @@ pub(super) fn start(site: &Site, egress: Egress, host: SocketAddr) -> Result<Vec
     Ok(proxies)
 }
 
-fn resources(egress: Egress, port: u16) -> String {
-    let waypoint = if egress.way.has_gateway() {
+fn resources(egress: Egress, port: u16, client: Ipv4Addr) -> String {
+    let waypoint = if egress.mode.has_gateway() {
         "egress"
     } else {
         "none"
     };
-    let resolution = if egress.way == Way::Wildcard {
+    let resolution = if egress.mode == EgressMode::Wildcard {
         "DYNAMIC_DNS"
     } else {
         "DNS"
@@ -86,13 +90,16 @@ spec:
 ",
         egress.declared_host()
     )];
-    if egress.way.has_mtls() {
+    if egress.mode.has_gateway() {
+        let source = match egress.mode.has_mtls() {
+            true => format!("principals: [{}]", egress.allowed_principal()),
+            false => format!("ipBlocks: [{client}]"),
+        };
         let spec = format!(
             "  targetRefs: [{{group: networking.istio.io, kind: ServiceEntry, name: database}}]
   rules:
-    - from: [{{source: {{principals: [{}]}}}}]
-",
-            egress.allowed_principal()
+    - from: [{{source: {{{source}}}}}]
+"
         );
         documents.push(istio::resource(
             "AuthorizationPolicy",

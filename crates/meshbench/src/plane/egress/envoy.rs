@@ -6,13 +6,14 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Egress;
-use crate::place::{Side, Site};
-use crate::plane::{Running, cert_dir, envoy};
+use crate::place::{Side, Testbed};
+use crate::plane::adapter::Running;
+use crate::plane::{cert_dir, envoy};
 use crate::tools::Tool;
 
 const SNI_PROXY_PORT: u16 = 8443;
 
-pub(super) fn start(site: &Site, egress: Egress, host: SocketAddr) -> Result<Vec<Running>> {
+pub(super) fn start(testbed: &Testbed, egress: Egress, host: SocketAddr) -> Result<Vec<Running>> {
     let inspector = envoy::extension("filters.listener.tls_inspector", "TlsInspector", json!({}));
     let by_name = json!({
         "filter_chain_match": {"server_names": [egress.declared_host()]},
@@ -20,36 +21,36 @@ pub(super) fn start(site: &Site, egress: Egress, host: SocketAddr) -> Result<Vec
     });
     let (mut proxies, mut next) = (Vec::new(), host);
     if egress.has_sni_proxy() {
-        proxies.push(sni_proxy(site, host.port())?);
+        proxies.push(sni_proxy(testbed, host.port())?);
         next = (Ipv4Addr::LOCALHOST, SNI_PROXY_PORT).into();
     }
-    if egress.way.has_gateway() {
+    if egress.mode.has_gateway() {
         let (side, mut chain) = (Side::Gateway, by_name.clone());
-        if egress.way.has_mtls() {
+        if egress.mode.has_mtls() {
             let only = Some(egress.allowed_principal());
-            chain["transport_socket"] = envoy::downstream_tls(&cert_dir(site, side)?, only);
+            chain["transport_socket"] = envoy::downstream_tls(&cert_dir(testbed, side)?, only);
         }
         let filters = [inspector.clone()];
         proxies.push(envoy::launch(
-            site,
+            testbed,
             side,
             host.port(),
             &filters,
             chain,
             to(next),
         )?);
-        next = (site.ip(side), host.port()).into();
+        next = (testbed.ip(side), host.port()).into();
     }
     let mut cluster = to(next);
-    if egress.way.has_mtls() {
+    if egress.mode.has_mtls() {
         cluster["transport_socket"] =
-            envoy::upstream_tls(&cert_dir(site, Side::Client)?, Side::Gateway);
+            envoy::upstream_tls(&cert_dir(testbed, Side::Client)?, Side::Gateway);
         cluster["transport_socket"]["typed_config"]["sni"] = crate::place::EXTERNAL_HOST.into();
     }
-    let port = envoy::capture(site, Side::Client)?;
+    let port = envoy::capture(testbed, Side::Client)?;
     let filters = [envoy::original_destination(), inspector];
     proxies.push(envoy::launch(
-        site,
+        testbed,
         Side::Client,
         port,
         &filters,
@@ -67,8 +68,8 @@ fn to(address: SocketAddr) -> Value {
     }}))
 }
 
-fn sni_proxy(site: &Site, port: u16) -> Result<Running> {
-    let (load, resolver) = (site.bench.tools.nginx_stream()?, site.name_server()?);
+fn sni_proxy(testbed: &Testbed, port: u16) -> Result<Running> {
+    let (load, resolver) = (testbed.bench.tools.nginx_stream()?, testbed.name_server()?);
     let config = format!(
         "{load}daemon off;
 master_process off;
@@ -85,12 +86,12 @@ stream {{
 }}
 "
     );
-    let mut command = site.bench.tools.command(Tool::Nginx)?;
+    let mut command = testbed.bench.tools.command(Tool::Nginx)?;
     command.args(["-e", "stderr", "-p", ".", "-c"]);
-    command.arg(site.configure("sni-proxy.conf", &config)?);
+    command.arg(testbed.configure("sni-proxy.conf", &config)?);
     Ok(Running {
         side: Side::Gateway,
-        process: site.start(Side::Gateway, "SNI proxy", &mut command)?,
+        process: testbed.start(Side::Gateway, "SNI proxy", &mut command)?,
         port: Some(SNI_PROXY_PORT),
         helper: None,
     })

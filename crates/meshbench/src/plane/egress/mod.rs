@@ -2,8 +2,8 @@
 
 mod culvert;
 mod envoy;
+mod start;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -11,13 +11,13 @@ use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use serde::Deserialize;
 
-use super::{Proxy, Running};
-use crate::place::{EXTERNAL_HOST, Site};
+use super::Proxy;
+use crate::place::EXTERNAL_HOST;
 
 /// The five cases of Istio's study.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum Way {
+pub(crate) enum EgressMode {
     /// The host's address is excluded from capture.
     Bypass,
     Sidecar,
@@ -28,7 +28,7 @@ pub(crate) enum Way {
     Wildcard,
 }
 
-impl Way {
+impl EgressMode {
     pub(crate) fn has_gateway(self) -> bool {
         !matches!(self, Self::Bypass | Self::Sidecar)
     }
@@ -38,39 +38,29 @@ impl Way {
     }
 }
 
-/// A sidecar that lets out only declared hosts, and the gateway that the way needs.
+/// A sidecar that lets out only declared hosts, and the gateway that the mode needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Egress {
     pub(crate) proxy: Proxy,
-    pub(crate) way: Way,
-    /// False in the twin that a proof expects to refuse the client.
+    pub(crate) mode: EgressMode,
+    /// False in the copy that a proof expects to refuse the client.
     pub(crate) admits_client: bool,
 }
 
 impl Egress {
-    pub(super) fn start(self, site: &Site, host: SocketAddr) -> Result<Vec<Running>> {
-        let proxies = match self.proxy {
-            Proxy::Culvert => culvert::start(site, self, host)?,
-            _ => envoy::start(site, self, host)?,
-        };
-        if self.way == Way::Bypass {
-            let exclude = format!("--wait -t nat -I OUTPUT -d {} -j RETURN", host.ip());
-            (site.namespace(crate::place::Side::Client)?).run("iptables", &exclude)?;
-        }
-        Ok(proxies)
-    }
-
     pub(crate) fn has_sni_proxy(self) -> bool {
-        self.proxy != Proxy::Culvert && self.way == Way::Wildcard
+        self.proxy != Proxy::Culvert && self.mode == EgressMode::Wildcard
     }
 
     /// The name or pattern that the mesh declares.
     fn declared_host(self) -> &'static str {
-        match (self.way, self.admits_client) {
-            (Way::Wildcard, _) => "*.db.example.com",
-            (Way::GatewayMtls, _) | (Way::Sidecar | Way::Gateway, true) => EXTERNAL_HOST,
+        match (self.mode, self.admits_client) {
+            (EgressMode::Wildcard, _) => "*.db.example.com",
+            (EgressMode::GatewayMtls, _) | (EgressMode::Sidecar | EgressMode::Gateway, true) => {
+                EXTERNAL_HOST
+            }
             // A bypass that did not work would then be refused.
-            (Way::Bypass, _) | (_, false) => "other.example.com",
+            (EgressMode::Bypass, _) | (_, false) => "other.example.com",
         }
     }
 

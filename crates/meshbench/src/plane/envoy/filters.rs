@@ -3,36 +3,35 @@
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
-use super::extension;
-use crate::plane::{Action, Policy, Rule, Scene, jwt};
+use crate::plane::{Action, Policy, PolicyContext, Rule, jwt};
 
 const JWT_FILTER: &str = "envoy.filters.http.jwt_authn";
 /// The key of the token's claims in that filter's metadata.
 const PAYLOAD: &str = "payload";
 
-pub(super) fn network(scene: Scene, policy: Policy) -> Value {
-    let settings = json!({"stat_prefix": "tcp.", "rules": rules(scene, policy)});
+pub(super) fn network(policy_context: PolicyContext, policy: Policy) -> Value {
+    let settings = json!({"stat_prefix": "tcp.", "rules": rules(policy_context, policy)});
     extension("filters.network.rbac", "RBAC", settings)
 }
 
-pub(super) fn http(scene: Scene, policy: Policy) -> Result<Vec<Value>> {
+pub(super) fn http(policy_context: PolicyContext, policy: Policy) -> Result<Vec<Value>> {
     let mut filters = Vec::new();
     if policy.issuers() > 0 {
-        let settings = authentication(policy.issuers(), &scene.issuer.jwks()?);
+        let settings = authentication(policy.issuers(), &policy_context.issuer.jwks()?);
         filters.push(extension(
             "filters.http.jwt_authn",
             "JwtAuthentication",
             settings,
         ));
     }
-    let settings = json!({"rules": rules(scene, policy)});
+    let settings = json!({"rules": rules(policy_context, policy)});
     filters.push(extension("filters.http.rbac", "RBAC", settings));
     Ok(filters)
 }
 
-fn rules(scene: Scene, policy: Policy) -> Value {
+fn rules(policy_context: PolicyContext, policy: Policy) -> Value {
     let mut policies = Map::new();
-    for (index, rules) in policy.policies(scene).iter().enumerate() {
+    for (index, rules) in policy.policies(policy_context).iter().enumerate() {
         for (number, values) in rules.iter().enumerate() {
             // Envoy tries them in the order of their names.
             let name = format!("ns[default]-policy[bench-{index:05}]-rule[{number:03}]");
@@ -106,4 +105,9 @@ fn authentication(issuers: u16, jwks: &str) -> Value {
         }
     };
     json!({"providers": providers, "rules": [{"match": {"prefix": "/"}, "requires": requires}]})
+}
+
+pub(crate) fn extension(name: &str, message: &str, mut settings: Value) -> Value {
+    settings["@type"] = format!("type.googleapis.com/envoy.extensions.{name}.v3.{message}").into();
+    json!({"name": format!("envoy.{name}"), "typed_config": settings})
 }

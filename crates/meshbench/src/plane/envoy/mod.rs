@@ -8,26 +8,34 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::adapter::Running;
 use super::{
-    Action, INBOUND_PORT, OUTBOUND_PORT, Pair, Policy, Proxy, Rule, Running, Scene, WORKERS,
+    Action, INBOUND_PORT, OUTBOUND_PORT, Pair, Policy, PolicyContext, Proxy, Rule, WORKERS,
     cert_dir, principal, spiffe_id,
 };
-use crate::place::{Side, Site};
+use crate::place::{Side, Testbed};
 use crate::tools::Tool;
+pub(super) use filters::extension;
 
 /// Exempts the proxy's own connections from capture, as in Istio's sidecar.
 pub(super) const GROUP: u32 = 1337;
 /// The name of every Envoy's one cluster.
 const UPSTREAM: &str = "upstream";
 
-pub(super) fn start(site: &Site, side: Side, proxy: Proxy, pair: Pair) -> Result<Running> {
-    let config = sidecar(site.scene(), &cert_dir(site, side)?, side, proxy, pair)?;
-    run(site, side, capture(site, side)?, &config)
+pub(super) fn start(testbed: &Testbed, side: Side, proxy: Proxy, pair: Pair) -> Result<Running> {
+    let config = sidecar(
+        testbed.policy_context(),
+        &cert_dir(testbed, side)?,
+        side,
+        proxy,
+        pair,
+    )?;
+    run(testbed, side, capture(testbed, side)?, &config)
 }
 
 /// The side's configuration, with its certificates in `certs`.
 pub(crate) fn sidecar(
-    scene: Scene,
+    policy_context: PolicyContext,
     certs: &Path,
     side: Side,
     proxy: Proxy,
@@ -38,12 +46,13 @@ pub(crate) fn sidecar(
     let by_certificate =
         (policy.rule, policy.count, policy.action) == (Rule::Principal, 1, Action::Allow);
     let filtered = (side == Side::Server && !by_certificate).then_some(policy);
-    let mut chain = json!({"filters": network_filters(scene, proxy, filtered, pair.access_log)?});
+    let mut chain =
+        json!({"filters": network_filters(policy_context, proxy, filtered, pair.access_log)?});
     let mut cluster = cluster(json!({"type": "ORIGINAL_DST", "lb_policy": "CLUSTER_PROVIDED"}));
     if pair.mtls && side == Side::Client {
         cluster["transport_socket"] = upstream_tls(certs, Side::Server);
     } else if pair.mtls {
-        let only = by_certificate.then(|| policy.entries(scene).concat());
+        let only = by_certificate.then(|| policy.entries(policy_context).concat());
         chain["transport_socket"] = downstream_tls(certs, only);
     }
     let port = if side == Side::Client {
@@ -59,7 +68,7 @@ pub(crate) fn sidecar(
 }
 
 fn network_filters(
-    scene: Scene,
+    policy_context: PolicyContext,
     proxy: Proxy,
     policy: Option<Policy>,
     access_log: bool,
@@ -67,10 +76,12 @@ fn network_filters(
     let logger = extension("access_loggers.stream", "StdoutAccessLog", json!({}));
     let loggers = Vec::from_iter(access_log.then_some(logger));
     if proxy == Proxy::EnvoyTcp {
-        let rbac = policy.map(|policy| filters::network(scene, policy));
+        let rbac = policy.map(|policy| filters::network(policy_context, policy));
         return Ok(rbac.into_iter().chain([tcp_proxy(&loggers)]).collect());
     }
-    let mut http = policy.map_or(Ok(Vec::new()), |policy| filters::http(scene, policy))?;
+    let mut http = policy.map_or(Ok(Vec::new()), |policy| {
+        filters::http(policy_context, policy)
+    })?;
     http.push(extension("filters.http.router", "Router", json!({})));
     let manager = json!({
         "stat_prefix": "bench",
@@ -90,7 +101,7 @@ fn network_filters(
 }
 
 /// Redirects the side's traffic as a sidecar's rules do, and returns the port that it goes to.
-pub(super) fn capture(site: &Site, side: Side) -> Result<u16> {
+pub(super) fn capture(testbed: &Testbed, side: Side) -> Result<u16> {
     let (port, chain) = match side {
         Side::Client => (
             OUTBOUND_PORT,
@@ -99,13 +110,13 @@ pub(super) fn capture(site: &Site, side: Side) -> Result<u16> {
         _ => (INBOUND_PORT, "PREROUTING".to_owned()),
     };
     let redirect = format!("--wait -t nat -A {chain} -p tcp -j REDIRECT --to-ports {port}");
-    site.namespace(side)?.run("iptables", &redirect)?;
+    testbed.namespace(side)?.run("iptables", &redirect)?;
     Ok(port)
 }
 
 /// Starts an Envoy with one listener, one filter chain and one cluster.
 pub(super) fn launch(
-    site: &Site,
+    testbed: &Testbed,
     side: Side,
     port: u16,
     listener_filters: &[Value],
@@ -113,7 +124,7 @@ pub(super) fn launch(
     cluster: Value,
 ) -> Result<Running> {
     run(
-        site,
+        testbed,
         side,
         port,
         &config(port, listener_filters, chain, cluster),
@@ -131,11 +142,11 @@ fn config(port: u16, listener_filters: &[Value], chain: Value, cluster: Value) -
     }})
 }
 
-fn run(site: &Site, side: Side, port: u16, config: &Value) -> Result<Running> {
-    let config = site.configure(&format!("{}.json", side.name()), &format!("{config:#}\n"))?;
-    let mut command = site.bench.tools.command(Tool::Envoy)?;
+fn run(testbed: &Testbed, side: Side, port: u16, config: &Value) -> Result<Running> {
+    let config = testbed.configure(&format!("{}.json", side.name()), &format!("{config:#}\n"))?;
+    let mut command = testbed.bench.tools.command(Tool::Envoy)?;
     command.gid(GROUP).arg("--config-path").arg(config);
-    Running::start(site, side, command.args(flags()), port)
+    Running::start(testbed, side, command.args(flags()), port)
 }
 
 pub(crate) fn flags() -> [String; 5] {
@@ -201,9 +212,4 @@ fn tls(certs: &Path, peer: Value) -> Value {
             "match_typed_subject_alt_names": [{"san_type": "URI", "matcher": peer}],
         },
     })
-}
-
-pub(super) fn extension(name: &str, message: &str, mut settings: Value) -> Value {
-    settings["@type"] = format!("type.googleapis.com/envoy.extensions.{name}.v3.{message}").into();
-    json!({"name": format!("envoy.{name}"), "typed_config": settings})
 }

@@ -1,5 +1,7 @@
 //! Study files, checked and turned into a [`Study`]. Every mistake is reported at its line.
 
+use culvert_yaml::{Diagnostics, File};
+
 mod figures;
 mod schema;
 #[cfg(test)]
@@ -8,14 +10,12 @@ mod trials;
 
 use std::time::Duration;
 
-use culvert_policy::Diagnostics;
-use culvert_policy::input::File;
-use schema::{Document, Id, Versioned, Whole};
 use serde_saphyr::Spanned;
 
-use super::{MAX_PODS, MAX_ROUNDS, Measure, Plan, Study, finding, parse_length};
+use super::{Finding, MAX_PODS, MAX_ROUNDS, Measure, Plan, Study, parse_length};
 use crate::load::Metric;
 use crate::place::Place;
+use schema::{Document, Id, Versioned, Whole};
 
 const VERSION: u64 = 1;
 const DEFAULT_ROUNDS: u32 = 6;
@@ -89,8 +89,9 @@ impl Reader<'_> {
             place: document.place,
             rounds,
             measures,
-            finding: finding::from_comparisons,
+            finding: Finding::Comparisons,
             tables_by_measure: true,
+            file: None,
         })
     }
 
@@ -228,7 +229,7 @@ fn error<T>(file: &File, at: &Spanned<T>, message: impl Into<String>) -> Diagnos
     file.error_at(at.line() as usize, at.column() as usize, message)
 }
 
-/// A process has one study, for life, so its text may be static like that of the studies in code.
+/// A process runs only one study, so its text may be static like that of the studies in code.
 /// Control characters would reach the terminal, so they become spaces.
 fn keep(text: &str) -> &'static str {
     text.trim().replace(char::is_control, " ").leak()

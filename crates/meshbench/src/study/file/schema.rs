@@ -8,7 +8,7 @@ use serde_saphyr::Spanned;
 
 use crate::load::Metric;
 use crate::place::Place;
-use crate::plane::{Action, Rule, Shape, Way};
+use crate::plane::{Action, EgressMode, Rule, Shape};
 
 pub(super) type Id = Spanned<String>;
 
@@ -53,7 +53,7 @@ pub(super) struct Variant {
     pub(super) mtls: Option<bool>,
     pub(super) access_log: Option<bool>,
     pub(super) metrics: Option<bool>,
-    pub(super) egress: Option<Way>,
+    pub(super) egress: Option<EgressMode>,
 }
 
 #[derive(Clone, Copy, Deserialize)]

@@ -216,14 +216,14 @@ impl Reader<'_> {
                 .map(|()| plane)
         };
         let proxied = |proxy| {
-            if let Some(way) = variant.egress {
+            if let Some(mode) = variant.egress {
                 let can = matches!(proxy, Proxy::Culvert | Proxy::EnvoyTcp);
                 self.require(can, entry, "only `culvert` and `envoy-tcp` have `egress`")?;
                 let message = "`egress` cannot be combined with `proxies`, `mtls` or `accessLog`";
                 self.require(!has_options, entry, message)?;
                 return Ok(Plane::Egress(Egress {
                     proxy,
-                    way,
+                    mode,
                     admits_client: true,
                 }));
             }

@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::time::UNIX_EPOCH;
 
-use crate::input::File;
+use culvert_yaml::File;
+
 use crate::{Connection, Engine, Options, Resources, Scratch, Workload};
 
 thread_local!(pub(super) static CHECKED: Cell<usize> = const { Cell::new(0) });
@@ -15,7 +16,7 @@ fn most_checked(rules: &str) -> usize {
     let head = "apiVersion: security.istio.io/v1\nkind: AuthorizationPolicy\nmetadata: {name: p, namespace: istio-system}";
     let file = File::new("p.yaml", format!("{head}\nspec: {{rules: [{rules}]}}"));
     let resources = Resources::parse(&[file], &Options::default()).unwrap();
-    let engine = Engine::compile(&resources, &[], &Workload::default()).unwrap();
+    let engine = Engine::compile(&resources, &[], &Workload::default());
     let connection = Connection::new([10, 0, 0, 1].into(), ([10, 0, 0, 2], 80).into());
     let connection = connection.with_principal("cluster.local/ns/n0/sa/a0");
     let counts = ["/0", "/29", "/899", "/other"].map(|path| {

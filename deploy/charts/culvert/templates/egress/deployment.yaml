@@ -8,6 +8,9 @@ data:
     version: 1
     gateway:
       name: {{ $gateway.name | quote }}
+      {{- with $gateway.allowedAddresses }}
+      allowedAddresses: {{ toJson . }}
+      {{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -28,9 +31,12 @@ spec:
         istio.io/dataplane-mode: none
         istio.io/use-waypoint: none
         sidecar.istio.io/inject: "false"
-      {{- with .Values.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      annotations:
+        # The file is read at start-up, so a change must replace the pods.
+        checksum/config: {{ $gateway.allowedAddresses | toJson | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
     spec:
       serviceAccountName: {{ $gateway.name | quote }}
       enableServiceLinks: false

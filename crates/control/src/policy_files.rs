@@ -1,0 +1,36 @@
+//! What a proxy asks of its policy files, at start-up and at each reload.
+
+use std::sync::Arc;
+
+use culvert_mesh::egress::{Egress, Settings};
+use culvert_mesh::service_entry::PolicyFile;
+use culvert_policy::{Options, Resources, Workload};
+use culvert_yaml::Diagnostics;
+
+use crate::PolicySource;
+
+/// Fails on whatever in `files` would stop a proxy in the default namespace of `options`.
+///
+/// `egress` is given for a proxy that reads ServiceEntries.
+pub fn check_policy_files(
+    files: &[Arc<PolicyFile>],
+    options: &Options,
+    policy: &PolicySource,
+    egress: Option<&Arc<Settings>>,
+) -> Result<(), Diagnostics> {
+    let namespace = options.default_namespace.as_deref().unwrap_or("default");
+    let workload = Workload {
+        namespace: namespace.to_owned(),
+        labels: policy.labels.clone(),
+        ..Workload::default()
+    };
+    let (resources, entries) = Resources::parse_for(files, options, &workload)?;
+    resources.require_content()?;
+    if !policy.knows_labels() {
+        resources.require_no_selector(namespace)?;
+    }
+    if let Some(settings) = egress {
+        Egress::new(settings.clone(), &entries?, namespace)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! The settings that decide which policies a proxy reads, and what it makes of them.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use culvert_control::PolicySource;
+use culvert_mesh::egress::Settings;
+use culvert_yaml::File;
+
+use super::file::{self, Document};
+use super::{Env, egress, kube, strictness};
+
+/// What `policy validate` needs of a proxy's configuration.
+pub(crate) struct PolicySettings {
+    pub(crate) source: PolicySource,
+    /// `None` for a proxy that reads no ServiceEntries.
+    pub(crate) egress: Option<Arc<Settings>>,
+    /// `None` if it comes from the certificate or from `PROXY_WORKLOAD_INFO`.
+    pub(crate) namespace: Option<String>,
+}
+
+impl PolicySettings {
+    pub(crate) fn read(path: &Path, env: &Env) -> Result<Self> {
+        let file = File::read(path)?;
+        let document = file::parse(&file)?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let policies = document.policies.as_ref().map(|path| folder.join(path));
+        let egress = egress::settings(&document, Some(&file), env)?;
+        Ok(Self {
+            source: source(&document, policies, env)?,
+            egress: (!document.has_traffic()).then(|| egress.into()),
+            namespace: document.workload.namespace.map(|name| name.0),
+        })
+    }
+}
+
+pub(super) fn source(
+    document: &Document,
+    path: Option<PathBuf>,
+    env: &Env,
+) -> Result<PolicySource> {
+    let defaults = PolicySource::default();
+    let (strictness, trusted_proxies) = strictness::resolve(
+        document.policy.trusted_proxies.as_deref(),
+        document.policy.trusted_proxy_principals.as_deref(),
+        env,
+    )?;
+    let labels = match document.workload.labels.clone() {
+        Some(labels) if !labels.is_empty() => Some(labels),
+        none => env.labels()?.or(none),
+    };
+    Ok(PolicySource {
+        path,
+        states_labels: labels.is_some(),
+        labels: labels.unwrap_or_default(),
+        root_namespace: document
+            .policy
+            .root_namespace
+            .as_ref()
+            .map(|name| name.0.clone())
+            .or(env.text("CULVERT_ROOT_NAMESPACE")?.map(str::to_owned)),
+        tcp_ports: (document.workload.tcp_ports.iter())
+            .map(|port| port.0)
+            .collect(),
+        trust_domain_aliases: (document.policy.trust_domain_aliases.iter())
+            .map(|name| name.0.clone())
+            .collect(),
+        path_normalization: document.policy.path_normalization,
+        strictness,
+        trusted_proxies,
+        jwks_refresh: document
+            .policy
+            .jwks_refresh
+            .map_or(defaults.jwks_refresh, |period| period.0),
+        kube: kube::source(env)?,
+    })
+}

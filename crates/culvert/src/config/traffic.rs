@@ -1,0 +1,21 @@
+//! What explicit forwards and transparent capture each resolve to.
+
+use std::path::PathBuf;
+
+use culvert_control::{MeshSource, WorkloadInfo};
+use culvert_mesh::InboundPorts;
+use culvert_proxy::{Listener, OriginalSource};
+
+use super::Endpoints;
+
+/// The part of a plan that depends on how traffic arrives.
+pub(super) struct Traffic {
+    pub(super) listeners: Vec<Listener>,
+    pub(super) endpoints: Endpoints,
+    pub(super) mesh: MeshSource,
+    pub(super) workload: Option<WorkloadInfo>,
+    pub(super) agent: Option<PathBuf>,
+    pub(super) dns_domain: Option<String>,
+    pub(super) inbound_ports: InboundPorts,
+    pub(super) original_source: OriginalSource,
+}

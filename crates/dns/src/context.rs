@@ -1,0 +1,16 @@
+//! What the DNS proxy needs to know of a pod.
+
+use culvert_mesh::View;
+
+use crate::{Hosts, SocketFactory};
+
+/// The pod whose queries are served.
+pub trait PodContext: SocketFactory + 'static {
+    /// The mesh as the pod sees it. `None` while the pod is unknown.
+    fn view(&self) -> Option<View>;
+
+    /// The proxy's own look-ups, which learn from the answers that the pod gets.
+    fn hosts(&self) -> Option<&Hosts> {
+        None
+    }
+}

@@ -1,0 +1,21 @@
+//! Runs a tunnel's [state](crate::state) on sockets.
+//!
+//! One task owns a tunnel and all of its streams. Each turn reads one batch from the peer and writes
+//! it out to the local sockets, then reads from every socket that is ready and sends the lot in one
+//! write. Merging writes across streams is what makes a tunnel cheaper than a connection each.
+
+mod handle;
+mod memory;
+mod ready;
+mod scratch;
+mod stream_relay;
+mod task;
+#[cfg(test)]
+mod tests;
+mod transport;
+mod tunnel;
+mod write;
+
+pub(crate) use handle::StreamHandle;
+pub(crate) use task::drive;
+pub(crate) use tunnel::{SharedTunnel, Tunnel};

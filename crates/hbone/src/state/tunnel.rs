@@ -1,0 +1,107 @@
+//! The state that the streams of a tunnel share: its HTTP/2 connection and its timers.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use culvert_proto::Role;
+use culvert_proto::buffer::{BATCH, Buffer};
+use culvert_proto::h2::{self, StreamId};
+
+use crate::{Settings, StreamError, TunnelError};
+
+/// How long a peer is given to read why its tunnel failed.
+const ERROR_LINGER: Duration = Duration::from_secs(1);
+
+pub(crate) struct TunnelState {
+    pub(crate) role: Role,
+    pub(crate) h2: h2::Connection,
+    /// Streams whose sockets are to be read, in turn.
+    pub(crate) send_queue: VecDeque<StreamId>,
+    /// The server has sent GOAWAY.
+    pub(crate) peer_is_leaving: bool,
+    /// Why the tunnel ended.
+    pub(crate) error: Option<Arc<TunnelError>>,
+
+    /// When the streams that need it are next swept.
+    pub(crate) sweep_at: Option<Instant>,
+    /// When an outbound tunnel that has no streams is closed.
+    pub(crate) idle_until: Option<Instant>,
+    /// When the tunnel stops taking new streams.
+    pub(crate) retire_at: Option<Instant>,
+    /// When the socket of a tunnel that has ended is closed, whatever the peer does.
+    pub(crate) linger_until: Option<Instant>,
+}
+
+impl TunnelState {
+    pub(crate) fn new(role: Role, settings: &Settings, now: Instant) -> Self {
+        Self {
+            role,
+            h2: h2::Connection::new(role, &settings.h2(), now),
+            send_queue: VecDeque::new(),
+            peer_is_leaving: false,
+            error: None,
+            sweep_at: None,
+            idle_until: None,
+            retire_at: None,
+            linger_until: None,
+        }
+    }
+
+    /// Why no stream can be opened.
+    pub(crate) fn refusal(&self) -> StreamError {
+        (self.error.clone()).map_or(StreamError::Refused, StreamError::Tunnel)
+    }
+
+    /// Whether the tunnel is draining, or will be from its next turn.
+    pub(crate) fn is_retiring(&self, now: Instant) -> bool {
+        !self.h2.is_admitting() || self.retire_at.is_some_and(|at| at <= now)
+    }
+
+    /// Notes that the tunnel has no streams. A client drains if that lasts for `timeout`.
+    pub(crate) fn note_idle(&mut self, timeout: Duration, now: Instant) {
+        if self.role == Role::Client && self.idle_until.is_none() {
+            self.idle_until = now.checked_add(timeout);
+        }
+    }
+
+    /// Clears the timer that asks for a drain now, if one does, and names it.
+    pub(crate) fn take_due_drain(&mut self, now: Instant) -> Option<&'static str> {
+        let is_due = |at: &mut Instant| *at <= now;
+        (self.retire_at.take_if(is_due).map(|_| "expired"))
+            .or_else(|| self.idle_until.take_if(is_due).map(|_| "idle"))
+    }
+
+    /// Ends the tunnel, and puts the last frames for the peer in `out`.
+    pub(crate) fn end(
+        &mut self,
+        error: Arc<TunnelError>,
+        settings: &Settings,
+        out: &mut Buffer,
+        now: Instant,
+    ) {
+        self.h2.go_away(match *error {
+            TunnelError::Http2(violation) => Some(violation),
+            _ => None,
+        });
+        if matches!(*error, TunnelError::Closed | TunnelError::Http2(_)) {
+            self.h2.take_queued(out, BATCH);
+        }
+        // After a drain, the kernel may still hold the last bytes of the last streams.
+        let linger = match *error {
+            TunnelError::Closed => settings.ping_timeout,
+            _ => ERROR_LINGER,
+        };
+        self.linger_until = Some(now + linger);
+        self.error = Some(error);
+    }
+
+    /// When a turn is due even if nothing wakes the task.
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        let own = match self.error {
+            None => [Some(self.h2.deadline()), self.idle_until, self.retire_at],
+            Some(_) => [self.linger_until, None, None],
+        };
+        own.into_iter().chain([self.sweep_at]).flatten().min()
+    }
+}

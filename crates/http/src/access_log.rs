@@ -1,0 +1,137 @@
+//! Logs and counts verdicts. A line names the method and the path, but never the query or a
+//! header in which tokens travel.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+
+use culvert_identity::SpiffeId;
+use culvert_policy::{Decision, Verdict};
+use http::HeaderValue;
+use http::request::Parts;
+use tracing::Level;
+
+use crate::context::ConnectionInfo;
+use crate::metrics::Metrics;
+
+/// How much of an `Upgrade` header is logged.
+const PROTOCOL_BYTES: usize = 32;
+
+/// The connection, and perhaps the request, that a verdict is about.
+pub(crate) struct AccessLog<'a> {
+    metrics: &'a Metrics,
+    source: SocketAddr,
+    destination: SocketAddr,
+    identity: Option<&'a SpiffeId>,
+    request: Option<&'a Parts>,
+}
+
+macro_rules! log {
+    ($log:expr, $level:expr, $message:literal, $($fields:tt)*) => {
+        tracing::event!(
+            target: "access",
+            $level,
+            {
+                src.addr = %$log.source,
+                src.identity = $log.identity.map(SpiffeId::as_str),
+                dst.addr = %$log.destination,
+                method = $log.request.map(|request| request.method.as_str()),
+                path = $log.request.map(|request| request.uri.path()),
+                $($fields)*
+            },
+            $message
+        )
+    };
+}
+
+impl AccessLog<'_> {
+    /// Reports the AUDIT and dry-run rules that a verdict met.
+    pub(crate) fn audit_and_dry_run(&self, verdict: &Verdict<'_>) {
+        if let Some(rule) = verdict.audit {
+            self.metrics.audited.inc();
+            log!(self, Level::INFO, "audit", rule = %rule, decision = verdict.decision().as_str());
+        }
+        if let Some(dry_run) = verdict.dry_run {
+            match dry_run.decision {
+                Decision::Allow => self.metrics.dry_run_allowed.inc(),
+                _ => self.metrics.dry_run_denied.inc(),
+            }
+            // An outcome that enforcing would change is what a dry run is for, so each is logged.
+            let changed = dry_run.decision != verdict.decision();
+            if changed || self.metrics.dry_run_lines.admit().is_some() {
+                log!(self, Level::INFO, "dry run", outcome = %dry_run, decision = verdict.decision().as_str());
+            }
+        }
+    }
+
+    pub(crate) fn request_checked(&self, verdict: &Verdict<'_>) {
+        let decision = verdict.decision();
+        self.metrics.count_request(decision);
+        self.audit_and_dry_run(verdict);
+        if decision != Decision::Allow {
+            log!(self, Level::WARN, "request refused", decision = decision.as_str(), error = %verdict);
+        }
+    }
+
+    pub(crate) fn revoked(&self, verdict: &Verdict<'_>) {
+        let decision = verdict.decision().as_str();
+        log!(self, Level::WARN, "request cut after a change of policy", decision, error = %verdict);
+    }
+
+    pub(crate) fn malformed(&self, why: &dyn Display) {
+        self.metrics.count_request(Decision::BadRequest);
+        if let Some(suppressed) = self.metrics.malformed_lines.admit() {
+            let (decision, suppressed) = (
+                Decision::BadRequest.as_str(),
+                Some(suppressed).filter(|&count| count > 0),
+            );
+            log!(self, Level::WARN, "request refused", decision, error = %why, suppressed);
+        }
+    }
+
+    pub(crate) fn upgrade_removed(&self, protocol: &HeaderValue) {
+        if let Some(suppressed) = self.metrics.upgrade_lines.admit() {
+            let suppressed = Some(suppressed).filter(|&count| count > 0);
+            let protocol = &protocol.as_bytes()[..protocol.len().min(PROTOCOL_BYTES)];
+            log!(self, Level::INFO, "upgrade removed", protocol = %protocol.escape_ascii(), suppressed);
+        }
+    }
+
+    pub(crate) fn upstream_failed(&self, why: &dyn Display) {
+        if let Some(suppressed) = self.metrics.failure_lines.admit() {
+            let suppressed = Some(suppressed).filter(|&count| count > 0);
+            log!(self, Level::WARN, "the application failed a request", error = %why, suppressed);
+        }
+    }
+}
+
+impl ConnectionInfo {
+    pub(crate) fn access_log<'a>(&'a self, request: Option<&'a Parts>) -> AccessLog<'a> {
+        AccessLog {
+            metrics: &self.metrics,
+            source: self.source,
+            destination: self.destination,
+            identity: self.identity.as_ref(),
+            request,
+        }
+    }
+}
+
+impl Metrics {
+    /// Logs and counts the AUDIT and dry-run rules that an uninspected connection met.
+    pub fn observe_connection(
+        &self,
+        source: SocketAddr,
+        destination: SocketAddr,
+        identity: Option<&SpiffeId>,
+        verdict: &Verdict<'_>,
+    ) {
+        AccessLog {
+            metrics: self,
+            source,
+            destination,
+            identity,
+            request: None,
+        }
+        .audit_and_dry_run(verdict);
+    }
+}

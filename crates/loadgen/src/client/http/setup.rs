@@ -1,0 +1,82 @@
+//! The request and the options of an HTTP run.
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+
+use super::request::{Prepared, Request};
+use crate::cli::Flags;
+use crate::client::{Url, proxy};
+
+/// The request and the options, shared by all workers.
+pub(crate) struct Setup {
+    pub(super) prepared: Prepared,
+    pub(crate) h2: bool,
+    /// Whether to count sizes as Fortio's standard client does, not as its default one.
+    pub(crate) standard: bool,
+
+    /// As the user gave it.
+    pub(crate) content_type: String,
+    pub(super) gunzip: bool,
+    pub(super) half_close: bool,
+    /// How many calls a connection serves.
+    lifetime: Option<RangeInclusive<u32>>,
+    /// With `-L`: the flags from which to build a route to the target's host, and to any other.
+    pub(super) follow: Option<Box<[Flags; 2]>>,
+}
+
+impl Setup {
+    pub(crate) fn new(flags: &Flags, url: &Url, payload: &Bytes) -> anyhow::Result<Self> {
+        let http = &flags.http;
+        let request = Request::new(flags, url, payload)?;
+        let keep_alive = request.keeps_alive();
+        let h2 = http.h2 || http.stream;
+        Ok(Self {
+            h2,
+            standard: http.stdclient || h2 || http.follow_redirects,
+            content_type: request.content_type.clone(),
+            gunzip: http.compression,
+            half_close: http.halfclose && !keep_alive,
+            lifetime: match http.connection_reuse {
+                _ if !keep_alive => Some(1..=1),
+                [0, 0] => None,
+                [min, max] => Some(min.max(1)..=max),
+            },
+            follow: http.follow_redirects.then(|| {
+                let mut for_other_hosts = flags.clone();
+                for_other_hosts.connection.resolve.clear();
+                Box::new([flags.clone(), for_other_hosts])
+            }),
+            prepared: request.prepare(proxy::choose(flags, url)?)?,
+        })
+    }
+
+    /// The protocols to offer in TLS, or `None` for plain text.
+    pub(crate) fn alpn(&self) -> Option<&'static [&'static [u8]]> {
+        self.alpn_for(&self.prepared.request.url)
+    }
+
+    pub(super) fn alpn_for(&self, url: &Url) -> Option<&'static [&'static [u8]]> {
+        url.is_secure().then_some(match self.h2 {
+            true => &[b"h2", b"http/1.1"],
+            false => &[],
+        })
+    }
+
+    /// The flags for `url`, to which a redirect has led.
+    pub(super) fn flags_for(&self, url: &Url) -> &Flags {
+        let [home, other] = self.follow.as_deref().expect("only -L follows redirects");
+        match url
+            .host
+            .eq_ignore_ascii_case(&self.prepared.request.url.host)
+        {
+            true => home,
+            false => other,
+        }
+    }
+
+    pub(super) fn draw_lifetime(&self) -> u64 {
+        let range = self.lifetime.clone();
+        range.map_or(u64::MAX, |range| rand::random_range(range).into())
+    }
+}

@@ -1,0 +1,179 @@
+//! Everything that is counted about the calls of a run, in constant memory.
+
+use std::collections::BTreeMap;
+
+use culvert_results::{Buckets, Figure, Histogram, Scale};
+
+use super::recorder::{Drops, Sample};
+use crate::client::Outcome;
+use crate::clock::{self, Nanos};
+
+/// Fortio's, in which the first bucket holds the calls that were more than 1 ms overdue.
+const SLEEP_SCALE: Scale = Scale {
+    offset: -0.001,
+    resolution: 0.001,
+};
+
+#[derive(Clone, Debug)]
+pub(super) struct Counters {
+    /// Whether the calls had a schedule. If not, `schedule`, `wait` and `lateness` stay empty.
+    pub(super) paced: bool,
+    pub(super) service: Histogram,
+    schedule: Histogram,
+    pub(super) wait: Histogram,
+    pub(super) lateness: Histogram,
+    /// The service times of the calls that failed.
+    pub(super) errors: Histogram,
+    /// `None` until a call fails, which spares a clean run the work.
+    successes: Option<Successes>,
+    pub(super) sizes: Histogram,
+    pub(super) head_sizes: Histogram,
+    pub(super) sleeps: Buckets,
+    pub(super) overdue_sleeps: u64,
+    pub(super) outcomes: BTreeMap<Outcome, u64>,
+    pub(super) dropped: Drops,
+    pub(super) elapsed: Nanos,
+    /// The processor time of all threads.
+    pub(super) cpu: Nanos,
+    /// The busiest thread's processor time, without and with its time on the run queue.
+    pub(super) busiest: Nanos,
+    pub(super) busiest_or_starved: Nanos,
+}
+
+/// The times of the calls that succeeded.
+#[derive(Clone, Debug)]
+struct Successes {
+    service: Histogram,
+    schedule: Histogram,
+}
+
+impl Counters {
+    pub(super) fn new(paced: bool) -> Self {
+        Self {
+            paced,
+            service: Histogram::new(),
+            schedule: Histogram::new(),
+            wait: Histogram::new(),
+            lateness: Histogram::new(),
+            errors: Histogram::new(),
+            successes: None,
+            sizes: Histogram::new(),
+            head_sizes: Histogram::new(),
+            sleeps: Buckets::new(SLEEP_SCALE),
+            overdue_sleeps: 0,
+            outcomes: BTreeMap::new(),
+            dropped: Drops::default(),
+            elapsed: 0,
+            cpu: 0,
+            busiest: 0,
+            busiest_or_starved: 0,
+        }
+    }
+
+    pub(super) fn record(&mut self, sample: &Sample) {
+        let (service, reply) = (sample.service, sample.reply);
+        if !reply.outcome.is_success() {
+            self.split_off_successes();
+            self.errors.record(service);
+        } else if let Some(successes) = &mut self.successes {
+            successes.service.record(service);
+            successes.schedule.record(sample.latency());
+        }
+        self.service.record(service);
+        self.sizes.record(reply.size);
+        self.head_sizes.record(reply.head_size.into());
+        *self.outcomes.entry(reply.outcome).or_default() += 1;
+        if self.paced {
+            self.schedule.record(sample.latency());
+            self.wait.record(sample.wait);
+            self.lateness.record(sample.lateness);
+        }
+        if let Some(sleep) = sample.sleep.map(|sleep| sleep as f64 / 1e9) {
+            self.sleeps.record(sleep);
+            self.overdue_sleeps += u64::from(sleep <= SLEEP_SCALE.offset);
+        }
+    }
+
+    fn split_off_successes(&mut self) -> &mut Successes {
+        let schedule = if self.paced {
+            &self.schedule
+        } else {
+            &self.service
+        };
+        self.successes.get_or_insert_with(|| Successes {
+            service: self.service.clone(),
+            schedule: schedule.clone(),
+        })
+    }
+
+    /// Adds a later stretch of the same run.
+    pub(super) fn merge(&mut self, other: &Self) {
+        let successes = self.split_off_successes();
+        successes.service.merge(other.successes(Figure::Service));
+        successes.schedule.merge(other.successes(Figure::Schedule));
+        self.service.merge(&other.service);
+        self.schedule.merge(&other.schedule);
+        self.wait.merge(&other.wait);
+        self.lateness.merge(&other.lateness);
+        self.errors.merge(&other.errors);
+        self.sizes.merge(&other.sizes);
+        self.head_sizes.merge(&other.head_sizes);
+        self.sleeps.merge(&other.sleeps);
+        self.overdue_sleeps += other.overdue_sleeps;
+        for (outcome, count) in &other.outcomes {
+            *self.outcomes.entry(*outcome).or_default() += count;
+        }
+        self.dropped.add(other.dropped);
+        self.elapsed += other.elapsed;
+        self.cpu += other.cpu;
+        self.busiest += other.busiest;
+        self.busiest_or_starved += other.busiest_or_starved;
+    }
+
+    /// Latency from the schedule. At maximum speed a call is due when it is sent.
+    pub(super) fn schedule(&self) -> &Histogram {
+        if self.paced {
+            &self.schedule
+        } else {
+            &self.service
+        }
+    }
+
+    /// One figure, for every call.
+    pub(super) fn all(&self, figure: Figure) -> &Histogram {
+        match figure {
+            Figure::Schedule => self.schedule(),
+            Figure::Service => &self.service,
+        }
+    }
+
+    /// One figure, for the calls that succeeded.
+    pub(super) fn successes(&self, figure: Figure) -> &Histogram {
+        match (&self.successes, figure) {
+            (None, _) => self.all(figure),
+            (Some(successes), Figure::Schedule) => &successes.schedule,
+            (Some(successes), Figure::Service) => &successes.service,
+        }
+    }
+
+    pub(super) fn calls(&self) -> u64 {
+        self.service.count()
+    }
+
+    /// Calls per second.
+    pub(super) fn rate(&self) -> f64 {
+        self.calls() as f64 / clock::seconds(self.elapsed.max(1))
+    }
+
+    /// The share of the calls, from 0 to 1, whose outcome passes `test`.
+    pub(super) fn share(&self, test: impl Fn(Outcome) -> bool) -> f64 {
+        let matching = self.outcomes.iter().filter(|(outcome, _)| test(**outcome));
+        matching.map(|(_, count)| count).sum::<u64>() as f64 / self.calls().max(1) as f64
+    }
+
+    /// The share of the calls that were due, from 0 to 1, that were never sent.
+    pub(super) fn dropped_share(&self) -> f64 {
+        let dropped = self.dropped.calls;
+        dropped as f64 / self.calls().saturating_add(dropped).max(1) as f64
+    }
+}

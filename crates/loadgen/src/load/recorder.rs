@@ -1,0 +1,124 @@
+//! How a thread's samples reach the collector.
+
+use std::sync::mpsc::Sender;
+use std::sync::{Condvar, Mutex, PoisonError};
+
+use super::messages::Event;
+use crate::client::Reply;
+use crate::clock::Nanos;
+
+/// Small enough to be still in the processor's cache when the collector reads it.
+const BATCH: usize = 2048;
+/// If the collector is held up, as by an access log on a full pipe, the workers wait here.
+const LIMIT: usize = 32 * BATCH;
+
+/// One call.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sample {
+    pub(super) end: Nanos,
+    /// How long after it was due even a perfect generator would have had a worker free for it.
+    pub(super) wait: Nanos,
+    /// How much later than that it was sent.
+    pub(super) lateness: Nanos,
+    pub(super) service: Nanos,
+    /// Fortio's sleep: the time from the previous reply until this call was due.
+    pub(super) sleep: Option<i64>,
+    pub(super) worker: usize,
+    pub(super) index: u64,
+    pub(super) reply: Reply,
+}
+
+impl Sample {
+    /// From when the call was due to its end.
+    pub(super) fn latency(&self) -> Nanos {
+        self.wait + self.lateness + self.service
+    }
+}
+
+/// Calls that were due and never sent.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Drops {
+    pub(super) calls: u64,
+    /// Those that a worker gave up at the end of the run for the generator's lateness, more than
+    /// for slow replies.
+    pub(super) late: u64,
+    /// The greatest such lateness, which no sample shows.
+    pub(super) lateness: Nanos,
+}
+
+impl Drops {
+    pub(super) fn add(&mut self, other: Self) {
+        self.calls = self.calls.saturating_add(other.calls);
+        self.late = self.late.saturating_add(other.late);
+        self.lateness = self.lateness.max(other.lateness);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Batch {
+    pub(super) samples: Vec<Sample>,
+    pub(super) dropped: Drops,
+}
+
+/// Written by one thread, and emptied by the collector.
+pub(super) struct Recorder {
+    batch: Mutex<Batch>,
+    emptied: Condvar,
+    collector: Sender<Event>,
+}
+
+impl Recorder {
+    pub(super) fn new(collector: Sender<Event>) -> Self {
+        Self {
+            batch: Mutex::default(),
+            emptied: Condvar::new(),
+            collector,
+        }
+    }
+
+    #[inline]
+    pub(super) fn record(&self, sample: Sample) {
+        let mut batch = self.batch.lock().unwrap_or_else(PoisonError::into_inner);
+        batch.samples.push(sample);
+        match batch.samples.len() {
+            BATCH => {
+                drop(batch);
+                let _ = self.collector.send(Event::Samples);
+            }
+            LIMIT.. => drop(
+                self.emptied
+                    .wait_while(batch, |batch| !batch.samples.is_empty()),
+            ),
+            _ => {}
+        }
+    }
+
+    pub(super) fn record_dropped(&self, count: u64) {
+        self.record_overdue(count, 0, 0);
+    }
+
+    /// Drops `count` calls, of which the first had been delayed as a [`Sample`] would say.
+    pub(super) fn record_overdue(&self, count: u64, wait: Nanos, lateness: Nanos) {
+        let (late, lateness) = if lateness > wait {
+            (count, lateness)
+        } else {
+            (0, 0)
+        };
+        let mut batch = self.batch.lock().unwrap_or_else(PoisonError::into_inner);
+        batch.dropped.add(Drops {
+            calls: count,
+            late,
+            lateness,
+        });
+    }
+
+    /// Moves everything to the end of `all`.
+    pub(super) fn empty_into(&self, all: &mut Batch) {
+        let mut batch = self.batch.lock().unwrap_or_else(PoisonError::into_inner);
+        if batch.samples.len() >= LIMIT {
+            self.emptied.notify_one();
+        }
+        all.samples.append(&mut batch.samples);
+        all.dropped.add(std::mem::take(&mut batch.dropped));
+    }
+}

@@ -1,0 +1,34 @@
+//! The flags of the tools.
+
+use culvert_results::compare::{Limits, Setting};
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Export")]
+pub(crate) struct ToolFlags {
+    /// Write a CSV file with a row for each run; - is standard output
+    #[arg(long, value_name = "path", default_value = "")]
+    pub(super) csv: String,
+    /// Write a CSV file with a row for each interval of time
+    #[arg(long, value_name = "path", default_value = "")]
+    pub(super) timeline_csv: String,
+    /// Write an HdrHistogram interval log of latency from the schedule
+    #[arg(long, value_name = "path", default_value = "")]
+    pub(super) hdr_log: String,
+    /// Write an HdrHistogram interval log of service time
+    #[arg(long, value_name = "path", default_value = "")]
+    pub(super) service_hdr_log: String,
+    /// Exit with 3 if a run is worse than the first by more than this: 10%, or a list such as p99=10%,p50=200us,qps=5%,errors=1%; may be repeated
+    #[arg(long, value_name = "limits", help_heading = "compare")]
+    pub(crate) max_regression: Vec<Limits>,
+    /// Let -max-regression judge runs that differ in these: target, protocol, method, payload, rate, workers, pacing
+    #[arg(
+        long,
+        value_name = "settings",
+        value_delimiter = ',',
+        help_heading = "compare"
+    )]
+    pub(super) allow_different: Vec<Setting>,
+    /// Send the rest of the input even after the peer has closed its side
+    #[arg(long, help_heading = "nc")]
+    pub(super) nc_dont_stop_on_eof: bool,
+}

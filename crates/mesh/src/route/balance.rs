@@ -1,0 +1,81 @@
+//! Choosing one of a service's endpoints.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use rand::{Rng, RngExt};
+
+use crate::{Balancing, Family, Locality, Scope, Service, View, Workload};
+
+/// The chance in a choice of endpoint, and the endpoints that are out of the running.
+pub(crate) struct Draw<'a, R> {
+    pub(crate) avoid: &'a [Arc<Workload>],
+    pub(crate) rng: &'a mut R,
+}
+
+/// Picks among the best-placed usable endpoints, by capacity. Gives the workload and its port.
+pub(crate) fn pick<'a>(
+    view: &'a View,
+    service: &'a Service,
+    port: u16,
+    Draw { avoid, rng }: Draw<'_, impl Rng>,
+) -> Option<(&'a Arc<Workload>, u16)> {
+    let caller = &view.local().locality;
+    let endpoints = view.registry().endpoints(service);
+    let endpoints = endpoints.filter(|(it, _)| avoid.iter().all(|failed| failed.uid != it.uid));
+    let candidates = endpoints.filter_map(|(workload, ports)| {
+        let fits = |&ip: &IpAddr| service.family.is_none_or(|only| Family::of(ip) == only);
+        // Another network is behind a gateway, which takes a tunnel inside a tunnel.
+        let reachable = workload.locality.network == caller.network
+            && (workload.addresses.iter().any(fits) || workload.hostname.is_some());
+        if !reachable || workload.capacity == 0 || !(workload.healthy || service.allow_unhealthy) {
+            return None;
+        }
+        if workload.rejected.is_some() {
+            return None;
+        }
+        let port = service.target_port(Some(ports), port)?;
+        Some((
+            rank(&service.balancing, caller, &workload.locality)?,
+            workload,
+            port,
+        ))
+    });
+
+    // Two passes, so that a connection costs no allocation however many endpoints there are.
+    let (mut best, mut total) = (0, 0);
+    for (rank, workload, _) in candidates.clone() {
+        if rank > best {
+            (best, total) = (rank, 0);
+        }
+        if rank == best {
+            total += u64::from(workload.capacity);
+        }
+    }
+    if total == 0 {
+        return None;
+    }
+    let drawn = rng.random_range(0..total);
+    let mut passed = 0;
+    candidates
+        .filter(|&(rank, ..)| rank == best)
+        .find_map(|(_, workload, port)| {
+            passed += u64::from(workload.capacity);
+            (drawn < passed).then_some((workload, port))
+        })
+}
+
+/// How close `endpoint` is to `caller`; `None` if it may not be used at all.
+fn rank(balancing: &Balancing, caller: &Locality, endpoint: &Locality) -> Option<usize> {
+    let shared = |scopes: &[Scope]| {
+        scopes
+            .iter()
+            .take_while(|&&scope| caller.get(scope) == endpoint.get(scope))
+            .count()
+    };
+    match balancing {
+        Balancing::Random | Balancing::Passthrough => Some(0),
+        Balancing::Strict(scopes) => (shared(scopes) == scopes.len()).then_some(0),
+        Balancing::Failover(scopes) => Some(shared(scopes)),
+    }
+}

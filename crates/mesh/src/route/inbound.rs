@@ -1,0 +1,212 @@
+//! Where an inbound connection goes. Policy is asked afterwards, about the destination found here.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use crate::egress::ExternalHost;
+use crate::service_index::IndexedService;
+use crate::{CAPTURE_PORTS, InboundPorts, Service, View, canonical, forwarded};
+
+/// The longest DNS name, a colon and a port.
+const MAX_AUTHORITY: usize = 253 + 6;
+
+/// An inbound connection's destination.
+#[derive(Debug, Clone)]
+pub struct Inbound {
+    /// The destination as policy sees it: the IP that was dialled, and the final port.
+    pub destination: SocketAddr,
+    /// Where the application listens.
+    pub application: SocketAddr,
+    /// What the CONNECT request asked for; `None` for plaintext.
+    pub authority: Option<Authority>,
+    /// The service that the caller addressed or, failing that, one served on this port.
+    pub service: Option<Arc<Service>>,
+    /// At a gateway, the external host that it addressed.
+    pub external: Option<ExternalHost>,
+}
+
+/// The authority of a CONNECT request.
+#[derive(Debug, Clone)]
+pub enum Authority {
+    /// `IP:port`.
+    Address(SocketAddr),
+    /// A service's hostname and one of its ports.
+    Service(Arc<Service>, u16),
+}
+
+impl fmt::Display for Authority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(address) => address.fmt(f),
+            Self::Service(service, port) => write!(f, "{}:{port}", service.name.hostname),
+        }
+    }
+}
+
+/// Why an inbound connection is refused before policy is asked.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum InboundError {
+    /// The authority lacks a host or a port.
+    #[error("the CONNECT authority is not HOST:PORT")]
+    BadAuthority,
+    /// The authority names another machine.
+    #[error("the CONNECT authority {authority} is not the IP that was dialled, {dialled}")]
+    ForeignAuthority {
+        /// What was asked for.
+        authority: SocketAddr,
+        /// The local IP of the tunnel.
+        dialled: IpAddr,
+    },
+    /// No service has this hostname.
+    #[error("no service has the hostname {0:?}")]
+    UnknownHost(String),
+    /// The service's port leads to no port of this workload.
+    #[error("service {0} has no target for port {1}")]
+    UnmappedPort(String, u16),
+    /// The port is one of the proxy's.
+    #[error("port {0} is the proxy's own")]
+    OwnPort(u16),
+    /// The configuration does not list the port.
+    #[error("port {0} is not exposed; list it under inbound.ports")]
+    NotExposed(u16),
+    /// The workload expects a tunnel port or a PROXY header.
+    #[error("this workload needs an applicationTunnel, which Culvert does not support")]
+    ApplicationTunnel,
+}
+
+impl InboundError {
+    /// The status of the response to the CONNECT request.
+    pub fn status(&self) -> u16 {
+        match self {
+            Self::BadAuthority | Self::ForeignAuthority { .. } => 400,
+            Self::UnknownHost(_)
+            | Self::UnmappedPort(..)
+            | Self::OwnPort(_)
+            | Self::NotExposed(_)
+            | Self::ApplicationTunnel => 503,
+        }
+    }
+}
+
+impl View {
+    /// Routes a CONNECT request, given its `:authority` and `forwarded` header, that came through a
+    /// tunnel accepted at the local IP `dialled`.
+    pub fn inbound_hbone(
+        &self,
+        dialled: IpAddr,
+        authority: &[u8],
+        forwarded: Option<&[u8]>,
+    ) -> Result<Inbound, InboundError> {
+        if self.local().application_tunnel {
+            return Err(InboundError::ApplicationTunnel);
+        }
+        let (dialled, inbound_ports) = (dialled.to_canonical(), &*self.inbound_ports);
+        let authority = self.parse_authority(authority)?;
+        let (port, service) = match &authority {
+            &Authority::Address(authority) if authority.ip() != dialled => {
+                return Err(InboundError::ForeignAuthority { authority, dialled });
+            }
+            Authority::Address(address) => (
+                address.port(),
+                self.local_service(address.port(), forwarded.and_then(forwarded::host)),
+            ),
+            Authority::Service(service, port) => {
+                let own = self
+                    .local_services()
+                    .find(|(own, _)| Arc::ptr_eq(&own.service, service));
+                let target = service
+                    .target_port(own.map(|(_, ports)| ports), *port)
+                    .ok_or_else(|| {
+                        InboundError::UnmappedPort(service.name.hostname.clone(), *port)
+                    })?;
+                (target, Some(service.clone()))
+            }
+        };
+        if matches!(inbound_ports, InboundPorts::All { status_ports, .. } if status_ports.contains(&port))
+        {
+            return Err(InboundError::OwnPort(port));
+        }
+        // The authority gives only the port, so the proxy can never be an open relay.
+        let destination = SocketAddr::new(dialled, port);
+        let application = inbound_ports.application(destination)?;
+        Ok(Inbound {
+            destination,
+            application,
+            authority: Some(authority),
+            service,
+            external: None,
+        })
+    }
+
+    /// Routes a plaintext connection that was made to `destination`.
+    pub fn inbound_plaintext(&self, destination: SocketAddr) -> Result<Inbound, InboundError> {
+        let destination = canonical(destination);
+        Ok(Inbound {
+            destination,
+            application: self.inbound_ports.application(destination)?,
+            authority: None,
+            service: self.local_service(destination.port(), None),
+            external: None,
+        })
+    }
+
+    fn parse_authority(&self, authority: &[u8]) -> Result<Authority, InboundError> {
+        let text = str::from_utf8(authority)
+            .ok()
+            .filter(|text| text.len() <= MAX_AUTHORITY);
+        let (host, port) = text
+            .and_then(|text| text.rsplit_once(':'))
+            .ok_or(InboundError::BadAuthority)?;
+        let port = match port.parse() {
+            Ok(number @ 1..) if !port.starts_with('+') => number,
+            _ => return Err(InboundError::BadAuthority),
+        };
+        if let Some(address) = text.and_then(|text| text.parse().ok()) {
+            return Ok(Authority::Address(canonical(address)));
+        }
+        if host.is_empty()
+            || !host
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-._*".contains(&byte))
+        {
+            return Err(InboundError::BadAuthority);
+        }
+        let service = self
+            .service_named(host)
+            .ok_or_else(|| InboundError::UnknownHost(host.to_owned()))?;
+        Ok(Authority::Service(service.clone(), port))
+    }
+
+    /// The local workload's service that is called `host`, or else the first that leads to `port`.
+    fn local_service(&self, port: u16, host: Option<&str>) -> Option<Arc<Service>> {
+        let services = self.local_services();
+        let mut named = services.clone();
+        let leading = services.filter(|(IndexedService { service, .. }, own)| {
+            let mut declared = service.ports.keys();
+            declared.any(|&declared| service.target_port(Some(own), declared) == Some(port))
+        });
+        named
+            .find(|(listed, _)| host == Some(&listed.service.name.hostname))
+            .or_else(|| leading.min_by_key(|(listed, _)| listed.order))
+            .map(|(listed, _)| listed.service.clone())
+    }
+}
+
+impl InboundPorts {
+    fn application(&self, destination: SocketAddr) -> Result<SocketAddr, InboundError> {
+        let port = destination.port();
+        match self {
+            Self::All { admin, .. } => {
+                if CAPTURE_PORTS.contains(&port) || *admin == Some(destination) {
+                    return Err(InboundError::OwnPort(port));
+                }
+                Ok(destination)
+            }
+            Self::Listed(ports) => match ports.get(&port) {
+                Some(mapped) => Ok(mapped.unwrap_or(destination)),
+                None => Err(InboundError::NotExposed(port)),
+            },
+        }
+    }
+}

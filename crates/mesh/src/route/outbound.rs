@@ -1,0 +1,392 @@
+//! Where a captured outbound connection goes.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use culvert_identity::SpiffeId;
+use rand::Rng;
+use rand::seq::{IndexedRandom, IteratorRandom};
+
+use super::balance::{self, Draw};
+use crate::egress::ExternalHost;
+use crate::view::Address;
+use crate::{Balancing, CAPTURE_PORTS, Family, Gateway, HBONE_PORT, Service, View, Workload};
+
+/// How to reach a destination.
+#[derive(Debug, Clone)]
+pub struct Route {
+    /// The address to dial.
+    pub next_hop: SocketAddr,
+    /// The tunnel to open there, or `None` for plain TCP.
+    pub tunnel: Option<Tunnel>,
+    /// The workload at the next hop, if it is known. Behind a waypoint, this is the waypoint.
+    pub workload: Option<Arc<Workload>>,
+    /// The service that the caller addressed.
+    pub service: Option<Arc<Service>>,
+    /// The declared external host that it addressed.
+    pub external: Option<ExternalHost>,
+}
+
+impl Route {
+    /// The host to name to the next hop.
+    pub fn hostname(&self) -> Option<&str> {
+        let service = self.service.as_ref().map(|it| it.name.hostname.as_str());
+        service.or_else(|| self.external.as_ref()?.resolved.as_deref())
+    }
+
+    /// Plain TCP to `next_hop`, of which nothing is known.
+    pub fn plain(next_hop: SocketAddr) -> Self {
+        Self {
+            next_hop,
+            tunnel: None,
+            workload: None,
+            service: None,
+            external: None,
+        }
+    }
+}
+
+/// The HBONE part of a [`Route`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Tunnel {
+    /// The authority of the CONNECT request.
+    pub authority: SocketAddr,
+    /// The identities that the next hop may prove; never empty.
+    pub identities: Arc<[SpiffeId]>,
+}
+
+/// The outcome of routing.
+#[derive(Debug)]
+pub enum Outbound {
+    /// The route is known.
+    Ready(Route),
+    /// The chosen workload has only a DNS name.
+    Lookup(Lookup),
+}
+
+/// A route that waits for a DNS answer. [`View::resolved`] completes it.
+#[derive(Debug)]
+pub struct Lookup {
+    /// The name to resolve.
+    pub hostname: String,
+    hop: Hop,
+}
+
+/// A chosen workload whose address is still to be chosen.
+#[derive(Debug)]
+struct Hop {
+    /// What the caller dialled.
+    destination: SocketAddr,
+    workload: Arc<Workload>,
+    port: u16,
+    /// The service that the workload was picked from, which for a waypoint is the waypoint's own.
+    picked_from: Option<Arc<Service>>,
+    addressed: Option<Arc<Service>>,
+    is_waypoint: bool,
+}
+
+/// Why a connection has nowhere to go.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum RouteError {
+    /// The connection was made to the proxy itself, not redirected to it.
+    #[error(
+        "{0} is the proxy's own port; connect to the real destination, under the redirect rules"
+    )]
+    OwnPort(SocketAddr),
+    /// The service does not declare the port.
+    #[error("service {0} has no port {1}")]
+    UnknownPort(String, u16),
+    /// No endpoint is healthy, serves the port and is close enough.
+    #[error("service {0} has no usable endpoint for port {1}")]
+    NoEndpoint(String, u16),
+    /// The destination's waypoint is not in the mesh.
+    #[error("the waypoint {0} is unknown")]
+    UnknownWaypoint(String),
+    /// The workload has no address of a usable family.
+    #[error("workload {0} has no usable address")]
+    NoAddress(String),
+    /// DNS gave no address for a workload's hostname.
+    #[error("cannot resolve {0}: {1}")]
+    Unresolved(String, String),
+    /// The destination needs something that Culvert cannot do.
+    #[error("{0} needs {1}, which Culvert does not support")]
+    Unsupported(String, &'static str),
+    /// What the control plane said of the destination could not be used.
+    #[error("the configuration of {0} was rejected: {1}")]
+    Rejected(String, String),
+}
+
+impl View {
+    /// Routes a connection that the local workload made from `source` to `destination`.
+    ///
+    /// A service's endpoints in `avoid` are passed over.
+    pub fn outbound(
+        &self,
+        source: IpAddr,
+        destination: SocketAddr,
+        avoid: &[Arc<Workload>],
+        rng: &mut impl Rng,
+    ) -> Result<Outbound, RouteError> {
+        let destination = crate::canonical(destination);
+        let (ip, port) = (destination.ip(), destination.port());
+        if (ip.is_loopback() || ip.is_unspecified()) && CAPTURE_PORTS.contains(&port) {
+            return Err(RouteError::OwnPort(destination));
+        }
+        let draw = Draw { avoid, rng };
+        let hop = match self.destination(destination) {
+            Some(Address::Service(service)) => {
+                self.to_service(service, source, destination, draw)?
+            }
+            Some(Address::Workload(workload)) => {
+                Some(self.to_workload(workload, source, destination, draw)?)
+            }
+            None => None,
+        };
+        match hop {
+            Some(hop) => self.choose_address(hop),
+            None => Ok(Outbound::Ready(Route::plain(destination))),
+        }
+    }
+
+    /// Whether `route` is an entry's, and leads in plaintext to a Kubernetes Service. It must then be
+    /// routed again, or kube-proxy would deliver it as it is to workloads that take HBONE.
+    pub fn is_alias(&self, route: &Route) -> bool {
+        let leads_to = || self.at(route.next_hop);
+        let is_trusted = |it: &Service| {
+            it.is_kubernetes() && (route.service.iter()).all(|own| own.trusts(&it.name.namespace))
+        };
+        route.tunnel.is_none()
+            && route.workload.is_some()
+            && matches!(leads_to(), Some(Address::Service(service)) if is_trusted(service))
+    }
+
+    /// Completes a route with a random one of the `addresses` found, the caller's family first.
+    pub fn resolved(
+        &self,
+        lookup: Lookup,
+        addresses: &[IpAddr],
+        rng: &mut impl Rng,
+    ) -> Result<Route, RouteError> {
+        let addresses = addresses.iter().map(IpAddr::to_canonical);
+        let family = Family::of(lookup.hop.destination.ip());
+        let preferred = addresses
+            .clone()
+            .filter(|&ip| Family::of(ip) == family)
+            .choose(rng);
+        match preferred.or_else(|| addresses.choose(rng)) {
+            Some(ip) => Ok(self.route(lookup.hop, ip)),
+            None => Err(RouteError::Unresolved(
+                lookup.hostname,
+                "no address".to_owned(),
+            )),
+        }
+    }
+
+    /// `None` leaves the connection to go where it was going.
+    fn to_service(
+        &self,
+        service: &Arc<Service>,
+        source: IpAddr,
+        destination: SocketAddr,
+        draw: Draw<'_, impl Rng>,
+    ) -> Result<Option<Hop>, RouteError> {
+        refuse_rejected(&service.name.hostname, service.rejected.as_deref())?;
+        let hop = if let Some(waypoint) = self.choose_waypoint(service, draw.rng) {
+            self.to_waypoint(waypoint, destination, draw)?
+        } else if service.balancing == Balancing::Passthrough {
+            let Some(workload) = self.workload_at(destination.ip()) else {
+                return Ok(None);
+            };
+            self.to_workload(workload, source, destination, draw)?
+        } else {
+            self.to_endpoint(service, destination.port(), destination, draw)?
+        };
+        Ok(Some(Hop {
+            addressed: Some(service.clone()),
+            ..hop
+        }))
+    }
+
+    /// Draws one by weight, of those that can be reached if any can. With no weight to go by, it is
+    /// the service's single waypoint.
+    fn choose_waypoint<'a>(&self, service: &'a Service, rng: &mut impl Rng) -> Option<&'a Gateway> {
+        let weighted = &service.weighted_waypoints;
+        if weighted.is_empty() {
+            return service.waypoint.as_ref();
+        }
+        let is_near = |workload: &Arc<Workload>| workload.locality.network == self.network();
+        let is_reachable = |waypoint| match self.gateway(waypoint) {
+            Some(Address::Service(service)) => self.endpoints(service).any(is_near),
+            Some(Address::Workload(workload)) => is_near(workload),
+            None => false,
+        };
+        let reachable = Vec::from_iter(weighted.iter().filter(|(it, _)| is_reachable(it)));
+        let drawn = reachable.choose_weighted(rng, |(_, weight)| u64::from(*weight));
+        let drawn =
+            (drawn.ok().copied()).or_else(|| weighted.iter().find(|(_, weight)| *weight > 0));
+        drawn.map(|(it, _)| it).or(service.waypoint.as_ref())
+    }
+
+    fn to_endpoint(
+        &self,
+        service: &Arc<Service>,
+        port: u16,
+        destination: SocketAddr,
+        draw: Draw<'_, impl Rng>,
+    ) -> Result<Hop, RouteError> {
+        if !service.ports.contains_key(&port) {
+            return Err(RouteError::UnknownPort(service.name.hostname.clone(), port));
+        }
+        let Some((workload, port)) = balance::pick(self, service, port, draw) else {
+            let hostname = &service.name.hostname;
+            let mut endpoints = self.endpoints(service);
+            return Err(
+                match endpoints.any(|it| it.healthy && it.locality.network != self.network()) {
+                    true => other_network(hostname),
+                    false => RouteError::NoEndpoint(hostname.clone(), port),
+                },
+            );
+        };
+        Ok(Hop {
+            picked_from: Some(service.clone()),
+            ..Hop::direct(workload, port, destination)
+        })
+    }
+
+    fn to_workload(
+        &self,
+        workload: &Arc<Workload>,
+        source: IpAddr,
+        destination: SocketAddr,
+        draw: Draw<'_, impl Rng>,
+    ) -> Result<Hop, RouteError> {
+        match &workload.waypoint {
+            Some(waypoint) if !self.is_waypoint(waypoint, source.to_canonical()) => {
+                self.to_waypoint(waypoint, destination, draw)
+            }
+            _ => Ok(Hop::direct(workload, destination.port(), destination)),
+        }
+    }
+
+    fn to_waypoint(
+        &self,
+        waypoint: &Gateway,
+        destination: SocketAddr,
+        draw: Draw<'_, impl Rng>,
+    ) -> Result<Hop, RouteError> {
+        let hop = match self.gateway(waypoint) {
+            Some(Address::Service(service)) => {
+                refuse_rejected(&service.name.hostname, service.rejected.as_deref())?;
+                self.to_endpoint(service, waypoint.port, destination, draw)?
+            }
+            Some(Address::Workload(workload)) => Hop::direct(workload, waypoint.port, destination),
+            None => return Err(RouteError::UnknownWaypoint(waypoint.target.to_string())),
+        };
+        Ok(Hop {
+            is_waypoint: true,
+            ..hop
+        })
+    }
+
+    /// Whether the local workload, calling from `source`, is itself `waypoint`.
+    pub(crate) fn is_waypoint(&self, waypoint: &Gateway, source: IpAddr) -> bool {
+        let is_local = |workload: &Workload| {
+            workload.identity == self.local().identity && workload.addresses.contains(&source)
+        };
+        match self.gateway(waypoint) {
+            Some(Address::Service(service)) => {
+                self.endpoints(service).any(|endpoint| is_local(endpoint))
+            }
+            Some(Address::Workload(workload)) => is_local(workload),
+            None => false,
+        }
+    }
+
+    fn choose_address(&self, hop: Hop) -> Result<Outbound, RouteError> {
+        let workload = &hop.workload;
+        refuse_rejected(&workload.name, workload.rejected.as_deref())?;
+        if workload.locality.network != self.local().locality.network {
+            return Err(other_network(&workload.name));
+        }
+        let dialled = hop.destination.ip();
+        let only = hop.picked_from.as_ref().and_then(|service| service.family);
+        let usable = workload.addresses.iter().copied();
+        let usable = usable
+            .filter(|&ip| ip == dialled || only.is_none_or(|family| Family::of(ip) == family));
+        let best = usable.min_by_key(|&ip| (ip != dialled, Family::of(ip) != Family::of(dialled)));
+        match (best, &workload.hostname) {
+            (Some(ip), _) => Ok(Outbound::Ready(self.route(hop, ip))),
+            (None, Some(hostname)) => Ok(Outbound::Lookup(Lookup {
+                hostname: hostname.clone(),
+                hop,
+            })),
+            (None, None) => Err(RouteError::NoAddress(workload.name.clone())),
+        }
+    }
+
+    fn route(&self, hop: Hop, ip: IpAddr) -> Route {
+        let target = SocketAddr::new(ip, hop.port);
+        // A plaintext endpoint may have the address of a workload in the mesh.
+        let may_stand_in = |owner: &Workload| {
+            let namespace = owner.identity.namespace();
+            owner.is_pod() || (hop.picked_from.iter()).all(|service| service.trusts(namespace))
+        };
+        let workload = match self.workload_among(ip, may_stand_in) {
+            Some(owner) if owner.hbone && !hop.workload.hbone && !hop.is_waypoint => owner.clone(),
+            _ => hop.workload,
+        };
+        let tunnel = |authority| {
+            let others = hop
+                .picked_from
+                .iter()
+                .flat_map(|service| &service.subject_alt_names);
+            let others = others.filter(|&id| *id != workload.identity);
+            let identities = [&workload.identity]
+                .into_iter()
+                .chain(others)
+                .cloned()
+                .collect();
+            Some(Tunnel {
+                authority,
+                identities,
+            })
+        };
+        let (next_hop, tunnel) = if hop.is_waypoint {
+            (target, tunnel(hop.destination))
+        } else if workload.hbone {
+            (SocketAddr::new(ip, HBONE_PORT), tunnel(target))
+        } else {
+            (target, None)
+        };
+        Route {
+            next_hop,
+            tunnel,
+            workload: Some(workload),
+            service: hop.addressed,
+            external: None,
+        }
+    }
+}
+
+impl Hop {
+    fn direct(workload: &Arc<Workload>, port: u16, destination: SocketAddr) -> Self {
+        Self {
+            destination,
+            workload: workload.clone(),
+            port,
+            picked_from: None,
+            addressed: None,
+            is_waypoint: false,
+        }
+    }
+}
+
+fn refuse_rejected(name: &str, reason: Option<&str>) -> Result<(), RouteError> {
+    reason.map_or(Ok(()), |reason| {
+        Err(RouteError::Rejected(name.to_owned(), reason.to_owned()))
+    })
+}
+
+fn other_network(name: &str) -> RouteError {
+    RouteError::Unsupported(name.to_owned(), "a gateway to another network")
+}

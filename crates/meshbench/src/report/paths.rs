@@ -1,0 +1,36 @@
+//! Keeping this machine's folders out of reports, which get passed on.
+
+/// `text` with each absolute path cut to its last name, as in `…/culvert`.
+pub(super) fn shorten(text: &str) -> String {
+    let (mut short, mut rest) = (String::new(), text);
+    while let Some(start) = rest.find('/') {
+        let (before, path) = rest.split_at(start);
+        let length = path.find([' ', '\n', '"', '`', '\'']).unwrap_or(path.len());
+        let (path, after) = path.split_at(length);
+        short += before;
+        let is_absolute =
+            short.is_empty() || short.ends_with([' ', '\n', '"', '`', '\'', '=', '(']);
+        match path.trim_end_matches('/').rfind('/') {
+            // A single name is as likely to be a URL's path, and tells nothing.
+            Some(last @ 1..) if is_absolute => short.extend(["…", &path[last..]]),
+            _ => short += path,
+        }
+        rest = after;
+    }
+    short + rest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_absolute_paths_are_cut() {
+        assert_eq!(
+            shorten("/opt/x/envoy version: a/1.4 --out=/home/me/out/ `/tmp/a/b.log`"),
+            "…/envoy version: a/1.4 --out=…/out/ `…/b.log`"
+        );
+        let kept = "GET /echo from http://host/a/b, 5 requests/s, in runs/a/b.json /";
+        assert_eq!(shorten(kept), kept);
+    }
+}

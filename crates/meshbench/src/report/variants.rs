@@ -1,0 +1,89 @@
+//! What each variant is, whatever its study calls it.
+
+use std::collections::BTreeMap;
+
+use super::tables::{Cell, Table};
+use crate::plane::{Action, EgressMode, Pair, Plane, Policy, Proxy, Tunnel, Variant};
+use crate::study::Study;
+
+/// A row for each variant, with every policy that the study gives it.
+pub(super) fn table(study: &Study) -> Table {
+    let (mut order, mut policies) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    for (_, trial) in study.trials() {
+        let (id, label) = trial.series();
+        let row = [id.to_owned(), label.to_owned(), plane(&trial.variant)];
+        if !order.contains(&row) {
+            order.push(row.clone());
+        }
+        let own = policies.entry(row).or_default();
+        if let Plane::Proxies(Pair { policy, .. }) = trial.variant.plane
+            && !own.contains(&policy)
+        {
+            own.push(policy);
+        }
+    }
+    let cells = |row: [String; 3]| {
+        let policies = Vec::from_iter(policies[&row].iter().map(policy)).join("; ");
+        row.into_iter().chain([policies]).map(Cell::text).collect()
+    };
+    Table {
+        headings: ["Id", "Variant", "Data plane", "The server's policy"]
+            .map(Into::into)
+            .into(),
+        rows: order.into_iter().map(cells).collect(),
+    }
+}
+
+fn plane(variant: &Variant) -> String {
+    match variant.plane {
+        Plane::None => "No proxy".to_owned(),
+        Plane::Relay => "A plain TCP relay on each side".to_owned(),
+        Plane::Tunnel(Tunnel::Wireguard) => "The kernel's WireGuard".to_owned(),
+        Plane::Tunnel(Tunnel::Ipsec) => "The kernel's IPsec".to_owned(),
+        Plane::Tunnel(Tunnel::WireguardGo) => "WireGuard in user space".to_owned(),
+        Plane::Tunnel(Tunnel::Cni) => "The CNI's own encryption".to_owned(),
+        Plane::Egress(egress) => {
+            let mode = match egress.mode {
+                EgressMode::Bypass => "bypassing the sidecar",
+                EgressMode::Sidecar => "through the sidecar",
+                EgressMode::Gateway => "through a gateway",
+                EgressMode::GatewayMtls => "through a gateway, with mutual TLS",
+                EgressMode::Wildcard => "through a gateway for a wildcard host, with mutual TLS",
+            };
+            format!("{}: egress {mode}", name(egress.proxy))
+        }
+        Plane::Proxies(pair) => {
+            let server = name(pair.server);
+            let proxies = match pair.client.map(name) {
+                None => format!("{server} at the server only"),
+                Some(client) if client == server => format!("{server} on each side"),
+                Some(client) => format!("{client} at the client and {server} at the server"),
+            };
+            let switch = |is_on| if is_on { "on" } else { "off" };
+            format!(
+                "{proxies}: mutual TLS {}, metrics {}, access log {}",
+                switch(pair.mtls),
+                switch(pair.metrics),
+                switch(pair.access_log)
+            )
+        }
+    }
+}
+
+fn name(proxy: Proxy) -> &'static str {
+    match proxy {
+        Proxy::Culvert => "Culvert",
+        Proxy::Ztunnel => "ztunnel",
+        Proxy::EnvoyHttp => "Envoy's HTTP proxy",
+        Proxy::EnvoyTcp => "Envoy's TCP proxy",
+        Proxy::IstioSidecar => "Istio's sidecar",
+        Proxy::Linkerd => "Linkerd",
+    }
+}
+
+fn policy(policy: &Policy) -> String {
+    match policy.action {
+        Action::Allow => policy.description(),
+        Action::Deny => format!("{}, denying", policy.description()),
+    }
+}

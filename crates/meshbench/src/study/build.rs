@@ -1,0 +1,49 @@
+//! Building the study that a [`Plan`] describes.
+
+use anyhow::{Result, bail, ensure};
+use culvert_yaml::File;
+
+use super::plan::{Plan, Source, Target};
+use super::{Study, efficiency, file, quick};
+use crate::place::Place;
+use crate::tools::Tool;
+
+impl Plan {
+    pub(crate) fn study(&self) -> Result<Study> {
+        let mut study = match &self.source {
+            Source::File { name, text } => Study {
+                file: Some(text.clone()),
+                ..file::read(&File::new(name, text.as_str()), self)?
+            },
+            _ if self.full => {
+                bail!("this study has one length; in place of --full, give --duration")
+            }
+            Source::Quick => quick::study(),
+            Source::Efficiency => efficiency::study(),
+        };
+        if !self.measures.is_empty() {
+            study.select(&self.measures)?;
+        }
+        if !self.variants.is_empty() {
+            study.select_variants(&self.variants)?;
+        }
+        ensure!(
+            self.target == Target::Echo
+                || (study.trials()).any(|(_, trial)| trial.tools().contains(&Tool::Mongod)),
+            "--target: none of these measures has a load of `kind: tls`"
+        );
+        ensure!(
+            self.fleet.is_none() || study.measures.iter().any(|it| it.fleet.is_some()),
+            "--fleet: none of these measures projects a fleet"
+        );
+        if self.cluster.is_some() {
+            study.place = Place::Kubernetes;
+        }
+        study.rounds = self.rounds.unwrap_or(study.rounds);
+        for measure in &mut study.measures {
+            measure.length = self.duration.unwrap_or(measure.length);
+            measure.fleet = measure.fleet.map(|pods| self.fleet.unwrap_or(pods));
+        }
+        Ok(study)
+    }
+}

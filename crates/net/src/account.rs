@@ -1,0 +1,128 @@
+//! Counts what one connection buffers against the memory ceiling, and cuts it if that needs it.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::{Sleep, sleep};
+
+use crate::{Limit, RelayLimits, Shed};
+
+/// A connection that holds buffers and writes nothing for this long has stalled.
+const STALL: Duration = Duration::from_secs(1);
+
+/// What the buffers of one connection hold, as the sum of its [`Charge`]s.
+pub struct BufferAccount {
+    /// The limits that it is held to.
+    pub limits: Arc<RelayLimits>,
+    /// What libraries are taken to hold for a side that cannot be written to.
+    pub behind_blocked_side: Cell<usize>,
+    /// Whether every write shows progress. In HTTP/2 it does not, as the answer to a ping is one.
+    pub is_any_write_progress: Cell<bool>,
+    charged: Cell<usize>,
+    /// The part of `charged` that the memory budget knows of.
+    reported: Cell<usize>,
+    has_moved: Cell<bool>,
+}
+
+impl BufferAccount {
+    /// Less than this is not counted, which keeps ordinary requests off the shared counters.
+    pub const UNIT: usize = 16 * 1024;
+
+    /// Opens an empty account.
+    pub fn new(limits: Arc<RelayLimits>, behind_blocked_side: usize) -> Rc<Self> {
+        Rc::new(Self {
+            limits,
+            behind_blocked_side: behind_blocked_side.into(),
+            is_any_write_progress: true.into(),
+            charged: Cell::new(0),
+            reported: Cell::new(0),
+            has_moved: Cell::new(false),
+        })
+    }
+
+    /// Counts a buffer of `bytes` until the result is dropped.
+    pub fn charge(self: &Rc<Self>, bytes: usize) -> Charge {
+        let mut charge = Charge {
+            account: self.clone(),
+            bytes: 0,
+        };
+        charge.set(bytes);
+        charge
+    }
+
+    /// Notes that the connection has not stalled.
+    pub fn note_progress(&self) {
+        self.has_moved.set(true);
+    }
+
+    /// Counts a limit that the connection has met.
+    pub fn hit(&self, limit: Limit) {
+        self.limits.hits.record(limit);
+    }
+
+    /// Returns only when the connection must be cut. It must be polled in the connection's task,
+    /// and after the rest of it.
+    pub async fn enforce(&self) -> Shed {
+        let mut timer = None;
+        poll_fn(|cx| self.poll_excess(cx, &mut timer)).await;
+        self.hit(Limit::BufferedBytes);
+        Shed
+    }
+
+    fn poll_excess(&self, cx: &mut Context<'_>, timer: &mut Option<Pin<Box<Sleep>>>) -> Poll<()> {
+        let memory = &self.limits.memory;
+        let held = self.charged.get() / Self::UNIT * Self::UNIT;
+        match self.reported.replace(held) {
+            before if before < held => memory.hold(held - before),
+            before if before > held => memory.release(before - held),
+            _ => {}
+        }
+        if held == 0 {
+            *timer = None;
+            return Poll::Pending;
+        }
+        while !memory.is_exceeded() {
+            let period = timer.get_or_insert_with(|| Box::pin(sleep(STALL)));
+            std::task::ready!(period.as_mut().poll(cx));
+            *timer = None;
+            if !self.has_moved.take() && memory.is_tight() {
+                break;
+            }
+        }
+        Poll::Ready(())
+    }
+}
+
+impl Drop for BufferAccount {
+    fn drop(&mut self) {
+        if self.reported.get() > 0 {
+            self.limits.memory.release(self.reported.get());
+        }
+    }
+}
+
+/// One buffer's entry in a [`BufferAccount`].
+pub struct Charge {
+    /// The account that it counts against.
+    pub account: Rc<BufferAccount>,
+    bytes: usize,
+}
+
+impl Charge {
+    /// Changes the size of the buffer.
+    pub fn set(&mut self, bytes: usize) {
+        let before = std::mem::replace(&mut self.bytes, bytes);
+        self.account.charged.update(|sum| sum - before + bytes);
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}

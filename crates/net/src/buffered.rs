@@ -1,0 +1,273 @@
+//! One side of a relayed connection, shared between a protocol library and the code around it.
+
+use std::cell::{RefCell, RefMut};
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::{Sleep, sleep, timeout};
+
+use crate::{BufferAccount, Charge, HalfClosedTimeout, Io, Limit};
+
+/// Most heads fit, and it is small enough for the stack.
+const READ_AHEAD_BYTES: usize = 4096;
+
+/// How often a side that is neither read nor written is asked whether it was reset.
+const RESET_CHECK: Duration = Duration::from_secs(1);
+
+/// A shared handle to a byte stream and to what has been read ahead from it.
+///
+/// When the last handle goes the stream is reset, unless [`Side::close_on_drop`] was called, so that
+/// no way of giving up can make a cut transfer look complete. The reset is armed from the start, for
+/// a proxy that is killed.
+pub struct BufferedIo<E: Io>(Rc<RefCell<Side<E>>>);
+
+impl<E: Io> BufferedIo<E> {
+    /// Wraps `io`, and charges its buffer to `account`.
+    pub fn new(mut io: E, account: &Rc<BufferAccount>) -> Self {
+        io.reset_on_drop();
+        Self(Rc::new(RefCell::new(Side {
+            io,
+            held: BytesMut::new(),
+            ended: false,
+            blocked: false,
+            write_failure: None,
+            finished: false,
+            closes_cleanly: false,
+            reset_check: None,
+            idle_checks: 0,
+            held_capacity: 0,
+            charge: account.charge(0),
+        })))
+    }
+
+    /// Borrows the state that the handles share.
+    pub fn side(&self) -> RefMut<'_, Side<E>> {
+        self.0.borrow_mut()
+    }
+
+    /// Sends a FIN, and discards input until the peer's, so that it can read what it was sent.
+    pub async fn close(&self, linger_time: Duration) {
+        self.side().close_on_drop();
+        let linger = async {
+            poll_fn(|cx| self.side().poll_finish(cx)).await;
+            while poll_fn(|cx| self.side().poll_fill(cx)).await? {
+                self.side().held.clear();
+            }
+            io::Result::Ok(())
+        };
+        let _ = timeout(linger_time, linger).await;
+    }
+}
+
+impl<E: Io> Clone for BufferedIo<E> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+/// The state of a [`BufferedIo`].
+pub struct Side<E: Io> {
+    io: E,
+    /// Bytes read from the stream and not yet passed on.
+    pub held: BytesMut,
+    /// The peer's FIN follows `held`.
+    pub ended: bool,
+    /// The last write had to wait.
+    pub blocked: bool,
+    /// A write failed, and it and later ones were discarded. Failing them would lose what the peer
+    /// sent before it left, such as an early answer to an upload. Reading reports the end.
+    pub write_failure: Option<io::ErrorKind>,
+    finished: bool,
+    closes_cleanly: bool,
+    reset_check: Option<Pin<Box<Sleep>>>,
+    /// Checks for a reset since a byte last moved.
+    idle_checks: u32,
+    /// The size of the buffer under `held`, which does not shrink as that is consumed.
+    held_capacity: usize,
+    charge: Charge,
+}
+
+impl<E: Io> Side<E> {
+    /// Reads more into `held`. False means that no more will come.
+    pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
+        let mut space = [MaybeUninit::uninit(); READ_AHEAD_BYTES];
+        let mut buf = ReadBuf::uninit(&mut space);
+        ready!(self.poll_read_fresh(cx, &mut buf))?;
+        self.hold(buf.filled());
+        Poll::Ready(Ok(!self.ended))
+    }
+
+    /// Reads from the stream, passing over `held`.
+    pub fn poll_read_fresh(
+        &mut self,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let room = buf.remaining();
+        if !self.ended && room > 0 {
+            ready!(Pin::new(&mut self.io).poll_read(cx, buf))?;
+            let ended = buf.remaining() == room;
+            // A socket reports its reset once, and a write may have been told. Only EPIPE says that
+            // a FIN came first.
+            match self.write_failure {
+                Some(kind) if ended && kind != io::ErrorKind::BrokenPipe => {
+                    return Poll::Ready(Err(kind.into()));
+                }
+                _ => self.ended = ended,
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Keeps `bytes`, which were read from this side, until they can be passed on.
+    pub fn hold(&mut self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.held.extend_from_slice(bytes);
+            self.held_capacity = self.held_capacity.max(self.held.capacity());
+            self.update_charge();
+        }
+    }
+
+    /// Drops the first `count` held bytes, and the buffer with the last of them.
+    pub fn consume(&mut self, count: usize) {
+        self.held.advance(count);
+        if self.held.is_empty() {
+            (self.held, self.held_capacity) = (BytesMut::new(), 0);
+            self.update_charge();
+        }
+        if count > 0 {
+            self.idle_checks = 0;
+        }
+    }
+
+    fn update_charge(&mut self) {
+        let behind = usize::from(self.blocked) * self.charge.account.behind_blocked_side.get();
+        self.charge.set(self.held_capacity + behind);
+    }
+
+    /// Writes what the stream takes. A failure goes to [`Self::write_failure`].
+    pub fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<usize> {
+        let written = Pin::new(&mut self.io).poll_write(cx, bytes);
+        self.note(written, || bytes.len())
+    }
+
+    fn note(
+        &mut self,
+        written: Poll<io::Result<usize>>,
+        offered: impl FnOnce() -> usize,
+    ) -> Poll<usize> {
+        self.blocked = written.is_pending();
+        self.update_charge();
+        if !self.blocked {
+            self.idle_checks = 0;
+            if self.charge.account.is_any_write_progress.get() {
+                self.charge.account.note_progress();
+            }
+        }
+        Poll::Ready(ready!(written).unwrap_or_else(|error| {
+            self.write_failure.get_or_insert(error.kind());
+            offered()
+        }))
+    }
+
+    /// Sends a FIN, unless one was sent. That fails only after a reset, which reading reports.
+    pub fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if !self.finished {
+            let _ = ready!(Pin::new(&mut self.io).poll_shutdown(cx));
+            self.finished = true;
+        }
+        Poll::Ready(())
+    }
+
+    /// Notices a reset while nothing reads this side, and a long silence after its FIN.
+    pub fn poll_reset(&mut self, cx: &mut Context<'_>) -> Poll<io::Error> {
+        loop {
+            let check = self
+                .reset_check
+                .get_or_insert_with(|| Box::pin(sleep(RESET_CHECK)));
+            ready!(check.as_mut().poll(cx));
+            self.reset_check = None;
+            if let Some(error) = self.io.take_error() {
+                return Poll::Ready(error);
+            }
+            // The first check may come at any time after the last byte.
+            let (account, silence) = (&self.charge.account, RESET_CHECK * self.idle_checks);
+            if self.ended && silence >= account.limits.half_closed_timeout {
+                account.hit(Limit::Deadline);
+                return Poll::Ready(io::Error::new(io::ErrorKind::TimedOut, HalfClosedTimeout));
+            }
+            self.idle_checks = if self.ended { self.idle_checks + 1 } else { 0 };
+        }
+    }
+
+    /// Declares that nothing is cut short, so the stream may close cleanly.
+    pub fn close_on_drop(&mut self) {
+        self.closes_cleanly = true;
+    }
+}
+
+impl<E: Io> Drop for Side<E> {
+    fn drop(&mut self) {
+        if self.closes_cleanly {
+            self.io.close_on_drop();
+        }
+    }
+}
+
+impl<E: Io> AsyncRead for BufferedIo<E> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let mut side = self.side();
+        if side.held.is_empty() {
+            return side.poll_read_fresh(cx, buf);
+        }
+        let count = side.held.len().min(buf.remaining());
+        buf.put_slice(&side.held[..count]);
+        side.consume(count);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<E: Io> AsyncWrite for BufferedIo<E> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.side().poll_write(cx, buf).map(Ok)
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let mut side = self.side();
+        let written = Pin::new(&mut side.io).poll_write_vectored(cx, bufs);
+        side.note(written, || bufs.iter().map(|buf| buf.len()).sum())
+            .map(Ok)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    /// Does nothing: libraries shut down after failures too, where a FIN would tell a lie.
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}

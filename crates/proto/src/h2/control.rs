@@ -1,0 +1,134 @@
+//! What a peer sends about the connection: settings, pings, credit and GOAWAY.
+
+use std::time::Instant;
+
+use super::connection::Admission;
+use super::deframer::exact;
+use super::event::Outcome;
+use super::frame::{
+    Head, MAX_31_BITS, MAX_FRAME_SIZE, MIN_FRAME_SIZE, StreamId, flag, kind, setting,
+};
+use super::{Connection, ErrorCode, Event, Violation};
+use crate::Role;
+
+impl Connection {
+    pub(super) fn receive_settings(
+        &mut self,
+        head: Head,
+        payload: &[u8],
+        now: Instant,
+    ) -> Outcome<'static> {
+        self.take_token(now)?;
+        if head.has(flag::ACK) {
+            // Our settings only raise the defaults, so nothing waits for this.
+            return exact::<0>(payload).map(|_| None);
+        }
+        let (settings, []) = payload.as_chunks::<6>() else {
+            return Err(Violation::FrameSize);
+        };
+
+        let old_window = self.peer.initial_window;
+        for &[high, low, value @ ..] in settings {
+            match (u16::from_be_bytes([high, low]), u32::from_be_bytes(value)) {
+                (setting::ENABLE_PUSH, 1) if self.role == Role::Server => {}
+                (setting::ENABLE_PUSH, 1..) => return Err(Violation::Setting),
+                (setting::MAX_CONCURRENT_STREAMS, max) => self.peer.max_streams = max,
+                (setting::INITIAL_WINDOW_SIZE, size @ ..=MAX_31_BITS) => {
+                    self.peer.initial_window = size;
+                }
+                (setting::INITIAL_WINDOW_SIZE, _) => return Err(Violation::FlowControl),
+                (setting::MAX_FRAME_SIZE, size @ MIN_FRAME_SIZE..=MAX_FRAME_SIZE) => {
+                    self.peer.max_frame_size = size;
+                }
+                (setting::MAX_FRAME_SIZE, _) => return Err(Violation::Setting),
+                _ => {}
+            }
+        }
+
+        let change = i64::from(self.peer.initial_window) - i64::from(old_window);
+        if !self
+            .streams
+            .values_mut()
+            .all(|stream| raise(&mut stream.send_window, change))
+        {
+            return Err(Violation::FlowControl);
+        }
+        self.preface_deadline = None;
+        self.queue.frame(kind::SETTINGS, flag::ACK, 0, &[]);
+        Ok((change > 0).then_some(Event::CreditAll))
+    }
+
+    pub(super) fn receive_ping(
+        &mut self,
+        head: Head,
+        payload: &[u8],
+        now: Instant,
+    ) -> Outcome<'static> {
+        let payload = exact(payload)?;
+        if !head.has(flag::ACK) {
+            self.queue.frame(kind::PING, flag::ACK, 0, &payload);
+        } else if self.keepalive.handle_ack(payload, now) {
+            if self.admission == Admission::Warned {
+                self.go_away(None);
+            }
+            return Ok(None);
+        }
+        self.take_token(now).map(|()| None)
+    }
+
+    pub(super) fn receive_go_away(&mut self, payload: &[u8], now: Instant) -> Outcome<'static> {
+        let (&[a, b, c, d, code @ ..], _debug) = payload
+            .split_first_chunk::<8>()
+            .ok_or(Violation::FrameSize)?;
+        self.take_token(now)?;
+        let code = ErrorCode(u32::from_be_bytes(code));
+        if code != ErrorCode::NO_ERROR {
+            return Ok(Some(Event::Aborted { code }));
+        }
+        if self.role == Role::Server {
+            // It names the last stream that we opened, and we open none.
+            return Ok(None);
+        }
+        self.admission = Admission::Closed;
+        Ok(Some(Event::GoAway {
+            last: u32::from_be_bytes([a, b, c, d]) & MAX_31_BITS,
+        }))
+    }
+
+    pub(super) fn receive_window_update(
+        &mut self,
+        id: StreamId,
+        payload: &[u8],
+        now: Instant,
+    ) -> Outcome<'static> {
+        let increment = i64::from(u32::from_be_bytes(exact(payload)?) & MAX_31_BITS);
+        self.take_reply_token(now)?;
+
+        if id == 0 {
+            let was_spent = self.send_window <= 0;
+            return match increment {
+                0 => Err(Violation::ZeroIncrement),
+                _ if !raise(&mut self.send_window, increment) => Err(Violation::FlowControl),
+                _ => Ok(was_spent.then_some(Event::CreditAll)),
+            };
+        }
+
+        let Some(stream) = self.open_stream(id)? else {
+            return Ok(None);
+        };
+        let was_spent = stream.send_window <= 0;
+        match increment {
+            0 => self.fail_stream(id, ErrorCode::PROTOCOL_ERROR, now),
+            _ if !raise(&mut stream.send_window, increment) => {
+                self.fail_stream(id, ErrorCode::FLOW_CONTROL_ERROR, now)
+            }
+            _ => Ok(was_spent.then_some(Event::Credit { id })),
+        }
+    }
+}
+
+/// Changes a window, and returns whether it is still within the protocol's limit.
+fn raise(window: &mut i64, change: i64) -> bool {
+    *window += change;
+    *window <= MAX_31_BITS.into()
+}

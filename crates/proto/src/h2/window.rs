@@ -1,0 +1,157 @@
+//! How much a peer may send us.
+//!
+//! The connection's credit returns as data arrives, so no stream can use up another's. What bounds
+//! memory is each stream's own window, whose credit returns only as the application reads.
+
+use std::time::{Duration, Instant};
+
+/// The window that HTTP/2 gives before any setting.
+pub(super) const DEFAULT_WINDOW: u32 = 65_535;
+
+/// The window that a stream starts with: all that a stream which is never read can hold.
+pub(super) const FIRST_STREAM_WINDOW: u32 = 256 * 1024;
+
+/// A stream that is read a quarter of its window this quickly is given twice the window. One that
+/// its window holds back is read in bursts, so this works at any round-trip time.
+const FAST: Duration = Duration::from_millis(100);
+
+/// A stream that takes this long gives back a quarter of its window.
+const SLOW: Duration = Duration::from_secs(1);
+
+/// The receive window of a connection.
+pub(super) struct ConnectionWindow {
+    size: u32,
+    received: u32,
+}
+
+impl ConnectionWindow {
+    pub(super) fn new(size: u32) -> Self {
+        Self { size, received: 0 }
+    }
+
+    /// Counts a frame, or returns false if the peer had no credit for it.
+    pub(super) fn receive(&mut self, len: u32) -> bool {
+        self.received += len;
+        self.received <= self.size
+    }
+
+    /// The credit to return now, if it is worth a frame.
+    pub(super) fn take_update(&mut self) -> Option<u32> {
+        (self.received >= self.size / 4).then(|| std::mem::take(&mut self.received))
+    }
+}
+
+/// The sizes between which stream windows move.
+#[derive(Clone, Copy)]
+pub(super) struct StreamWindowSizes {
+    pub(super) first: u32,
+    pub(super) max: u32,
+}
+
+/// The receive window of a stream.
+pub(super) struct StreamWindow {
+    size: u32,
+    /// The part of `size` that was granted as growth.
+    grown: u32,
+    /// What the peer may still send.
+    credit: u32,
+    /// Read by the application since the last update.
+    consumed: u32,
+    updated: Instant,
+}
+
+impl StreamWindow {
+    pub(super) fn new(sizes: StreamWindowSizes, now: Instant) -> Self {
+        Self {
+            size: sizes.first,
+            grown: 0,
+            credit: sizes.first,
+            consumed: 0,
+            updated: now,
+        }
+    }
+
+    /// Counts a frame, or returns false if the peer had no credit for it.
+    pub(super) fn receive(&mut self, len: u32) -> bool {
+        self.credit
+            .checked_sub(len)
+            .map(|left| self.credit = left)
+            .is_some()
+    }
+
+    /// Counts bytes as read. Returns the credit to give, if it is worth a frame.
+    pub(super) fn consume(
+        &mut self,
+        len: u32,
+        sizes: StreamWindowSizes,
+        now: Instant,
+        grant: impl FnOnce(usize) -> bool,
+    ) -> Option<u32> {
+        self.consumed += len;
+        if self.consumed < self.size / 4 {
+            return None;
+        }
+
+        let mut increment = std::mem::take(&mut self.consumed);
+        let took = now.saturating_duration_since(std::mem::replace(&mut self.updated, now));
+        let growth = self.size.min(sizes.max - self.size);
+        if took < FAST && growth > 0 && grant(growth as usize) {
+            self.grown += growth;
+            increment += growth;
+        } else if took > SLOW {
+            let loss = self.grown.min(self.size / 4);
+            self.grown -= loss;
+            increment -= loss;
+        }
+        self.size = sizes.first + self.grown;
+        self.credit += increment;
+        (increment > 0).then_some(increment)
+    }
+
+    /// What it has been granted beyond its first size.
+    pub(super) fn growth(&self) -> usize {
+        self.grown as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SIZES: StreamWindowSizes = StreamWindowSizes {
+        first: 1000,
+        max: 5000,
+    };
+
+    /// Uses all credit and reads it, `rounds` times, each taking `pace`. The window may
+    /// grow by `free` in all.
+    fn run(window: &mut StreamWindow, free: usize, rounds: u32, pace: Duration) {
+        for _ in 0..rounds {
+            let len = window.credit;
+            assert!(window.receive(len) && !window.receive(1));
+            let left = free - window.growth();
+            window.consume(len, SIZES, window.updated + pace, |more| more <= left);
+            assert_eq!(window.credit, window.size);
+        }
+    }
+
+    #[test]
+    fn grows_when_read_quickly_and_shrinks_when_not() {
+        let mut window = StreamWindow::new(SIZES, Instant::now());
+        run(&mut window, 1 << 19, 5, FAST * 2);
+        assert_eq!(window.size, 1000);
+        run(&mut window, 1 << 19, 5, FAST / 2);
+        assert_eq!(window.size, 5000);
+        run(&mut window, 1 << 19, 10, SLOW * 2);
+        assert_eq!(window.size, 1000);
+    }
+
+    #[test]
+    fn grows_only_by_what_is_granted() {
+        let mut window = StreamWindow::new(SIZES, Instant::now());
+        run(&mut window, 0, 5, FAST / 2);
+        assert_eq!((window.size, window.growth()), (1000, 0));
+        run(&mut window, 4000, 5, FAST / 2);
+        assert_eq!((window.size, window.growth()), (5000, 4000));
+    }
+}

@@ -1,0 +1,14 @@
+//! Wire protocols as state machines.
+//!
+//! Nothing here touches a socket, a runtime, the clock or a counter that threads share. The caller
+//! passes in bytes and the time, and gets bytes and events back.
+
+pub mod buffer;
+pub mod connect;
+pub mod h1;
+pub mod h2;
+mod role;
+pub mod sniff;
+pub mod tls;
+
+pub use role::Role;

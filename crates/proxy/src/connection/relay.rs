@@ -1,0 +1,105 @@
+//! Joins an accepted downstream to its upstream.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use culvert_http::{Context, Observed, Observer};
+use culvert_mesh::Snapshot;
+use culvert_net::{Pipe, RelayLimits};
+use futures_util::{FutureExt, TryFutureExt};
+use tokio::sync::watch;
+
+use super::downstream::DownstreamIo;
+use super::error::{Error, log_end};
+use super::metered::Metered;
+use super::upstream::Upstream;
+use crate::metrics::ConnectionLog;
+
+/// How policy wants a connection's bytes to be relayed. An observer reports the dry-run and AUDIT
+/// rules that they meet, and can neither change nor hold them.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it lives only in the set-up, which is boxed"
+)]
+pub(crate) enum Mode {
+    /// Untouched.
+    Tcp(Option<Box<Observer>>),
+    /// Through the HTTP filter chain, which follows changes of policy by itself.
+    Http(HttpRelay, Option<Box<Observer>>),
+}
+
+/// What the HTTP filter chain needs besides the two sides.
+pub(crate) struct HttpRelay {
+    /// Has seen the snapshot that admitted the connection, and no later one.
+    pub(crate) policy: watch::Receiver<Arc<Snapshot>>,
+    pub(crate) context: Context,
+}
+
+impl Mode {
+    pub(super) fn name(&self) -> &'static str {
+        match self {
+            Self::Tcp(_) => "tcp",
+            Self::Http(..) => "http",
+        }
+    }
+}
+
+/// Relays until both directions have ended. Dropping the future before then resets both sides.
+///
+/// Between a stream and a socket the tunnel's task moves the bytes, and the future is only a handle.
+/// The other cases are boxed, so that they do not enlarge the task of every connection.
+pub(super) fn relay(
+    downstream: DownstreamIo,
+    upstream: Upstream,
+    mode: Mode,
+    limits: &Arc<RelayLimits>,
+    log: &Rc<ConnectionLog>,
+) -> impl Future<Output = Result<(), Error>> + Unpin + use<> {
+    use DownstreamIo as Down;
+    let client = |socket, unread| Metered::client(socket, log).starting_with(unread);
+    let in_tunnel = match (downstream, upstream, mode) {
+        (Down::Socket(socket, unread), Upstream::Stream(stream, _), Mode::Tcp(None)) => {
+            stream.relay(client(socket, unread))
+        }
+        (Down::Stream(stream), Upstream::Socket(server, None), Mode::Tcp(observer)) => {
+            let server = Metered::server(server, log);
+            match observer {
+                None => stream.relay(server),
+                observer => stream.relay(Observed::server(server, observer)),
+            }
+        }
+        (Down::Socket(socket, unread), Upstream::Socket(server, permit), Mode::Tcp(observer)) => {
+            let client = Observed::client(client(socket, unread), observer);
+            let relay = culvert_net::relay(client, server, limits.clone()).map(move |result| {
+                drop(permit);
+                result.map_err(Error::SocketRelay)
+            });
+            return Box::pin(relay).left_future().right_future();
+        }
+        (
+            Down::Socket(socket, unread),
+            Upstream::Socket(server, None),
+            Mode::Http(http, observer),
+        ) => {
+            let client = Observed::client(client(socket, unread), observer);
+            let relay =
+                culvert_http::serve(client, server, limits.clone(), http.policy, http.context);
+            let relay = Box::pin(relay.map_err(Error::Http));
+            return relay.left_future().right_future().right_future();
+        }
+        (Down::Stream(stream), Upstream::Socket(server, None), Mode::Http(http, None)) => {
+            let (near, far) = Pipe::pair();
+            let (stream, client, log) =
+                (stream.relay(far), Metered::client(near, log), log.clone());
+            let http =
+                culvert_http::serve(client, server, limits.clone(), http.policy, http.context).map(
+                    move |result| log_end(&log, result.map_err(Error::Http).as_ref().copied()),
+                );
+            // The stream outlasts the HTTP relay, to deliver what that wrote last.
+            let relay = Box::pin(futures_util::future::join(http, stream).map(|_| Ok(())));
+            return relay.right_future().right_future().right_future();
+        }
+        _ => unreachable!("no role relays between two tunnels, or reads what it sends into one"),
+    };
+    in_tunnel.map_err(Error::StreamRelay).left_future()
+}

@@ -1,0 +1,123 @@
+//! One connection from accept to close: route, authorize, dial, relay, log.
+
+use std::rc::Rc;
+
+use culvert_mesh::Route;
+use tracing::debug;
+
+use super::downstream::Downstream;
+use super::error::{Error, log_end};
+use super::relay::{Mode, relay};
+use super::role::{Grant, Role, Target};
+use super::upstream::Upstream;
+use crate::metrics::Reporter;
+use crate::workload::WorkloadState;
+
+/// Serves one connection. Dropping the future resets it.
+pub(crate) fn serve<R: Role>(
+    workload: Rc<WorkloadState>,
+    role: R,
+    mut downstream: Downstream,
+) -> impl Future<Output = ()> {
+    // Boxed, so that an open connection does not keep the memory that setting it up took.
+    let setup = Box::pin(async move {
+        debug!(target: "proxy", "accepted");
+        let (mut target, route) = match role.route(&workload, &mut downstream).await {
+            Ok(routed) => routed,
+            Err(error) => {
+                log_unrouted(&workload, R::REPORTER, &downstream, &error);
+                downstream.reject(&error);
+                return None;
+            }
+        };
+        match connect(&workload, &downstream, &mut target, route).await {
+            (route, Ok((upstream, mode))) => {
+                let (peer, io) = downstream.accept(|| target.response_headers(&workload));
+                let (guard, grant) = target.finish(&workload, &peer, &route, Some(&upstream));
+                let relay = relay(io, upstream, mode, peer.limits(), &guard.log);
+                Some((peer, guard, grant, relay))
+            }
+            (route, Err(error)) => {
+                let (guard, _) = target.finish(&workload, &downstream.peer, &route, None);
+                log_end(&guard.log, Err(&error));
+                downstream.reject(&error);
+                None
+            }
+        }
+    });
+
+    async move {
+        let Some((peer, guard, mut grant, mut relay)) = setup.await else {
+            return;
+        };
+        let result = tokio::select! {
+            biased;
+            error = grant.revoked(&guard.workload, &peer) => Err(error),
+            result = &mut relay => result,
+        };
+        log_end(&guard.log, result.as_ref().copied());
+    }
+}
+
+/// Tries `route`, and then the target's others, until one is both allowed and open. No route is
+/// dialled before it is authorized. Gives the route that worked, or the failure that says most.
+async fn connect(
+    workload: &Rc<WorkloadState>,
+    downstream: &Downstream,
+    target: &mut impl Target,
+    mut route: Route,
+) -> (Route, Result<(Upstream, Mode), Error>) {
+    let peer = &downstream.peer;
+    let mut earlier = None;
+    loop {
+        debug!(
+            target: "proxy",
+            next_hop = %route.next_hop,
+            authority = route.tunnel.as_ref().map(|tunnel| display(tunnel.authority)),
+            "routed"
+        );
+        let attempt = async {
+            let mode = target.authorize(workload, peer, &route)?;
+            debug!(target: "proxy", mode = mode.name(), "authorized");
+            let upstream = target.dial(workload, peer, &route).await?;
+            debug!(target: "proxy", "connected");
+            Ok((upstream, mode))
+        };
+        let error = match downstream.unless_cancelled(attempt).await {
+            Err(error) if error.is_retryable() => error,
+            result => return (route, result),
+        };
+
+        let next = target.next_route(workload, peer, &route).await;
+        if let Some(next) = &next {
+            debug!(target: "proxy", failed = %route.next_hop, next = %next.next_hop, %error, "trying another endpoint");
+        }
+        // A caller that some address allows was not denied, so a failed dial outranks a denial.
+        let (failed, error) = match earlier {
+            Some(earlier) if matches!(error, Error::Denied(_)) => earlier,
+            _ => (route, error),
+        };
+        match next {
+            Some(next) => (route, earlier) = (next, Some((failed, error))),
+            None => return (failed, Err(error)),
+        }
+    }
+}
+
+/// Counts and logs a connection that failed before it had a route, and so a log of its own.
+fn log_unrouted(
+    workload: &WorkloadState,
+    reporter: Reporter,
+    downstream: &Downstream,
+    error: &Error,
+) {
+    let (telemetry, flag) = (&workload.proxy.telemetry, error.flag());
+    let peer = &downstream.peer;
+    match error {
+        Error::Egress { asked, cause } => {
+            let ends = (peer.source, *asked);
+            telemetry.refused_egress(reporter, ends, peer.identity(), cause.reason(), flag, error)
+        }
+        _ => telemetry.failed(reporter, (peer.source, downstream.destination), flag, error),
+    }
+}

@@ -1,0 +1,117 @@
+//! Counts an accepted connection, chooses its role, and starts its task.
+
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use culvert_mesh::canonical;
+use futures_util::FutureExt;
+use tokio::net::TcpStream;
+use tracing::debug_span;
+
+use super::hbone;
+use crate::accounts::Resource;
+use crate::config::ListenerKind;
+use crate::connection::{Downstream, Peer, serve};
+use crate::metrics::{Reporter, ResponseFlag};
+use crate::role::{Gateway, Inbound, Outbound};
+use crate::sockets::original_destination;
+use crate::workload::{WorkloadState, next_span_id};
+
+/// Starts to serve a connection, or closes it if its caller may have no more.
+pub(crate) fn dispatch(
+    workload: &Rc<WorkloadState>,
+    socket: TcpStream,
+    source: SocketAddr,
+    kind: &ListenerKind,
+) {
+    let accounts = &workload.local.accounts;
+    let caller = |count| (accounts.caller(source.ip())).acquire(Resource::Connection, count);
+    let (reporter, permit) = match kind {
+        ListenerKind::Forward(_) | ListenerKind::Outbound => (
+            Reporter::Source,
+            accounts.outbound.acquire(Resource::Connection, 1),
+        ),
+        ListenerKind::Hbone => (Reporter::Destination, caller(1)),
+        // With the one that will be dialled for it.
+        _ => (Reporter::Destination, caller(2)),
+    };
+    let fail = |error: &dyn std::fmt::Display| {
+        let ends = (source, socket.local_addr().unwrap_or(source));
+        (workload.proxy.telemetry).failed(reporter, ends, ResponseFlag::Connect, error)
+    };
+    let permit = match permit {
+        Ok(permit) => permit,
+        Err(error) => return fail(&error),
+    };
+    let destination = match destination(&socket, source, kind) {
+        Ok(destination) => destination,
+        Err(error) => return fail(&error),
+    };
+
+    let span = || {
+        debug_span!(
+            target: "proxy",
+            "connection",
+            id = next_span_id(),
+            direction = reporter.direction(),
+            src.addr = %source,
+            dst.addr = %destination,
+        )
+    };
+    let downstream = |socket, permit| {
+        let peer = Peer {
+            source,
+            tunnel: None,
+            permit,
+        };
+        Downstream::socket(peer, destination, socket)
+    };
+    let state = workload.clone();
+    match kind {
+        ListenerKind::Hbone => {
+            let span = debug_span!(target: "proxy", "inbound_tunnel", id = next_span_id(), src.addr = %source);
+            workload.spawn(
+                span,
+                hbone::serve_tunnel(state, socket, (source, destination), permit),
+            );
+        }
+        ListenerKind::Forward(_) | ListenerKind::Outbound => {
+            let forward = match kind {
+                ListenerKind::Forward(route) => Some(route.clone()),
+                _ => None,
+            };
+            workload.spawn(
+                span(),
+                serve(state, Outbound { forward }, downstream(socket, permit)),
+            );
+        }
+        ListenerKind::CapturedPlaintext | ListenerKind::Plaintext(_) => {
+            let is_captured = matches!(kind, ListenerKind::CapturedPlaintext);
+            let noted = workload.local.note_plaintext(source);
+            let task = serve(state, Inbound { is_captured }, downstream(socket, permit));
+            workload.spawn(span(), task.map(|()| drop(noted)));
+        }
+        ListenerKind::GatewayPlaintext(_) => {
+            workload.spawn(span(), serve(state, Gateway, downstream(socket, permit)));
+        }
+    }
+}
+
+/// The address that a connection to this kind of listener counts as sent to.
+fn destination(
+    socket: &TcpStream,
+    source: SocketAddr,
+    kind: &ListenerKind,
+) -> io::Result<SocketAddr> {
+    match kind {
+        ListenerKind::Forward(route) => Ok(route.next_hop),
+        ListenerKind::Outbound | ListenerKind::CapturedPlaintext => {
+            original_destination(socket, source)
+        }
+        ListenerKind::Hbone => socket.local_addr().map(canonical),
+        ListenerKind::Plaintext(port) | ListenerKind::GatewayPlaintext(port) => {
+            Ok(SocketAddr::new(canonical(socket.local_addr()?).ip(), *port))
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! The data path's metrics and its access log.
+//!
+//! A connection that has a route gets a `ConnectionLog`. What goes wrong before that is counted as an
+//! early failure.
+
+mod connection_log;
+mod exposition;
+mod limits;
+mod scrape;
+mod series;
+mod telemetry;
+
+pub(crate) use self::connection_log::ConnectionLog;
+pub use self::connection_log::OpenConnection;
+pub use self::exposition::{Family, Samples, describe, pairs};
+pub(crate) use self::limits::LimitMetrics;
+pub use self::scrape::Scrape;
+pub(crate) use self::series::{EgressRefusal, Reporter, ResponseFlag};
+pub use self::telemetry::Telemetry;

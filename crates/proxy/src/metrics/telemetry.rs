@@ -1,0 +1,231 @@
+//! Where the data path reports its connections.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use culvert_identity::SpiffeId;
+use culvert_mesh::egress::ExternalHost;
+use culvert_mesh::{Authority, Inbound, Route, Service, ServiceName, View};
+use culvert_net::Throttle;
+use prometheus::{Registry, TextEncoder};
+use tokio::sync::watch;
+use tracing::{debug, warn};
+
+use super::connection_log::ConnectionLog;
+use super::connection_log::LogFields;
+use super::exposition::Exposition;
+use super::scrape::Scrape;
+use super::series::{Counters, Labels, PeerLabels};
+use super::series::{EgressRefusal, Reporter, ResponseFlag};
+
+/// The process's metrics and access log.
+pub struct Telemetry {
+    counters: Arc<Counters>,
+    registry: Registry,
+    access_log: bool,
+    /// One for each flag, so that a port scan does not hide a denial.
+    throttles: [Throttle; ResponseFlag::ALL.len()],
+}
+
+impl Telemetry {
+    /// Without `access_log`, connections are only counted.
+    pub fn new(access_log: bool) -> prometheus::Result<Self> {
+        let counters = Arc::new(Counters::default());
+        let registry = Registry::new();
+        registry.register(Box::new(Exposition::new(counters.clone())?))?;
+        Ok(Self {
+            counters,
+            registry,
+            access_log,
+            throttles: Default::default(),
+        })
+    }
+
+    /// Where other parts of the proxy add their metrics.
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    /// Every metric as it is now, in Prometheus's text format and in chunks of about `chunk_size`.
+    pub fn scrape(&self, chunk_size: usize) -> prometheus::Result<Scrape> {
+        let others = TextEncoder::new().encode_to_string(&self.registry.gather())?;
+        Ok(Scrape::new(others, self.counters.all(), chunk_size))
+    }
+
+    /// Opens the log of a connection that the local workload made from `source` at `started`.
+    ///
+    /// Call it once the dial has ended either way, with the `baggage` of the CONNECT response.
+    pub(crate) fn outbound(
+        &self,
+        view: &View,
+        source: SocketAddr,
+        original: SocketAddr,
+        route: &Route,
+        baggage: Option<&[u8]>,
+        started: Instant,
+    ) -> ConnectionLog {
+        let destination = match (
+            &route.workload,
+            route
+                .tunnel
+                .as_ref()
+                .and_then(|tunnel| tunnel.identities.first()),
+        ) {
+            (Some(workload), _) => PeerLabels::of(workload),
+            (None, Some(identity)) => PeerLabels::described(baggage, identity),
+            (None, None) => PeerLabels::default(),
+        };
+        let labels = Labels {
+            reporter: Reporter::Source,
+            mutual_tls: route.tunnel.is_some(),
+            source: PeerLabels::of(view.local()),
+            destination,
+            service: service_name(&route.service, &route.external),
+            wildcard: route.external.as_ref().and_then(|it| it.wildcard.clone()),
+        };
+        let ends = LogFields {
+            source,
+            source_workload: Some(view.local().clone()),
+            original,
+            destination: route.next_hop,
+            destination_workload: route.workload.clone(),
+            authority: route
+                .tunnel
+                .as_ref()
+                .map(|tunnel| Authority::Address(tunnel.authority)),
+        };
+        ConnectionLog::open(&self.counters, labels, ends, started, self.access_log)
+    }
+
+    /// Opens the log of a connection from `source` to the local workload, before policy is asked.
+    ///
+    /// `accepted` is the local address of the socket: the tunnel's, or for plaintext the original
+    /// destination. `peer` is the identity that the caller proved, and `baggage` its request's header.
+    pub(crate) fn inbound(
+        &self,
+        view: &View,
+        (source, accepted): (SocketAddr, SocketAddr),
+        inbound: &Inbound,
+        peer: Option<&SpiffeId>,
+        baggage: Option<&[u8]>,
+    ) -> ConnectionLog {
+        // An address is believed only if it agrees with the certificate, and never gives a principal.
+        let workload = view
+            .workload_at(source.ip())
+            .filter(|known| peer.is_none_or(|peer| *peer == known.identity));
+        let caller = match (workload, peer) {
+            (None, Some(peer)) => PeerLabels::described(baggage, peer),
+            _ => PeerLabels {
+                metadata: workload.map(|known| known.metadata.clone()),
+                principal: peer.cloned(),
+            },
+        };
+        let labels = Labels {
+            reporter: Reporter::Destination,
+            mutual_tls: peer.is_some(),
+            source: caller,
+            destination: PeerLabels::of(view.local()),
+            service: service_name(&inbound.service, &inbound.external),
+            wildcard: inbound.external.as_ref().and_then(|it| it.wildcard.clone()),
+        };
+        let ends = LogFields {
+            source,
+            source_workload: workload.cloned(),
+            original: inbound.destination,
+            destination: accepted,
+            destination_workload: Some(view.local().clone()),
+            authority: inbound.authority.clone(),
+        };
+        ConnectionLog::open(
+            &self.counters,
+            labels,
+            ends,
+            Instant::now(),
+            self.access_log,
+        )
+    }
+
+    /// Counts a dial that is made again at another endpoint.
+    pub(crate) fn retried(&self) {
+        self.counters.retries.fetch_add(1, Relaxed);
+    }
+
+    /// Forgets the series of workloads that have left `mesh`, once they have been idle for `after`.
+    pub async fn expire_series(
+        &self,
+        mesh: watch::Receiver<Arc<culvert_mesh::Registry>>,
+        after: Duration,
+    ) {
+        const SWEEPS: u32 = 5;
+        loop {
+            tokio::time::sleep(after / SWEEPS).await;
+            let mesh = mesh.borrow().clone();
+            self.counters.sweep(&mesh, SWEEPS.into());
+        }
+    }
+
+    /// Counts a connection to an external host that was not made, and logs a few a second.
+    pub(crate) fn refused_egress(
+        &self,
+        reporter: Reporter,
+        ends: (SocketAddr, SocketAddr),
+        caller: Option<&SpiffeId>,
+        reason: EgressRefusal,
+        flag: ResponseFlag,
+        error: &dyn Display,
+    ) {
+        self.counters.egress_refusals[reason as usize].fetch_add(1, Relaxed);
+        self.log_failure(reporter, ends, caller, flag, error);
+    }
+
+    /// Counts a connection that ended before it had a [`ConnectionLog`]: a failed handshake, a refused
+    /// CONNECT, no route. Anybody can cause these, so only a few a second are logged.
+    pub(crate) fn failed(
+        &self,
+        reporter: Reporter,
+        ends: (SocketAddr, SocketAddr),
+        flag: ResponseFlag,
+        error: &dyn Display,
+    ) {
+        self.log_failure(reporter, ends, None, flag, error);
+    }
+
+    fn log_failure(
+        &self,
+        reporter: Reporter,
+        (source, destination): (SocketAddr, SocketAddr),
+        caller: Option<&SpiffeId>,
+        flag: ResponseFlag,
+        error: &dyn Display,
+    ) {
+        debug!(target: "proxy", response_flags = flag.label(), %error, "refused");
+        self.counters.early_failures[reporter as usize][flag as usize].fetch_add(1, Relaxed);
+        if let Some(suppressed) = self.throttles[flag as usize].admit() {
+            warn!(
+                target: "access",
+                { src.addr = %culvert_mesh::canonical(source),
+                src.identity = caller.map(SpiffeId::as_str),
+                dst.addr = %culvert_mesh::canonical(destination),
+                direction = reporter.direction(),
+                error = %error,
+                suppressed = (suppressed > 0).then_some(suppressed) },
+                "connection failed"
+            );
+        }
+    }
+}
+
+fn service_name(
+    service: &Option<Arc<Service>>,
+    external: &Option<ExternalHost>,
+) -> Option<Arc<ServiceName>> {
+    let name = service.as_ref().map(|service| &service.name);
+    name.or(external.as_ref().map(|host| &host.service))
+        .cloned()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,203 @@
+//! Starts the workers, gives them workloads, and drains them.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use culvert_control::Receivers;
+use culvert_dns::{Hosts, Resolver};
+use tokio::runtime::{Builder, LocalOptions};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::accounts::ProcessLimits;
+use crate::config::{Config, Listener};
+use crate::listener::{Command, Listeners};
+use crate::metrics::{LimitMetrics, OpenConnection, Telemetry};
+use crate::netns::NetworkNamespace;
+use crate::sockets::Dialer;
+use crate::state::ProxyState;
+use crate::worker::Worker;
+use crate::workload::LocalWorkload;
+
+/// Accepted connections that may wait for a worker. Past that, the first worker keeps them.
+const COMMAND_QUEUE: usize = 256;
+
+/// The running data path.
+pub struct Proxy {
+    handle: Arc<ProxyHandle>,
+    drain: CancellationToken,
+    /// Each ends when its worker's thread does.
+    workers: JoinSet<()>,
+}
+
+/// Gives the data path its workloads.
+pub struct ProxyHandle {
+    proxy: Arc<ProxyState>,
+    /// The first accepts.
+    workers: Vec<mpsc::Sender<Command>>,
+    listeners: Vec<Listener>,
+    workload_wait: Duration,
+    serial: AtomicU64,
+}
+
+/// A workload that is being served. Dropping this cuts its connections and closes its sockets.
+pub struct WorkloadGuard {
+    /// The name and address of each listener.
+    pub listeners: Vec<(&'static str, SocketAddr)>,
+    _removal: DropGuard,
+}
+
+impl Proxy {
+    /// Starts the workers, which serve nobody yet.
+    ///
+    /// `hosts` looks external hosts up. With a `resolver`, each workload gets a DNS proxy too.
+    pub fn start(
+        config: Config,
+        telemetry: Arc<Telemetry>,
+        hosts: Hosts,
+        resolver: Option<Arc<Resolver>>,
+    ) -> Result<Self> {
+        let limits = ProcessLimits::new(config.limits, config.tunnels);
+        let metrics = LimitMetrics::new(
+            limits.process.settings.limits.hits.clone(),
+            limits.process.gauges(),
+        )?;
+        telemetry.registry().register(Box::new(metrics))?;
+        let proxy = Arc::new(ProxyState {
+            dialer: Dialer::new(config.sockets)?,
+            resolver,
+            hosts,
+            is_gateway: config.is_gateway,
+            http_metrics: culvert_http::Metrics::new(telemetry.registry())?,
+            telemetry,
+            limits,
+            stated_cores: config.stated_cores,
+            shortages: Default::default(),
+            response_baggage: config.response_baggage,
+            follows_xds: config.follows_xds,
+            drain_deadline: config.drain_deadline,
+        });
+
+        let channels = (0..config.workers).map(|_| mpsc::channel(COMMAND_QUEUE));
+        let (senders, receivers): (Vec<_>, Vec<_>) = channels.unzip();
+        let mut others = senders[1..].to_vec();
+        let mut proxy = Self {
+            handle: Arc::new(ProxyHandle {
+                proxy,
+                workers: senders,
+                listeners: config.listeners,
+                workload_wait: config.workload_wait,
+                serial: AtomicU64::new(0),
+            }),
+            drain: CancellationToken::new(),
+            workers: JoinSet::new(),
+        };
+        for (index, commands) in receivers.into_iter().enumerate() {
+            proxy.spawn(index, commands, std::mem::take(&mut others))?;
+        }
+        Ok(proxy)
+    }
+
+    /// The handle through which workloads are added.
+    pub fn handle(&self) -> Arc<ProxyHandle> {
+        self.handle.clone()
+    }
+
+    /// Resolves if a worker stops before it is asked to. The process must not go on without it.
+    pub async fn failed(&mut self) {
+        self.workers.join_next().await;
+    }
+
+    /// Stops accepting, and waits until the last connection ends or is cut by the drain deadline.
+    pub async fn drain(mut self) {
+        self.drain.cancel();
+        while self.workers.join_next().await.is_some() {}
+    }
+
+    fn spawn(
+        &mut self,
+        index: usize,
+        commands: mpsc::Receiver<Command>,
+        others: Vec<mpsc::Sender<Command>>,
+    ) -> Result<()> {
+        let (proxy, drain) = (self.handle.proxy.clone(), self.drain.child_token());
+        let (started, start) = std::sync::mpsc::sync_channel(1);
+        let (alive, gone) = oneshot::channel::<()>();
+        let run = move || {
+            let _alive = alive;
+            match Builder::new_current_thread()
+                .enable_all()
+                .build_local(LocalOptions::default())
+            {
+                // Dropping the runtime resets the connections that are left.
+                Ok(runtime) => {
+                    let _ = started.send(Ok(()));
+                    runtime.block_on(Worker::new(proxy, drain, others).run(commands));
+                }
+                Err(error) => drop(started.send(Err(error))),
+            }
+        };
+
+        let failed = || format!("cannot start worker {index}; ask for fewer workers");
+        thread::Builder::new()
+            .name(format!("worker-{index}"))
+            .spawn(run)
+            .with_context(failed)?;
+        start.recv()?.with_context(failed)?;
+        self.workers.spawn(async { drop(gone.await) });
+        Ok(())
+    }
+}
+
+impl ProxyHandle {
+    /// Binds every listener in `netns`, and serves the workload that `receivers` describe.
+    pub async fn serve(
+        &self,
+        uid: &str,
+        netns: NetworkNamespace,
+        receivers: Receivers,
+    ) -> Result<WorkloadGuard> {
+        let ProxyState {
+            dialer, resolver, ..
+        } = &*self.proxy;
+        let mut listeners = Listeners::bind(&self.listeners, resolver.is_some(), dialer, &netns)?;
+        let serial = self.serial.fetch_add(1, Ordering::Relaxed);
+        let accounts = self.proxy.limits.open_workload();
+        let local = Arc::new(LocalWorkload::new(
+            serial,
+            uid,
+            netns,
+            receivers,
+            accounts,
+            self.workload_wait,
+        ));
+        let guard = WorkloadGuard {
+            listeners: std::mem::take(&mut listeners.bound),
+            _removal: local.removed.clone().drop_guard(),
+        };
+        let sent = self.workers[0]
+            .send(Command::Listen(local, listeners))
+            .await;
+        sent.ok().context("the proxy is draining")?;
+        Ok(guard)
+    }
+
+    /// Every open connection, by its pod's uid. A draining worker lists none.
+    pub async fn connections(&self) -> BTreeMap<Arc<str>, Vec<OpenConnection>> {
+        let mut all = BTreeMap::<_, Vec<_>>::new();
+        for worker in &self.workers {
+            let (reply, list) = oneshot::channel();
+            let _ = worker.send(Command::List(reply)).await;
+            for (uid, connections) in list.await.unwrap_or_default() {
+                all.entry(uid).or_default().extend(connections);
+            }
+        }
+        all
+    }
+}

@@ -1,0 +1,47 @@
+//! What all workers have in common.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use culvert_dns::{Hosts, Resolver};
+use culvert_net::{Limit, Throttle};
+use tracing::warn;
+
+use crate::accounts::ProcessLimits;
+use crate::config::ListenerKind;
+use crate::metrics::Telemetry;
+use crate::sockets::Dialer;
+
+/// The process's settings, counters and limits.
+pub(crate) struct ProxyState {
+    pub(crate) telemetry: Arc<Telemetry>,
+    pub(crate) http_metrics: Arc<culvert_http::Metrics>,
+    pub(crate) limits: Arc<ProcessLimits>,
+    pub(crate) dialer: Dialer,
+    pub(crate) resolver: Option<Arc<Resolver>>,
+    pub(crate) hosts: Hosts,
+    /// Whether tunnels lead to external hosts, and not to the local workload.
+    pub(crate) is_gateway: bool,
+    pub(crate) stated_cores: Option<usize>,
+    pub(crate) shortages: Throttle,
+    pub(crate) response_baggage: bool,
+    /// Whether workloads can appear after their addresses are in use.
+    pub(crate) follows_xds: bool,
+    pub(crate) drain_deadline: Duration,
+}
+
+impl ProxyState {
+    /// Reports that the process lacks the descriptors or the memory to take a connection.
+    pub(crate) fn accept_failed(&self, kind: &ListenerKind, error: &io::Error) {
+        self.limits
+            .process
+            .settings
+            .limits
+            .hits
+            .record(Limit::Descriptors);
+        if let Some(suppressed) = self.shortages.admit() {
+            warn!(target: "proxy", listener = kind.name(), %error, suppressed, "cannot accept a connection");
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! One thread of the data path.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use tokio::sync::mpsc;
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tracing::error;
+
+use crate::listener::{Acceptor, Command, Listeners};
+use crate::state::ProxyState;
+use crate::workload::{LocalWorkload, WorkloadState};
+
+pub(crate) struct Worker {
+    proxy: Arc<ProxyState>,
+    drain: CancellationToken,
+    acceptor: Rc<Acceptor>,
+    /// By the pod's serial number. Each is made when its pod first needs it.
+    workloads: Rc<RefCell<HashMap<u64, Rc<WorkloadState>>>>,
+}
+
+impl Worker {
+    /// `others` are the workers that this one hands connections to.
+    pub(crate) fn new(
+        proxy: Arc<ProxyState>,
+        drain: CancellationToken,
+        others: Vec<mpsc::Sender<Command>>,
+    ) -> Self {
+        Self {
+            acceptor: Rc::new(Acceptor::new(others, proxy.stated_cores)),
+            proxy,
+            drain,
+            workloads: Rc::default(),
+        }
+    }
+
+    /// Handles `commands` until the drain, and then serves what is open until its deadline.
+    pub(crate) async fn run(self, mut commands: mpsc::Receiver<Command>) {
+        self.drain
+            .run_until_cancelled(self.handle_commands(&mut commands))
+            .await;
+        commands.close();
+        self.handle_commands(&mut commands).await;
+
+        let workloads = Vec::from_iter(self.workloads.borrow().values().cloned());
+        let finished = join_all(workloads.iter().map(async |workload| {
+            workload.tasks.close().await;
+            workload.pool.close().await;
+        }));
+        let _ = timeout(self.proxy.drain_deadline, finished).await;
+    }
+
+    async fn handle_commands(&self, commands: &mut mpsc::Receiver<Command>) {
+        while let Some(command) = commands.recv().await {
+            match command {
+                Command::Listen(local, _) | Command::Take(local, _)
+                    if local.removed.is_cancelled() => {}
+                Command::Listen(local, listeners) => self.listen(&self.workload(local), listeners),
+                Command::Take(local, accepted) => accepted.dispatch_to(&self.workload(local)),
+                Command::List(reply) => {
+                    let workloads = self.workloads.borrow();
+                    let list = |workload: &Rc<WorkloadState>| {
+                        (workload.local.uid.clone(), workload.connections())
+                    };
+                    let _ = reply.send(workloads.values().map(list).collect());
+                }
+            }
+        }
+    }
+
+    /// Serves each listener until the proxy drains or the workload is removed.
+    fn listen(&self, workload: &Rc<WorkloadState>, listeners: Listeners) {
+        for (listener, kind) in listeners.tcp {
+            let accept = (self.acceptor.clone()).accept(workload.clone(), listener, kind);
+            spawn_listener(workload, accept);
+        }
+        let Some(resolver) = &self.proxy.resolver else {
+            return;
+        };
+        for (udp, tcp) in listeners.dns {
+            let stop = &workload.drain;
+            let udp = culvert_dns::serve_udp(resolver.clone(), workload.clone(), udp, stop.clone());
+            let tcp = culvert_dns::serve_tcp(resolver.clone(), workload.clone(), tcp, stop.clone());
+            spawn_listener(workload, udp);
+            spawn_listener(workload, tcp);
+        }
+    }
+
+    fn workload(&self, local: Arc<LocalWorkload>) -> Rc<WorkloadState> {
+        let mut workloads = self.workloads.borrow_mut();
+        let workload = workloads.entry(local.serial).or_insert_with(|| {
+            let workload = Rc::new(WorkloadState::new(
+                self.proxy.clone(),
+                local,
+                self.drain.clone(),
+            ));
+            let (maintained, workloads) = (workload.clone(), self.workloads.clone());
+            spawn_local(async move {
+                maintained.maintain_pool().await;
+                workloads.borrow_mut().remove(&maintained.local.serial);
+            });
+            workload
+        });
+        workload.clone()
+    }
+}
+
+fn spawn_listener(
+    workload: &WorkloadState,
+    listener: impl Future<Output = io::Result<()>> + 'static,
+) {
+    workload.tasks.spawn(async move {
+        if let Err(error) = listener.await {
+            error!(target: "proxy", %error, "a listener failed");
+        }
+    });
+}

@@ -1,0 +1,52 @@
+//! The protocol sniffer, and the smuggling guard that watches what it took for opaque.
+
+use culvert_proto::sniff::{self, Protocol, SmugglingGuard};
+
+use crate::wire::pieces;
+
+/// Returns the server name, if the input starts with a ClientHello that has one.
+pub(crate) fn check(input: &[u8]) -> Option<String> {
+    let protocol = sniff::detect(input);
+    let mut end = 0;
+    let first = pieces(input).find_map(|piece| {
+        end += piece.len();
+        sniff::detect(&input[..end])
+    });
+    assert_eq!(first, protocol, "later bytes change the verdict");
+
+    // The input may also be what the application said first.
+    for said in [&b""[..], b"220 ready\r\n", input] {
+        let guard = || {
+            let mut guard = SmugglingGuard::default();
+            if !said.is_empty() {
+                guard.on_server_data(said);
+            }
+            guard
+        };
+        let (is_allowed, mut cut) = (guard().allows(input), guard());
+        assert_eq!(pieces(input).all(|piece| cut.allows(piece)), is_allowed);
+        assert!(!(is_allowed && is_request(input)), "a request got past");
+    }
+    if is_request(input) && input.len() < 1024 {
+        assert_eq!(protocol, Some(Protocol::Http1), "a request is opaque");
+    }
+    // A server may skip lines that it does not understand.
+    let mut later_lines = (0..input.len()).filter(|&at| input[at] == b'\n').take(16);
+    if later_lines.any(|at| is_request(&input[at + 1..])) {
+        assert!(
+            !SmugglingGuard::default().allows(input),
+            "a request was hidden"
+        );
+    }
+
+    match protocol {
+        Some(Protocol::Tls(name)) => name,
+        _ => None,
+    }
+}
+
+fn is_request(bytes: &[u8]) -> bool {
+    let mut headers = [httparse::EMPTY_HEADER; 16];
+    let parsed = httparse::Request::new(&mut headers).parse(bytes);
+    parsed.is_ok_and(|status| status.is_complete())
+}
