@@ -9,6 +9,7 @@ pub mod h1;
 pub mod h2;
 mod role;
 pub mod sniff;
+pub mod stats;
 pub mod tls;
 
 pub use role::Role;
