@@ -1,4 +1,5 @@
 //! Pods in network namespaces with no route out: two on a veth pair or on two nodes, or many on a bridge.
+//! A [`Link`] between them can have a rate, a delay and loss.
 //!
 //! The namespaces have no names and no mounts. File descriptors keep them alive, so any number can
 //! exist side by side, and the kernel removes them, with their devices and firewall rules, once
@@ -18,6 +19,7 @@
 
 mod capture;
 mod lan;
+mod link;
 mod names;
 mod nodes;
 mod pod;
@@ -26,6 +28,7 @@ use std::io;
 
 pub use capture::PACKET_MARK;
 pub use lan::Lan;
+pub use link::{Link, LinkStats, Shape};
 pub use names::NameServer;
 pub use nodes::Nodes;
 pub use pod::{Pod, Pods};
@@ -36,6 +39,9 @@ pub enum Error {
     /// The kernel refused to make a namespace.
     #[error("cannot create a network namespace: {0}; run as root")]
     Create(io::Error),
+    /// A link could not be emulated.
+    #[error("cannot emulate a link with /dev/net/tun: {0}")]
+    Link(io::Error),
     /// A kernel setting could not be written.
     #[error("cannot set {name} in a network namespace: {cause}")]
     Sysctl {

@@ -1,6 +1,6 @@
 //! Two pods, each behind a node that routes for it.
 
-use crate::{Error, Pod, Pods};
+use crate::{Error, Link, Pod, Pods, Shape};
 
 /// The addresses of [`Pods`], with three links and two routers between them. Only IPv4 is routed.
 #[derive(Debug)]
@@ -13,15 +13,24 @@ pub struct Nodes {
 impl Nodes {
     /// Makes the four namespaces.
     pub fn new() -> Result<Self, Error> {
-        let (pods, nodes) = (
-            [Pod::new(1)?, Pod::new(2)?],
-            [Pod::new(101)?, Pod::new(102)?],
-        );
+        let nodes = [Pod::new(101)?, Pod::new(102)?];
         let wire = format!(
             "link add wire type veth peer name wire netns {}",
             nodes[1].path()
         );
         nodes[0].run("ip", &wire)?;
+        Self::with_pods(nodes)
+    }
+
+    /// As [`Self::new`], with a link of `shape` between the two nodes.
+    pub fn shaped(shape: Shape) -> Result<(Self, Link), Error> {
+        let nodes = [Pod::new(101)?, Pod::new(102)?];
+        let link = Link::new([(&nodes[0], "wire"), (&nodes[1], "wire")], shape)?;
+        Ok((Self::with_pods(nodes)?, link))
+    }
+
+    fn with_pods(nodes: [Pod; 2]) -> Result<Self, Error> {
+        let pods = [Pod::new(1)?, Pod::new(2)?];
         for (own, other) in [(0, 1), (1, 0)] {
             let (pod, node, peer) = (&pods[own], &nodes[own], pods[other].ipv4());
             pod.link(node)?;

@@ -1,11 +1,13 @@
 //! System calls that neither rustix nor socket2 offers. The only `unsafe` in the workspace.
 
+mod tap;
 mod wipe;
 
 use std::ffi::c_int;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+pub use tap::{open_tap, schedule_in_real_time};
 pub use wipe::WipingAllocator;
 
 /// Sets `SO_RCVLOWAT`: `socket` polls as readable only once it holds `bytes`, or has ended.

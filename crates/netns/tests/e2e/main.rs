@@ -1,5 +1,7 @@
 //! Real namespaces: these need root, iproute2 and iptables.
 
+mod link;
+
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
