@@ -23,6 +23,7 @@ pub(crate) struct Compiled {
     pub authenticator: Authenticator,
     pub tables: Tables,
     pub inspected_ports: PortSet,
+    pub tcp_ports: BTreeSet<u16>,
     pub sni_ports: PortSet,
     /// Where an enforced rule tests the host.
     pub host_ports: PortSet,
@@ -80,6 +81,7 @@ pub(crate) fn compile<'a>(
         missing_policy: missing.first().map(|key| (*key).to_owned()),
         peers: PeerModes::resolve(resources, workload),
         inspected_ports: ports_of(&Group::ENFORCED, reads_requests).unite(token_ports),
+        tcp_ports: workload.tcp_ports.clone(),
         sni_ports: ports_of(&Group::ENFORCED, reads_sni),
         host_ports: ports_of(&Group::ENFORCED, |rule| {
             [Text::Host, Text::Authority]

@@ -35,6 +35,8 @@ pub struct Unmet {
     pub line: u32,
     /// What it wanted, and what it got.
     pub message: String,
+    /// The same without any value, if what it wanted could be a credential.
+    pub redacted: Option<String>,
 }
 
 pub(crate) fn explain<'e>(
@@ -67,6 +69,7 @@ fn unmet(rule: &Rule, facts: &Facts<'_>) -> Vec<Unmet> {
         return vec![Unmet {
             line: condition.line,
             message,
+            redacted: None,
         }];
     }
     let failed = rule
@@ -81,6 +84,8 @@ fn unmet(rule: &Rule, facts: &Facts<'_>) -> Vec<Unmet> {
         .map(|condition| Unmet {
             line: condition.line,
             message: describe(condition, facts),
+            redacted: (condition.attribute.may_be_secret())
+                .then(|| format!("{} does not meet the rule", condition.attribute)),
         })
         .collect()
 }

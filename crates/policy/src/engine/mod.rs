@@ -4,6 +4,7 @@ mod admission;
 mod authorize;
 mod compile;
 mod connection;
+mod dump;
 mod explain;
 mod scratch;
 mod verdict;
@@ -87,6 +88,25 @@ impl Engine {
             is_linear: true,
             ..self.clone()
         }
+    }
+
+    /// All that it enforces, for people to read. Keys, and the values that headers must have, are
+    /// left out.
+    pub fn dump(&self) -> impl serde::Serialize {
+        dump::Dump {
+            compiled: &self.compiled,
+            keys: self.keys.iter().map(Option::as_deref).collect(),
+        }
+    }
+
+    /// Whether both come from one compilation, as the engines of replicas do.
+    pub fn shares_rules_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.compiled, &other.compiled)
+    }
+
+    /// Whether the workload's port is declared to carry something other than HTTP.
+    pub fn is_declared_tcp(&self, port: u16) -> bool {
+        self.compiled.tcp_ports.contains(&port)
     }
 
     /// The other trust domains whose peers are the mesh's own.

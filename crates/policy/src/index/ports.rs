@@ -1,5 +1,7 @@
 //! Which destination ports a rule can match on.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashSet;
 
 use crate::resource::rule::{Attribute, Clause, Condition, Rule, Value};
@@ -36,6 +38,11 @@ impl PortSet {
 
     pub(crate) fn contains(&self, port: u16) -> bool {
         self.listed.contains(&port) != self.is_inverted
+    }
+
+    /// The listed ports, and whether the set is all but those.
+    pub(crate) fn listed(&self) -> (BTreeSet<u16>, bool) {
+        (self.listed.iter().copied().collect(), self.is_inverted)
     }
 
     fn of_clause(clause: &Clause) -> Self {

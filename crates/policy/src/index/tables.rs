@@ -163,6 +163,10 @@ impl Tables {
         (self.policies.iter()).any(|it| it.action == Action::Custom && !it.dry_run)
     }
 
+    pub(crate) fn policies(&self) -> &[Arc<Policy>] {
+        &self.policies
+    }
+
     /// Whether the group has a policy, even one without rules.
     pub(crate) fn has(&self, group: Group) -> bool {
         self.index.groups[group as usize].has_policy

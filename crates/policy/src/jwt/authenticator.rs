@@ -131,6 +131,10 @@ impl Authenticator {
         family
     }
 
+    pub(crate) fn rules(&self) -> &[Arc<JwtRule>] {
+        &self.rules
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.rules.is_empty()
     }

@@ -102,6 +102,11 @@ impl KeySet {
         self.missed.swap(false, Ordering::Relaxed)
     }
 
+    /// The `kid` of each key, some more than once.
+    pub(crate) fn ids(&self) -> impl Iterator<Item = &str> {
+        self.verifiers.iter().map(|it| &*it.key_id)
+    }
+
     pub(super) fn note_miss(&self) {
         // Every worker reads this set, and a store would take its cache line from them.
         if !self.missed.load(Ordering::Relaxed) {

@@ -61,6 +61,13 @@ impl PeerModes {
         Some((*mode, source))
     }
 
+    /// Each mode with its port, which the workload's own lacks, and its source.
+    pub(crate) fn all(&self) -> impl Iterator<Item = (Option<u16>, Mode, &str)> {
+        let ports = self.ports.iter().map(|(&port, it)| (Some(port), it));
+        let all = self.workload.iter().map(|it| (None, it)).chain(ports);
+        all.map(|(port, (mode, source))| (port, *mode, &**source))
+    }
+
     pub(crate) fn is_strict(&self) -> bool {
         self.workload.is_some()
             && self

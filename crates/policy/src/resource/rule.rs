@@ -148,6 +148,11 @@ pub(crate) enum Address {
 }
 
 impl Attribute {
+    /// Whether a rule's values for it could be credentials, as with an API key in a header or a query.
+    pub(crate) fn may_be_secret(&self) -> bool {
+        matches!(self, Self::Header(_) | Self::Text(Text::Target))
+    }
+
     /// Whether only a caller with a mesh certificate has it.
     pub(crate) fn is_peer_identity(&self) -> bool {
         matches!(

@@ -2,6 +2,7 @@
 
 mod aliases;
 mod corpus;
+mod dump;
 mod equivalence;
 mod files;
 mod lints;
