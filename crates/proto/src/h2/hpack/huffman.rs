@@ -26,48 +26,85 @@ const CODE_LENGTHS: [u8; 257] = [
     30,
 ];
 
-/// For each length, how many codes have it; and the symbols in the order of their codes.
-static TABLE: ([u32; MAX_LEN + 1], [u16; 257]) = {
-    let (mut counts, mut symbols) = ([0; MAX_LEN + 1], [0; 257]);
-    let (mut len, mut next) = (1, 0);
+/// The code, arranged for decoding.
+struct Tables {
+    /// For each value of the next eight bits, the symbol that they begin with and its length. The
+    /// length is zero if its code is longer, as that of no letter or digit is.
+    short: [(u8, u8); 256],
+    /// For each length, its first code, and how many codes have it.
+    codes: [(u32, u32); MAX_LEN + 1],
+    /// The symbols in the order of their codes.
+    symbols: [u16; 257],
+}
+
+static TABLES: Tables = {
+    let mut tables = Tables {
+        short: [(0, 0); 256],
+        codes: [(0, 0); MAX_LEN + 1],
+        symbols: [0; 257],
+    };
+    let (mut len, mut place, mut code) = (1, 0, 0);
     while len <= MAX_LEN {
-        let mut symbol = 0;
+        let (first, mut symbol) = (code, 0);
         while symbol < CODE_LENGTHS.len() {
             if CODE_LENGTHS[symbol] as usize == len {
-                counts[len] += 1;
-                symbols[next] = symbol as u16;
-                next += 1;
+                tables.symbols[place] = symbol as u16;
+                let mut rest = 0;
+                while len <= 8 && rest < 1 << (8 - len) {
+                    tables.short[(code << (8 - len) | rest) as usize] = (symbol as u8, len as u8);
+                    rest += 1;
+                }
+                (place, code) = (place + 1, code + 1);
             }
             symbol += 1;
         }
-        len += 1;
+        tables.codes[len] = (first, code - first);
+        (len, code) = (len + 1, code << 1);
     }
-    (counts, symbols)
+    tables
 };
 
-/// Decodes `coded`, or returns `None` if it holds EOS or ends in anything but up to seven ones.
-pub(super) fn decode(coded: &[u8]) -> Option<Vec<u8>> {
-    let (counts, symbols) = &TABLE;
-    let mut decoded = Vec::with_capacity(coded.len() * 8 / 5);
-    // The bits read since the last symbol, and their number; the first code of that length, and
-    // its place in `symbols`. The code is complete, so `len` cannot pass `MAX_LEN`.
-    let (mut code, mut len, mut first, mut place) = (0u32, 0, 0, 0);
-    for byte in coded {
-        for shift in (0..8).rev() {
-            code = code << 1 | u32::from(byte >> shift & 1);
-            first = (first + counts[len]) << 1;
-            place += counts[len];
-            len += 1;
-            if code - first < counts[len] {
-                match symbols[(place + code - first) as usize] {
-                    EOS => return None,
-                    symbol => decoded.push(symbol as u8),
-                }
-                (code, len, first, place) = (0, 0, 0, 0);
+/// Appends what `coded` stands for, or returns `None` if it holds EOS or ends in anything but up to
+/// seven ones.
+pub(super) fn decode(mut coded: &[u8], decoded: &mut Vec<u8>) -> Option<()> {
+    decoded.reserve(coded.len() * 8 / 5);
+    // The bits that have been read and not used, at the top, and their number.
+    let (mut bits, mut count) = (0u64, 0);
+    loop {
+        if count < MAX_LEN {
+            while count <= 56
+                && let Some(&byte) = coded.split_off_first()
+            {
+                bits |= u64::from(byte) << (56 - count);
+                count += 8;
             }
         }
+        let (symbol, len) = match TABLES.short[(bits >> 56) as usize] {
+            (_, 0) => long_code(bits)?,
+            (symbol, len) => (symbol.into(), len.into()),
+        };
+        if len > count {
+            return (count < 8 && bits.leading_ones() as usize == count).then_some(());
+        }
+        if symbol == EOS {
+            return None;
+        }
+        decoded.push(symbol as u8);
+        (bits, count) = (bits << len, count - len);
     }
-    (len < 8 && code == (1 << len) - 1).then_some(decoded)
+}
+
+/// The symbol whose code is at the top of `bits`, and its length. The code is complete, so there is one.
+fn long_code(bits: u64) -> Option<(u16, usize)> {
+    let mut place = 0;
+    for (len, &(first, count)) in TABLES.codes.iter().enumerate().skip(1) {
+        let offset = (bits >> (64 - len)) as u32 - first;
+        if offset < count {
+            return Some((TABLES.symbols[(place + offset) as usize], len));
+        }
+        place += count;
+    }
+    None
 }
 
 #[cfg(test)]
@@ -76,6 +113,11 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
+
+    fn decode(coded: &[u8]) -> Option<Vec<u8>> {
+        let mut decoded = Vec::new();
+        super::decode(coded, &mut decoded).map(|()| decoded)
+    }
 
     #[test]
     fn the_code_is_complete() {
@@ -113,7 +155,7 @@ mod tests {
                     rng.random::<u8>()
                 }
             };
-            let coded: Vec<u8> = (0..byte() % 9).map(|_| byte()).collect();
+            let coded: Vec<u8> = (0..byte() % 17).map(|_| byte()).collect();
             let decoded = decode(&coded);
             assert_eq!(decoded, other.decode(&coded).ok(), "{coded:02x?}");
             accepted += usize::from(decoded.is_some_and(|bytes| !bytes.is_empty()));
