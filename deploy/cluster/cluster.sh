@@ -29,7 +29,6 @@ await() {
 preflight() {
     local path
     [[ ! -e /run/netns/kc-cp ]] || die "a cluster is up already; take it down first"
-    [[ ! -e /sys/fs/cgroup/cgroup.controllers ]] || die "the nodes need cgroup v1, and this machine has only v2"
     [[ -x $plugins/ptp ]] || die "$plugins has no CNI plugins (Debian: containernetworking-plugins); set CNI_BIN"
     [[ $STATE =~ ^[[:alnum:]/._-]+$ ]] || die "$STATE goes into mount options; use only letters, digits and /._-"
     for path in "$STATE" "$plugins" "$(command -v etcd)" "$(command -v kubelet)" "$(command -v kube-apiserver)"; do
@@ -175,7 +174,15 @@ require_cluster() { "$jail" alive cp || die "no cluster is running from $STATE; 
 action=$1
 shift
 case $action in
-up) up "$@" ;;
+up)
+    # systemd owns a v2 tree, so ask it for a part. It removes the scope when the last jail has ended.
+    if [[ -e /sys/fs/cgroup/cgroup.controllers && -d /run/systemd/system ]]; then
+        exec systemd-run --quiet --collect --scope --slice-inherit --property=Delegate=yes \
+            --description="Culvert's local cluster" "$here/cluster.sh" _up "$@"
+    fi
+    up "$@"
+    ;;
+_up) up "$@" ;;
 down) down ;;
 load)
     require_cluster

@@ -7,55 +7,10 @@ set -euo pipefail
 action=$1 name=$2
 shift 2
 dir=$STATE/$name netns=kc-$name
+# shellcheck source=deploy/cluster/cgroups.sh
+source "$(dirname "$0")/cgroups.sh"
 
 alive() { [[ -s $dir/pid && /proc/$(<"$dir/pid")/ns/net -ef /run/netns/$netns ]]; }
-
-# One child cgroup in each hierarchy, below the caller's own, so that the caller's limits still apply.
-make_cgroups() {
-    local controller path cgroup file
-    while IFS=: read -r _ controller path; do
-        controller=${controller#name=}
-        cgroup=/sys/fs/cgroup/${controller:-unified}${path%/}/$netns
-        mkdir "$cgroup"
-        echo "$cgroup" >>"$dir/cgroups"
-        if [[ $controller == cpuset ]]; then
-            for file in cpus mems; do cat "$cgroup/../cpuset.$file" >"$cgroup/cpuset.$file"; done
-        fi
-    done </proc/self/cgroup
-}
-
-join_cgroups() {
-    local cgroup
-    while read -r cgroup; do echo $$ >"$cgroup/cgroup.procs"; done <"$dir/cgroups"
-}
-
-remove_cgroups() {
-    local cgroup
-    while read -r cgroup; do
-        for _ in {1..100}; do
-            [[ -d $cgroup ]] || break
-            find "$cgroup" -depth -type d -exec rmdir {} + 2>/dev/null || sleep 0.1
-        done
-        [[ ! -d $cgroup ]] || echo "warning: cannot remove $cgroup" >&2
-    done <"$dir/cgroups"
-}
-
-# A new sysfs shows this jail's interfaces, and hides the machine's cgroups.
-mount_cgroups() {
-    local controller point
-    mount -t sysfs sysfs /sys
-    mount -t tmpfs tmpfs /sys/fs/cgroup
-    while IFS=: read -r _ controller _; do
-        point=${controller#name=}
-        point=/sys/fs/cgroup/${point:-unified}
-        mkdir "$point"
-        case $controller in
-        "") mount -t cgroup2 cgroup2 "$point" ;;
-        name=*) mount -t cgroup -o "none,$controller" cgroup "$point" ;;
-        *) mount -t cgroup -o "$controller" cgroup "$point" ;;
-        esac
-    done </proc/self/cgroup
-}
 
 # Private copies of what nodes write to, so that charts can keep their default paths.
 mount_folders() {
@@ -88,7 +43,7 @@ start)
     rm -f "$dir"/{ready,pid,cgroups}
     ip netns add "$netns"
     ip -n "$netns" link set lo up
-    make_cgroups
+    make_cgroups "$dir/cgroups" "$netns"
     setsid "$0" _outer "$name" </dev/null >"$dir/jail.log" 2>&1 &
     outer=$!
     for _ in {1..300}; do
@@ -99,9 +54,10 @@ start)
         echo "error: jail $name did not start: $(<"$dir/jail.log")" >&2
         exit 1
     fi
+    delegate_cgroups "$dir/cgroups"
     ;;
 _outer)
-    join_cgroups
+    join_cgroups "$dir/cgroups"
     exec nsenter --net="/run/netns/$netns" \
         unshare --mount --pid --ipc --uts --cgroup --fork --kill-child --mount-proc "$0" _init "$name"
     ;;
@@ -118,14 +74,14 @@ _init)
 alive) alive ;;
 exec)
     alive || { echo "error: jail $name is not running" >&2 && exit 1; }
-    join_cgroups
+    join_cgroups "$dir/cgroups"
     exec nsenter -t "$(<"$dir/pid")" --mount --net --pid --ipc --uts --cgroup --wdns=/ "$@"
     ;;
 stop)
     # A jail of this name under another STATE is somebody else's.
     [[ -f $dir/cgroups ]] || exit 0
     if alive; then kill -KILL "$(<"$dir/pid")"; fi
-    remove_cgroups
+    remove_cgroups "$dir/cgroups"
     if [[ -e /run/netns/$netns ]]; then ip netns delete "$netns"; fi
     rm -rf "$dir"
     ;;
