@@ -1,6 +1,7 @@
 //! How much the data path may hold, from the environment and from what the system allows.
 
 use std::fs;
+use std::path::Path;
 
 use anyhow::{Result, bail};
 use culvert_proxy::{Counts, Limits};
@@ -10,12 +11,6 @@ use super::Env;
 
 const MAX_COUNT: usize = 1 << 30;
 const BYTES: std::ops::RangeInclusive<usize> = 4 << 20..=1 << 40;
-
-/// Where a container finds its own memory limit, under cgroup v2 and v1.
-const MEMORY_LIMIT_FILES: [&str; 2] = [
-    "/sys/fs/cgroup/memory.max",
-    "/sys/fs/cgroup/memory/memory.limit_in_bytes",
-];
 
 pub(super) fn limits(env: &Env, is_node: bool) -> Result<Limits> {
     let descriptors = getrlimit(Resource::Nofile).maximum;
@@ -34,9 +29,8 @@ pub(super) fn limits(env: &Env, is_node: bool) -> Result<Limits> {
         );
     }
 
-    let container = MEMORY_LIMIT_FILES
-        .iter()
-        .find_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());
+    let cgroups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let container = memory_limit(Path::new("/sys/fs/cgroup"), &cgroups);
     let wanted = "a size like 256Mi or 2Gi, from 4Mi to 1024Gi";
     let buffered_bytes = env.parse("CULVERT_MAX_BUFFERED_BYTES", wanted, |text| {
         size(text).filter(|bytes| BYTES.contains(bytes))
@@ -66,6 +60,20 @@ fn counts(env: &Env, prefix: &str, default: Counts) -> Result<Counts> {
 fn default_connections(descriptors: usize) -> usize {
     let reserve = (descriptors / 16).max(48).min(descriptors / 2);
     (descriptors - reserve).min(1 << 20)
+}
+
+/// The tightest memory limit on this process. `cgroups` is the text of `/proc/self/cgroup`.
+///
+/// Under v1, a container has its own cgroup mounted at `root`. Under v2, a privileged container or
+/// a systemd service sees the whole tree, and the limit may be on any cgroup along its path.
+fn memory_limit(root: &Path, cgroups: &str) -> Option<usize> {
+    let own = cgroups.lines().find_map(|line| line.strip_prefix("0::/"));
+    Path::new(own.unwrap_or_default())
+        .ancestors()
+        .map(|cgroup| root.join(cgroup).join("memory.max"))
+        .chain([root.join("memory/memory.limit_in_bytes")])
+        .filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok())
+        .min()
 }
 
 /// A container's limit also has to cover the mesh, each connection's state and the kernel's buffers.
@@ -110,6 +118,35 @@ mod tests {
             containers.map(default_buffered_bytes),
             [1 << 30, 1 << 30, 64 << 20, 4 << 20]
         );
+    }
+
+    #[test]
+    fn the_tightest_memory_limit_is_found_under_either_cgroup_version() {
+        let limit = |cgroups, files: &[(&str, &str)]| {
+            let root = tempfile::tempdir().unwrap();
+            for (file, text) in files {
+                let file = root.path().join(file);
+                fs::create_dir_all(file.parent().unwrap()).unwrap();
+                fs::write(file, format!("{text}\n")).unwrap();
+            }
+            memory_limit(root.path(), cgroups)
+        };
+        let v1 = [("memory/memory.limit_in_bytes", "100")];
+        assert_eq!(limit("4:memory:/pod/app\n0::/pod/app\n", &v1), Some(100));
+        assert_eq!(limit("0::/\n", &[("memory.max", "100")]), Some(100));
+        assert_eq!(limit("", &[("memory.max", "100")]), Some(100));
+        assert_eq!(limit("0::/\n", &[("memory.max", "max")]), None);
+
+        let tree = [
+            ("pod/memory.max", "200"),
+            ("pod/small/memory.max", "100"),
+            ("pod/large/memory.max", "300"),
+            ("pod/unlimited/memory.max", "max"),
+        ];
+        assert_eq!(limit("0::/pod/small\n", &tree), Some(100));
+        assert_eq!(limit("0::/pod/large\n", &tree), Some(200));
+        assert_eq!(limit("0::/pod/unlimited\n", &tree), Some(200));
+        assert_eq!(limit("0::/elsewhere\n", &tree), None);
     }
 
     #[test]
