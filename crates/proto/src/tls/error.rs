@@ -27,6 +27,9 @@ pub enum TlsError {
     /// An alert or key update could not be decoded.
     #[error("the peer sent a malformed message")]
     Malformed,
+    /// A key update asked for something that TLS does not define.
+    #[error("the peer sent a message with a forbidden value")]
+    IllegalParameter,
     /// The peer kept sending records with no data in them.
     #[error("the peer sent too many records without data")]
     NoProgress,

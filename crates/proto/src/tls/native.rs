@@ -175,7 +175,7 @@ impl NativeRecords {
                 (Message::Ticket { left: 1 }, _) => Message::default(),
                 (Message::Ticket { left }, _) => Message::Ticket { left: left - 1 },
 
-                (Message::KeyUpdate, 2..) => return Err(TlsError::Malformed),
+                (Message::KeyUpdate, 2..) => return Err(TlsError::IllegalParameter),
                 // What follows a key update must come under the new key.
                 (Message::KeyUpdate, _) if !rest.is_empty() => return Err(TlsError::Unexpected),
                 (Message::KeyUpdate, requested) => {
@@ -204,6 +204,7 @@ impl NativeRecords {
                 TlsError::Oversized => AlertDescription::RecordOverflow,
                 TlsError::Forged => AlertDescription::BadRecordMac,
                 TlsError::Malformed => AlertDescription::DecodeError,
+                TlsError::IllegalParameter => AlertDescription::IllegalParameter,
                 TlsError::Unexpected | TlsError::NoProgress => AlertDescription::UnexpectedMessage,
                 _ => AlertDescription::InternalError,
             };

@@ -428,7 +428,7 @@ fn messages_that_break_the_rules_end_the_connection() {
         (
             "an unknown kind of key update",
             &[(HANDSHAKE, &[24, 0, 0, 1, 2])],
-            Malformed,
+            IllegalParameter,
         ),
         (
             "more after a key update",
