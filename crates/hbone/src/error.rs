@@ -43,6 +43,15 @@ pub enum TunnelError {
     /// The peer stopped answering pings.
     #[error("the peer stopped answering pings")]
     PingTimeout,
+    /// The peer left a frame or a header block unfinished.
+    #[error("the peer stalled inside a frame or a header block")]
+    FrameTimeout,
+    /// The peer took nothing of what we had to send.
+    #[error("the peer stopped reading")]
+    SendTimeout,
+    /// It did so while memory was short.
+    #[error("{}", Shed)]
+    Shed,
     /// We closed the tunnel.
     #[error("the tunnel was closed")]
     Closed,
@@ -57,13 +66,24 @@ impl TunnelError {
         )
     }
 
+    /// Whether a dial failed because nothing came back.
+    pub(crate) fn is_dial_timeout(&self) -> bool {
+        matches!(self, Self::HandshakeTimeout)
+            || matches!(self, Self::Dial(error) if error.kind() == io::ErrorKind::TimedOut)
+    }
+
     /// Counts the end of a tunnel, if a limit was the cause.
     pub(crate) fn record(&self, hits: &LimitHits) {
         hits.record(match self {
             Self::Http2(Violation::HeadersTooLarge) => Limit::HeaderSize,
             Self::Http2(Violation::FrameSize) => Limit::FrameSize,
             Self::Http2(Violation::Flood | Violation::Unread) => Limit::FrameRate,
-            Self::HandshakeTimeout | Self::PrefaceTimeout | Self::PingTimeout => Limit::Deadline,
+            Self::HandshakeTimeout
+            | Self::PrefaceTimeout
+            | Self::PingTimeout
+            | Self::FrameTimeout
+            | Self::SendTimeout => Limit::Deadline,
+            Self::Shed => Limit::BufferedBytes,
             _ => return,
         });
     }
@@ -86,6 +106,7 @@ impl From<Timeout> for TunnelError {
         match timeout {
             Timeout::Preface => Self::PrefaceTimeout,
             Timeout::Ping => Self::PingTimeout,
+            Timeout::Frame => Self::FrameTimeout,
         }
     }
 }
@@ -122,7 +143,7 @@ pub enum StreamError {
     /// One side had closed, and the other stayed silent too long.
     #[error("{}", HalfClosedTimeout)]
     HalfClosedTimeout,
-    /// Memory was short, and this stream had stalled or held the most.
+    /// Memory was short, and this stream had stalled for longest.
     #[error("{}", Shed)]
     Shed,
 }

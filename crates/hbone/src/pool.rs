@@ -1,11 +1,13 @@
 //! Shares outbound tunnels between the connections of one thread.
 
 use std::cell::RefCell;
+use std::future::{pending, poll_fn};
 use std::hash::Hash;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::task::Poll;
+use std::time::{Duration, Instant};
 
 use culvert_net::Tasks;
 use foldhash::HashMap;
@@ -18,6 +20,10 @@ const MAX_TUNNELS: usize = 1024;
 
 /// How often a CONNECT is sent before its failure is reported.
 const ATTEMPTS: usize = 3;
+
+/// A dial that times out has been sending only rarely for this long, and may have missed the link's
+/// return. Whoever has waited for it no longer than this gets another.
+const LATE_IN_DIAL: Duration = Duration::from_secs(5);
 
 /// Outbound tunnels by key. The key must hold all that makes two tunnels differ: both identities
 /// and both addresses.
@@ -40,7 +46,7 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
     /// Opens a stream on a tunnel that has room, calling `dial` to make one if none has.
     ///
     /// Nothing is sent on a stream before its answer, so the CONNECT is safely sent again if it
-    /// crossed a GOAWAY, or if a pooled tunnel turns out to be dead.
+    /// crossed a GOAWAY, or if its tunnel turns out to be dead or silent.
     pub async fn open<F>(
         &self,
         key: &K,
@@ -50,12 +56,13 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
     where
         F: Future<Output = Result<ClientTunnel, TunnelError>> + 'static,
     {
-        let mut attempts = 0;
+        let (mut attempts, mut replacement) = (0, None::<Client>);
         loop {
-            let (client, is_new) = match self.with_room(key) {
+            let usable = replacement.take().filter(|it| it.0.borrow().can_open());
+            let (client, is_new) = match usable.or_else(|| self.with_room(key)) {
                 Some(client) => (client, false),
                 None => {
-                    let client = self.wait_for_dial(key, &dial).await?;
+                    let client = self.new_tunnel(key, &dial).await?;
                     let tunnel = || client.0.borrow();
                     if tunnel().is_admitting() && !tunnel().can_open() {
                         if tunnel().has_streams() {
@@ -70,7 +77,15 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
             };
 
             attempts += 1;
-            match client.open(request).await {
+            let answer = tokio::select! {
+                biased;
+                answer = client.open(request) => answer,
+                other = self.replace_if_silent(key, &client, &dial), if attempts < ATTEMPTS => {
+                    replacement = Some(other?);
+                    continue;
+                }
+            };
+            match answer {
                 Err(StreamError::Refused) if attempts < ATTEMPTS => {}
                 Err(StreamError::Tunnel(_)) if attempts < ATTEMPTS && !is_new => {}
                 Err(StreamError::ResponseTimeout) => {
@@ -110,6 +125,58 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
             .iter()
             .find(|client| client.0.borrow().can_open())
             .cloned()
+    }
+
+    /// Finds another tunnel, should `client` fall silent. Until there is one, the CONNECT that waits
+    /// on `client` may yet be answered. It must be polled in the same task as that, whose waker it
+    /// relies on.
+    async fn replace_if_silent<F>(
+        &self,
+        key: &K,
+        client: &Client,
+        dial: impl Fn() -> F,
+    ) -> Result<Client, StreamError>
+    where
+        F: Future<Output = Result<ClientTunnel, TunnelError>> + 'static,
+    {
+        let is_silent = || client.0.borrow().is_silent();
+        poll_fn(|_| {
+            if is_silent() {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        })
+        .await;
+
+        // The peer's other tunnels may be just as silent, and not know it yet.
+        let now = Instant::now();
+        let is_proven = |it: &&Client| it.0.borrow().can_open() && it.0.borrow().is_lively(now);
+        let find = |peer: &Peer| peer.tunnels.iter().find(is_proven).cloned();
+        if let Some(other) = self.peers.borrow().get(key).and_then(find) {
+            return Ok(other);
+        }
+        match Box::pin(self.wait_for_dial(key, dial)).await {
+            Err(_) if !is_silent() => pending().await,
+            other => other,
+        }
+    }
+
+    async fn new_tunnel<F>(&self, key: &K, dial: impl Fn() -> F) -> Result<Client, StreamError>
+    where
+        F: Future<Output = Result<ClientTunnel, TunnelError>> + 'static,
+    {
+        let is_dialling = |peer: &Peer| peer.dial.is_some();
+        let joined = (self.peers.borrow().get(key).is_some_and(is_dialling)).then(Instant::now);
+        match self.wait_for_dial(key, &dial).await {
+            Err(StreamError::Tunnel(error))
+                if error.is_dial_timeout()
+                    && joined.is_some_and(|at| at.elapsed() < LATE_IN_DIAL) =>
+            {
+                self.wait_for_dial(key, &dial).await
+            }
+            dialled => dialled,
+        }
     }
 
     async fn wait_for_dial<F>(&self, key: &K, dial: impl Fn() -> F) -> Result<Client, StreamError>

@@ -16,7 +16,7 @@ pub struct Settings {
     /// (RFC 8446, section 5.5); values past half of that are lowered.
     pub records_per_key: u64,
     /// The largest window that a stream can earn by being read quickly. Windows start at 256 KiB,
-    /// and bound what a stalled stream holds.
+    /// or less if memory is short, and bound what a stalled stream holds.
     pub stream_window: u32,
     /// Bytes in flight on a tunnel. Credit returns on arrival, so a stalled stream takes none.
     pub connection_window: u32,
@@ -32,8 +32,11 @@ pub struct Settings {
     pub response_timeout: Duration,
     /// The pause between an acknowledged ping and the next.
     pub ping_interval: Duration,
-    /// How long a ping may go unanswered before the tunnel is given up.
+    /// How long a peer may stall where no stream is at stake: in silence after a ping, in answering
+    /// the ping that follows a GOAWAY, or inside a header block.
     pub ping_timeout: Duration,
+    /// How long a peer may be silent, or read nothing, before the streams that are open are reset.
+    pub peer_timeout: Duration,
     /// How long an outbound tunnel with no streams is kept.
     pub idle_timeout: Duration,
     /// The limits that its streams share with other connections.
@@ -51,6 +54,7 @@ impl Settings {
             preface_timeout: self.handshake_timeout,
             ping_interval: self.ping_interval,
             ping_timeout: self.ping_timeout,
+            peer_timeout: self.peer_timeout,
         }
     }
 }
@@ -70,6 +74,7 @@ impl Default for Settings {
             response_timeout: Duration::from_secs(15),
             ping_interval: h2.ping_interval,
             ping_timeout: h2.ping_timeout,
+            peer_timeout: h2.peer_timeout,
             idle_timeout: Duration::from_secs(5 * 60),
             limits: Arc::default(),
         }

@@ -151,6 +151,10 @@ impl<E: Io> Io for Observed<E> {
     fn take_error(&mut self) -> Option<io::Error> {
         self.io.take_error()
     }
+
+    fn delivered(&self) -> Option<u64> {
+        self.io.delivered()
+    }
 }
 
 impl<E: Io> AsyncRead for Observed<E> {

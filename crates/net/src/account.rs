@@ -12,8 +12,8 @@ use tokio::time::{Sleep, sleep};
 
 use crate::{Limit, RelayLimits, Shed};
 
-/// A connection that holds buffers and writes nothing for this long has stalled.
-const STALL: Duration = Duration::from_secs(1);
+/// How often a connection that holds buffers is checked for progress.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What the buffers of one connection hold, as the sum of its [`Charge`]s.
 pub struct BufferAccount {
@@ -27,6 +27,10 @@ pub struct BufferAccount {
     /// The part of `charged` that the memory budget knows of.
     reported: Cell<usize>,
     has_moved: Cell<bool>,
+    /// Checks so far. It wraps.
+    checks: Cell<u32>,
+    /// Checks since it last moved.
+    idle_checks: Cell<u32>,
 }
 
 impl BufferAccount {
@@ -42,6 +46,8 @@ impl BufferAccount {
             charged: Cell::new(0),
             reported: Cell::new(0),
             has_moved: Cell::new(false),
+            checks: Cell::new(0),
+            idle_checks: Cell::new(0),
         })
     }
 
@@ -58,6 +64,11 @@ impl BufferAccount {
     /// Notes that the connection has not stalled.
     pub fn note_progress(&self) {
         self.has_moved.set(true);
+    }
+
+    /// A number that changes at each check for progress.
+    pub(crate) fn checks(&self) -> u32 {
+        self.checks.get()
     }
 
     /// Counts a limit that the connection has met.
@@ -78,23 +89,35 @@ impl BufferAccount {
         let memory = &self.limits.memory;
         let held = self.charged.get() / Self::UNIT * Self::UNIT;
         match self.reported.replace(held) {
-            before if before < held => memory.hold(held - before),
+            before if before < held => {
+                memory.hold(held - before);
+                if memory.is_exceeded() {
+                    return Poll::Ready(());
+                }
+            }
             before if before > held => memory.release(before - held),
             _ => {}
         }
         if held == 0 {
             *timer = None;
+            self.idle_checks.set(0);
             return Poll::Pending;
         }
-        while !memory.is_exceeded() {
-            let period = timer.get_or_insert_with(|| Box::pin(sleep(STALL)));
+        loop {
+            let period = timer.get_or_insert_with(|| Box::pin(sleep(CHECK_INTERVAL)));
             std::task::ready!(period.as_mut().poll(cx));
             *timer = None;
-            if !self.has_moved.take() && memory.is_tight() {
-                break;
+            self.checks.update(|checks| checks.wrapping_add(1));
+            if self.has_moved.take() {
+                self.idle_checks.set(0);
+                continue;
+            }
+            self.idle_checks.update(|idle| idle.saturating_add(1));
+            let idle = CHECK_INTERVAL * self.idle_checks.get();
+            if self.limits.patience().is_some_and(|limit| idle >= limit) {
+                return Poll::Ready(());
             }
         }
-        Poll::Ready(())
     }
 }
 

@@ -43,6 +43,7 @@ impl<E: Io> BufferedIo<E> {
             reset_check: None,
             idle_checks: 0,
             held_capacity: 0,
+            delivered: (0, None),
             charge: account.charge(0),
         })))
     }
@@ -91,6 +92,8 @@ pub struct Side<E: Io> {
     idle_checks: u32,
     /// The size of the buffer under `held`, which does not shrink as that is consumed.
     held_capacity: usize,
+    /// The account's check at which [`Io::delivered`] was last asked, and its answer.
+    delivered: (u32, Option<u64>),
     charge: Charge,
 }
 
@@ -165,7 +168,9 @@ impl<E: Io> Side<E> {
     ) -> Poll<usize> {
         self.blocked = written.is_pending();
         self.update_charge();
-        if !self.blocked {
+        if self.blocked {
+            self.watch_reader();
+        } else {
             self.idle_checks = 0;
             if self.charge.account.is_any_write_progress.get() {
                 self.charge.account.note_progress();
@@ -175,6 +180,22 @@ impl<E: Io> Side<E> {
             self.write_failure.get_or_insert(error.kind());
             offered()
         }))
+    }
+
+    /// Counts it as progress if the reader has taken anything, although too little for a write.
+    fn watch_reader(&mut self) {
+        let account = &self.charge.account;
+        if self.delivered.0 != account.checks() {
+            let now = (account.checks(), self.io.delivered());
+            if std::mem::replace(&mut self.delivered, now).1 != now.1 {
+                account.note_progress();
+            }
+        }
+    }
+
+    /// The most to read at once, given that all of it may have to be held.
+    pub fn read_limit(&self) -> usize {
+        self.charge.account.limits.memory.window() / 4
     }
 
     /// Sends a FIN, unless one was sent. That fails only after a reset, which reading reports.

@@ -8,6 +8,13 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
+/// The longest pause between retransmissions to a silent peer. TCP's own back-off reaches two
+/// minutes, for which a connection would stay stuck after the link is back.
+const RETRANSMIT_EVERY: Duration = Duration::from_secs(5);
+
+/// The largest `TCP_USER_TIMEOUT`.
+const MAX_USER_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
+
 /// A byte stream that, like TCP, can end in two ways: cleanly, or with a reset.
 ///
 /// `poll_shutdown` ends the sending direction cleanly. A read error means that the other side
@@ -30,6 +37,23 @@ pub trait Io: AsyncRead + AsyncWrite + Unpin + 'static {
     fn set_low_water(&mut self, _bytes: usize) -> io::Result<()> {
         Ok(())
     }
+
+    /// A count that rises as the other side takes bytes, if that can be known.
+    ///
+    /// A socket becomes writable only once much of its buffer is free, which for a slow reader may
+    /// take minutes. This shows that it moves meanwhile. A wrapper must pass it on.
+    fn delivered(&self) -> Option<u64> {
+        None
+    }
+
+    /// The bytes that have arrived and not been read, whether or not they have woken a reader.
+    fn unread(&self) -> usize {
+        0
+    }
+
+    /// Asks that a silent peer be tried often, and not be given up within `patience`. This must be
+    /// repeated every few seconds while the silence lasts, and undone with `None`.
+    fn persist(&mut self, _patience: Option<Duration>) {}
 }
 
 impl Io for TcpStream {
@@ -44,10 +68,47 @@ impl Io for TcpStream {
     }
 
     fn take_error(&mut self) -> Option<io::Error> {
-        Self::take_error(self).unwrap_or_else(Some)
+        // An ICMP error shows here too, though TCP goes on trying and the connection may recover.
+        let error = Self::take_error(self).unwrap_or_else(Some);
+        error.filter(|_| self.peer_addr().is_err())
     }
 
     fn set_low_water(&mut self, bytes: usize) -> io::Result<()> {
         culvert_sys::set_receive_low_water(self.as_fd(), bytes)
     }
+
+    fn delivered(&self) -> Option<u64> {
+        Some(culvert_sys::tcp_info(self.as_fd()).ok()?.bytes_acked)
+    }
+
+    fn unread(&self) -> usize {
+        rustix::io::ioctl_fionread(self).unwrap_or(0) as usize
+    }
+
+    fn persist(&mut self, patience: Option<Duration>) {
+        // What an old kernel lacks only makes the recovery slower.
+        let _ = persist(self, patience);
+    }
+}
+
+fn persist(socket: &TcpStream, patience: Option<Duration>) -> io::Result<()> {
+    let Some(patience) = patience else {
+        return culvert_sys::set_max_retransmission_timeout(socket.as_fd(), Duration::MAX);
+    };
+    // Without this the kernel gives up after a number of retransmissions, however quick they are.
+    let options = SockRef::from(socket);
+    if options.tcp_user_timeout()?.is_none() {
+        options.set_tcp_user_timeout(Some(patience.min(MAX_USER_TIMEOUT)))?;
+    }
+    // This also tries again to send what could not leave the host, as for want of a route.
+    socket.set_nodelay(true)?;
+
+    // With nothing in flight, or no window, the kernel probes instead. It gives up on probes by
+    // their number whatever the user timeout is, so those must stay slow.
+    let info = culvert_sys::tcp_info(socket.as_fd())?;
+    let pause = match info.unacked > 0 && info.send_window > 0 {
+        true => RETRANSMIT_EVERY.max(3 * info.rtt),
+        false => Duration::MAX,
+    };
+    culvert_sys::set_max_retransmission_timeout(socket.as_fd(), pause)
 }

@@ -7,11 +7,17 @@ use std::time::Duration;
 
 use crate::MemoryBudget;
 
+/// How long a reader may stand still once memory is full. TCP shows a reader's progress only in
+/// steps of 64 KiB or more, which at 32 KiB/s are up to four seconds apart.
+const STALL_WHEN_FULL: Duration = Duration::from_secs(5);
+
 /// The limits on a relayed connection, whether it is plain TCP or a stream of a tunnel.
 #[derive(Clone, Debug)]
 pub struct RelayLimits {
     /// How long a connection that one side has closed may stay silent before it is reset.
     pub half_closed_timeout: Duration,
+    /// How long a reader may take nothing, while memory is tight, before its connection is reset.
+    pub stall_timeout: Duration,
     /// The ceiling on buffered bytes, or the share of it that the connection counts against.
     pub memory: Arc<MemoryBudget>,
     /// Where limits that are met are counted.
@@ -19,6 +25,15 @@ pub struct RelayLimits {
 }
 
 impl RelayLimits {
+    /// How long a connection that holds memory may stand still now. `None` means for ever.
+    pub fn patience(&self) -> Option<Duration> {
+        self.memory.is_tight().then(|| match () {
+            () if self.memory.is_exceeded() => Duration::ZERO,
+            () if self.memory.is_full() => self.stall_timeout.min(STALL_WHEN_FULL),
+            () => self.stall_timeout,
+        })
+    }
+
     /// The same limits, with a [share](MemoryBudget::share) of the memory.
     pub fn share(&self) -> Arc<Self> {
         Arc::new(Self {
@@ -32,6 +47,7 @@ impl Default for RelayLimits {
     fn default() -> Self {
         Self {
             half_closed_timeout: Duration::from_secs(60 * 60),
+            stall_timeout: Duration::from_secs(60),
             memory: MemoryBudget::new(1 << 30),
             hits: Arc::default(),
         }

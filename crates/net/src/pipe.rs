@@ -51,6 +51,10 @@ impl Io for Pipe {
         let reset = self.channels.borrow()[1 - self.side].writer_gone == Some(Gone::Reset);
         reset.then(|| io::ErrorKind::ConnectionReset.into())
     }
+
+    fn delivered(&self) -> Option<u64> {
+        Some(self.channels.borrow()[self.side].read)
+    }
 }
 
 impl AsyncRead for Pipe {
@@ -74,6 +78,7 @@ impl AsyncRead for Pipe {
         let front = channel.bytes.as_slices().0;
         let len = front.len().min(buf.remaining());
         buf.put_slice(&front[..len]);
+        channel.read += len as u64;
         if len == channel.bytes.len() {
             channel.bytes = VecDeque::new();
         } else {
@@ -159,6 +164,8 @@ impl Drop for Pipe {
 #[derive(Debug, Default)]
 struct Channel {
     bytes: VecDeque<u8>,
+    /// The bytes that have been read so far.
+    read: u64,
     ended: bool,
     writer_gone: Option<Gone>,
     reader: Option<Waker>,

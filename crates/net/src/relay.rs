@@ -130,7 +130,7 @@ fn poll_copy<E: From<io::Error>>(
             return to.poll_finish(cx).map(Ok);
         }
         let mut space = [MaybeUninit::uninit(); BATCH_BYTES];
-        let mut buf = ReadBuf::uninit(&mut space);
+        let mut buf = ReadBuf::uninit(&mut space[..from.read_limit().min(BATCH_BYTES)]);
         ready!(from.poll_read_fresh(cx, &mut buf))?;
         let bytes = buf.filled();
         if bytes.is_empty() {

@@ -1,14 +1,19 @@
 //! System calls that neither rustix nor socket2 offers. The only `unsafe` in the workspace.
 
+mod option;
 mod tap;
+mod tcp;
 mod wipe;
 
 use std::ffi::c_int;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 
 pub use tap::{open_tap, schedule_in_real_time};
+pub use tcp::{TcpInfo, set_max_retransmission_timeout, tcp_info};
 pub use wipe::WipingAllocator;
+
+use option::set_option;
 
 /// Sets `SO_RCVLOWAT`: `socket` polls as readable only once it holds `bytes`, or has ended.
 ///
@@ -17,7 +22,7 @@ pub use wipe::WipingAllocator;
 pub fn set_receive_low_water(socket: BorrowedFd<'_>, bytes: usize) -> io::Result<()> {
     let value = c_int::try_from(bytes).unwrap_or(c_int::MAX);
     // SAFETY: the option takes an `int`.
-    unsafe { set_option(socket, libc::SO_RCVLOWAT, &value) }
+    unsafe { set_option(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, &value) }
 }
 
 /// Of two listeners that share a port by `SO_REUSEPORT`, gives the later every new connection.
@@ -36,23 +41,9 @@ pub fn prefer_later_listener(listener: BorrowedFd<'_>) -> io::Result<()> {
         len: 1,
         filter: &raw mut return_one,
     };
+    let option = libc::SO_ATTACH_REUSEPORT_CBPF;
     // SAFETY: the option takes a `sock_fprog`, whose one instruction outlives the call.
-    unsafe { set_option(listener, libc::SO_ATTACH_REUSEPORT_CBPF, &program) }
-}
-
-/// # Safety
-///
-/// `value` must be of the type that the option takes, and any pointer in it must be valid.
-unsafe fn set_option<T>(socket: BorrowedFd<'_>, option: c_int, value: &T) -> io::Result<()> {
-    let (value, len) = (
-        std::ptr::from_ref(value).cast(),
-        size_of::<T>() as libc::socklen_t,
-    );
-    // SAFETY: the descriptor is open while it is borrowed, and the kernel only reads `len` bytes.
-    match unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, option, value, len) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    unsafe { set_option(listener, libc::SOL_SOCKET, option, &program) }
 }
 
 /// Returns the allocator's free pages to the system. It takes time in proportion to the heap.

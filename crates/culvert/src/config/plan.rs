@@ -101,6 +101,12 @@ pub(crate) struct Tunnels {
     pub(crate) max_outbound_streams: Option<u32>,
     pub(crate) idle_timeout: Option<Duration>,
     pub(crate) half_closed_timeout: Option<Duration>,
+    pub(crate) stall_timeout: Option<Duration>,
+    pub(crate) handshake_timeout: Option<Duration>,
+    pub(crate) response_timeout: Option<Duration>,
+    pub(crate) ping_interval: Option<Duration>,
+    pub(crate) ping_timeout: Option<Duration>,
+    pub(crate) peer_timeout: Option<Duration>,
     pub(crate) records_per_key: Option<u64>,
 }
 
@@ -128,11 +134,23 @@ fn tunnel_settings(plan: &Plan) -> Settings {
             .max_outbound_streams
             .unwrap_or(default.max_outbound_streams),
         idle_timeout: overrides.idle_timeout.unwrap_or(default.idle_timeout),
+        handshake_timeout: overrides
+            .handshake_timeout
+            .unwrap_or(default.handshake_timeout),
+        response_timeout: overrides
+            .response_timeout
+            .unwrap_or(default.response_timeout),
+        ping_interval: overrides.ping_interval.unwrap_or(default.ping_interval),
+        ping_timeout: overrides.ping_timeout.unwrap_or(default.ping_timeout),
+        peer_timeout: overrides.peer_timeout.unwrap_or(default.peer_timeout),
         records_per_key: overrides.records_per_key.unwrap_or(default.records_per_key),
         limits: Arc::new(RelayLimits {
             half_closed_timeout: overrides
                 .half_closed_timeout
                 .unwrap_or(default.limits.half_closed_timeout),
+            stall_timeout: overrides
+                .stall_timeout
+                .unwrap_or(default.limits.stall_timeout),
             memory: MemoryBudget::new(plan.limits.buffered_bytes),
             hits: Arc::default(),
         }),

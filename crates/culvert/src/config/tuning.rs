@@ -19,6 +19,7 @@ const ISTIO_MARK: u32 = 1337;
 pub(super) fn tunnels(env: &Env, record_layer: RecordLayer) -> Result<Tunnels> {
     // RFC 9113, section 6.5.2. A connection's window cannot be made smaller than it starts.
     let windows = || 65_535..=(1 << 31) - 1;
+    let deadline = |name| env.duration(name, 1..=MAX_SECONDS);
     Ok(Tunnels {
         record_layer,
         stream_window: env.number("HTTP2_STREAM_WINDOW_SIZE", windows())?,
@@ -26,7 +27,13 @@ pub(super) fn tunnels(env: &Env, record_layer: RecordLayer) -> Result<Tunnels> {
         max_frame_size: env.number("HTTP2_FRAME_SIZE", 1 << 14..=(1 << 24) - 1)?,
         max_outbound_streams: env.number("POOL_MAX_STREAMS_PER_CONNECTION", 1..=65_535)?,
         idle_timeout: env.duration("POOL_UNUSED_RELEASE_TIMEOUT", 0..=MAX_SECONDS)?,
-        half_closed_timeout: env.duration("CULVERT_HALF_CLOSED_TIMEOUT", 1..=MAX_SECONDS)?,
+        half_closed_timeout: deadline("CULVERT_HALF_CLOSED_TIMEOUT")?,
+        stall_timeout: deadline("CULVERT_STALL_TIMEOUT")?,
+        handshake_timeout: deadline("CULVERT_HANDSHAKE_TIMEOUT")?,
+        response_timeout: deadline("CULVERT_CONNECT_TIMEOUT")?,
+        ping_interval: deadline("CULVERT_PING_INTERVAL")?,
+        ping_timeout: deadline("CULVERT_PING_TIMEOUT")?,
+        peer_timeout: deadline("CULVERT_PEER_TIMEOUT")?,
         records_per_key: env.number("CULVERT_RECORDS_PER_KEY", 16..=1 << 23)?,
     })
 }

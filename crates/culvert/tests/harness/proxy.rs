@@ -147,6 +147,14 @@ impl Proxy {
         kill_process(Pid::from_child(&self.child), Signal::HUP).unwrap();
     }
 
+    /// Stops the process while `meanwhile` runs.
+    pub(crate) fn paused<T>(&self, meanwhile: impl FnOnce() -> T) -> T {
+        kill_process(Pid::from_child(&self.child), Signal::STOP).unwrap();
+        let result = meanwhile();
+        kill_process(Pid::from_child(&self.child), Signal::CONT).unwrap();
+        result
+    }
+
     /// Sends SIGTERM.
     pub(crate) fn terminate(&self) {
         kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();

@@ -16,6 +16,7 @@ mod intruders;
 mod limits;
 mod name_constraints;
 mod operations;
+mod outages;
 mod pki;
 mod policy_changes;
 mod policy_cli;

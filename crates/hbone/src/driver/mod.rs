@@ -5,7 +5,9 @@
 //! write. Merging writes across streams is what makes a tunnel cheaper than a connection each.
 
 mod handle;
+mod liveness;
 mod memory;
+mod pressure;
 mod ready;
 mod scratch;
 mod stream_relay;

@@ -249,17 +249,17 @@ impl StreamRelay {
 
     /// Resets the stream if [`StreamState::sweep`] says so.
     pub(super) fn sweep(&mut self, limits: &RelayLimits, tunnel: &mut TunnelMut<'_>) {
-        let Some(error) = self.state.sweep(
-            limits.half_closed_timeout,
-            || limits.memory.is_tight(),
-            || Some(self.socket.as_mut()?.take_error()?.kind()),
-        ) else {
+        if !self.state.buffer.is_empty()
+            && let Some(bytes) = self.socket.as_ref().and_then(|socket| socket.delivered())
+        {
+            self.state.note_delivered(bytes);
+        }
+        let socket_error = || Some(self.socket.as_mut()?.take_error()?.kind());
+        let Some(error) = self.state.sweep(limits.half_closed_timeout, socket_error) else {
             return;
         };
-        match error {
-            StreamError::HalfClosedTimeout => limits.hits.record(Limit::Deadline),
-            StreamError::Shed => limits.hits.record(Limit::BufferedBytes),
-            _ => {}
+        if matches!(error, StreamError::HalfClosedTimeout) {
+            limits.hits.record(Limit::Deadline);
         }
         self.reset(error, tunnel);
     }

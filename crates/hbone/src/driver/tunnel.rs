@@ -23,7 +23,8 @@ use super::ready::ReadyList;
 use super::stream_relay::{StreamRelay, TunnelMut};
 use super::transport::Transport;
 use super::write::MAX_SLICES;
-use crate::state::{SWEEP_INTERVAL, StreamState, TransportState, TunnelState};
+use super::{liveness, pressure};
+use crate::state::{SILENCE, SWEEP_INTERVAL, StreamState, TransportState, TunnelState};
 use crate::{ErrorCode, Request, Response, Settings, StreamError, TunnelError};
 
 /// The batch while memory is tight. What the socket does not take of a batch has to be held.
@@ -96,7 +97,18 @@ impl Tunnel {
 
     /// Whether a client may open another stream now.
     pub(crate) fn can_open(&self) -> bool {
-        self.state.h2.can_open()
+        self.state.h2.can_open() && !self.is_silent()
+    }
+
+    /// Whether the peer has ignored a ping for a while. Those who wait for an answer from it are
+    /// woken when this becomes true.
+    pub(crate) fn is_silent(&self) -> bool {
+        self.state.liveness.is_silent
+    }
+
+    /// Whether the peer has just been heard from.
+    pub(crate) fn is_lively(&self, now: Instant) -> bool {
+        now < self.state.h2.last_heard() + SILENCE
     }
 
     pub(crate) fn has_streams(&self) -> bool {
@@ -237,7 +249,12 @@ impl Tunnel {
         now: Instant,
     ) -> Result<bool, TunnelError> {
         let transport = self.transport.as_mut().ok_or(TunnelError::Closed)?;
-        let more_to_receive = transport.receive(cx, scratch);
+        let limits = &self.settings.limits;
+        let more_to_receive =
+            match pressure::should_pause(&mut self.state, &self.streams, limits, now) {
+                true => Ok(false),
+                false => transport.receive(cx, scratch),
+            };
         let dispatched = self.dispatch(scratch.filled(), now);
         for _ in 0..self.state.h2.take_refusals() {
             self.settings.limits.hits.record(Limit::Streams);
@@ -247,7 +264,11 @@ impl Tunnel {
         if let (Some(transport), false) = (&mut self.transport, more_to_receive) {
             transport.expect(self.state.h2.announced())?;
         }
-        self.shed();
+        if self.settings.limits.memory.is_exceeded() {
+            self.shed();
+        }
+        let limits = &self.settings.limits;
+        pressure::resize_windows(&mut self.state, &mut self.memory, limits, now);
 
         if self.streams.is_empty() {
             self.state.note_idle(self.settings.idle_timeout, now);
@@ -256,7 +277,10 @@ impl Tunnel {
             debug!(target: "tunnel", reason, "draining");
             self.state.h2.drain(now);
         }
-        self.state.h2.handle_timeout(now)?;
+        if let Some(transport) = &mut self.transport {
+            let (state, streams) = (&mut self.state, &mut self.streams);
+            liveness::handle_timeout(state, transport, streams, &self.settings, now)?;
+        }
 
         Ok(self.send(cx, scratch, now)? || more_to_receive)
     }
@@ -404,21 +428,13 @@ impl Tunnel {
             next = Some(now + SWEEP_INTERVAL);
         }
         self.state.sweep_at = next;
+        self.shed();
     }
 
-    /// Resets the streams that hold the most, until the budget is kept.
     fn shed(&mut self) {
-        while self.settings.limits.memory.is_exceeded() {
-            let (streams, mut tunnel) = self.split();
-            let holders = streams
-                .values_mut()
-                .filter(|it| !it.state.buffer.is_empty());
-            let Some(stream) = holders.max_by_key(|it| it.state.buffer.size()) else {
-                return;
-            };
-            stream.reset(StreamError::Shed, &mut tunnel);
-            self.settings.limits.hits.record(Limit::BufferedBytes);
-        }
+        let limits = self.settings.limits.clone();
+        let (streams, mut tunnel) = self.split();
+        pressure::shed(streams, &mut tunnel, &limits);
     }
 
     /// Tells the peer and the streams that the tunnel is over.
@@ -427,7 +443,7 @@ impl Tunnel {
         error.record(&self.settings.limits.hits);
         let error = Arc::new(error);
         scratch.clear();
-        self.state.end(error.clone(), &self.settings, scratch, now);
+        self.state.end(error.clone(), scratch, now);
         if let Some(transport) = &mut self.transport {
             transport.start_close(scratch, &mut self.memory);
         }

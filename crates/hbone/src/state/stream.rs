@@ -26,6 +26,8 @@ pub(crate) struct StreamState {
     pub(crate) peer_gone: Option<StreamError>,
     /// Sweeps since a byte last moved.
     pub(crate) idle_sweeps: u32,
+    /// The low bits of what the socket's reader had taken at the last sweep.
+    pub(crate) delivered: u32,
     /// The answer to our CONNECT, until its owner takes it.
     pub(crate) response: Option<Box<Response>>,
 }
@@ -104,17 +106,27 @@ impl StreamState {
             && (self.send == SendState::Blocked || self.is_half_closed() || !self.buffer.is_empty())
     }
 
+    /// How long no byte has moved, at the least. The first sweep may come at any time after one.
+    pub(crate) fn idle(&self) -> Duration {
+        SWEEP_INTERVAL * self.idle_sweeps.saturating_sub(1)
+    }
+
+    /// Notes how much the socket's reader has taken. Any more than before is movement.
+    pub(crate) fn note_delivered(&mut self, bytes: u64) {
+        if std::mem::replace(&mut self.delivered, bytes as u32) != bytes as u32 {
+            self.idle_sweeps = 0;
+        }
+    }
+
     /// Counts one [`SWEEP_INTERVAL`]. Returns an error if the socket was reset while we were not
-    /// reading it, or if the stream was abandoned, or has stalled on memory which others need.
+    /// reading it, or if the stream was abandoned.
     pub(crate) fn sweep(
         &mut self,
         half_closed_timeout: Duration,
-        is_memory_tight: impl FnOnce() -> bool,
         socket_error: impl FnOnce() -> Option<io::ErrorKind>,
     ) -> Option<StreamError> {
         self.idle_sweeps = self.idle_sweeps.saturating_add(1);
-        // The first sweep may come at any time after the last byte.
-        let idle = SWEEP_INTERVAL * (self.idle_sweeps - 1);
+        let idle = self.idle();
 
         let failure = match (self.send, self.recv) {
             _ if idle.is_zero() => None,
@@ -126,8 +138,6 @@ impl StreamState {
             Some(StreamError::Io(kind))
         } else if self.is_half_closed() && idle >= half_closed_timeout {
             Some(StreamError::HalfClosedTimeout)
-        } else if !idle.is_zero() && !self.buffer.is_empty() && is_memory_tight() {
-            Some(StreamError::Shed)
         } else {
             None
         }

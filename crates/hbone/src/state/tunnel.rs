@@ -8,6 +8,8 @@ use culvert_proto::Role;
 use culvert_proto::buffer::{BATCH, Buffer};
 use culvert_proto::h2::{self, StreamId};
 
+use super::Liveness;
+use super::pressure::PressureState;
 use crate::{Settings, StreamError, TunnelError};
 
 /// How long a peer is given to read why its tunnel failed.
@@ -22,6 +24,8 @@ pub(crate) struct TunnelState {
     pub(crate) peer_is_leaving: bool,
     /// Why the tunnel ended.
     pub(crate) error: Option<Arc<TunnelError>>,
+    pub(crate) liveness: Liveness,
+    pub(crate) pressure: PressureState,
 
     /// When the streams that need it are next swept.
     pub(crate) sweep_at: Option<Instant>,
@@ -41,6 +45,8 @@ impl TunnelState {
             send_queue: VecDeque::new(),
             peer_is_leaving: false,
             error: None,
+            liveness: Liveness::default(),
+            pressure: PressureState::new(now),
             sweep_at: None,
             idle_until: None,
             retire_at: None,
@@ -73,13 +79,7 @@ impl TunnelState {
     }
 
     /// Ends the tunnel, and puts the last frames for the peer in `out`.
-    pub(crate) fn end(
-        &mut self,
-        error: Arc<TunnelError>,
-        settings: &Settings,
-        out: &mut Buffer,
-        now: Instant,
-    ) {
+    pub(crate) fn end(&mut self, error: Arc<TunnelError>, out: &mut Buffer, now: Instant) {
         self.h2.go_away(match *error {
             TunnelError::Http2(violation) => Some(violation),
             _ => None,
@@ -89,7 +89,7 @@ impl TunnelState {
         }
         // After a drain, the kernel may still hold the last bytes of the last streams.
         let linger = match *error {
-            TunnelError::Closed => settings.ping_timeout,
+            TunnelError::Closed => self.h2.patience(),
             _ => ERROR_LINGER,
         };
         self.linger_until = Some(now + linger);
@@ -99,9 +99,15 @@ impl TunnelState {
     /// When a turn is due even if nothing wakes the task.
     pub(crate) fn deadline(&self) -> Option<Instant> {
         let own = match self.error {
-            None => [Some(self.h2.deadline()), self.idle_until, self.retire_at],
-            Some(_) => [self.linger_until, None, None],
+            None => &[
+                Some(self.h2.deadline()),
+                self.idle_until,
+                self.retire_at,
+                self.liveness.check_at,
+                self.pressure.check_at,
+            ][..],
+            Some(_) => &[self.linger_until],
         };
-        own.into_iter().chain([self.sweep_at]).flatten().min()
+        own.iter().chain([&self.sweep_at]).flatten().min().copied()
     }
 }

@@ -5,7 +5,8 @@ use std::io::IoSlice;
 use std::mem;
 
 /// Bytes are joined into chunks of this size, so many tiny frames cost no more than one large one.
-const CHUNK: usize = 32 * 1024;
+/// It is the size of the smallest window.
+const CHUNK: usize = 16 * 1024;
 
 /// A queue of bytes in front of a socket. It holds no memory while it is empty.
 #[derive(Default)]

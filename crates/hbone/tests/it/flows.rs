@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_hbone::{Settings, StreamError};
+use culvert_hbone::{ErrorCode, Settings, StreamError};
 use culvert_net::{MemoryBudget, RelayLimits};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, RngExt, SeedableRng};
@@ -265,16 +265,20 @@ fn past_the_memory_ceiling_the_stalled_flow_is_shed() {
         .await;
         let (mut client, mut server) = link.flow().await;
         let mut stalled = Vec::new();
-        while link.server.outcomes.borrow().is_empty() {
+        let is_shed = |outcome: &Result<_, _>| matches!(outcome, Err(StreamError::Shed));
+        while !link.server.outcomes.borrow().iter().any(is_shed) {
             let (mut writer, reader) = link.flow().await;
             write_until_stalled(&mut writer).await;
             stalled.push((writer, reader));
         }
 
-        assert!(matches!(
-            link.server.outcomes.borrow()[..],
-            [Err(StreamError::Shed)]
-        ));
+        // A CONNECT that met the paused tunnel was cancelled, and sent again on another.
+        for outcome in link.server.outcomes.take() {
+            assert!(matches!(
+                outcome,
+                Err(StreamError::Shed | StreamError::Reset(ErrorCode::CANCEL))
+            ));
+        }
         assert!(memory.held() <= 300_000);
         assert_echoes(&mut client, &mut server).await;
     });

@@ -19,8 +19,11 @@ pub struct Config {
     pub preface_timeout: Duration,
     /// The pause between an acknowledged ping and the next.
     pub ping_interval: Duration,
-    /// How long a ping may go unanswered.
+    /// How long a peer may stall where no stream is at stake: in silence after a ping, in answering
+    /// the ping that follows a GOAWAY, or inside a header block.
     pub ping_timeout: Duration,
+    /// How long a peer may be silent after a ping while streams are open.
+    pub peer_timeout: Duration,
 }
 
 impl Default for Config {
@@ -34,6 +37,8 @@ impl Default for Config {
             preface_timeout: Duration::from_secs(10),
             ping_interval: Duration::from_secs(10),
             ping_timeout: Duration::from_secs(20),
+            // An outage of five minutes, TCP's back-off of up to two more, and a margin.
+            peer_timeout: Duration::from_secs(10 * 60),
         }
     }
 }

@@ -1,8 +1,9 @@
 //! The state of one HTTP/2 connection, and what its owner can do with it.
 //!
-//! What the peer can do with it is in `receive` and `control`.
+//! What the peer can do with it is in `receive` and `control`, and how long it may take in
+//! `deadlines`.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use http::HeaderMap;
@@ -16,9 +17,12 @@ use super::keepalive::Keepalive;
 use super::window::{
     ConnectionWindow, DEFAULT_WINDOW, FIRST_STREAM_WINDOW, StreamWindow, StreamWindowSizes,
 };
-use super::{Config, ErrorCode, Response, Timeout, TokenBucket, Violation, fields, hpack};
+use super::{Config, ErrorCode, Response, TokenBucket, Violation, fields, hpack};
 use crate::Role;
 use crate::buffer::Buffer;
+
+/// While a request is unanswered, pings go this often, to tell a slow server from a lost one.
+pub(super) const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One end of an HTTP/2 connection. It is plain data: its owner passes in the bytes and the time,
 /// and grants the memory that larger windows need.
@@ -49,6 +53,14 @@ pub struct Connection {
     pub(super) peer: PeerSettings,
     /// When the peer's first SETTINGS is due, until it arrives.
     pub(super) preface_deadline: Option<Instant>,
+    /// When the frame or header block that is held in part began.
+    pub(super) unfinished_since: Option<Instant>,
+    /// When a server's GOAWAY becomes final, even if its ping has not been answered.
+    pub(super) go_away_at: Option<Instant>,
+    /// When a client next looks for requests that are unanswered.
+    pub(super) probe_at: Option<Instant>,
+    pub(super) ping_timeout: Duration,
+    pub(super) peer_timeout: Duration,
     pub(super) keepalive: Keepalive,
     pub(super) tokens: TokenBucket,
     pub(super) admission: Admission,
@@ -59,8 +71,10 @@ impl Connection {
     /// Starts a connection, with our preface queued.
     pub fn new(role: Role, config: &Config, now: Instant) -> Self {
         let max_window = config.stream_window.clamp(DEFAULT_WINDOW, MAX_31_BITS);
+        let first = max_window.min(FIRST_STREAM_WINDOW);
         let window_sizes = StreamWindowSizes {
-            first: max_window.min(FIRST_STREAM_WINDOW),
+            first,
+            cut: 0,
             max: max_window,
         };
         let connection_window = config.connection_window.clamp(DEFAULT_WINDOW, MAX_31_BITS);
@@ -115,7 +129,12 @@ impl Connection {
             window_growth: 0,
             peer: PeerSettings::default(),
             preface_deadline: Some(now + config.preface_timeout),
-            keepalive: Keepalive::new(config.ping_interval, config.ping_timeout, now),
+            unfinished_since: None,
+            go_away_at: None,
+            probe_at: None,
+            ping_timeout: config.ping_timeout,
+            peer_timeout: config.peer_timeout,
+            keepalive: Keepalive::new(config.ping_interval, now),
             tokens: TokenBucket::new(now),
             admission: Admission::Open,
             refusals: 0,
@@ -153,6 +172,7 @@ impl Connection {
         self.add_stream(id, now);
         self.queue.headers(id, 0, &fields::encode(pseudo, headers));
         self.expect_replies(0);
+        self.probe_at.get_or_insert(now + PROBE_INTERVAL);
         if id == MAX_31_BITS {
             self.drain(now);
         }
@@ -230,6 +250,7 @@ impl Connection {
         if let Some(stream) = self.streams.get_mut(&id).filter(|stream| stream.sending) {
             stream.sending = false;
             self.queue.frame(kind::DATA, flag::END_STREAM, id, &[]);
+            self.keepalive.note_end();
         }
     }
 
@@ -254,6 +275,21 @@ impl Connection {
         self.window_growth += window.growth();
     }
 
+    /// Has streams start with a window of `size`, or with the usual one if that is smaller. The
+    /// windows of open streams change by as much (RFC 9113, section 6.9.2).
+    pub fn set_initial_window(&mut self, size: u32, now: Instant) {
+        let sizes = &mut self.window_sizes;
+        let cut = sizes.first.saturating_sub(size);
+        if std::mem::replace(&mut sizes.cut, cut) == cut {
+            return;
+        }
+        (self.queue).settings(&[(setting::INITIAL_WINDOW_SIZE, sizes.first - cut)]);
+        // Credit that was too little to return may be all of a smaller window.
+        for id in Vec::from_iter(self.streams.keys().copied()) {
+            self.consume(id, 0, now, |_| false);
+        }
+    }
+
     /// How much of what [`Self::consume`] was granted is still in use. It falls as windows shrink
     /// and streams close.
     pub fn window_growth(&self) -> usize {
@@ -273,7 +309,8 @@ impl Connection {
     /// Stops new streams, and lets the open ones go on.
     ///
     /// A server first warns, and makes it final a round trip later (RFC 9113, section 6.8). A
-    /// request that crosses the warning is then served, which matters as ztunnel never retries.
+    /// request that crosses the warning is then served, which matters as ztunnel never retries. A
+    /// client that draws the round trip out gains [`Config::ping_timeout`] at most.
     pub fn drain(&mut self, now: Instant) {
         match (self.role, self.admission) {
             (Role::Client, _) => self.admission = Admission::Closed,
@@ -281,6 +318,7 @@ impl Connection {
                 self.admission = Admission::Warned;
                 self.queue.go_away(MAX_31_BITS, ErrorCode::NO_ERROR);
                 self.keepalive.ping(now, &mut self.queue);
+                self.go_away_at = Some(now + self.ping_timeout);
             }
             (Role::Server, _) => {}
         }
@@ -292,7 +330,7 @@ impl Connection {
             let code = violation.map_or(ErrorCode::NO_ERROR, Violation::code);
             self.queue.go_away(self.last_accepted, code);
         }
-        self.admission = Admission::Closed;
+        (self.admission, self.go_away_at) = (Admission::Closed, None);
     }
 
     /// Whether [`Self::take_queued`] has anything to give.
@@ -311,20 +349,6 @@ impl Connection {
             out.extend(&queue[..len]);
             queue.drain(..len);
             queue.shrink_to(KEEP);
-        }
-    }
-
-    /// When [`Self::handle_timeout`] next has something to do.
-    pub fn deadline(&self) -> Instant {
-        self.preface_deadline.unwrap_or(self.keepalive.deadline())
-    }
-
-    /// Sends a ping if one is due, or reports a deadline that the peer has missed.
-    pub fn handle_timeout(&mut self, now: Instant) -> Result<(), Timeout> {
-        match self.preface_deadline {
-            Some(deadline) if now >= deadline => Err(Timeout::Preface),
-            None if !self.keepalive.handle_timeout(now, &mut self.queue) => Err(Timeout::Ping),
-            _ => Ok(()),
         }
     }
 

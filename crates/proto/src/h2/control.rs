@@ -20,7 +20,7 @@ impl Connection {
     ) -> Outcome<'static> {
         self.take_token(now)?;
         if head.has(flag::ACK) {
-            // Our settings only raise the defaults, so nothing waits for this.
+            // What we accept never falls below our first settings, so nothing waits for this.
             return exact::<0>(payload).map(|_| None);
         }
         let (settings, []) = payload.as_chunks::<6>() else {

@@ -162,6 +162,14 @@ impl Deframer {
         }
     }
 
+    /// The length of the frame that is being held until it is whole, if one is.
+    pub(super) fn awaited(&self) -> Option<usize> {
+        match self.state {
+            State::Payload(head) => Some(head.len),
+            _ => None,
+        }
+    }
+
     fn check_len(&self, head: Head) -> Result<(), Violation> {
         match head.kind {
             _ if head.len > self.max_data_len => Err(Violation::FrameSize),

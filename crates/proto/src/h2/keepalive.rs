@@ -1,7 +1,4 @@
-//! Pings that find a dead peer.
-//!
-//! They also bound every stall: a peer that stops reading, or stops inside a frame or a header
-//! block, cannot answer one.
+//! Pings, and how long the peer has been silent in spite of one.
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
@@ -13,59 +10,86 @@ use super::frame::{Queue, kind};
 pub enum Timeout {
     /// Its first SETTINGS did not come.
     Preface,
-    /// It did not answer a ping.
+    /// It did not answer a ping, and sent nothing else.
     Ping,
+    /// It did not finish a header block, or another frame that has to be held until it is whole.
+    Frame,
 }
 
 pub(super) struct Keepalive {
     interval: Duration,
-    timeout: Duration,
-    /// The payload of the ping that awaits its answer.
-    outstanding: Option<[u8; 8]>,
-    deadline: Instant,
+    state: State,
+    /// When bytes last came from the peer.
+    pub(super) heard: Instant,
+    /// We have ended a stream, and no answer to a ping has shown that the peer read so far.
+    pub(super) has_unconfirmed_end: bool,
+    has_ended_since_ping: bool,
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    Resting { until: Instant },
+    Waiting { payload: [u8; 8], since: Instant },
 }
 
 impl Keepalive {
-    pub(super) fn new(interval: Duration, timeout: Duration, now: Instant) -> Self {
+    pub(super) fn new(interval: Duration, now: Instant) -> Self {
         Self {
             interval,
-            timeout,
-            outstanding: None,
-            deadline: now + interval,
+            state: State::Resting {
+                until: now + interval,
+            },
+            heard: now,
+            has_unconfirmed_end: false,
+            has_ended_since_ping: false,
         }
     }
 
-    pub(super) fn deadline(&self) -> Instant {
-        self.deadline
+    /// When the next ping is due, unless the last awaits its answer.
+    pub(super) fn next_ping(&self) -> Option<Instant> {
+        match self.state {
+            State::Resting { until } => Some(until),
+            State::Waiting { .. } => None,
+        }
     }
 
-    /// Sends a ping if one is due. Returns false if the last has gone unanswered too long.
-    pub(super) fn handle_timeout(&mut self, now: Instant, queue: &mut Queue) -> bool {
-        if now < self.deadline {
-            return true;
+    /// Since when the peer has owed an answer and sent nothing. Any byte counts, because on a slow
+    /// link the answer may be far behind data.
+    pub(super) fn silent_since(&self) -> Option<Instant> {
+        match self.state {
+            State::Resting { .. } => None,
+            State::Waiting { since, .. } => Some(since.max(self.heard)),
         }
-        if self.outstanding.is_some() {
-            return false;
-        }
-        self.ping(now, queue);
-        true
     }
 
-    /// Sends a ping now. Only its answer will count, and a deadline that is running stands.
+    /// Notes bytes from the peer. Returns the gap before them, if pings should have filled it.
+    pub(super) fn hear(&mut self, now: Instant) -> Option<Duration> {
+        let gap = now.saturating_duration_since(std::mem::replace(&mut self.heard, now));
+        (gap > self.interval * 3 / 2).then_some(gap)
+    }
+
+    /// Notes that we have sent END_STREAM.
+    pub(super) fn note_end(&mut self) {
+        (self.has_unconfirmed_end, self.has_ended_since_ping) = (true, true);
+    }
+
+    /// Sends a ping now. Only its answer will count, and a wait that has begun goes on.
     pub(super) fn ping(&mut self, now: Instant, queue: &mut Queue) {
         // A payload that cannot be guessed cannot be answered without being read.
         let payload = RandomState::new().hash_one(now).to_be_bytes();
         queue.frame(kind::PING, 0, 0, &payload);
-        if self.outstanding.replace(payload).is_none() {
-            self.deadline = now + self.timeout;
-        }
+        let since = self.silent_since().unwrap_or(now);
+        self.state = State::Waiting { payload, since };
+        self.has_ended_since_ping = false;
     }
 
-    /// Returns whether `payload` answers the outstanding ping.
-    pub(super) fn handle_ack(&mut self, payload: [u8; 8], now: Instant) -> bool {
-        let answered = self.outstanding.take_if(|sent| *sent == payload).is_some();
+    /// Returns whether `answer` answers the outstanding ping.
+    pub(super) fn handle_ack(&mut self, answer: [u8; 8], now: Instant) -> bool {
+        let answered = matches!(self.state, State::Waiting { payload, .. } if payload == answer);
         if answered {
-            self.deadline = now + self.interval;
+            let until = now + self.interval;
+            self.state = State::Resting { until };
+            self.has_unconfirmed_end = self.has_ended_since_ping;
         }
         answered
     }

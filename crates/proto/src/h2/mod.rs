@@ -6,6 +6,7 @@
 mod config;
 mod connection;
 mod control;
+mod deadlines;
 mod deframer;
 mod event;
 mod fields;

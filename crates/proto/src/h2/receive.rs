@@ -24,11 +24,16 @@ impl Connection {
         input: &mut &'a [u8],
         now: Instant,
     ) -> Result<Option<Event<'a>>, Violation> {
+        if !input.is_empty() && now != self.keepalive.heard {
+            self.note_heard(now);
+        }
         while let Some(piece) = self.deframer.next(input)? {
             let event = match piece {
                 Piece::Frame(head, payload) => {
                     self.check_order(head)?;
-                    self.receive_frame(head, &payload, now)?
+                    let event = self.receive_frame(head, &payload, now)?;
+                    self.unfinished_since.take_if(|_| self.block.is_none());
+                    event
                 }
                 Piece::DataStart { head, padding } => {
                     self.check_order(head)?;
@@ -43,6 +48,9 @@ impl Connection {
             if event.is_some() {
                 return Ok(event);
             }
+        }
+        if self.block.is_some() || self.deframer.awaited().is_some() {
+            self.unfinished_since.get_or_insert(now);
         }
         Ok(None)
     }
@@ -218,10 +226,12 @@ impl Connection {
             return self.receive_request(id, fields, end, now);
         }
 
+        // Trailers may have crossed our reset (RFC 9113, section 5.1).
+        let is_late = end && id <= self.last_reset && !fields.is_request();
         let role = self.role;
         match (role, self.open_stream(id)?) {
-            (Role::Server, None) => Err(Violation::WrongStream),
-            (Role::Client, None) => self.take_reply_token(now).map(|()| None),
+            (Role::Server, None) if !is_late => Err(Violation::WrongStream),
+            (_, None) => self.take_reply_token(now).map(|()| None),
             (Role::Client, Some(stream)) if !stream.answered => match fields.into_response() {
                 Some(response) if !response.status.is_informational() => {
                     (stream.answered, stream.receiving) = (true, !end);

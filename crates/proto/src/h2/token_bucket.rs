@@ -12,6 +12,9 @@ const REFILL: Duration = Duration::from_millis(5);
 /// Replies that may be owed at once: enough for every window update of a full connection window.
 const MAX_REPLIES: u32 = 100_000;
 
+/// How long the frames that an outage held up may take to arrive, once the first has.
+const BACKLOG_TIME: Duration = Duration::from_secs(20);
+
 /// How many more such frames a peer may send.
 #[derive(Clone, Debug)]
 pub struct TokenBucket {
@@ -19,6 +22,8 @@ pub struct TokenBucket {
     refilled: Instant,
     /// Window updates and late resets that our own traffic has given the peer cause to send.
     replies: u32,
+    /// Tokens for frames that were held up, and when they lapse.
+    backlog: (u32, Instant),
 }
 
 impl TokenBucket {
@@ -31,6 +36,7 @@ impl TokenBucket {
             tokens: Self::BURST,
             refilled: now,
             replies: 0,
+            backlog: (0, now),
         }
     }
 
@@ -42,7 +48,14 @@ impl TokenBucket {
             self.add(earned.try_into().unwrap_or(u32::MAX));
             self.refilled = now;
         }
-        take_one(&mut self.tokens)
+        take_one(&mut self.tokens) || (now < self.backlog.1 && take_one(&mut self.backlog.0))
+    }
+
+    /// Notes that nothing could arrive for `outage`. What was sent meanwhile now comes all at once,
+    /// and is allowed as much as if it had come on time.
+    pub fn expect_backlog(&mut self, outage: Duration, now: Instant) {
+        let earned = outage.as_micros() / REFILL.as_micros();
+        self.backlog = (earned.try_into().unwrap_or(u32::MAX), now + BACKLOG_TIME);
     }
 
     /// Adds tokens, up to [`Self::BURST`].

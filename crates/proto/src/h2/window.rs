@@ -45,6 +45,8 @@ impl ConnectionWindow {
 #[derive(Clone, Copy)]
 pub(super) struct StreamWindowSizes {
     pub(super) first: u32,
+    /// What has been taken off every window, to save memory.
+    pub(super) cut: u32,
     pub(super) max: u32,
 }
 
@@ -53,7 +55,8 @@ pub(super) struct StreamWindow {
     size: u32,
     /// The part of `size` that was granted as growth.
     grown: u32,
-    /// What the peer may still send.
+    /// What the peer may still send. The cut is not taken off this, since data that was sent before
+    /// the peer knew of it must be accepted.
     credit: u32,
     /// Read by the application since the last update.
     consumed: u32,
@@ -88,22 +91,27 @@ impl StreamWindow {
         grant: impl FnOnce(usize) -> bool,
     ) -> Option<u32> {
         self.consumed += len;
+        self.size = sizes.first - sizes.cut + self.grown;
         if self.consumed < self.size / 4 {
             return None;
         }
 
         let mut increment = std::mem::take(&mut self.consumed);
         let took = now.saturating_duration_since(std::mem::replace(&mut self.updated, now));
-        let growth = self.size.min(sizes.max - self.size);
+        let growth = self.size.min(sizes.max - sizes.first - self.grown);
         if took < FAST && growth > 0 && grant(growth as usize) {
             self.grown += growth;
             increment += growth;
-        } else if took > SLOW {
-            let loss = self.grown.min(self.size / 4);
+        } else {
+            let loss = self.grown.min(match took {
+                _ if sizes.cut > 0 && took >= FAST => increment,
+                _ if took > SLOW => self.size / 4,
+                _ => 0,
+            });
             self.grown -= loss;
             increment -= loss;
         }
-        self.size = sizes.first + self.grown;
+        self.size = sizes.first - sizes.cut + self.grown;
         self.credit += increment;
         (increment > 0).then_some(increment)
     }
@@ -120,6 +128,7 @@ mod tests {
 
     const SIZES: StreamWindowSizes = StreamWindowSizes {
         first: 1000,
+        cut: 0,
         max: 5000,
     };
 

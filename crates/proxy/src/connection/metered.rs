@@ -80,6 +80,10 @@ impl<E: Io> Io for Metered<E> {
     fn take_error(&mut self) -> Option<io::Error> {
         self.endpoint.take_error()
     }
+
+    fn delivered(&self) -> Option<u64> {
+        self.endpoint.delivered()
+    }
 }
 
 impl<E: Io> AsyncRead for Metered<E> {

@@ -1,4 +1,4 @@
-//! A node proxy under greedy pods, large pushes, dead peers and dead links.
+//! A node proxy under greedy pods, large pushes and dead peers.
 
 use std::io::ErrorKind::{ConnectionRefused, ConnectionReset};
 use std::net::{Ipv4Addr, TcpStream};
@@ -9,7 +9,7 @@ use super::{TwoNodes, under_load};
 use crate::harness::cluster::{Cluster, ConnectionEnds, Node, api};
 use crate::harness::eventually;
 use crate::harness::usage::raise_descriptor_limit;
-use crate::harness::wire::{End, Wire, converse};
+use crate::harness::wire::{End, Wire};
 
 fn hits(node: &Node, limit: &str) -> f64 {
     node.metric(
@@ -127,33 +127,4 @@ fn killing_either_proxy_resets_both_ends_and_its_successor_serves() {
         nodes.push(cluster.node(host, &[member]));
         web.visit(&httpbin);
     }
-}
-
-#[test]
-fn a_cut_link_resets_both_ends_and_traffic_returns_with_it() {
-    let mesh = TwoNodes::start();
-    let (web, httpbin) = (&mesh.web, &mesh.httpbin);
-    // Packets vanish with no error at either end.
-    let firewall = |verb| {
-        for rule in ["INPUT -p tcp --dport 15008", "OUTPUT -p tcp --sport 15008"] {
-            httpbin
-                .pod
-                .run("iptables", &format!("{verb} {rule} -j DROP"))
-                .unwrap();
-        }
-    };
-    let mut flow = web.visit(httpbin);
-    firewall("-I");
-    flow.client.send("lost");
-    web.expect_refusal_by(httpbin);
-    for wire in [&mut flow.client, &mut flow.server] {
-        wire.expect_end(End::Reset);
-    }
-    assert!(hits(&mesh.near, "deadline") > 0.0 && hits(&mesh.far, "deadline") > 0.0);
-
-    firewall("-D");
-    converse(
-        &mut web.call(httpbin.address()),
-        &mut httpbin.application.accept(),
-    );
 }

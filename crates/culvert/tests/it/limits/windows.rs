@@ -108,7 +108,8 @@ fn unread_requests_are_shed_at_the_memory_ceiling() {
 
 #[test]
 fn unread_tunnels_are_shed_at_the_memory_ceiling() {
-    let mut fixture = Ingress::Tunnel.fixture();
+    // Windows shrink so far that the usual ceiling would take hundreds of flows.
+    let mut fixture = Fixture::start("", &[("CULVERT_MAX_BUFFERED_BYTES", "4Mi")]);
     let client = fixture.server.client_with_variables(&[]);
     let mut stalled = Vec::new();
     while fixture
@@ -117,11 +118,11 @@ fn unread_tunnels_are_shed_at_the_memory_ceiling() {
         .limit_metric("hits_total", "buffered_bytes")
         == 0
     {
-        assert!(stalled.len() < 100, "nothing was shed");
+        assert!(stalled.len() < 200, "nothing was shed");
         let callers = [(); 8].map(|()| call(&client));
         fill(&callers.each_ref());
         stalled.extend(callers);
-        assert!(fixture.server.proxy.limit_metric("used", "buffered_bytes") <= 8 * MIB);
+        assert!(fixture.server.proxy.limit_metric("used", "buffered_bytes") <= 4 * MIB);
     }
     fixture.expect_neighbour_served();
     stalled.into_iter().for_each(Wire::reset);
@@ -146,7 +147,8 @@ fn unfinished_heads_count_against_the_memory_ceiling() {
 
 #[test]
 fn pings_do_not_save_stalled_requests_when_memory_is_tight() {
-    let fixture = Ingress::Inspected.fixture();
+    let variables = [CEILING[0], ("CULVERT_STALL_TIMEOUT", "2s")];
+    let fixture = Fixture::start(&Ingress::Inspected.policies(), &variables);
     let mut offender = Ingress::Inspected.enter(&fixture);
     // Six sevenths of its share.
     offender.fill_windows(48);

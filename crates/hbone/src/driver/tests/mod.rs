@@ -19,6 +19,8 @@ use super::tunnel::Turn;
 use crate::state::{TransportState, TunnelState};
 use crate::{Request, Settings, StreamError, TunnelError};
 
+mod outages;
+mod pressure;
 mod restore;
 mod timers;
 

@@ -220,7 +220,7 @@ fn streams_stay_whole_when_both_ends_are_rebuilt_after_every_turn() {
 fn timers_run_on_across_a_rebuild() {
     let mut pair = Pair::new(Settings::default);
     let _apps = pair.open();
-    pair.wait(25, &[Role::Client]);
+    pair.wait(605, &[Role::Client]);
     pair = pair.rebuilt();
     pair.wait(4, &[Role::Client]);
     assert!(error(&pair.client).is_none());

@@ -36,7 +36,7 @@ fn a_quiet_stream_lasts_while_pings_are_answered() {
     pair.wait(2 * 3600, BOTH);
     assert!(outcome(&mut pair.client, apps.id).is_pending());
 
-    pair.wait(29, &[Role::Client]);
+    pair.wait(609, &[Role::Client]);
     assert!(error(&pair.client).is_none());
     pair.wait(1, &[Role::Client]);
     assert!(matches!(

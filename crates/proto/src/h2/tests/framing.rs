@@ -396,12 +396,24 @@ fn pings_go_every_ten_seconds_and_only_their_own_answer_counts() {
         peer.connection.handle_timeout(peer.now).unwrap();
         peer.feed(&frame(kind::PING, flag::ACK, 0, &ping.payload))
             .unwrap();
+        assert_eq!(peer.connection.silence(peer.now).is_none(), answer_rightly);
     }
-    peer.wait(1);
-    assert!(matches!(
-        peer.connection.handle_timeout(peer.now),
-        Err(Timeout::Ping)
-    ));
+}
+
+#[test]
+fn trailers_that_cross_our_reset_are_discarded() {
+    let mut server = Dialogue::open(Role::Server);
+    let post = [(":method", "POST"), (":scheme", "https"), (":path", "/")];
+    let request = [
+        headers(3, 0, &post),
+        data(3, 5),
+        headers(3, flag::END_STREAM, &[("trailer", "x")]),
+    ];
+    assert_eq!(server.feed(&request.concat()).unwrap(), []);
+    assert_eq!(server.feed(&data(1, 1)).unwrap().len(), 1);
+
+    let reused = headers(3, flag::END_STREAM, &post);
+    assert_eq!(server.feed(&reused), Err(Violation::WrongStream));
 }
 
 #[test]

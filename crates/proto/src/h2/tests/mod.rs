@@ -11,8 +11,10 @@ use crate::Role;
 use crate::buffer::{BATCH, Buffer};
 use crate::connect::{self, Event, Message, Request};
 
+mod deadlines;
 mod framing;
 mod limits;
+mod shrinking;
 
 /// A frame as a test reads it.
 #[derive(Debug, PartialEq)]
