@@ -4,6 +4,7 @@ mod certificates;
 mod dns;
 mod dump;
 mod entries;
+mod outages;
 mod pods;
 mod policy;
 mod restarts;

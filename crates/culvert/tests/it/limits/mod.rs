@@ -4,6 +4,7 @@ mod counts;
 mod frames;
 mod inputs;
 mod offender;
+mod slow_readers;
 mod windows;
 
 use std::io::{Read, Write};
