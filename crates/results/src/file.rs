@@ -42,6 +42,9 @@ pub enum ParseError {
     /// It is larger than any result.
     #[error("larger than 64 MiB; give a file written by `loadgen load -json` or by Fortio")]
     TooLarge,
+    /// It is not text.
+    #[error("not UTF-8 text; give a file written by `loadgen load -json` or by Fortio")]
+    Encoding,
     /// It is not JSON, or not a result.
     #[error("not a result ({0}); give a file written by `loadgen load -json` or by Fortio")]
     Json(serde_json::Error),
@@ -113,7 +116,10 @@ impl RunResult {
             histogram: Option<IgnoredAny>,
         }
 
-        let (text, ..) = encoding_rs::UTF_8.decode(json);
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(json);
+        if is_malformed {
+            return Err(ParseError::Encoding);
+        }
         let outline: Outline = serde_json::from_str(&text)?;
         match (outline.version, outline.histogram) {
             (Some(newer), _) if newer > FORMAT_VERSION => Err(ParseError::Version(newer)),

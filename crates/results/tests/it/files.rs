@@ -101,6 +101,24 @@ fn a_zone_survives_and_names_the_file() {
 }
 
 #[test]
+fn a_label_in_another_encoding_is_refused_and_not_altered() {
+    let mut result = ours();
+    result.labels = "caf#".into();
+    let latin_1 = Vec::from_iter(
+        result
+            .to_json()
+            .replace("caf#", "caf\0")
+            .bytes()
+            .map(|byte| match byte {
+                0 => 0xE9,
+                _ => byte,
+            }),
+    );
+    let problem = RunResult::from_json(&latin_1).unwrap_err();
+    assert!(matches!(problem, ParseError::Encoding), "{problem}");
+}
+
+#[test]
 fn damaged_files_are_refused() {
     let mut five_digits = Vec::new();
     let huge = hdrhistogram::Histogram::<u64>::new_with_max(1 << 30, 5).unwrap();
