@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_mesh::{Outbound, Route, RouteError, View, Workload};
+use culvert_mesh::{OutboundRoute, Route, RouteError, View, Workload};
 use tokio::time::timeout;
 
 use crate::lookups;
@@ -36,8 +36,8 @@ async fn one_hop(
 ) -> Result<Route, RouteError> {
     let outbound = view.outbound(source, destination, avoid, &mut rand::rng())?;
     let lookup = match outbound {
-        Outbound::Ready(route) => return Ok(route),
-        Outbound::Lookup(lookup) => lookup,
+        OutboundRoute::Ready(route) => return Ok(route),
+        OutboundRoute::Lookup(lookup) => lookup,
     };
     // Boxed, so that the rare case does not enlarge every connection's task.
     Box::pin(async move {

@@ -147,7 +147,7 @@ impl ConnectionManager {
         }
         let traffic = match self.has_http_rules() {
             true => Traffic::Opaque { is_sni_known },
-            false => Traffic::Unread { is_sni_known },
+            false => Traffic::Uninspected { is_sni_known },
         };
         self.opaque.replace(Some(Box::new((connection, traffic))));
         Ok(())

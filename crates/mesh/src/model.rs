@@ -46,7 +46,7 @@ pub struct Workload {
     /// Its weight among a service's endpoints.
     pub capacity: u32,
     /// The waypoint for traffic sent to its addresses.
-    pub waypoint: Option<Gateway>,
+    pub waypoint: Option<GatewayAddress>,
     /// The services that it is an endpoint of, with its own target ports.
     pub services: Vec<(NamespacedHost, Ports)>,
     /// The policies that select it, each as `namespace/name`.
@@ -167,9 +167,9 @@ pub struct Service {
     /// Identities that its endpoints may prove besides their own.
     pub subject_alt_names: Vec<SpiffeId>,
     /// The waypoint for traffic sent to its addresses.
-    pub waypoint: Option<Gateway>,
+    pub waypoint: Option<GatewayAddress>,
     /// The waypoints that share that traffic in its place, each with its weight.
-    pub weighted_waypoints: Vec<(Gateway, u32)>,
+    pub weighted_waypoints: Vec<(GatewayAddress, u32)>,
     /// The egress gateway that the label `istio.io/use-waypoint` names, in an entry from a file.
     pub egress_gateway: Option<String>,
     /// How an endpoint is chosen.
@@ -246,7 +246,7 @@ impl Service {
     }
 
     /// Every waypoint that it names.
-    pub(crate) fn waypoints(&self) -> impl Iterator<Item = &Gateway> {
+    pub(crate) fn waypoints(&self) -> impl Iterator<Item = &GatewayAddress> {
         let weighted = self.weighted_waypoints.iter().map(|(waypoint, _)| waypoint);
         self.waypoint.iter().chain(weighted)
     }
@@ -327,7 +327,7 @@ impl Family {
 
 /// A reference to a waypoint.
 #[derive(Debug, Clone)]
-pub struct Gateway {
+pub struct GatewayAddress {
     /// The service or workload that is the waypoint.
     pub target: GatewayTarget,
     /// Its HBONE port.

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use crate::service_index::IndexedService;
-use crate::{Gateway, GatewayTarget, Ports, Registry, Service, Snapshot, Workload};
+use crate::{GatewayAddress, GatewayTarget, Ports, Registry, Service, Snapshot, Workload};
 
 /// All that one connection is routed by.
 ///
@@ -89,7 +89,7 @@ impl View {
     }
 
     /// A waypoint on another network is found only if there is none on ours.
-    pub(crate) fn gateway(&self, gateway: &Gateway) -> Option<Address<'_>> {
+    pub(crate) fn gateway(&self, gateway: &GatewayAddress) -> Option<Address<'_>> {
         match &gateway.target {
             GatewayTarget::Address(network, ip) if network == self.network() => {
                 self.at((*ip, gateway.port).into())

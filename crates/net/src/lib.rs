@@ -4,6 +4,7 @@
 //! [`Quota`]. This crate knows nothing of TLS, HTTP or the mesh.
 
 mod account;
+mod addr;
 mod buffered;
 mod error;
 mod io;
@@ -17,6 +18,7 @@ mod throttle;
 pub mod waker;
 
 pub use account::{BufferAccount, Charge};
+pub use addr::{ClientAddr, OrigDstAddr};
 pub use buffered::{BufferedIo, Side};
 pub use error::{HalfClosedTimeout, RelayError, Shed};
 pub use io::Io;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use culvert_mesh::canonical;
+use culvert_net::ClientAddr;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::timeout;
@@ -41,7 +42,7 @@ pub(crate) fn do_not_pace(socket: &Socket) {
 /// Where a connection from `source` was going before it was redirected to us.
 pub(crate) fn original_destination(
     socket: &TcpStream,
-    source: SocketAddr,
+    ClientAddr(source): ClientAddr,
 ) -> io::Result<SocketAddr> {
     let original = match source {
         SocketAddr::V4(_) => SockRef::from(socket).original_dst_v4(),

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use culvert_identity::{InvalidSpiffeId, SpiffeId};
 use culvert_mesh::{
-    Balancing, EndpointSource, Family, Gateway, Locality, MetadataFields, Registry, Scope, Service,
-    ServiceName, Workload, WorkloadMetadata,
+    Balancing, EndpointSource, Family, GatewayAddress, Locality, MetadataFields, Registry, Scope,
+    Service, ServiceName, Workload, WorkloadMetadata,
 };
 use culvert_yaml::{Diagnostics, File};
 use serde_saphyr::Location;
@@ -220,8 +220,8 @@ fn service(entry: schema::Service) -> Service {
     }
 }
 
-fn gateway(entry: schema::Gateway) -> Gateway {
-    Gateway {
+fn gateway(entry: schema::Gateway) -> GatewayAddress {
+    GatewayAddress {
         target: entry.destination,
         port: entry.hbone_mtls_port,
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use culvert_identity::SpiffeId;
 use culvert_istio_api::workload as wire;
 use culvert_mesh::{
-    Balancing, EndpointSource, Family, Gateway, GatewayTarget, Locality, MetadataFields,
+    Balancing, EndpointSource, Family, GatewayAddress, GatewayTarget, Locality, MetadataFields,
     NamespacedHost, Ports, Scope, Service, ServiceName, Workload, WorkloadMetadata,
 };
 
@@ -274,7 +274,7 @@ fn balancing(message: &wire::LoadBalancing) -> Result<Balancing, String> {
     })
 }
 
-fn gateway(message: wire::GatewayAddress) -> Result<Gateway, String> {
+fn gateway(message: wire::GatewayAddress) -> Result<GatewayAddress, String> {
     let target = match message.destination.ok_or("its waypoint has no address")? {
         wire::Destination::Address(at) => {
             GatewayTarget::Address(at.network, field::ip(&at.address)?)
@@ -284,13 +284,13 @@ fn gateway(message: wire::GatewayAddress) -> Result<Gateway, String> {
             hostname: host.hostname,
         }),
     };
-    Ok(Gateway {
+    Ok(GatewayAddress {
         target,
         port: field::port(message.hbone_mtls_port)?,
     })
 }
 
-fn weighted(message: wire::WeightedWaypoint) -> Result<(Gateway, u32), String> {
+fn weighted(message: wire::WeightedWaypoint) -> Result<(GatewayAddress, u32), String> {
     let waypoint = gateway(message.destination.unwrap_or_default())?;
     Ok((waypoint, message.weight))
 }

@@ -1,10 +1,10 @@
 use culvert_control::LocalYaml;
-use culvert_mesh::{Inbound, InboundError, InboundPorts, View};
+use culvert_mesh::{InboundError, InboundPorts, InboundRoute, View};
 
 use crate::{Fixture, mesh};
 
 /// `DESTINATION APPLICATION [SERVICE]`, or the status of the refusal.
-fn describe(outcome: Result<Inbound, InboundError>) -> String {
+fn describe(outcome: Result<InboundRoute, InboundError>) -> String {
     match outcome {
         Ok(inbound) => {
             let service = inbound

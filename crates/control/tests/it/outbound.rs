@@ -1,5 +1,5 @@
 use culvert_control::LocalYaml;
-use culvert_mesh::{Outbound, Route, View};
+use culvert_mesh::{OutboundRoute, Route, View};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
@@ -30,8 +30,8 @@ fn route(mesh: &View, destination: &str, seed: u64) -> String {
         &[],
         &mut rng,
     ) {
-        Ok(Outbound::Ready(route)) => describe(&route),
-        Ok(Outbound::Lookup(lookup)) => format!("look up {}", lookup.hostname),
+        Ok(OutboundRoute::Ready(route)) => describe(&route),
+        Ok(OutboundRoute::Lookup(lookup)) => format!("look up {}", lookup.hostname),
         Err(error) => error.to_string(),
     }
 }
@@ -107,7 +107,7 @@ fn a_mesh_peer_is_never_dialled_in_plaintext() {
         &[],
         &mut rng,
     );
-    let Ok(Outbound::Lookup(lookup)) = outbound else {
+    let Ok(OutboundRoute::Lookup(lookup)) = outbound else {
         panic!("{outbound:?}")
     };
     let found = ["fd00::9", "10.0.0.2"].map(|ip| ip.parse().unwrap());

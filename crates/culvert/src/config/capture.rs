@@ -9,7 +9,7 @@ use culvert_proxy::{Listener, ListenerKind, OriginalSource};
 use socket2::{Domain, Socket, Type};
 
 use super::file::Document;
-use super::{Endpoints, Env, Traffic, istiod};
+use super::{Endpoints, Env, TrafficSettings, istiod};
 
 /// Where Istio's chart mounts the CNI agent's socket.
 const AGENT_SOCKET: &str = "/var/run/ztunnel/ztunnel.sock";
@@ -34,7 +34,7 @@ pub(super) fn mode(env: &Env) -> Result<Option<(Mode, &'static str)>> {
     })
 }
 
-pub(super) fn traffic(mode: Mode, document: &Document, env: &Env) -> Result<Traffic> {
+pub(super) fn traffic(mode: Mode, document: &Document, env: &Env) -> Result<TrafficSettings> {
     if document.workload.name.is_some() || document.workload.namespace.is_some() {
         bail!(
             "under transparent capture, the mesh names the workload; remove workload.name and workload.namespace from the file"
@@ -70,7 +70,7 @@ pub(super) fn traffic(mode: Mode, document: &Document, env: &Env) -> Result<Traf
     };
     let captures_dns = env.flag("ISTIO_META_DNS_CAPTURE")?;
     let domain = env.text("CLUSTER_DOMAIN")?.unwrap_or("cluster.local");
-    Ok(Traffic {
+    Ok(TrafficSettings {
         // A gateway's callers come to it, so it captures nothing.
         listeners: match &document.gateway {
             Some(gateway) => gateway.value.listeners(Some(any)),

@@ -5,15 +5,15 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use culvert_control::MeshSource;
-use culvert_mesh::{HBONE_PORT, InboundPorts, Route, Tunnel};
+use culvert_mesh::{HBONE_PORT, HboneTarget, InboundPorts, Route};
 use culvert_proxy::{Listener, ListenerKind, OriginalSource};
 use culvert_yaml::{Diagnostics, File};
 use serde_saphyr::Spanned;
 
 use super::file::{Document, Forward, Inbound};
-use super::{Endpoints, Traffic};
+use super::{Endpoints, TrafficSettings};
 
-pub(super) fn traffic(document: &Document, file: &File) -> Result<Traffic, Diagnostics> {
+pub(super) fn traffic(document: &Document, file: &File) -> Result<TrafficSettings, Diagnostics> {
     if !document.has_traffic() && document.gateway.is_none() {
         return Err(file.error("nothing to proxy; add `forwards`, `inbound` or `gateway`"));
     }
@@ -44,7 +44,7 @@ pub(super) fn traffic(document: &Document, file: &File) -> Result<Traffic, Diagn
         None => BTreeMap::new(),
     };
     let workload = &document.workload;
-    Ok(Traffic {
+    Ok(TrafficSettings {
         listeners: own.listeners,
         endpoints,
         mesh: MeshSource::Standalone {
@@ -65,7 +65,7 @@ fn route(forward: &Forward) -> Route {
         next_hop: forward
             .hbone
             .map_or(SocketAddr::new(authority.ip(), HBONE_PORT), |hbone| hbone.0),
-        tunnel: Some(Tunnel {
+        tunnel: Some(HboneTarget {
             authority,
             identities: Arc::new([forward.identity.0.clone()]),
         }),

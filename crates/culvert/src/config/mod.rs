@@ -30,7 +30,7 @@ pub(crate) use self::env::Env;
 use self::file::Document;
 pub(crate) use self::plan::{Endpoints, Plan, RecordLayer, Tunnels};
 pub(crate) use self::policy::PolicySettings;
-use self::traffic::Traffic;
+use self::traffic::TrafficSettings;
 
 pub(crate) const RESOLV_CONF: &str = "/etc/resolv.conf";
 
@@ -169,7 +169,7 @@ pub(crate) fn resolve(flags: Flags, env: &Env) -> Result<Plan> {
 /// A folder if one is given, and else the CA. Only the mesh can say what to ask the CA for.
 fn certificates(
     folder: Option<PathBuf>,
-    traffic: &Traffic,
+    traffic: &TrafficSettings,
     env: &Env,
 ) -> Result<CertificateSource> {
     const FOLDER: &str =

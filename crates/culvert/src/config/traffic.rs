@@ -9,7 +9,7 @@ use culvert_proxy::{Listener, OriginalSource};
 use super::Endpoints;
 
 /// The part of a plan that depends on how traffic arrives.
-pub(super) struct Traffic {
+pub(super) struct TrafficSettings {
     pub(super) listeners: Vec<Listener>,
     pub(super) endpoints: Endpoints,
     pub(super) mesh: MeshSource,

@@ -1,6 +1,6 @@
 //! Workloads, services and policies, under the names that ztunnel gives their fields.
 
-use culvert_mesh::{Balancing, Family, Gateway, Registry, Service, Workload};
+use culvert_mesh::{Balancing, Family, GatewayAddress, Registry, Service, Workload};
 use culvert_policy::ztunnel::Policy;
 use serde_json::{Map, Value, json};
 
@@ -107,6 +107,6 @@ fn status(workload: &Workload) -> &'static str {
     }
 }
 
-fn gateway(gateway: &Gateway) -> Value {
+fn gateway(gateway: &GatewayAddress) -> Value {
     json!({"destination": gateway.target.to_string(), "hboneMtlsPort": gateway.port})
 }

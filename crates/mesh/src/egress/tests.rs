@@ -9,7 +9,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 
 use super::*;
 use crate::{
-    Balancing, Gateway, GatewayTarget, InboundPorts, NamespacedHost, Registry, Service,
+    Balancing, GatewayAddress, GatewayTarget, InboundPorts, NamespacedHost, Registry, Service,
     ServiceName, Snapshot, View, Workload,
 };
 
@@ -537,7 +537,7 @@ fn bound(entry: &str, hostname: &str, addresses: &[&str]) -> Service {
         }
     }
     service.ports.insert(443, 8443);
-    service.waypoint = Some(Gateway {
+    service.waypoint = Some(GatewayAddress {
         target: GatewayTarget::Address(String::new(), GATEWAY_IP.into()),
         port: 15008,
     });

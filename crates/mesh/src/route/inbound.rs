@@ -13,7 +13,7 @@ const MAX_AUTHORITY: usize = 253 + 6;
 
 /// An inbound connection's destination.
 #[derive(Debug, Clone)]
-pub struct Inbound {
+pub struct InboundRoute {
     /// The destination as policy sees it: the IP that was dialled, and the final port.
     pub destination: SocketAddr,
     /// Where the application listens.
@@ -97,7 +97,7 @@ impl View {
         dialled: IpAddr,
         authority: &[u8],
         forwarded: Option<&[u8]>,
-    ) -> Result<Inbound, InboundError> {
+    ) -> Result<InboundRoute, InboundError> {
         if self.local().application_tunnel {
             return Err(InboundError::ApplicationTunnel);
         }
@@ -130,7 +130,7 @@ impl View {
         // The authority gives only the port, so the proxy can never be an open relay.
         let destination = SocketAddr::new(dialled, port);
         let application = inbound_ports.application(destination)?;
-        Ok(Inbound {
+        Ok(InboundRoute {
             destination,
             application,
             authority: Some(authority),
@@ -140,9 +140,9 @@ impl View {
     }
 
     /// Routes a plaintext connection that was made to `destination`.
-    pub fn inbound_plaintext(&self, destination: SocketAddr) -> Result<Inbound, InboundError> {
+    pub fn inbound_plaintext(&self, destination: SocketAddr) -> Result<InboundRoute, InboundError> {
         let destination = canonical(destination);
-        Ok(Inbound {
+        Ok(InboundRoute {
             destination,
             application: self.inbound_ports.application(destination)?,
             authority: None,

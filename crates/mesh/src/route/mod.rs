@@ -5,5 +5,5 @@ mod destination;
 mod inbound;
 mod outbound;
 
-pub use self::inbound::{Authority, Inbound, InboundError};
-pub use self::outbound::{Lookup, Outbound, Route, RouteError, Tunnel};
+pub use self::inbound::{Authority, InboundError, InboundRoute};
+pub use self::outbound::{HboneTarget, Lookup, OutboundRoute, Route, RouteError};

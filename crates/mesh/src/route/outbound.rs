@@ -10,7 +10,9 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 use super::balance::{self, Draw};
 use crate::egress::ExternalHost;
 use crate::view::Address;
-use crate::{Balancing, CAPTURE_PORTS, Family, Gateway, HBONE_PORT, Service, View, Workload};
+use crate::{
+    Balancing, CAPTURE_PORTS, Family, GatewayAddress, HBONE_PORT, Service, View, Workload,
+};
 
 /// How to reach a destination.
 #[derive(Debug, Clone)]
@@ -18,7 +20,7 @@ pub struct Route {
     /// The address to dial.
     pub next_hop: SocketAddr,
     /// The tunnel to open there, or `None` for plain TCP.
-    pub tunnel: Option<Tunnel>,
+    pub tunnel: Option<HboneTarget>,
     /// The workload at the next hop, if it is known. Behind a waypoint, this is the waypoint.
     pub workload: Option<Arc<Workload>>,
     /// The service that the caller addressed.
@@ -48,7 +50,7 @@ impl Route {
 
 /// The HBONE part of a [`Route`].
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Tunnel {
+pub struct HboneTarget {
     /// The authority of the CONNECT request.
     pub authority: SocketAddr,
     /// The identities that the next hop may prove; never empty.
@@ -57,7 +59,7 @@ pub struct Tunnel {
 
 /// The outcome of routing.
 #[derive(Debug)]
-pub enum Outbound {
+pub enum OutboundRoute {
     /// The route is known.
     Ready(Route),
     /// The chosen workload has only a DNS name.
@@ -126,7 +128,7 @@ impl View {
         destination: SocketAddr,
         avoid: &[Arc<Workload>],
         rng: &mut impl Rng,
-    ) -> Result<Outbound, RouteError> {
+    ) -> Result<OutboundRoute, RouteError> {
         let destination = crate::canonical(destination);
         let (ip, port) = (destination.ip(), destination.port());
         if (ip.is_loopback() || ip.is_unspecified()) && CAPTURE_PORTS.contains(&port) {
@@ -144,7 +146,7 @@ impl View {
         };
         match hop {
             Some(hop) => self.choose_address(hop),
-            None => Ok(Outbound::Ready(Route::plain(destination))),
+            None => Ok(OutboundRoute::Ready(Route::plain(destination))),
         }
     }
 
@@ -209,7 +211,11 @@ impl View {
 
     /// Draws one by weight, of those that can be reached if any can. With no weight to go by, it is
     /// the service's single waypoint.
-    fn choose_waypoint<'a>(&self, service: &'a Service, rng: &mut impl Rng) -> Option<&'a Gateway> {
+    fn choose_waypoint<'a>(
+        &self,
+        service: &'a Service,
+        rng: &mut impl Rng,
+    ) -> Option<&'a GatewayAddress> {
         let weighted = &service.weighted_waypoints;
         if weighted.is_empty() {
             return service.waypoint.as_ref();
@@ -270,7 +276,7 @@ impl View {
 
     fn to_waypoint(
         &self,
-        waypoint: &Gateway,
+        waypoint: &GatewayAddress,
         destination: SocketAddr,
         draw: Draw<'_, impl Rng>,
     ) -> Result<Hop, RouteError> {
@@ -289,7 +295,7 @@ impl View {
     }
 
     /// Whether the local workload, calling from `source`, is itself `waypoint`.
-    pub(crate) fn is_waypoint(&self, waypoint: &Gateway, source: IpAddr) -> bool {
+    pub(crate) fn is_waypoint(&self, waypoint: &GatewayAddress, source: IpAddr) -> bool {
         let is_local = |workload: &Workload| {
             workload.identity == self.local().identity && workload.addresses.contains(&source)
         };
@@ -302,7 +308,7 @@ impl View {
         }
     }
 
-    fn choose_address(&self, hop: Hop) -> Result<Outbound, RouteError> {
+    fn choose_address(&self, hop: Hop) -> Result<OutboundRoute, RouteError> {
         let workload = &hop.workload;
         refuse_rejected(&workload.name, workload.rejected.as_deref())?;
         if workload.locality.network != self.local().locality.network {
@@ -315,8 +321,8 @@ impl View {
             .filter(|&ip| ip == dialled || only.is_none_or(|family| Family::of(ip) == family));
         let best = usable.min_by_key(|&ip| (ip != dialled, Family::of(ip) != Family::of(dialled)));
         match (best, &workload.hostname) {
-            (Some(ip), _) => Ok(Outbound::Ready(self.route(hop, ip))),
-            (None, Some(hostname)) => Ok(Outbound::Lookup(Lookup {
+            (Some(ip), _) => Ok(OutboundRoute::Ready(self.route(hop, ip))),
+            (None, Some(hostname)) => Ok(OutboundRoute::Lookup(Lookup {
                 hostname: hostname.clone(),
                 hop,
             })),
@@ -346,7 +352,7 @@ impl View {
                 .chain(others)
                 .cloned()
                 .collect();
-            Some(Tunnel {
+            Some(HboneTarget {
                 authority,
                 identities,
             })

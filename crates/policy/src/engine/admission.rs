@@ -24,7 +24,7 @@ pub enum Traffic {
         is_sni_known: bool,
     },
     /// Its bytes pass unread, so they may hold any request.
-    Unread {
+    Uninspected {
         /// False for a plaintext caller whose first bytes were not read.
         is_sni_known: bool,
     },
@@ -61,7 +61,7 @@ impl Engine {
             {
                 Some(self.check_tcp(connection, scratch))
             }
-            Traffic::Opaque { is_sni_known } | Traffic::Unread { is_sni_known } => {
+            Traffic::Opaque { is_sni_known } | Traffic::Uninspected { is_sni_known } => {
                 Some(self.check_unread(connection, is_sni_known, scratch))
             }
         };

@@ -102,7 +102,7 @@ fn a_rule_on_the_server_name_waits_only_for_a_plaintext_caller() {
         ),
         (
             &unnamed,
-            Traffic::Unread {
+            Traffic::Uninspected {
                 is_sni_known: false,
             },
             Err(refused),

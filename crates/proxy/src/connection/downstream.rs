@@ -7,7 +7,7 @@ use std::sync::Arc;
 use culvert_hbone::{Responder, Stream};
 use culvert_identity::SpiffeId;
 use culvert_mesh::egress::{HostSource, Name};
-use culvert_net::RelayLimits;
+use culvert_net::{ClientAddr, OrigDstAddr, RelayLimits};
 use http::HeaderMap;
 use tokio::net::TcpStream;
 
@@ -18,17 +18,17 @@ use crate::accounts::Permit;
 
 /// A connection that has not been relayed yet. Dropping it resets it.
 pub(crate) struct Downstream {
-    pub(crate) peer: Peer,
-    /// The address that the client connected to, before any redirection. A stream has its tunnel's.
-    pub(crate) destination: SocketAddr,
+    pub(crate) peer: PeerInfo,
+    /// A stream has its tunnel's.
+    pub(crate) destination: OrigDstAddr,
     /// `None` for a socket.
     pub(crate) request: Option<ConnectRequest>,
     transport: Transport,
 }
 
 /// What is known of a connection's client for as long as the connection lasts.
-pub(crate) struct Peer {
-    pub(crate) source: SocketAddr,
+pub(crate) struct PeerInfo {
+    pub(crate) source: ClientAddr,
     /// `None` for a socket.
     pub(crate) tunnel: Option<Rc<InboundTunnel>>,
     /// The connection, in the account that its buffers count against too.
@@ -65,7 +65,7 @@ pub(super) enum DownstreamIo {
 
 impl Downstream {
     /// `socket` must come from a listener that [resets on close](crate::sockets::reset_on_close).
-    pub(crate) fn socket(peer: Peer, destination: SocketAddr, socket: TcpStream) -> Self {
+    pub(crate) fn socket(peer: PeerInfo, destination: OrigDstAddr, socket: TcpStream) -> Self {
         Self {
             peer,
             destination,
@@ -75,8 +75,8 @@ impl Downstream {
     }
 
     pub(crate) fn stream(
-        peer: Peer,
-        destination: SocketAddr,
+        peer: PeerInfo,
+        destination: OrigDstAddr,
         request: ConnectRequest,
         responder: Responder,
     ) -> Self {
@@ -135,7 +135,7 @@ impl Downstream {
     }
 
     /// Answers a CONNECT request with 200 and `headers`, unless peeking has answered it.
-    pub(super) fn accept(self, headers: impl FnOnce() -> HeaderMap) -> (Peer, DownstreamIo) {
+    pub(super) fn accept(self, headers: impl FnOnce() -> HeaderMap) -> (PeerInfo, DownstreamIo) {
         let io = match self.transport {
             Transport::Socket(socket, unread) => DownstreamIo::Socket(socket, unread),
             Transport::Connect(mut connect) => DownstreamIo::Stream(connect.accept(headers)),
@@ -164,7 +164,7 @@ impl ConnectStream {
     }
 }
 
-impl Peer {
+impl PeerInfo {
     /// `None` is plaintext.
     pub(crate) fn identity(&self) -> Option<&SpiffeId> {
         self.tunnel.as_ref().map(|tunnel| &tunnel.identity)

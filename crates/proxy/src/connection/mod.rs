@@ -10,7 +10,7 @@ mod role;
 mod serve;
 mod upstream;
 
-pub(crate) use self::downstream::{Downstream, InboundTunnel, Peer};
+pub(crate) use self::downstream::{Downstream, InboundTunnel, PeerInfo};
 pub(crate) use self::error::{EgressError, Error};
 pub(crate) use self::relay::{HttpRelay, Mode};
 pub(crate) use self::request::{BAGGAGE, ConnectRequest};

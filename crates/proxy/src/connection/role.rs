@@ -8,7 +8,7 @@ use culvert_mesh::Route;
 use futures_util::FutureExt;
 use http::HeaderMap;
 
-use super::downstream::{Downstream, Peer};
+use super::downstream::{Downstream, PeerInfo};
 use super::error::Error;
 use super::relay::Mode;
 use super::upstream::Upstream;
@@ -42,7 +42,7 @@ pub(crate) trait Target {
     fn authorize(
         &mut self,
         workload: &Rc<WorkloadState>,
-        peer: &Peer,
+        peer: &PeerInfo,
         route: &Route,
     ) -> Result<Mode, Error>;
 
@@ -50,7 +50,7 @@ pub(crate) trait Target {
     async fn dial(
         &self,
         workload: &Rc<WorkloadState>,
-        peer: &Peer,
+        peer: &PeerInfo,
         route: &Route,
     ) -> Result<Upstream, Error>;
 
@@ -58,7 +58,7 @@ pub(crate) trait Target {
     async fn next_route(
         &mut self,
         _workload: &WorkloadState,
-        _peer: &Peer,
+        _peer: &PeerInfo,
         _failed: &Route,
     ) -> Option<Route> {
         None
@@ -74,7 +74,7 @@ pub(crate) trait Target {
     fn finish(
         self,
         workload: &Rc<WorkloadState>,
-        peer: &Peer,
+        peer: &PeerInfo,
         route: &Route,
         upstream: Option<&Upstream>,
     ) -> (ConnectionGuard, Self::Grant);
@@ -84,12 +84,16 @@ pub(crate) trait Target {
 pub(crate) trait Grant: 'static {
     /// Waits until the configuration no longer allows the connection. It must notice every change
     /// since the one that the connection was authorized under.
-    async fn revoked(&mut self, workload: &WorkloadState, peer: &Peer) -> Error;
+    async fn revoked(&mut self, workload: &WorkloadState, peer: &PeerInfo) -> Error;
 }
 
 /// `None` is never revoked.
 impl<G: Grant> Grant for Option<G> {
-    fn revoked(&mut self, workload: &WorkloadState, peer: &Peer) -> impl Future<Output = Error> {
+    fn revoked(
+        &mut self,
+        workload: &WorkloadState,
+        peer: &PeerInfo,
+    ) -> impl Future<Output = Error> {
         // An `async` block would hold the arguments twice, in every idle connection.
         match self {
             Some(grant) => grant.revoked(workload, peer).left_future(),

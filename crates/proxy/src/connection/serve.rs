@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use culvert_mesh::Route;
+use culvert_net::OrigDstAddr;
 use tracing::debug;
 
 use super::downstream::Downstream;
@@ -115,7 +116,7 @@ fn log_unrouted(
     let peer = &downstream.peer;
     match error {
         Error::Egress { asked, cause } => {
-            let ends = (peer.source, *asked);
+            let ends = (peer.source, OrigDstAddr(*asked));
             telemetry.refused_egress(reporter, ends, peer.identity(), cause.reason(), flag, error)
         }
         _ => telemetry.failed(reporter, (peer.source, downstream.destination), flag, error),

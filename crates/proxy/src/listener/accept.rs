@@ -2,12 +2,12 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use culvert_mesh::canonical;
+use culvert_net::ClientAddr;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -50,7 +50,9 @@ impl Acceptor {
         let accepting = async {
             loop {
                 match listener.accept().await {
-                    Ok((socket, source)) => self.place(&workload, socket, canonical(source), &kind),
+                    Ok((socket, source)) => {
+                        self.place(&workload, socket, ClientAddr(canonical(source)), &kind)
+                    }
                     Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                     Err(error) => {
                         workload.proxy.accept_failed(&kind, &error);
@@ -68,7 +70,7 @@ impl Acceptor {
         drop(listener);
         for (socket, source) in queued {
             if socket.set_nonblocking(true).is_ok() {
-                let (source, kind) = (canonical(source), kind.clone());
+                let (source, kind) = (ClientAddr(canonical(source)), kind.clone());
                 Accepted {
                     socket,
                     source,
@@ -84,7 +86,7 @@ impl Acceptor {
         &self,
         workload: &Rc<WorkloadState>,
         socket: TcpStream,
-        source: SocketAddr,
+        source: ClientAddr,
         kind: &Arc<ListenerKind>,
     ) {
         let index = self

@@ -1,9 +1,9 @@
 //! What a worker is sent by the main thread, and by the worker that accepts.
 
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use culvert_net::ClientAddr;
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 
@@ -25,7 +25,7 @@ pub(crate) enum Command {
 /// A connection that no runtime has yet.
 pub(crate) struct Accepted {
     pub(crate) socket: std::net::TcpStream,
-    pub(crate) source: SocketAddr,
+    pub(crate) source: ClientAddr,
     pub(crate) kind: Arc<ListenerKind>,
 }
 

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use culvert_mesh::canonical;
+use culvert_net::{ClientAddr, OrigDstAddr};
 use futures_util::FutureExt;
 use tokio::net::TcpStream;
 use tracing::debug_span;
@@ -12,7 +13,7 @@ use tracing::debug_span;
 use super::hbone;
 use crate::accounts::Resource;
 use crate::config::ListenerKind;
-use crate::connection::{Downstream, Peer, serve};
+use crate::connection::{Downstream, PeerInfo, serve};
 use crate::metrics::{Reporter, ResponseFlag};
 use crate::role::{Gateway, Inbound, Outbound};
 use crate::sockets::original_destination;
@@ -22,7 +23,7 @@ use crate::workload::{WorkloadState, next_span_id};
 pub(crate) fn dispatch(
     workload: &Rc<WorkloadState>,
     socket: TcpStream,
-    source: SocketAddr,
+    source: ClientAddr,
     kind: &ListenerKind,
 ) {
     let accounts = &workload.local.accounts;
@@ -34,10 +35,12 @@ pub(crate) fn dispatch(
         ),
         ListenerKind::Hbone => (Reporter::Destination, caller(1)),
         // With the one that will be dialled for it.
-        _ => (Reporter::Destination, caller(2)),
+        ListenerKind::CapturedPlaintext
+        | ListenerKind::Plaintext(_)
+        | ListenerKind::GatewayPlaintext(_) => (Reporter::Destination, caller(2)),
     };
     let fail = |error: &dyn std::fmt::Display| {
-        let ends = (source, socket.local_addr().unwrap_or(source));
+        let ends = (source, OrigDstAddr(socket.local_addr().unwrap_or(source.0)));
         (workload.proxy.telemetry).failed(reporter, ends, ResponseFlag::Connect, error)
     };
     let permit = match permit {
@@ -45,7 +48,7 @@ pub(crate) fn dispatch(
         Err(error) => return fail(&error),
     };
     let destination = match destination(&socket, source, kind) {
-        Ok(destination) => destination,
+        Ok(destination) => OrigDstAddr(destination),
         Err(error) => return fail(&error),
     };
 
@@ -60,7 +63,7 @@ pub(crate) fn dispatch(
         )
     };
     let downstream = |socket, permit| {
-        let peer = Peer {
+        let peer = PeerInfo {
             source,
             tunnel: None,
             permit,
@@ -88,7 +91,7 @@ pub(crate) fn dispatch(
         }
         ListenerKind::CapturedPlaintext | ListenerKind::Plaintext(_) => {
             let is_captured = matches!(kind, ListenerKind::CapturedPlaintext);
-            let noted = workload.local.note_plaintext(source);
+            let noted = workload.local.note_plaintext(source.0);
             let task = serve(state, Inbound { is_captured }, downstream(socket, permit));
             workload.spawn(span(), task.map(|()| drop(noted)));
         }
@@ -101,7 +104,7 @@ pub(crate) fn dispatch(
 /// The address that a connection to this kind of listener counts as sent to.
 fn destination(
     socket: &TcpStream,
-    source: SocketAddr,
+    source: ClientAddr,
     kind: &ListenerKind,
 ) -> io::Result<SocketAddr> {
     match kind {

@@ -1,27 +1,27 @@
 //! Inbound tunnels: their handshake, the streams that they bring, and for how long they take more.
 
 use std::fmt::Display;
-use std::net::SocketAddr;
 use std::rc::Rc;
 
 use culvert_hbone::{Request, Responder, TunnelError};
 use culvert_identity::Usage;
+use culvert_net::{ClientAddr, OrigDstAddr};
 use tokio::net::TcpStream;
 use tracing::{debug, debug_span};
 
 use crate::accounts::{Permit, Resource};
-use crate::connection::{ConnectRequest, Downstream, Error, InboundTunnel, Peer, serve};
+use crate::connection::{ConnectRequest, Downstream, Error, InboundTunnel, PeerInfo, serve};
 use crate::handshake::{self, TunnelFailure};
 use crate::metrics::{Reporter, ResponseFlag};
 use crate::netns::NetworkNamespace;
 use crate::role::{Gateway, Inbound};
 use crate::workload::{WorkloadState, next_span_id};
 
-/// Serves a tunnel until it ends. `ends` are its source and its destination.
+/// Serves a tunnel until it ends.
 pub(super) async fn serve_tunnel(
     workload: Rc<WorkloadState>,
     socket: TcpStream,
-    ends: (SocketAddr, SocketAddr),
+    ends: (ClientAddr, OrigDstAddr),
     permit: Permit,
 ) {
     debug!(target: "proxy", "accepted");
@@ -99,11 +99,11 @@ pub(super) async fn serve_tunnel(
 /// Cuts a CONNECT request down, and counts its stream in the tunnel's account.
 fn admit_stream(
     tunnel: &Rc<InboundTunnel>,
-    source: SocketAddr,
+    source: ClientAddr,
     request: Request,
-) -> Result<(Peer, ConnectRequest), Error> {
+) -> Result<(PeerInfo, ConnectRequest), Error> {
     let request = ConnectRequest::new(request)?;
-    let peer = Peer {
+    let peer = PeerInfo {
         source,
         permit: tunnel.permit.account.acquire(Resource::Connection, 1)?,
         tunnel: Some(tunnel.clone()),
@@ -113,8 +113,8 @@ fn admit_stream(
 
 fn spawn_stream(
     workload: &Rc<WorkloadState>,
-    peer: Peer,
-    destination: SocketAddr,
+    peer: PeerInfo,
+    destination: OrigDstAddr,
     request: ConnectRequest,
     responder: Responder,
 ) {

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use culvert_identity::SpiffeId;
 use culvert_mesh::egress::ExternalHost;
-use culvert_mesh::{Authority, Inbound, Route, Service, ServiceName, View};
-use culvert_net::Throttle;
+use culvert_mesh::{Authority, InboundRoute, Route, Service, ServiceName, View};
+use culvert_net::{ClientAddr, OrigDstAddr, Throttle};
 use prometheus::{Registry, TextEncoder};
 use tokio::sync::watch;
 use tracing::{debug, warn};
@@ -61,8 +61,8 @@ impl Telemetry {
     pub(crate) fn outbound(
         &self,
         view: &View,
-        source: SocketAddr,
-        original: SocketAddr,
+        ClientAddr(source): ClientAddr,
+        OrigDstAddr(original): OrigDstAddr,
         route: &Route,
         baggage: Option<&[u8]>,
         started: Instant,
@@ -107,8 +107,8 @@ impl Telemetry {
     pub(crate) fn inbound(
         &self,
         view: &View,
-        (source, accepted): (SocketAddr, SocketAddr),
-        inbound: &Inbound,
+        (ClientAddr(source), accepted): (ClientAddr, SocketAddr),
+        inbound: &InboundRoute,
         peer: Option<&SpiffeId>,
         baggage: Option<&[u8]>,
     ) -> ConnectionLog {
@@ -171,7 +171,7 @@ impl Telemetry {
     pub(crate) fn refused_egress(
         &self,
         reporter: Reporter,
-        ends: (SocketAddr, SocketAddr),
+        ends: (ClientAddr, OrigDstAddr),
         caller: Option<&SpiffeId>,
         reason: EgressRefusal,
         flag: ResponseFlag,
@@ -186,7 +186,7 @@ impl Telemetry {
     pub(crate) fn failed(
         &self,
         reporter: Reporter,
-        ends: (SocketAddr, SocketAddr),
+        ends: (ClientAddr, OrigDstAddr),
         flag: ResponseFlag,
         error: &dyn Display,
     ) {
@@ -196,7 +196,7 @@ impl Telemetry {
     fn log_failure(
         &self,
         reporter: Reporter,
-        (source, destination): (SocketAddr, SocketAddr),
+        (ClientAddr(source), OrigDstAddr(destination)): (ClientAddr, OrigDstAddr),
         caller: Option<&SpiffeId>,
         flag: ResponseFlag,
         error: &dyn Display,

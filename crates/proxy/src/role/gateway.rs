@@ -13,7 +13,7 @@ use culvert_mesh::egress::{
     Destination, Evidence, ExternalHost, ExternalRoute, HostSource, HostTable,
 };
 use culvert_mesh::{
-    Authority, Inbound, Registry, Route, Snapshot, View, canonical, forwarded_host,
+    Authority, InboundRoute, Registry, Route, Snapshot, View, canonical, forwarded_host,
 };
 use culvert_policy::{Engine, Reason, Verdict};
 use tokio::sync::watch;
@@ -21,7 +21,7 @@ use tokio::time::sleep;
 
 use super::egress;
 use crate::connection::{
-    ConnectRequest, Downstream, EgressError, Error, Grant, Mode, Peer, Role, Target, Upstream,
+    ConnectRequest, Downstream, EgressError, Error, Grant, Mode, PeerInfo, Role, Target, Upstream,
 };
 use crate::metrics::Reporter;
 use crate::sockets::Dial;
@@ -134,7 +134,7 @@ impl Target for GatewayTarget {
     fn authorize(
         &mut self,
         workload: &Rc<WorkloadState>,
-        peer: &Peer,
+        peer: &PeerInfo,
         route: &Route,
     ) -> Result<Mode, Error> {
         if let Some(denial) = &self.denial {
@@ -152,7 +152,7 @@ impl Target for GatewayTarget {
     async fn dial(
         &self,
         workload: &Rc<WorkloadState>,
-        peer: &Peer,
+        peer: &PeerInfo,
         route: &Route,
     ) -> Result<Upstream, Error> {
         let kind = match peer.tunnel {
@@ -165,19 +165,19 @@ impl Target for GatewayTarget {
         }
     }
 
-    async fn next_route(&mut self, _: &WorkloadState, _: &Peer, _: &Route) -> Option<Route> {
+    async fn next_route(&mut self, _: &WorkloadState, _: &PeerInfo, _: &Route) -> Option<Route> {
         self.untried.next().map(Route::plain)
     }
 
     fn finish(
         self,
         workload: &Rc<WorkloadState>,
-        peer: &Peer,
+        peer: &PeerInfo,
         route: &Route,
         _: Option<&Upstream>,
     ) -> (ConnectionGuard, GatewayGrant) {
         let (asked, destination) = (self.query.asked, self.policy_destination(route));
-        let inbound = Inbound {
+        let inbound = InboundRoute {
             destination: asked,
             application: route.next_hop,
             authority: self.request.as_ref().map(|_| Authority::Address(asked)),
@@ -210,7 +210,7 @@ impl GatewayTarget {
 }
 
 impl Grant for GatewayGrant {
-    async fn revoked(&mut self, workload: &WorkloadState, peer: &Peer) -> Error {
+    async fn revoked(&mut self, workload: &WorkloadState, peer: &PeerInfo) -> Error {
         loop {
             self.changes.next().await;
             let (view, hostname) = (workload.local.receivers.view(), &self.host.service.hostname);
@@ -231,17 +231,17 @@ impl HostQuery {
     fn new(downstream: &Downstream, request: Option<&ConnectRequest>) -> Result<Self, Error> {
         let authority = request.map(|request| request.authority.parse().map(canonical));
         let authority = (authority.transpose()).map_err(|_| Error::AuthorityNotAnAddress)?;
-        let asked = authority.unwrap_or(downstream.destination);
+        let asked = authority.unwrap_or(downstream.destination.0);
         let ip = authority.map(|authority| authority.ip());
         Ok(Self {
             destination: Destination::new(downstream.peer.identity().cloned(), ip, asked.port()),
             asked,
-            gateway: downstream.destination.ip(),
+            gateway: downstream.destination.0.ip(),
         })
     }
 
     /// istiod's entries for the address, if it has bound any to us. They count in place of the files'.
-    fn bound(&self, view: &View, peer: &Peer) -> Option<HostTable> {
+    fn bound(&self, view: &View, peer: &PeerInfo) -> Option<HostTable> {
         view.bound_entries(self.asked, self.gateway, peer.identity()?.namespace())
     }
 
@@ -249,7 +249,7 @@ impl HostQuery {
     async fn identify(
         &mut self,
         workload: &WorkloadState,
-        peer: &Peer,
+        peer: &PeerInfo,
         forwarded: Option<&[u8]>,
     ) -> Result<Option<HostSource>, Error> {
         let view = workload.local.inbound_view().await?;
@@ -266,7 +266,7 @@ impl HostQuery {
         Ok(table.host_source(destination))
     }
 
-    fn find(&self, view: &View, peer: &Peer) -> Result<ExternalRoute, EgressError> {
+    fn find(&self, view: &View, peer: &PeerInfo) -> Result<ExternalRoute, EgressError> {
         let bound = self.bound(view, peer);
         let table = bound.as_ref().unwrap_or(view.egress().table());
         (table.find(&self.destination, &mut rand::rng()))
@@ -308,7 +308,7 @@ impl Changes {
 fn check<'a>(
     workload: &WorkloadState,
     snapshot: &'a Snapshot,
-    peer: &Peer,
+    peer: &PeerInfo,
     external: &ExternalRoute,
     destination: SocketAddr,
 ) -> Verdict<'a> {
@@ -332,7 +332,7 @@ fn check<'a>(
 fn denial_at_any_address(
     workload: &WorkloadState,
     snapshot: &Snapshot,
-    peer: &Peer,
+    peer: &PeerInfo,
     external: &ExternalRoute,
     asked: SocketAddr,
 ) -> Option<String> {
@@ -347,12 +347,17 @@ fn denial_at_any_address(
 }
 
 /// Reports the dry-run and AUDIT rules that the connection met.
-fn observe(workload: &WorkloadState, peer: &Peer, destination: SocketAddr, verdict: &Verdict<'_>) {
+fn observe(
+    workload: &WorkloadState,
+    peer: &PeerInfo,
+    destination: SocketAddr,
+    verdict: &Verdict<'_>,
+) {
     let metrics = &workload.proxy.http_metrics;
-    metrics.observe_connection(peer.source, destination, peer.identity(), verdict);
+    metrics.observe_connection(peer.source.0, destination, peer.identity(), verdict);
 }
 
-fn explain(peer: &Peer, verdict: &Verdict<'_>) -> String {
+fn explain(peer: &PeerInfo, verdict: &Verdict<'_>) -> String {
     match (verdict.reason, &peer.tunnel) {
         (Reason::NotAllowed, None) => {
             format!("{verdict}, and a plaintext port needs one, such as for the caller's ipBlocks")

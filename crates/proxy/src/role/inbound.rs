@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 use crate::accounts::Resource;
 use crate::connection::{
-    BAGGAGE, ConnectRequest, Downstream, Error, Grant, HttpRelay, Mode, Peer, Role, Target,
+    BAGGAGE, ConnectRequest, Downstream, Error, Grant, HttpRelay, Mode, PeerInfo, Role, Target,
     Upstream,
 };
 use crate::metrics::Reporter;
@@ -55,7 +55,7 @@ impl Role for Inbound {
         downstream: &mut Downstream,
     ) -> Result<(InboundTarget, Route), Error> {
         let (local, peer, request) = (&workload.local, &downstream.peer, &downstream.request);
-        let dialled = downstream.destination;
+        let dialled = downstream.destination.0;
         let (inbound, view) = match request {
             Some(request) => {
                 let view = local.mtls_view().await?;
@@ -105,7 +105,7 @@ impl Target for InboundTarget {
     fn authorize(
         &mut self,
         workload: &Rc<WorkloadState>,
-        peer: &Peer,
+        peer: &PeerInfo,
         route: &Route,
     ) -> Result<Mode, Error> {
         let snapshot = self.grant.snapshots.borrow_and_update().clone();
@@ -120,7 +120,7 @@ impl Target for InboundTarget {
         // An observer reports for itself, once it has seen what the connection carries.
         if !verdict.is_allowed() || observer.is_none() {
             let metrics = &workload.proxy.http_metrics;
-            metrics.observe_connection(peer.source, destination, peer.identity(), &verdict);
+            metrics.observe_connection(peer.source.0, destination, peer.identity(), &verdict);
         }
         match verdict.is_allowed() {
             true => Ok(Mode::Tcp(observer)),
@@ -131,7 +131,7 @@ impl Target for InboundTarget {
     async fn dial(
         &self,
         workload: &Rc<WorkloadState>,
-        peer: &Peer,
+        peer: &PeerInfo,
         route: &Route,
     ) -> Result<Upstream, Error> {
         let kind = Dial::Application(peer.source.ip());
@@ -154,7 +154,7 @@ impl Target for InboundTarget {
     fn finish(
         self,
         _: &Rc<WorkloadState>,
-        _: &Peer,
+        _: &PeerInfo,
         _: &Route,
         _: Option<&Upstream>,
     ) -> (ConnectionGuard, Option<InboundGrant>) {
@@ -164,7 +164,7 @@ impl Target for InboundTarget {
 
 impl InboundTarget {
     /// An observer, if dry-run or AUDIT rules test what the connection carries and it is not inspected.
-    fn observer(&self, snapshot: &Snapshot, peer: &Peer) -> Option<Box<Observer>> {
+    fn observer(&self, snapshot: &Snapshot, peer: &PeerInfo) -> Option<Box<Observer>> {
         let destination = self.grant.destination;
         let (policy, port) = (snapshot.policy(), destination.port());
         let is_reported =
@@ -175,10 +175,10 @@ impl InboundTarget {
         })
     }
 
-    fn info(&self, peer: &Peer, connection: culvert_policy::Connection) -> ConnectionInfo {
+    fn info(&self, peer: &PeerInfo, connection: culvert_policy::Connection) -> ConnectionInfo {
         ConnectionInfo {
             connection,
-            source: peer.source,
+            source: peer.source.0,
             destination: self.grant.destination,
             identity: peer.identity().cloned(),
             metrics: self.guard.workload.proxy.http_metrics.clone(),
@@ -187,7 +187,7 @@ impl InboundTarget {
 
     fn http_relay(
         &self,
-        peer: &Peer,
+        peer: &PeerInfo,
         connection: culvert_policy::Connection,
         application: SocketAddr,
         is_observed: bool,
@@ -213,11 +213,11 @@ impl InboundTarget {
 }
 
 impl Grant for InboundGrant {
-    async fn revoked(&mut self, workload: &WorkloadState, peer: &Peer) -> Error {
+    async fn revoked(&mut self, workload: &WorkloadState, peer: &PeerInfo) -> Error {
         while self.snapshots.changed().await.is_ok() {
             let snapshot = self.snapshots.borrow_and_update().clone();
             // There is no telling where in its protocol the connection is, so it stays unread.
-            let traffic = Traffic::Unread {
+            let traffic = Traffic::Uninspected {
                 is_sni_known: peer.tunnel.is_some(),
             };
             let connection = peer.connection(self.destination);

@@ -10,7 +10,10 @@ use std::vec;
 use culvert_hbone::{ClientTunnel, Request, StreamError, TunnelError};
 use culvert_identity::Usage;
 use culvert_mesh::egress::{Destination, MatchError};
-use culvert_mesh::{OUTBOUND_PORT, Route, RouteError, Service, Tunnel, View, Workload, forwarded};
+use culvert_mesh::{
+    HboneTarget, OUTBOUND_PORT, Route, RouteError, Service, View, Workload, forwarded,
+};
+use culvert_net::{ClientAddr, OrigDstAddr};
 use futures_util::FutureExt;
 use http::header::FORWARDED;
 use http::{HeaderMap, HeaderValue};
@@ -20,7 +23,8 @@ use tracing::{Instrument, debug, debug_span};
 use super::egress;
 use crate::accounts::Resource;
 use crate::connection::{
-    ATTEMPTS, BAGGAGE, Downstream, EgressError, Error, Grant, Mode, Peer, Role, Target, Upstream,
+    ATTEMPTS, BAGGAGE, Downstream, EgressError, Error, Grant, Mode, PeerInfo, Role, Target,
+    Upstream,
 };
 use crate::handshake::{self, TunnelFailure};
 use crate::metrics::Reporter;
@@ -64,7 +68,7 @@ impl Role for Outbound {
         workload: &Rc<WorkloadState>,
         downstream: &mut Downstream,
     ) -> Result<(OutboundTarget, Route), Error> {
-        let (started, dialled) = (Instant::now(), downstream.destination);
+        let (started, dialled) = (Instant::now(), downstream.destination.0);
         let (view, mut route, is_unlisted) = match self.forward {
             Some(route) => (workload.local.receivers.view(), route, false),
             None => mesh_route(workload, downstream).await?,
@@ -98,14 +102,14 @@ impl Target for OutboundTarget {
     type Grant = Option<Box<EgressGrant>>;
 
     /// Policy is enforced by the destination's proxy.
-    fn authorize(&mut self, _: &Rc<WorkloadState>, _: &Peer, _: &Route) -> Result<Mode, Error> {
+    fn authorize(&mut self, _: &Rc<WorkloadState>, _: &PeerInfo, _: &Route) -> Result<Mode, Error> {
         Ok(Mode::Tcp(None))
     }
 
     async fn dial(
         &self,
         workload: &Rc<WorkloadState>,
-        peer: &Peer,
+        peer: &PeerInfo,
         route: &Route,
     ) -> Result<Upstream, Error> {
         if let Some(tunnel) = &route.tunnel {
@@ -122,7 +126,7 @@ impl Target for OutboundTarget {
     async fn next_route(
         &mut self,
         workload: &WorkloadState,
-        peer: &Peer,
+        peer: &PeerInfo,
         failed: &Route,
     ) -> Option<Route> {
         let next = match &failed.workload {
@@ -140,7 +144,7 @@ impl Target for OutboundTarget {
     fn finish(
         self,
         workload: &Rc<WorkloadState>,
-        peer: &Peer,
+        peer: &PeerInfo,
         route: &Route,
         upstream: Option<&Upstream>,
     ) -> (ConnectionGuard, Self::Grant) {
@@ -154,7 +158,7 @@ impl Target for OutboundTarget {
         let log = workload.proxy.telemetry.outbound(
             &self.view,
             peer.source,
-            self.dialled,
+            OrigDstAddr(self.dialled),
             route,
             baggage.map(HeaderValue::as_bytes),
             self.started,
@@ -164,7 +168,7 @@ impl Target for OutboundTarget {
 }
 
 impl Grant for Box<EgressGrant> {
-    fn revoked(&mut self, workload: &WorkloadState, _: &Peer) -> impl Future<Output = Error> {
+    fn revoked(&mut self, workload: &WorkloadState, _: &PeerInfo) -> impl Future<Output = Error> {
         // Boxed, so that the rare case does not enlarge every connection's task.
         Box::pin(async move {
             let mut snapshots = workload.local.receivers.snapshot.clone();
@@ -194,7 +198,7 @@ async fn mesh_route(
     let (local, source, dialled) = (
         &workload.local,
         downstream.peer.source,
-        downstream.destination,
+        downstream.destination.0,
     );
     // A connection that was made to this listener, and not redirected to it, would loop.
     if dialled.port() == OUTBOUND_PORT && downstream.local_addr() == Some(dialled) {
@@ -226,7 +230,7 @@ async fn external_routes(
     view: &View,
     downstream: &mut Downstream,
 ) -> Result<(Vec<Route>, Option<Box<EgressGrant>>), EgressError> {
-    let dialled = downstream.destination;
+    let dialled = downstream.destination.0;
     let (table, port) = (view.egress().table(), dialled.port());
     let caller = view.local().identity.clone();
     let mut destination = Destination::new(Some(caller), Some(dialled.ip()), port);
@@ -255,7 +259,7 @@ async fn external_routes(
             let port = gateway.tunnel.as_ref().map_or(port, |(port, _)| *port);
             let ips = egress::resolve(workload, &gateway.host).await?;
             let next_hops = ips.into_iter().map(|ip| SocketAddr::new(ip, port));
-            let tunnel = gateway.tunnel.as_ref().map(|(_, identity)| Tunnel {
+            let tunnel = gateway.tunnel.as_ref().map(|(_, identity)| HboneTarget {
                 authority: dialled,
                 identities: Arc::new([identity.clone()]),
             });
@@ -281,9 +285,9 @@ async fn external_routes(
 async fn open_stream(
     workload: &Rc<WorkloadState>,
     view: &View,
-    source: SocketAddr,
+    ClientAddr(source): ClientAddr,
     route: &Route,
-    tunnel: &Tunnel,
+    tunnel: &HboneTarget,
 ) -> Result<Upstream, Error> {
     let mut headers = HeaderMap::with_capacity(2);
     headers.extend(view.baggage().parse().ok().map(|value| (BAGGAGE, value)));

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use culvert_identity::SpiffeId;
-use culvert_mesh::{Registry, Route, Tunnel};
+use culvert_mesh::{HboneTarget, Registry, Route};
 
 /// What two connections of one workload must have in common to share a tunnel. Our own identity is
 /// not part of it, because a change of certificate retires every tunnel.
@@ -17,7 +17,7 @@ pub(crate) struct PoolKey {
 }
 
 impl PoolKey {
-    pub(crate) fn new(route: &Route, tunnel: &Tunnel) -> Self {
+    pub(crate) fn new(route: &Route, tunnel: &HboneTarget) -> Self {
         Self {
             next_hop: route.next_hop,
             identities: tunnel.identities.clone(),

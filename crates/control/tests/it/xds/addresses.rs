@@ -6,7 +6,7 @@ use culvert_istio_api::workload::{
     GatewayAddress, HealthPolicy, IpFamilies, LoadBalancing, Locality, Mode, NetworkAddress, Scope,
     Service, TunnelProtocol, Visibility, Workload, WorkloadStatus, WorkloadType,
 };
-use culvert_mesh::{self as mesh, Balancing, Family, Outbound, Registry, View};
+use culvert_mesh::{self as mesh, Balancing, Family, OutboundRoute, Registry, View};
 use culvert_testkit::istiod::resources::{Resource, behind, octets, pod, service, waypoint};
 
 use super::{Client, ip};
@@ -118,7 +118,7 @@ fn route(resources: Vec<Resource>, destination: &str) -> (String, String) {
     let local = crate::snapshot(&crate::Fixture::new().load().unwrap());
     let (view, rng) = (View::new(Arc::new(registry), local), &mut rand::rng());
     let outcome = match view.outbound(ip("10.0.0.9"), destination.parse().unwrap(), &[], rng) {
-        Ok(Outbound::Ready(route)) => route.next_hop.to_string(),
+        Ok(OutboundRoute::Ready(route)) => route.next_hop.to_string(),
         Ok(lookup) => panic!("{lookup:?}"),
         Err(error) => error.to_string(),
     };

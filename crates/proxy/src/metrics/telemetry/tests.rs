@@ -1,4 +1,4 @@
-use culvert_mesh::{InboundPorts, Snapshot, Tunnel, Workload};
+use culvert_mesh::{HboneTarget, InboundPorts, Snapshot, Workload};
 use culvert_policy::{Engine, Options, Resources};
 use culvert_testkit::certs::id;
 
@@ -47,7 +47,7 @@ fn from_api_address(
     let inbound = snapshot.inbound_plaintext(destination).unwrap();
     telemetry.inbound(
         snapshot,
-        (source, destination),
+        (ClientAddr(source), destination),
         &inbound,
         peer.map(id).as_ref(),
         Some(baggage.as_bytes()),
@@ -73,7 +73,7 @@ fn values(telemetry: &Telemetry, name: &str, labels: &[&str]) -> Vec<u64> {
 fn an_outbound_connection_has_istios_labels_and_counts_as_it_flows() {
     let (telemetry, snapshot) = (telemetry(), snapshot());
     let authority = "10.0.0.3:80".parse().unwrap();
-    let tunnel = Some(Tunnel {
+    let tunnel = Some(HboneTarget {
         authority,
         identities: Arc::new([id(API)]),
     });
@@ -87,8 +87,8 @@ fn an_outbound_connection_has_istios_labels_and_counts_as_it_flows() {
     let baggage = b"k8s.deployment.name=api-v2,service.name=api,service.version=v2,cloud.region=eu";
     let log = telemetry.outbound(
         &snapshot,
-        authority,
-        authority,
+        ClientAddr(authority),
+        OrigDstAddr(authority),
         &route,
         Some(baggage),
         Instant::now(),
@@ -235,7 +235,7 @@ fn every_early_failure_is_counted_though_few_are_logged() {
     for _ in 0..100 {
         telemetry.failed(
             Reporter::Destination,
-            (address, address),
+            (ClientAddr(address), OrigDstAddr(address)),
             ResponseFlag::TlsFailure,
             &"no certificate",
         );
@@ -281,7 +281,7 @@ fn names_under_a_wildcard_are_bounded_for_each_caller_and_in_all() {
     };
     let address = "192.0.2.1:443".parse().unwrap();
     let call = |caller: &str, n: usize| {
-        let inbound = Inbound {
+        let inbound = InboundRoute {
             destination: address,
             application: address,
             authority: None,
@@ -293,7 +293,13 @@ fn names_under_a_wildcard_are_bounded_for_each_caller_and_in_all() {
             }),
         };
         let caller = id(&format!("cluster.local/ns/shop/sa/{caller}"));
-        telemetry.inbound(&view, (address, address), &inbound, Some(&caller), None);
+        telemetry.inbound(
+            &view,
+            (ClientAddr(address), address),
+            &inbound,
+            Some(&caller),
+            None,
+        );
     };
     let opened = |labels| values(&telemetry, "istio_tcp_connections_opened_total", labels);
     (0..MAX_WILDCARD_SETS).for_each(|n| call("greedy", n));
