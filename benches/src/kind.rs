@@ -154,7 +154,7 @@ impl Kind {
         let needs_token = self
             .matching(0)
             .request
-            .is_some_and(|request| request.headers.contains_key("authorization"));
+            .is_some_and(|request| request.contains("authorization"));
         let mut yaml = if needs_token {
             String::from_utf8(issuers(1).bytes).unwrap()
         } else {

@@ -8,9 +8,10 @@ use std::net::Ipv4Addr;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
-use culvert_policy::{Connection, Decision, Engine, Options, Resources, Scratch, Signer, Workload};
+use culvert_policy::{
+    Connection, Decision, Engine, Head, Options, Resources, Scratch, Signer, Workload,
+};
 use culvert_yaml::File;
-use http::request::Parts;
 use serde_json::json;
 
 pub use kind::{KINDS, Kind};
@@ -93,7 +94,7 @@ fn heading(kind: &str, number: usize) -> String {
 #[derive(Clone)]
 pub struct Probe {
     connection: Connection,
-    request: Option<Parts>,
+    request: Option<Head>,
     expected: Decision,
 }
 
@@ -117,23 +118,16 @@ impl Probe {
         let request = http::Request::get(path)
             .header("host", "shop.bench:8080")
             .header("user-agent", "bench/1.0");
-        let (parts, ()) = request
-            .header("accept", "*/*")
-            .body(())
-            .unwrap()
-            .into_parts();
+        let request = request.header("accept", "*/*").body(()).unwrap();
         Self {
-            request: Some(parts),
+            request: Some(request.into()),
             ..self
         }
     }
 
     fn header(mut self, name: &'static str, value: &str) -> Self {
-        self.request
-            .as_mut()
-            .unwrap()
-            .headers
-            .insert(name, value.parse().unwrap());
+        let request = self.request.as_mut().unwrap();
+        request.set(name.as_bytes(), value.as_bytes()).unwrap();
         self
     }
 
@@ -161,8 +155,16 @@ pub fn time_decisions(
     let mut batch = Vec::with_capacity(BATCH);
     let mut elapsed = Duration::ZERO;
     while turns.peek().is_some() {
-        batch.clear();
-        batch.extend(turns.by_ref().take(BATCH).cloned());
+        // As in the proxy, a head reuses the memory of an earlier one.
+        let mut heads = Vec::from_iter(batch.drain(..).filter_map(|probe: Probe| probe.request));
+        batch.extend(turns.by_ref().take(BATCH).map(|probe| {
+            let mut request = heads.pop();
+            request.clone_from(&probe.request);
+            Probe {
+                request,
+                ..probe.clone()
+            }
+        }));
         let start = Instant::now();
         for Probe {
             connection,

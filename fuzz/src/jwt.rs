@@ -7,8 +7,8 @@ use aws_lc_rs::hmac;
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use culvert_policy::{Engine, KeySet, Options, Resources, Scratch, Workload};
+use culvert_proto::head::Head;
 use culvert_yaml::File;
-use http::request::Parts;
 use serde_json::Value;
 
 use crate::request_text::{connections, request};
@@ -90,8 +90,11 @@ pub fn check(input: &[u8]) {
     if let Some(passed) = passed {
         let [header, claims] = [header, claims].map(|it| serde_json::from_slice(it).unwrap());
         check_claims(&header, &claims);
-        for subject in passed.headers.get_all("x-sub") {
-            assert_eq!(claims["sub"].as_str().unwrap().as_bytes(), subject);
+        for subject in passed.get_all("x-sub") {
+            assert_eq!(
+                claims["sub"].as_str().unwrap().as_bytes().trim_ascii(),
+                subject
+            );
         }
     }
 }
@@ -111,7 +114,7 @@ fn check_claims(header: &Value, claims: &Value) {
 }
 
 /// The request as the application gets it. The cache and the index must make no difference.
-fn judge(sent: &Parts, scratch: &mut Scratch) -> Option<Parts> {
+fn judge(sent: &Head, scratch: &mut Scratch) -> Option<Head> {
     let [connection, ..] = connections();
     let now = UNIX_EPOCH + Duration::from_secs_f64(NOW);
     let (mut request, linear) = (sent.clone(), ENGINE.linear());

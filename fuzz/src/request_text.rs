@@ -8,8 +8,8 @@ use culvert_mesh::{WorkloadMetadata, forwarded_host};
 use culvert_policy::{
     Connection, Engine, Options, PathNormalization, Resources, Scratch, Workload,
 };
-use http::request::Parts;
-use http::{HeaderName, HeaderValue, Request, header};
+use culvert_proto::h1::parse_request;
+use culvert_proto::head::Head;
 
 const CLIENT_CERT: &str = "x-forwarded-client-cert";
 
@@ -72,12 +72,12 @@ fn check_baggage(header: &[u8]) {
     );
 }
 
-fn check_request(sent: &Parts, mode: PathNormalization, engine: &Engine) {
+fn check_request(sent: &Head, mode: PathNormalization, engine: &Engine) {
     let [plaintext, meshed, _] = connections();
     thread_local! {
         static SCRATCH: std::cell::RefCell<Scratch> = Scratch::new().into();
     }
-    let clean = |connection, request: &Parts| {
+    let clean = |connection, request: &Head| {
         let mut request = request.clone();
         let verdict = SCRATCH.with_borrow_mut(|scratch| {
             engine.check_http(connection, &mut request, UNIX_EPOCH, scratch)
@@ -88,7 +88,7 @@ fn check_request(sent: &Parts, mode: PathNormalization, engine: &Engine) {
         return;
     };
 
-    let path = cleaned.uri.path();
+    let path = str::from_utf8(cleaned.path()).unwrap();
     assert!(path.starts_with('/') && path.bytes().all(|byte| byte.is_ascii_graphic()));
     assert!(!path.contains('\\') && !path.contains("%00"), "{path}");
     assert!(mode == PathNormalization::Base || !path.contains("//"));
@@ -98,37 +98,39 @@ fn check_request(sent: &Parts, mode: PathNormalization, engine: &Engine) {
         let dots = name.to_ascii_lowercase().replace("%2e", ".");
         assert!(dots != "." && dots != "..", "{path}");
     }
-    assert_eq!(cleaned.uri.query(), sent.uri.query());
+    let target = sent.target().split(|&byte| byte == b'#').next().unwrap();
+    assert_eq!(
+        cleaned.query(),
+        target.splitn(2, |&byte| byte == b'?').nth(1)
+    );
     let again = clean(&plaintext, &cleaned).expect("a clean request is refused");
-    assert_eq!(again.uri, cleaned.uri, "a later hop reads another path");
+    assert_eq!(
+        again.target(),
+        cleaned.target(),
+        "a later hop reads another path"
+    );
 
-    let hosts = Vec::from_iter(cleaned.headers.get_all(header::HOST));
-    match cleaned.uri.authority() {
-        Some(authority) => assert!(hosts.iter().all(|host| *host == authority.as_str())),
-        None => assert_eq!(hosts.len(), 1),
-    }
-    assert!(!cleaned.headers.contains_key(CLIENT_CERT), "it was forged");
+    assert!(cleaned.get_all("host").eq([cleaned.host().unwrap()]));
+    assert!(!cleaned.contains(CLIENT_CERT), "it was forged");
     let meshed = clean(&meshed, sent).expect("mTLS makes it malformed");
-    let last = meshed.headers.get_all(CLIENT_CERT).iter().next_back();
+    let last = meshed.get_all(CLIENT_CERT).next_back();
     let proved = b"URI=spiffe://cluster.local/ns/shop/sa/web";
-    assert!(last.unwrap().as_bytes().ends_with(proved));
+    assert!(last.unwrap().ends_with(proved));
 }
 
 /// A method and a target, then a `name:value` on each line. There is always a host.
-pub(crate) fn request(text: &[u8]) -> Option<Parts> {
+pub(crate) fn request(text: &[u8]) -> Option<Head> {
     let mut lines = text.split(|&byte| byte == b'\n');
-    let (method, target) = str::from_utf8(lines.next()?).ok()?.split_once(' ')?;
-    let request = Request::builder().method(method).uri(target).body(());
-    let (mut parts, ()) = request.ok()?.into_parts();
+    let mut head = Head::default();
+    parse_request(&[lines.next()?, b" HTTP/1.1\n\n"].concat(), &mut head).ok()??;
     for line in lines {
         let colon = line.iter().position(|&byte| byte == b':')?;
-        let name = HeaderName::from_bytes(&line[..colon]).ok()?;
-        let value = HeaderValue::from_bytes(&line[colon + 1..]).ok()?;
-        parts.headers.append(name, value);
+        head.append(&line[..colon], &line[colon + 1..]).ok()?;
     }
-    let host = parts.headers.entry(header::HOST);
-    host.or_insert(HeaderValue::from_static("web"));
-    Some(parts)
+    if !head.contains("host") {
+        head.append(b"host", b"web").ok()?;
+    }
+    Some(head)
 }
 
 /// Callers that the seeds and dictionaries can tell apart.

@@ -1,13 +1,13 @@
 //! Logs and counts verdicts. A line names the method and the path, but never the query or a
 //! header in which tokens travel.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::net::SocketAddr;
 
 use culvert_identity::SpiffeId;
 use culvert_policy::{Decision, Verdict};
-use http::HeaderValue;
-use http::request::Parts;
+use culvert_proto::head::Head;
 use tracing::Level;
 
 use crate::context::ConnectionInfo;
@@ -22,7 +22,12 @@ pub(crate) struct AccessLog<'a> {
     source: SocketAddr,
     destination: SocketAddr,
     identity: Option<&'a SpiffeId>,
-    request: Option<&'a Parts>,
+    request: Option<&'a Head>,
+}
+
+/// A part of a head, for a log line.
+pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(bytes)
 }
 
 macro_rules! log {
@@ -34,8 +39,8 @@ macro_rules! log {
                 src.addr = %$log.source,
                 src.identity = $log.identity.map(SpiffeId::as_str),
                 dst.addr = %$log.destination,
-                method = $log.request.map(|request| request.method.as_str()),
-                path = $log.request.map(|request| request.uri.path()),
+                method = $log.request.map(|request| text(request.method())).as_deref(),
+                path = $log.request.map(|request| text(request.path())).as_deref(),
                 $($fields)*
             },
             $message
@@ -88,10 +93,10 @@ impl AccessLog<'_> {
         }
     }
 
-    pub(crate) fn upgrade_removed(&self, protocol: &HeaderValue) {
+    pub(crate) fn upgrade_removed(&self, protocol: &[u8]) {
         if let Some(suppressed) = self.metrics.upgrade_lines.admit() {
             let suppressed = Some(suppressed).filter(|&count| count > 0);
-            let protocol = &protocol.as_bytes()[..protocol.len().min(PROTOCOL_BYTES)];
+            let protocol = &protocol[..protocol.len().min(PROTOCOL_BYTES)];
             log!(self, Level::INFO, "upgrade removed", protocol = %protocol.escape_ascii(), suppressed);
         }
     }
@@ -105,7 +110,7 @@ impl AccessLog<'_> {
 }
 
 impl ConnectionInfo {
-    pub(crate) fn access_log<'a>(&'a self, request: Option<&'a Parts>) -> AccessLog<'a> {
+    pub(crate) fn access_log<'a>(&'a self, request: Option<&'a Head>) -> AccessLog<'a> {
         AccessLog {
             metrics: &self.metrics,
             source: self.source,

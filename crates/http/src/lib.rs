@@ -12,15 +12,26 @@
 mod access_log;
 mod context;
 mod error;
+#[allow(dead_code, reason = "the protocols have yet to move to it")]
 mod filter;
 mod h1;
 mod h2;
-mod headers;
 mod limits;
 mod local_reply;
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the protocols have yet to move to it"
+)]
+mod machine;
 mod manager;
 mod metrics;
+mod now;
 mod observer;
+#[allow(dead_code, reason = "the protocols have yet to move to it")]
+mod outputs;
+#[allow(dead_code, reason = "the protocols have yet to move to it")]
+mod pool;
 mod scratch;
 mod serve;
 

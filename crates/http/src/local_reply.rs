@@ -2,32 +2,14 @@
 
 use bytes::Bytes;
 use culvert_policy::Verdict;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, WWW_AUTHENTICATE};
-use http::request::Parts;
-use http::{HeaderValue, Method, Response, StatusCode};
+use culvert_proto::head::Head;
+use culvert_proto::stats::ResponseFlag;
+use http::StatusCode;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct LocalReply {
     pub(crate) status: StatusCode,
     message: &'static str,
-}
-
-/// What the form of a local reply depends on.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct ReplyFormat {
-    is_grpc: bool,
-    is_head: bool,
-}
-
-impl ReplyFormat {
-    pub(crate) fn of(request: &Parts) -> Self {
-        let content_type = request.headers.get(CONTENT_TYPE).map(HeaderValue::as_bytes);
-        let subtype = content_type.and_then(|value| value.strip_prefix(b"application/grpc"));
-        Self {
-            is_grpc: matches!(subtype, Some([] | [b'+' | b';', ..])),
-            is_head: request.method == Method::HEAD,
-        }
-    }
 }
 
 impl From<&Verdict<'_>> for LocalReply {
@@ -60,32 +42,46 @@ impl LocalReply {
         message: "upstream connect error or disconnect/reset before headers",
     };
 
-    pub(crate) fn response(self, format: ReplyFormat) -> Response<Bytes> {
-        let mut response = Response::new(Bytes::new());
-        let headers = response.headers_mut();
+    /// Writes the head of this answer to `request` into `head`, and returns its body.
+    pub(crate) fn write(self, request: &Head, head: &mut Head) -> Bytes {
+        let content_type = request.get("content-type");
+        let subtype = content_type.and_then(|value| value.strip_prefix(b"application/grpc"));
+        let is_grpc = matches!(subtype, Some([] | [b'+' | b';', ..]));
+
+        head.clear();
+        head.status = if is_grpc { 200 } else { self.status.as_u16() };
+        let mut add = |name: &str, value: &str| _ = head.append(name.as_bytes(), value.as_bytes());
         if self.status == StatusCode::UNAUTHORIZED {
-            let challenge = HeaderValue::from_static(r#"Bearer error="invalid_token""#);
-            headers.insert(WWW_AUTHENTICATE, challenge);
+            add("www-authenticate", r#"Bearer error="invalid_token""#);
         }
-        if format.is_grpc {
-            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-            headers.insert("grpc-status", self.grpc_status().into());
-            if let Ok(message) = HeaderValue::from_str(self.message) {
-                headers.insert("grpc-message", message);
+        if is_grpc {
+            add("content-type", "application/grpc");
+            add("grpc-status", &self.grpc_status().to_string());
+            add("grpc-message", self.message);
+            return Bytes::new();
+        }
+        add("content-length", &self.message.len().to_string());
+        add("content-type", "text/plain");
+        match request.method() {
+            b"HEAD" => Bytes::new(),
+            _ => Bytes::from_static(self.message.as_bytes()),
+        }
+    }
+
+    /// What it is put down to, unless the cause is known better.
+    pub(crate) fn flag(&self) -> Option<ResponseFlag> {
+        match self.status {
+            StatusCode::BAD_REQUEST | StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE => {
+                Some(ResponseFlag::DownstreamProtocolError)
             }
-            return response;
+            StatusCode::BAD_GATEWAY => Some(ResponseFlag::UpstreamProtocolError),
+            StatusCode::SERVICE_UNAVAILABLE => Some(ResponseFlag::UpstreamTermination),
+            _ => None,
         }
-        headers.insert(CONTENT_LENGTH, self.message.len().into());
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
-        *response.status_mut() = self.status;
-        if !format.is_head {
-            *response.body_mut() = Bytes::from_static(self.message.as_bytes());
-        }
-        response
     }
 
     /// gRPC's own mapping from HTTP statuses.
-    fn grpc_status(self) -> u16 {
+    fn grpc_status(&self) -> u16 {
         match self.status {
             StatusCode::FORBIDDEN => 7,
             StatusCode::BAD_REQUEST | StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE => 13,

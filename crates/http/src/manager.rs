@@ -2,22 +2,24 @@
 //! keeps its streams. The wakers and channels that the [`FilterChain`] does without are here.
 
 use std::any::Any;
-use std::cell::{Cell, Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::future::poll_fn;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{self, Poll, Waker};
-use std::time::SystemTime;
 
 use bytes::Bytes;
 use culvert_net::waker::{park, unpark};
 use culvert_net::{BufferAccount, BufferedIo};
 use culvert_policy::{Connection, Engine, Traffic};
+use culvert_proto::head::Head;
 use culvert_proto::sniff::Protocol;
 use futures_util::future::LocalBoxFuture;
 use http::request::Parts;
-use http::{Response, response};
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Uri, Version, response,
+};
 use slab::Slab;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -25,8 +27,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::context::Context;
 use crate::error::Error;
-use crate::filter::{FilterChain, Received, RequestState, Step};
+use crate::filter::{FilterChain, RequestState, Step};
 use crate::local_reply::LocalReply;
+use crate::now::Now;
 use crate::scratch::SCRATCH;
 
 /// What the parts of one inspected connection share.
@@ -34,7 +37,6 @@ pub(crate) struct ConnectionManager {
     pub(crate) account: Rc<BufferAccount>,
     filters: RefCell<FilterChain>,
     requests: RefCell<Slab<Entry>>,
-    last_request_id: Cell<u32>,
     /// Set once the connection is allowed as opaque TCP, with the server name that it gave.
     opaque: RefCell<Option<Box<(Connection, Traffic)>>>,
     dial: Box<dyn Fn() -> LocalBoxFuture<'static, io::Result<TcpStream>>>,
@@ -61,9 +63,8 @@ impl ConnectionManager {
         } = context;
         Self {
             account,
-            filters: RefCell::new(FilterChain { info, engine }),
+            filters: RefCell::new(FilterChain::new(info, engine)),
             requests: RefCell::default(),
-            last_request_id: Cell::new(0),
             opaque: RefCell::default(),
             dial,
             count_connection,
@@ -93,14 +94,16 @@ impl ConnectionManager {
     pub(crate) fn start_request(
         self: &Rc<Self>,
         head: &mut Parts,
-        received: Received,
+        has_body: bool,
     ) -> Result<ActiveRequest, Response<Bytes>> {
-        self.last_request_id.update(|id| id.wrapping_add(1));
-        let id = self.last_request_id.get();
-        let mut state = RequestState::new(id, head, received, SystemTime::now());
-        let filters = self.filters();
-        match filters.on_request(&mut state, head) {
-            Step::Reply(reply) => Err(filters.local_reply(&state, reply)),
+        let (mut state, mut judged) = (self.start(head, has_body), Head::default());
+        let step = self.filters().on_request(&mut state, &mut judged);
+        match step {
+            Step::Reply(reply) => Err(self.end_with(state, reply)),
+            Step::Wait(_) => Err(self.end_with(state, LocalReply::UNAVAILABLE)),
+            Step::Forward if copy_into(&judged, head).is_none() => {
+                Err(self.end_with(state, LocalReply::BAD_REQUEST))
+            }
             Step::Forward => Ok(ActiveRequest {
                 manager: self.clone(),
                 key: self.requests.borrow_mut().insert(Entry {
@@ -112,21 +115,50 @@ impl ConnectionManager {
         }
     }
 
+    pub(crate) fn refuse(&self, head: &Parts, reply: LocalReply) -> Response<Bytes> {
+        self.end_with(self.start(head, false), reply)
+    }
+
+    pub(crate) fn on_request_trailers(&self, trailers: &mut HeaderMap) {
+        let mut head = to_head(trailers);
+        self.filters().on_request_trailers(&mut head);
+        *trailers = to_map(&head);
+    }
+
+    fn start(&self, head: &Parts, has_body: bool) -> RequestState {
+        let head = Request::from_parts(head.clone(), ()).into();
+        self.filters.borrow_mut().start(head, has_body, Now::read())
+    }
+
+    fn end_with(&self, mut state: RequestState, reply: LocalReply) -> Response<Bytes> {
+        let response = self.local_reply(&mut state, reply);
+        self.filters.borrow_mut().on_end(state, Now::read());
+        response
+    }
+
+    fn local_reply(&self, state: &mut RequestState, reply: LocalReply) -> Response<Bytes> {
+        let mut head = Head::default();
+        let mut response = Response::new(self.filters().local_reply(state, reply, &mut head));
+        *response.status_mut() = StatusCode::from_u16(head.status).unwrap_or_default();
+        *response.headers_mut() = to_map(&head);
+        response
+    }
+
     /// Whether a rule on this port tests HTTP. If none does, only the server name is wanted.
     pub(crate) fn has_http_rules(&self) -> bool {
-        let FilterChain { info, engine } = &*self.filters();
+        let FilterChain { info, engine, .. } = &*self.filters();
         engine.inspects(info.destination.port())
     }
 
     /// Whether the caller may send opaque TCP that has no server name.
     pub(crate) fn allows_opaque(&self) -> bool {
-        let FilterChain { info, engine } = &*self.filters();
+        let FilterChain { info, engine, .. } = &*self.filters();
         SCRATCH.with_borrow_mut(|scratch| engine.check_tcp(&info.connection, scratch).is_allowed())
     }
 
     /// Authorizes the connection as opaque TCP, now and after every change of policy.
     pub(crate) fn authorize_opaque(&self, protocol: Protocol) -> Result<(), Error> {
-        let FilterChain { info, engine } = &*self.filters();
+        let FilterChain { info, engine, .. } = &*self.filters();
         let mut connection = info.connection.clone();
         let is_sni_known = info.identity.is_some() || protocol != Protocol::UnreadableTls;
         // Under mesh TLS the server name is the tunnel's, as it is for a sidecar.
@@ -187,7 +219,7 @@ impl ConnectionManager {
     }
 
     fn recheck_connection(&self) -> Result<(), String> {
-        let FilterChain { info, engine } = &*self.filters();
+        let FilterChain { info, engine, .. } = &*self.filters();
         let opaque = self.opaque.borrow();
         let (connection, traffic) = match opaque.as_deref() {
             Some((connection, traffic)) => (connection, *traffic),
@@ -203,7 +235,7 @@ impl ConnectionManager {
         for (_, entry) in requests.iter_mut().filter(|(_, entry)| !entry.is_revoked) {
             match filters.recheck(&entry.state) {
                 Ok(()) => {}
-                Err(_) if entry.state.is_multiplexed() => {
+                Err(_) if entry.state.head().version == Version::HTTP_2 => {
                     entry.is_revoked = true;
                     unpark(&mut entry.waker);
                 }
@@ -222,12 +254,16 @@ pub(crate) struct ActiveRequest {
 }
 
 impl ActiveRequest {
-    pub(crate) fn on_response(&self, head: &response::Parts) -> Step {
-        self.manager.filters().on_response(&self.state(), head)
+    pub(crate) fn on_response(&self, parts: &response::Parts) -> Result<(), LocalReply> {
+        let mut head = to_head(&parts.headers);
+        head.status = parts.status.as_u16();
+        self.manager
+            .filters()
+            .on_response(&mut self.state(), &mut head)
     }
 
     pub(crate) fn local_reply(&self, reply: LocalReply) -> Response<Bytes> {
-        self.manager.filters().local_reply(&self.state(), reply)
+        self.manager.local_reply(&mut self.state(), reply)
     }
 
     /// Ready once policy no longer allows this HTTP/2 stream.
@@ -240,14 +276,47 @@ impl ActiveRequest {
         Poll::Pending
     }
 
-    fn state(&self) -> Ref<'_, RequestState> {
-        Ref::map(self.manager.requests.borrow(), |all| &all[self.key].state)
+    fn state(&self) -> RefMut<'_, RequestState> {
+        RefMut::map(self.manager.requests.borrow_mut(), |all| {
+            &mut all[self.key].state
+        })
     }
 }
 
 impl Drop for ActiveRequest {
     fn drop(&mut self) {
         let entry = self.manager.requests.borrow_mut().remove(self.key);
-        self.manager.filters().on_end(&entry.state);
+        self.manager
+            .filters
+            .borrow_mut()
+            .on_end(entry.state, Now::read());
     }
+}
+
+fn to_head(fields: &HeaderMap) -> Head {
+    let mut head = Head::default();
+    for (name, value) in fields {
+        let _ = head.append(name.as_ref(), value.as_bytes());
+    }
+    head
+}
+
+fn to_map(head: &Head) -> HeaderMap {
+    let fields = head.fields().filter_map(|field| {
+        let mut value = HeaderValue::from_bytes(field.value).ok()?;
+        value.set_sensitive(field.is_sensitive);
+        Some((HeaderName::from_bytes(field.name).ok()?, value))
+    });
+    fields.collect()
+}
+
+fn copy_into(head: &Head, parts: &mut Parts) -> Option<()> {
+    let mut uri = Uri::builder().path_and_query(head.target());
+    if let Some(authority) = head.authority() {
+        uri = uri
+            .scheme(head.scheme().unwrap_or(b"http"))
+            .authority(authority);
+    }
+    (parts.uri, parts.headers) = (uri.build().ok()?, to_map(head));
+    Some(())
 }

@@ -10,6 +10,7 @@ use std::time::SystemTime;
 
 use culvert_net::{BufferAccount, Io, RelayLimits};
 use culvert_policy::Engine;
+use culvert_proto::head::Head;
 use culvert_proto::sniff::{self, Event, Protocol, RequestParser};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::watch;
@@ -27,7 +28,8 @@ impl Reporter {
     fn report(&self, event: Event) {
         let (engine, connection) = ((self.engine)(), &self.info.connection);
         let (verdict, request) = SCRATCH.with_borrow_mut(|scratch| match event {
-            Event::Request(mut head) => {
+            Event::Request(head) => {
+                let mut head = Head::from(http::Request::from_parts(*head, ()));
                 let verdict = engine.check_http(connection, &mut head, SystemTime::now(), scratch);
                 (verdict, Some(head))
             }
@@ -38,7 +40,7 @@ impl Reporter {
             Event::Opaque(_) => (engine.check_tcp(connection, scratch), None),
         });
         self.info
-            .access_log(request.as_deref())
+            .access_log(request.as_ref())
             .audit_and_dry_run(&verdict);
     }
 }

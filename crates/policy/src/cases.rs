@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
+use culvert_proto::h1::parse_request;
+use culvert_proto::head::{Head, Invalid};
 use culvert_yaml::{Diagnostics, File, quoted};
-use http::request::Parts;
-use http::{HeaderName, HeaderValue, Uri, header};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -163,38 +163,28 @@ impl Request {
 
 impl Http {
     /// The request as an HTTP/1.1 server would hand it over, or why a server would answer 400.
-    pub fn to_parts(&self) -> Result<Parts, String> {
+    pub fn to_head(&self) -> Result<Head, String> {
         let invalid = |what: &str, text: &str| format!("{} is not a valid {what}", quoted(text));
-        let (mut parts, ()) = http::Request::new(()).into_parts();
-        parts.method = self
-            .method
-            .parse()
+        let mut head = Head::default();
+        let line = format!("GET {} HTTP/1.1\r\n\r\n", self.path);
+        if self.path.contains(' ')
+            || parse_request(line.as_bytes(), &mut head) != Ok(Some(line.len()))
+        {
+            return Err(invalid("request target", &self.path));
+        }
+        head.set_method(self.method.as_bytes())
             .map_err(|_| invalid("method", &self.method))?;
-        parts.uri = target(&self.path).ok_or_else(|| invalid("request target", &self.path))?;
         let headers = self
             .headers
             .iter()
             .map(|(name, value)| (name.as_str(), value));
-        for (name, value) in [(header::HOST.as_str(), &self.host)]
-            .into_iter()
-            .chain(headers)
-        {
-            let name = HeaderName::try_from(name).map_err(|_| invalid("header name", name))?;
-            let value = HeaderValue::from_bytes(value.as_bytes())
-                .map_err(|_| invalid("header value", value))?;
-            parts
-                .headers
-                .try_append(name, value)
-                .map_err(|_| "there are too many headers")?;
+        for (name, value) in [("host", &self.host)].into_iter().chain(headers) {
+            head.append(name.as_bytes(), value.as_bytes())
+                .map_err(|error| match error {
+                    Invalid::Name => invalid("header name", name),
+                    _ => invalid("header value", value),
+                })?;
         }
-        Ok(parts)
+        Ok(head)
     }
-}
-
-/// A `Uri` cannot hold a few characters that Envoy accepts and then escapes.
-fn target(raw: &str) -> Option<Uri> {
-    let raw = raw.split('#').next()?;
-    let (path, query) = raw.split_at(raw.find('?').unwrap_or(raw.len()));
-    let target = path.replace('`', "%60") + &query.replace('"', "%22");
-    target.replace('<', "%3C").replace('>', "%3E").parse().ok()
 }

@@ -34,6 +34,7 @@ mod jwt;
 mod normalize;
 mod resource;
 
+pub use culvert_proto::head::Head;
 pub use engine::{
     Admission, Connection, Decision, DryRun, Engine, Explanation, Miss, Reason, RuleRef, Scratch,
     Traffic, Unmet, Verdict,

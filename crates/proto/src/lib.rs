@@ -7,6 +7,7 @@ pub mod buffer;
 pub mod connect;
 pub mod h1;
 pub mod h2;
+pub mod head;
 mod role;
 pub mod sniff;
 pub mod stats;

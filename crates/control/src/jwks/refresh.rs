@@ -348,7 +348,7 @@ mod tests {
             let token = signer.sign(&serde_json::json!({"iss": "shop"})).unwrap();
             let request = http::Request::get("/").header("host", "web");
             let request = request.header("authorization", format!("Bearer {token}"));
-            let (mut head, ()) = request.body(()).unwrap().into_parts();
+            let mut head = request.body(()).unwrap().into();
             let caller = Connection::new([10, 0, 0, 9].into(), ([10, 0, 0, 1], 80).into());
             let _ = engine.check_http(&caller, &mut head, SystemTime::now(), &mut Scratch::new());
             let now = start + Duration::from_secs(second);

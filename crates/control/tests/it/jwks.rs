@@ -157,7 +157,7 @@ impl Key {
         let request = http::Request::get("/")
             .header("host", "web")
             .header("authorization", bearer);
-        let (mut head, ()) = request.body(()).unwrap().into_parts();
+        let mut head = request.body(()).unwrap().into();
         let connection =
             Connection::new("10.0.0.9".parse().unwrap(), "10.0.0.1:80".parse().unwrap());
         let snapshot = receivers.snapshot.borrow();

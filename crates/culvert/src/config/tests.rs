@@ -413,7 +413,7 @@ fn the_examples_load_and_let_in_only_the_client() {
                 Admission::Decided(verdict) => [verdict; 2],
                 Admission::Inspect => {
                     let request = http::Request::get("http://server/").body(()).unwrap();
-                    let head = &mut request.into_parts().0;
+                    let head = &mut request.into();
                     [
                         policy.check_http(&connection, head, SystemTime::now(), scratch),
                         policy.check_tcp(&connection, scratch),

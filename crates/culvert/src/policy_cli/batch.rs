@@ -167,9 +167,9 @@ fn check<'a>(
     scratch: &mut Scratch,
 ) -> Output<'a> {
     let connection = request.connection();
-    let verdict = match request.http.as_ref().map(cases::Http::to_parts) {
+    let verdict = match request.http.as_ref().map(cases::Http::to_head) {
         None => Ok(engine.check_tcp(&connection, scratch)),
-        Some(Ok(mut parts)) => Ok(engine.check_http(&connection, &mut parts, now, scratch)),
+        Some(Ok(mut head)) => Ok(engine.check_http(&connection, &mut head, now, scratch)),
         Some(Err(problem)) => engine.check_peer(&connection).ok_or(problem),
     };
     let given = verdict.as_ref().ok().copied();

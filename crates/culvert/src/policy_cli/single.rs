@@ -7,8 +7,7 @@ use std::time::SystemTime;
 use anyhow::{Context, anyhow};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use culvert_policy::cases::{Destination, Http, Id, Request, Source};
-use culvert_policy::{Decision, Engine, Explanation};
-use http::request::Parts;
+use culvert_policy::{Decision, Engine, Explanation, Head};
 
 use super::stdio::{note, print};
 
@@ -78,15 +77,15 @@ pub(super) fn run(args: &Args, engine: &Engine, now: SystemTime) -> anyhow::Resu
         http: args.http(),
         expect: args.expect,
     };
-    let parts = request.http.as_ref().map(Http::to_parts).transpose();
-    let mut parts = parts.map_err(|problem| anyhow!("{problem}, so a server would answer 400"))?;
-    let explanation = engine.explain(&request.connection(), parts.as_mut(), now);
+    let head = request.http.as_ref().map(Http::to_head).transpose();
+    let mut head = head.map_err(|problem| anyhow!("{problem}, so a server would answer 400"))?;
+    let explanation = engine.explain(&request.connection(), head.as_mut(), now);
     let decision = explanation.verdict.decision();
     print(|out| {
         report(
             out,
             explanation,
-            parts.as_ref(),
+            head.as_ref(),
             if args.all { usize::MAX } else { SHOWN },
         )
     })?;
@@ -129,7 +128,7 @@ impl Args {
 fn report(
     out: &mut dyn Write,
     explanation: Explanation<'_>,
-    request: Option<&Parts>,
+    request: Option<&Head>,
     shown: usize,
 ) -> io::Result<()> {
     let Explanation {
@@ -141,7 +140,8 @@ fn report(
         Some(request) if verdict.is_allowed() => writeln!(
             out,
             "the application receives: {} {}",
-            request.method, request.uri
+            String::from_utf8_lossy(request.method()),
+            String::from_utf8_lossy(request.target())
         )?,
         Some(_) => {}
         None => writeln!(out, "judged as TCP; give --path to judge an HTTP request")?,

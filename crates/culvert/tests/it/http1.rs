@@ -491,9 +491,12 @@ fn each_stage_of_a_request_is_logged_at_debug() {
     application.serve();
     assert_eq!(caller.message().status(), 200);
     assert_eq!(caller.get("/a").status(), 403);
-    server
-        .proxy
-        .wait_for_log(&["local reply", r#""status":403"#]);
+    for line in [
+        ["local reply", r#""status":403"#],
+        ["request ended", r#""request":2"#],
+    ] {
+        server.proxy.wait_for_log(&line);
+    }
     let stages = |request: u32| -> Vec<_> {
         let lines = server.proxy.logged(&[&format!(r#""request":{request}"#)]);
         lines.iter().map(|line| line["message"].clone()).collect()
@@ -505,9 +508,7 @@ fn each_stage_of_a_request_is_logged_at_debug() {
         "request ended",
     ];
     assert_eq!(stages(1), forwarded);
-    assert_eq!(
-        stages(2),
-        ["request received", "request checked", "local reply"]
-    );
+    let refused = forwarded.map(|stage| stage.replace("response received", "local reply"));
+    assert_eq!(stages(2), refused);
     assert!(server.proxy.logged(&["secret"]).is_empty());
 }

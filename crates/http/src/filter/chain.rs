@@ -4,34 +4,43 @@ use std::fmt::Display;
 
 use bytes::Bytes;
 use culvert_policy::{Engine, Verdict};
-use http::request::Parts;
-use http::{HeaderMap, Response, response};
+use culvert_proto::head::Head;
+use culvert_proto::stats::RequestStats;
 use tracing::debug;
 
-use super::state::RequestState;
+use super::call::{Answer, Call};
+use super::state::{RequestId, RequestState};
 use super::upgrade::{self, Upgrade};
 use super::validate::{self, Invalid};
+use crate::access_log::text;
 use crate::context::ConnectionInfo;
 use crate::local_reply::LocalReply;
+use crate::now::Now;
+use crate::pool;
 use crate::scratch::SCRATCH;
 
 /// The scope of the `debug` events. As in the access log, none holds a query or a header.
 const SCOPE: &str = "http";
 
+const REQUEST_ID: &str = "x-request-id";
+
 /// The filters of one connection, under the policy in force.
 pub(crate) struct FilterChain {
     pub(crate) info: ConnectionInfo,
     pub(crate) engine: Engine,
+    last_request: RequestId,
 }
 
-/// What the driver must do with the head that it gave to the chain.
+/// What a machine must do with a request.
 #[derive(Debug, PartialEq, Eq)]
 #[must_use]
 pub(crate) enum Step {
-    /// Send it on, as the filters have left it.
+    /// Send on the head that the filters have written.
     Forward,
     /// Drop it, and answer the client with this.
     Reply(LocalReply),
+    /// Hold it, have this call made, and give the answer to [`FilterChain::resume`].
+    Wait(Call),
 }
 
 /// What the request filters made of a valid request.
@@ -41,16 +50,48 @@ struct Outcome<'e> {
 }
 
 impl FilterChain {
-    /// Checks a new request, and edits its head into the one that the application must receive.
-    pub(crate) fn on_request(&self, request: &mut RequestState, head: &mut Parts) -> Step {
+    pub(crate) fn new(info: ConnectionInfo, engine: Engine) -> Self {
+        Self {
+            info,
+            engine,
+            last_request: 0,
+        }
+    }
+
+    /// Begins a request, which [`Self::on_end`] must end. `head` is empty if it could not be read.
+    pub(crate) fn start(&mut self, head: Head, has_body: bool, now: Now) -> RequestState {
+        self.last_request = self.last_request.wrapping_add(1);
+        let mut stats = RequestStats::new(now.instant);
+        stats.set_content_type(head.get("content-type").unwrap_or_default());
+        RequestState {
+            id: self.last_request,
+            stats,
+            head,
+            has_body,
+            started: now.wall,
+            offers_websocket: false,
+        }
+    }
+
+    /// Checks a new request, and makes `head` the one that the application must receive.
+    pub(crate) fn on_request(&self, request: &mut RequestState, head: &mut Head) -> Step {
         debug!(
             target: SCOPE,
             request = request.id,
-            version = ?head.version,
-            method = head.method.as_str(),
-            path = head.uri.path(),
+            version = ?request.head.version,
+            method = &*text(request.head.method()),
+            path = &*text(request.head.path()),
             "request received"
         );
+        self.check(request, head)
+    }
+
+    /// Goes on with a request that has waited, under the policy now in force.
+    pub(crate) fn resume(&self, _: &mut RequestState, answer: Answer, _: &mut Head) -> Step {
+        match answer {}
+    }
+
+    fn check(&self, request: &mut RequestState, head: &mut Head) -> Step {
         let Outcome { upgrade, verdict } = match self.request_filters(request, head) {
             Ok(outcome) => outcome,
             Err(invalid) => {
@@ -61,11 +102,17 @@ impl FilterChain {
         debug!(
             target: SCOPE,
             request = request.id,
-            path = head.uri.path(),
+            path = &*text(head.path()),
             decision = verdict.decision().as_str(),
             reason = %verdict,
             "request checked"
         );
+        // The request keeps one id, in the log and when it is checked again.
+        if !request.head.contains(REQUEST_ID)
+            && let Some(id) = head.get(REQUEST_ID)
+        {
+            let _ = request.head.append(REQUEST_ID.as_bytes(), id);
+        }
         let log = self.info.access_log(Some(head));
         log.request_checked(&verdict);
         if !verdict.is_allowed() {
@@ -84,10 +131,11 @@ impl FilterChain {
     fn request_filters(
         &self,
         request: &RequestState,
-        head: &mut Parts,
+        head: &mut Head,
     ) -> Result<Outcome<'_>, Invalid> {
+        head.clone_from(&request.head);
         validate::request(head)?;
-        let upgrade = upgrade::keep_only_websocket(head, request.can_upgrade());
+        let upgrade = upgrade::keep_only_websocket(head, request.has_body);
         // The engine's stages are the peer, normalization, tokens, DENY and ALLOW.
         let verdict = SCRATCH.with_borrow_mut(|scratch| {
             self.engine
@@ -97,42 +145,63 @@ impl FilterChain {
     }
 
     /// Removes the fields that only the proxy may write. Some servers merge trailers into headers.
-    pub(crate) fn on_request_trailers(&self, trailers: &mut HeaderMap) {
-        let is_forged = |name: &&_| self.engine.writes_header(name);
-        let forged: Vec<_> = trailers.keys().filter(is_forged).cloned().collect();
-        for name in forged {
-            trailers.remove(name);
-        }
+    pub(crate) fn on_request_trailers(&self, trailers: &mut Head) {
+        trailers.retain(|field| !self.engine.writes_header(field.name));
     }
 
-    /// Checks the head of the application's final response.
-    pub(crate) fn on_response(&self, request: &RequestState, head: &response::Parts) -> Step {
-        let status = head.status.as_u16();
-        debug!(target: SCOPE, request = request.id, status, "response received");
+    /// Checks the head of the application's final response. An error is the reply to give instead.
+    pub(crate) fn on_response(
+        &self,
+        request: &mut RequestState,
+        head: &mut Head,
+    ) -> Result<(), LocalReply> {
+        debug!(target: SCOPE, request = request.id, status = head.status, "response received");
         if let Err(error) = upgrade::check_response(head, request.offers_websocket) {
             self.on_upstream_error(&error);
-            return Step::Reply(LocalReply::BAD_GATEWAY);
+            return Err(LocalReply::BAD_GATEWAY);
         }
-        Step::Forward
+        self.note_response(request, head);
+        Ok(())
     }
 
-    /// Makes the response that the proxy gives in the application's place.
-    pub(crate) fn local_reply(&self, request: &RequestState, reply: LocalReply) -> Response<Bytes> {
+    pub(crate) fn on_response_trailers(&self, request: &mut RequestState, trailers: &Head) {
+        if let Some(status) = trailers.get("grpc-status") {
+            request.stats.set_grpc_status(status);
+        }
+    }
+
+    /// Makes `head` that of a response in the application's place, and returns its body.
+    pub(crate) fn local_reply(
+        &self,
+        request: &mut RequestState,
+        reply: LocalReply,
+        head: &mut Head,
+    ) -> Bytes {
         let status = reply.status.as_u16();
         debug!(target: SCOPE, request = request.id, status, "local reply");
-        reply.response(request.reply_format)
+        if let Some(flag) = reply.flag() {
+            request.stats.set_flag(flag);
+        }
+        let body = reply.write(&request.head, head);
+        self.note_response(request, head);
+        body
     }
 
-    /// Notes that a forwarded request is over, in whatever way.
-    pub(crate) fn on_end(&self, request: &RequestState) {
+    fn note_response(&self, request: &mut RequestState, head: &Head) {
+        request.stats.status = head.status;
+        // A gRPC response without messages has its trailers in its head.
+        self.on_response_trailers(request, head);
+    }
+
+    /// Notes that a request is over, whether it was answered, refused or cut.
+    pub(crate) fn on_end(&mut self, request: RequestState, _now: Now) {
         debug!(target: SCOPE, request = request.id, "request ended");
+        pool::recycle_head(request.head);
     }
 
     /// Checks an open request after a change of policy. An error says why it must be cut.
     pub(crate) fn recheck(&self, request: &RequestState) -> Result<(), String> {
-        let mut head = request
-            .original_head()
-            .ok_or("the request's head cannot be read again")?;
+        let mut head = Head::default();
         let outcome = self.request_filters(request, &mut head);
         let verdict = outcome.map_err(|invalid| invalid.to_string())?.verdict;
         debug!(

@@ -1,6 +1,6 @@
 //! The filters that every request passes, in HTTP/1 and HTTP/2 alike.
 //!
-//! The protocols' drivers keep framing and flow control. They tell the [`FilterChain`] of each stage
+//! The protocols' machines keep framing and flow control. They tell the [`FilterChain`] of each stage
 //! of a request, and it answers with the next [`Step`]. The chain does no I/O, reads no clock and
 //! holds no waker: all that it remembers of a request is in that request's [`RequestState`].
 //!
@@ -8,6 +8,7 @@
 //! `FilterChain::request_filters`, which runs again for each open request when policy changes. One
 //! that checks a response is called from [`FilterChain::on_response`].
 
+mod call;
 mod chain;
 mod state;
 #[cfg(test)]
@@ -15,5 +16,6 @@ mod tests;
 mod upgrade;
 mod validate;
 
+pub(crate) use self::call::{Answer, Call};
 pub(crate) use self::chain::{FilterChain, Step};
-pub(crate) use self::state::{Received, RequestState};
+pub(crate) use self::state::{RequestId, RequestState};

@@ -1,15 +1,15 @@
 //! The chain alone, with no socket and no runtime.
 
-use std::time::UNIX_EPOCH;
-
 use culvert_policy::{Connection, Engine, Options, Resources, Workload};
-use culvert_proto::h1::parse_head;
-use culvert_yaml::File;
-use http::request::Parts;
-use http::{Response, StatusCode, Version};
+use culvert_proto::h1::parse_request;
+use culvert_proto::head::Head;
 
-use super::{FilterChain, Received, RequestState, Step};
+use culvert_yaml::File;
+use http::{StatusCode, Version};
+
+use super::{FilterChain, RequestState, Step};
 use crate::local_reply::LocalReply;
+use crate::now::Now;
 use crate::{ConnectionInfo, Metrics};
 
 const WEBSOCKET: &str = "Connection: upgrade\r\nUpgrade: websocket\r\n";
@@ -26,34 +26,31 @@ fn denying(rule: &str) -> FilterChain {
         ..Workload::default()
     };
     let (source, destination) = (([192, 0, 2, 1], 5000).into(), ([192, 0, 2, 2], 80).into());
-    FilterChain {
-        engine: Engine::compile(&resources, &[], &workload),
-        info: ConnectionInfo {
-            connection: Connection::new([192, 0, 2, 1].into(), destination),
-            source,
-            destination,
-            identity: None,
-            metrics: Metrics::new(&prometheus::Registry::new()).unwrap(),
-        },
-    }
+    let info = ConnectionInfo {
+        connection: Connection::new([192, 0, 2, 1].into(), destination),
+        source,
+        destination,
+        identity: None,
+        metrics: Metrics::new(&prometheus::Registry::new()).unwrap(),
+    };
+    FilterChain::new(info, Engine::compile(&resources, &[], &workload))
 }
 
 fn denying_path(path: &str) -> FilterChain {
     denying(&format!("{{to: [operation: {{paths: [{path}]}}]}}"))
 }
 
-fn request(version: Version, start: &str, headers: &str) -> (RequestState, Parts) {
-    let raw_head = format!("{start} HTTP/1.1\r\nHost: app\r\n{headers}\r\n").into_bytes();
-    let mut head = parse_head(&raw_head).unwrap();
+fn request(version: Version, start: &str, headers: &str) -> (RequestState, Head) {
+    let (text, mut head) = (
+        format!("{start} HTTP/1.1\r\nHost: app\r\n{headers}\r\n"),
+        Head::default(),
+    );
+    parse_request(text.as_bytes(), &mut head).unwrap();
     head.version = version;
-    let received = match version {
-        Version::HTTP_2 => Received::Http2,
-        _ => Received::Http1 {
-            raw_head,
-            has_body: false,
-        },
-    };
-    (RequestState::new(1, &head, received, UNIX_EPOCH), head)
+    (
+        denying_path("/").start(head, false, Now::read()),
+        Head::default(),
+    )
 }
 
 #[test]
@@ -67,8 +64,9 @@ fn both_versions_take_the_same_steps() {
         ] {
             let (mut state, mut head) = request(version, start, "");
             let outcome = match chain.on_request(&mut state, &mut head) {
-                Step::Forward => Ok(head.uri.path()),
+                Step::Forward => Ok(str::from_utf8(head.path()).unwrap()),
                 Step::Reply(reply) => Err(reply.status),
+                Step::Wait(call) => panic!("{call:?}"),
             };
             assert_eq!(outcome, expected, "{version:?} {start}");
         }
@@ -109,20 +107,21 @@ fn an_open_request_gets_the_verdict_of_a_new_one() {
 #[test]
 fn only_an_offer_of_websocket_may_be_accepted() {
     let chain = denying_path("/admin");
-    let refused = || Step::Reply(LocalReply::BAD_GATEWAY);
+    let refused = || Err(LocalReply::BAD_GATEWAY);
     for (offer, accepted, expected) in [
-        (WEBSOCKET, "WebSocket", Step::Forward),
+        (WEBSOCKET, "WebSocket", Ok(())),
         (WEBSOCKET, "h2c", refused()),
         ("Upgrade: h2c\r\n", "h2c", refused()),
         ("", "websocket", refused()),
     ] {
         let (mut state, mut head) = request(Version::HTTP_11, "GET /", offer);
         assert_eq!(chain.on_request(&mut state, &mut head), Step::Forward);
-        assert_eq!(head.headers.contains_key("upgrade"), offer == WEBSOCKET);
-        let response = Response::builder().status(101).header("upgrade", accepted);
-        let (response, ()) = response.body(()).unwrap().into_parts();
+        assert_eq!(head.contains("upgrade"), offer == WEBSOCKET);
+        let mut response = Head::default();
+        response.status = 101;
+        response.append(b"upgrade", accepted.as_bytes()).unwrap();
         assert_eq!(
-            chain.on_response(&state, &response),
+            chain.on_response(&mut state, &mut response),
             expected,
             "{offer:?} {accepted}"
         );

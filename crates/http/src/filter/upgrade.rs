@@ -2,16 +2,16 @@
 //!
 //! The other protocols (h2c, TLS, SPDY) carry further requests, which no filter would see.
 
-use http::header::UPGRADE;
-use http::{HeaderValue, StatusCode, Version, request, response};
+use culvert_proto::head::Head;
+use http::Version;
 
-use crate::headers::has_only;
+const UPGRADE: &str = "upgrade";
 
 /// What has become of a request's offer to upgrade.
 pub(super) enum Upgrade {
     None,
     WebSocket,
-    Removed(HeaderValue),
+    Removed(Vec<u8>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -19,27 +19,21 @@ pub(super) enum Upgrade {
 pub(super) struct NotOffered;
 
 /// Withdraws every offer to upgrade but WebSocket's.
-pub(super) fn keep_only_websocket(head: &mut request::Parts, can_upgrade: bool) -> Upgrade {
-    if !head.headers.contains_key(UPGRADE) {
+pub(super) fn keep_only_websocket(head: &mut Head, has_body: bool) -> Upgrade {
+    let Some(protocol) = head.get(UPGRADE) else {
         return Upgrade::None;
-    }
-    if can_upgrade
-        && head.version == Version::HTTP_11
-        && has_only(&head.headers, UPGRADE, "websocket")
-    {
+    };
+    if !has_body && head.version == Version::HTTP_11 && head.has_only(UPGRADE, "websocket") {
         return Upgrade::WebSocket;
     }
-    let protocol = head.headers.remove(UPGRADE);
-    head.headers.remove("http2-settings");
-    protocol.map_or(Upgrade::None, Upgrade::Removed)
+    let protocol = protocol.to_vec();
+    head.remove(UPGRADE);
+    head.remove("http2-settings");
+    Upgrade::Removed(protocol)
 }
 
 /// Refuses a 101, unless it accepts an offer of WebSocket.
-pub(super) fn check_response(
-    head: &response::Parts,
-    offers_websocket: bool,
-) -> Result<(), NotOffered> {
-    let is_fine = head.status != StatusCode::SWITCHING_PROTOCOLS
-        || (offers_websocket && has_only(&head.headers, UPGRADE, "websocket"));
+pub(super) fn check_response(head: &Head, offers_websocket: bool) -> Result<(), NotOffered> {
+    let is_fine = head.status != 101 || (offers_websocket && head.has_only(UPGRADE, "websocket"));
     is_fine.then_some(()).ok_or(NotOffered)
 }

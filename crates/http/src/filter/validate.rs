@@ -1,9 +1,7 @@
 //! Refuses a request that policy and the application could read in different ways.
 
-use http::header::HOST;
-use http::request::Parts;
-use http::uri::{Authority, Scheme};
-use http::{Method, Uri, Version};
+use culvert_proto::head::Head;
+use http::Version;
 
 /// Why a request gets 400 before policy is asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -16,17 +14,15 @@ pub(super) enum Invalid {
     Host,
     #[error("a Host that differs from :authority")]
     ConflictingHost,
-    #[error("no :path")]
-    NoPath,
 }
 
-pub(super) fn request(head: &mut Parts) -> Result<(), Invalid> {
+pub(super) fn request(head: &mut Head) -> Result<(), Invalid> {
     if head.version == Version::HTTP_2 {
         host_to_authority(head)?;
-    } else if !head.uri.path().is_ascii() {
+    } else if !head.target().is_ascii() && !head.path().is_ascii() {
         return Err(Invalid::NonAsciiPath);
     }
-    if head.method == Method::CONNECT {
+    if head.method() == b"CONNECT" {
         return Err(Invalid::Connect);
     }
     Ok(())
@@ -34,20 +30,20 @@ pub(super) fn request(head: &mut Parts) -> Result<(), Invalid> {
 
 /// Makes sure that `:authority` names the host. An application may go by `host` instead, so the two
 /// must not differ.
-fn host_to_authority(head: &mut Parts) -> Result<(), Invalid> {
-    let mut hosts = head.headers.get_all(HOST).into_iter();
-    let Some(host) = hosts.next() else {
+fn host_to_authority(head: &mut Head) -> Result<(), Invalid> {
+    let Some(host) = head.get("host") else {
         return Ok(());
     };
-    let host = Authority::try_from(host.as_bytes()).map_err(|_| Invalid::Host)?;
-    let authority = head.uri.authority();
-    if hosts.next().is_some() || authority.is_some_and(|authority| *authority != host) {
+    if head.get_all("host").nth(1).is_some() {
         return Err(Invalid::ConflictingHost);
     }
-    if authority.is_none() {
-        let mut parts = std::mem::take(&mut head.uri).into_parts();
-        (parts.scheme, parts.authority) = (Some(Scheme::HTTP), Some(host));
-        head.uri = Uri::from_parts(parts).map_err(|_| Invalid::NoPath)?;
+    match head.authority() {
+        Some(authority) if authority.eq_ignore_ascii_case(host) => Ok(()),
+        Some(_) => Err(Invalid::ConflictingHost),
+        None if host.is_empty() => Err(Invalid::Host),
+        None => {
+            let host = host.to_vec();
+            head.set_authority(&host).map_err(|_| Invalid::Host)
+        }
     }
-    Ok(())
 }

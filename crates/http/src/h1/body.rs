@@ -108,9 +108,7 @@ impl Body for RequestBody {
         let Self {
             relayed, manager, ..
         } = &mut *self;
-        relayed.poll_frame(cx, |trailers| {
-            manager.filters().on_request_trailers(trailers)
-        })
+        relayed.poll_frame(cx, |trailers| manager.on_request_trailers(trailers))
     }
 
     fn is_end_stream(&self) -> bool {

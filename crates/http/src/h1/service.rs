@@ -14,8 +14,6 @@ use hyper::body::Incoming;
 use super::body::{BodySource, Progress, RelayedBody, RequestBody, ResponseBody};
 use super::upstream::{Upstream, UpstreamError};
 use super::writer::{ExtraWrites, encode_informational};
-use crate::filter::{Received, Step};
-use crate::headers::has_only;
 use crate::local_reply::LocalReply;
 use crate::manager::{ActiveRequest, ConnectionManager};
 
@@ -38,14 +36,12 @@ impl ProxyService {
     pub(super) fn call(
         self: Rc<Self>,
         request: Request<Incoming>,
-        raw_head: Vec<u8>,
+        _raw_head: Vec<u8>,
     ) -> impl Future<Output = Result<Response<ResponseBody>, UpstreamError>> {
         self.progress.responding.set(true);
         let (mut head, body) = request.into_parts();
         let has_body = !body.is_end_stream();
-        let started = self
-            .manager
-            .start_request(&mut head, Received::Http1 { raw_head, has_body });
+        let started = self.manager.start_request(&mut head, has_body);
         let started = started.map(|active| (active, self.prepare(head, body)));
         async move {
             let mut response = match started {
@@ -92,7 +88,8 @@ impl ProxyService {
         }
         let expects = !body.is_end_stream()
             && head.version == Version::HTTP_11
-            && has_only(&head.headers, EXPECT, "100-continue");
+            && (head.headers.get(EXPECT))
+                .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"100-continue"));
         let body = RelayedBody::new(body, Some(&self.upstream.extra_writes));
         let upload = RequestBody::new(body, self.progress.clone(), self.manager.clone());
         let mut request = Request::from_parts(head, upload);
@@ -124,13 +121,13 @@ impl ProxyService {
         let response = self.upstream.send(request, &self.manager).await;
         let reply = match response.map(Response::into_parts) {
             Ok((head, body)) => match active.on_response(&head) {
-                Step::Forward => {
+                Ok(()) => {
                     self.upgraded
                         .set(head.status == StatusCode::SWITCHING_PROTOCOLS);
                     let body = BodySource::Upstream(RelayedBody::new(body, to_downstream));
                     return Ok(Response::from_parts(head, body));
                 }
-                Step::Reply(reply) => reply,
+                Err(reply) => reply,
             },
             // The client's own body failed.
             Err(UpstreamError::Exchange(error)) if error.is_user() => LocalReply::BAD_REQUEST,

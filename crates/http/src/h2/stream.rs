@@ -19,9 +19,8 @@ use super::header_size::{FIELD_OVERHEAD, head_size, memory_size};
 use super::send_queue::SendQueue;
 use super::trailers::LargeBlocks;
 use super::upstream::Upstream;
-use crate::filter::{Received, Step};
 use crate::limits;
-use crate::local_reply::{LocalReply, ReplyFormat};
+use crate::local_reply::LocalReply;
 use crate::manager::{ActiveRequest, ConnectionManager};
 
 /// The most 1xx responses passed on for one request. Flow control does not hold them back.
@@ -46,9 +45,9 @@ pub(super) async fn serve(
         manager
             .filters()
             .on_malformed(&"an HTTP/2 head that is too large");
-        Err(LocalReply::HEAD_TOO_LARGE.response(ReplyFormat::of(&head)))
+        Err(manager.refuse(&head, LocalReply::HEAD_TOO_LARGE))
     } else {
-        manager.start_request(&mut head, Received::Http2)
+        manager.start_request(&mut head, true)
     };
     let active = match started {
         Ok(active) => active,
@@ -207,11 +206,10 @@ impl Exchange {
         active: &ActiveRequest,
         flood_guard: &RefCell<FloodGuard>,
     ) -> Poll<Result<(), Abort>> {
-        match self.upload.poll(
-            cx,
-            |trailers| manager.filters().on_request_trailers(trailers),
-            || (),
-        ) {
+        match self
+            .upload
+            .poll(cx, |trailers| manager.on_request_trailers(trailers), || ())
+        {
             Poll::Ready(Err(BodyError::Source(error))) => {
                 return Poll::Ready(Err(Abort::downstream(error)));
             }
@@ -261,7 +259,7 @@ impl Exchange {
                 .map(|reset| Err(reset.map_or_else(Abort::downstream, Abort::Downstream)));
         };
         let (head, body) = response.map_err(Abort::Upstream)?.into_parts();
-        if let Step::Reply(reply) = active.on_response(&head) {
+        if let Err(reply) = active.on_response(&head) {
             return Poll::Ready(Err(Abort::Reply(reply)));
         }
         let body = RecvBody::new(body, self.large_blocks.clone(), &manager.account);

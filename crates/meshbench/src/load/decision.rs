@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, bail, ensure};
-use culvert_policy::{Connection, Decision, Engine, Options, Resources, Scratch, Workload};
+use culvert_policy::{Connection, Decision, Engine, Head, Options, Resources, Scratch, Workload};
 use culvert_results::RunResult;
 use culvert_yaml::File;
 
@@ -34,14 +34,15 @@ pub(super) fn run(testbed: &Testbed, variant: &Variant, length: Duration) -> Res
     let connection = Connection::new(testbed.ip(Side::Client).into(), server.into())
         .with_principal("cluster.local/ns/default/sa/client");
     let request = ::http::Request::get(PATH).header("host", "server:8080");
-    let (request, ()) = request.body(())?.into_parts();
+    let request = Head::from(request.body(())?);
+    let mut batch = vec![request.clone(); BATCH];
 
     let (mut scratch, now) = (Scratch::default(), SystemTime::now());
     let (started, mut timed, mut decisions) = (Instant::now(), Duration::ZERO, 0);
     while started.elapsed() < length {
         interrupt::check()?;
-        // A decision edits its request, so each gets a copy.
-        let mut batch = vec![request.clone(); BATCH];
+        // A decision edits its request, so each gets a copy. As in the proxy, its memory is reused.
+        batch.fill(request.clone());
         let clock = Instant::now();
         for request in &mut batch {
             let verdict = engine.check_http(black_box(&connection), request, now, &mut scratch);

@@ -16,11 +16,11 @@ impl Engine {
             return readings;
         };
         if path == PathKind::Unusual && compiled.strictness == Strictness::Strict {
-            readings.add_paths(&request.uri);
+            readings.add_paths(request);
         }
         if let Some(proxies) = &compiled.trusted_proxies
             && !proxies.contains(facts.connection)
-            && request.headers.contains_key(normalize::X_FORWARDED_FOR)
+            && request.contains(normalize::X_FORWARDED_FOR)
         {
             readings.add_own_address();
         }

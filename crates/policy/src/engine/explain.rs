@@ -140,13 +140,7 @@ fn observed(attribute: &Attribute, facts: &Facts<'_>) -> Vec<String> {
                 .map(|(issuer, subject)| format!("{issuer}/{subject}"))
                 .collect()
         }
-        Attribute::Header(name) => {
-            let values = facts
-                .headers()
-                .into_iter()
-                .flat_map(|headers| headers.get_all(name));
-            values.map(|value| lossy(value.as_bytes())).collect()
-        }
+        Attribute::Header(name) => facts.header(name.as_str()).map(lossy).collect(),
         Attribute::Claim(path) => {
             let mut strings = Vec::new();
             if let Some(claims) = facts.claims {

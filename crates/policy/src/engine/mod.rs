@@ -13,8 +13,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use http::HeaderName;
-use http::request::Parts;
+use culvert_proto::head::Head;
 
 pub use self::admission::{Admission, Traffic};
 use self::compile::{Compiled, compile};
@@ -151,8 +150,8 @@ impl Engine {
 
     /// Whether the application trusts this header to come from the proxy, so that a client's
     /// trailer of that name must not reach it.
-    pub fn writes_header(&self, name: &HeaderName) -> bool {
-        name == normalize::X_FORWARDED_CLIENT_CERT
+    pub fn writes_header(&self, name: &[u8]) -> bool {
+        name.eq_ignore_ascii_case(normalize::X_FORWARDED_CLIENT_CERT.as_bytes())
             || self.compiled.authenticator.writes_header(name)
     }
 
@@ -213,7 +212,7 @@ impl Engine {
     pub fn check_http(
         &self,
         connection: &Connection,
-        request: &mut Parts,
+        request: &mut Head,
         now: SystemTime,
         scratch: &mut Scratch,
     ) -> Verdict<'_> {
@@ -241,7 +240,7 @@ impl Engine {
     pub fn explain(
         &self,
         connection: &Connection,
-        request: Option<&mut Parts>,
+        request: Option<&mut Head>,
         now: SystemTime,
     ) -> Explanation<'_> {
         let mut scratch = Scratch::with_token_cache(0);
@@ -313,7 +312,7 @@ impl Engine {
     fn prepare<'c>(
         &self,
         connection: &'c Connection,
-        request: &mut Parts,
+        request: &mut Head,
         now: SystemTime,
         scratch: &mut Scratch,
     ) -> Result<(Facts<'c>, Option<Bearer<'_>>, PathKind), Reason<'_>> {

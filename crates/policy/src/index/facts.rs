@@ -3,12 +3,11 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
-use http::HeaderMap;
-use http::request::Parts;
+use culvert_proto::head::Head;
 use serde_json::{Map, Value as Json};
 
 use crate::Connection;
-use crate::normalize::{self, X_FORWARDED_FOR, X_FORWARDED_PROTO};
+use crate::normalize::{X_FORWARDED_FOR, X_FORWARDED_PROTO};
 use crate::resource::rule::{Address, Text};
 
 #[derive(Clone, Copy)]
@@ -16,10 +15,10 @@ pub(crate) struct Facts<'a> {
     pub connection: &'a Connection,
     /// Not the connection's own where mTLS is disabled, since Istio then reads no TLS hello.
     pub sni: Option<&'a str>,
-    pub request: Option<&'a Parts>,
+    pub request: Option<&'a Head>,
     pub claims: Option<Claims<'a>>,
     /// Another reading of the request's path and query.
-    pub target: Option<&'a str>,
+    pub target: Option<&'a [u8]>,
     pub ignores_forwarded_for: bool,
 }
 
@@ -28,38 +27,39 @@ impl<'a> Facts<'a> {
         self.connection.principal.as_deref()
     }
 
-    pub(crate) fn headers(&self) -> Option<&'a HeaderMap> {
-        self.request.map(|request| &request.headers)
+    /// The values of a header, whose name is in lower case.
+    pub(crate) fn header(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        (self.request.into_iter()).flat_map(move |request| request.get_all(name))
     }
 
     pub(crate) fn text(&self, attribute: Text) -> Option<Cow<'a, [u8]>> {
         let text = match attribute {
-            Text::Principal => self.principal()?,
-            Text::TrustDomain => self.connection.trust_domain()?,
-            Text::PeerNamespace => self.namespace().unwrap_or_default(),
-            Text::Sni => self.sni?,
-            Text::Method => self.request?.method.as_str(),
+            Text::Principal => self.principal()?.as_bytes(),
+            Text::TrustDomain => self.connection.trust_domain()?.as_bytes(),
+            Text::PeerNamespace => self.namespace().unwrap_or_default().as_bytes(),
+            Text::Sni => self.sni?.as_bytes(),
+            Text::Method => self.request?.method(),
             Text::Path => match self.target {
-                Some(target) => target.split('?').next()?,
-                None => self.request?.uri.path(),
+                Some(target) => target.split(|&byte| byte == b'?').next()?,
+                None => self.request?.path(),
             },
             Text::Target => match self.target {
                 Some(target) => target,
-                None => self.request?.uri.path_and_query()?.as_str(),
+                None => self.request?.target(),
             },
-            Text::Scheme => match self.headers()?.get(X_FORWARDED_PROTO) {
-                Some(scheme) if scheme == "https" => "https",
-                _ => "http",
+            Text::Scheme => match self.request?.get(X_FORWARDED_PROTO) {
+                Some(scheme @ b"https") => scheme,
+                _ => b"http",
             },
             Text::Authority | Text::Host => {
-                let authority = normalize::authority(self.request?)?;
+                let authority = self.request?.host()?;
                 if attribute == Text::Host && authority.iter().any(u8::is_ascii_uppercase) {
                     return Some(authority.to_ascii_lowercase().into());
                 }
-                return Some(authority.into());
+                authority
             }
         };
-        Some(text.as_bytes().into())
+        Some(text.into())
     }
 
     pub(crate) fn address(&self, attribute: Address) -> IpAddr {
@@ -104,7 +104,7 @@ impl<'a> Facts<'a> {
     }
 
     fn forwarded_for(&self) -> Option<IpAddr> {
-        let chain = self.headers()?.get(X_FORWARDED_FOR)?.as_bytes();
+        let chain = self.request?.get(X_FORWARDED_FOR)?;
         let last = chain.rsplit(|&byte| byte == b',').next()?;
         str::from_utf8(last.trim_ascii()).ok()?.parse().ok()
     }

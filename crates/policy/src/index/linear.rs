@@ -73,11 +73,7 @@ pub(crate) fn condition_holds(condition: &Condition, facts: &Facts<'_>) -> bool 
             is_hit = principal.is_some_and(|(issuer, subject)| has_pair(issuer, subject));
         }
         Attribute::Header(name) => {
-            let mut repeats = facts
-                .headers()
-                .into_iter()
-                .flat_map(|headers| headers.get_all(name));
-            is_hit = repeats.any(|value| has_text(value.as_bytes()));
+            is_hit = facts.header(name.as_str()).any(has_text);
         }
         Attribute::Claim(path) => {
             if let Some(claims) = facts.claims {

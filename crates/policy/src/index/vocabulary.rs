@@ -1,7 +1,7 @@
 //! Turns a request into the atoms that are true of it.
 
+use culvert_proto::head::Head;
 use foldhash::HashMap;
-use http::{HeaderMap, HeaderName};
 use serde_json::{Map, Value as Json};
 
 use super::Atom;
@@ -10,13 +10,14 @@ use super::namespaces::Namespaces;
 use super::networks::Networks;
 use super::strings::{Pairs, Strings};
 use super::templates::Templates;
+use crate::normalize::lower_case;
 use crate::resource::rule::{Address, Attribute, Text, Value};
 
 #[derive(Default)]
 pub(crate) struct Vocabulary {
     /// One for each of the fixed attributes that some rule uses.
     tables: Vec<Table>,
-    headers: HashMap<HeaderName, Strings>,
+    headers: HashMap<Box<[u8]>, Strings>,
     claims: ClaimTree,
 }
 
@@ -67,7 +68,8 @@ impl Vocabulary {
             Attribute::ServiceAccount => Table::ServiceAccount(pairs()),
             Attribute::RequestPrincipal => Table::RequestPrincipal(pairs()),
             Attribute::Header(name) => {
-                self.headers.insert(name.clone(), strings());
+                self.headers
+                    .insert(name.as_str().as_bytes().into(), strings());
                 return;
             }
             Attribute::Claim(path) => {
@@ -87,8 +89,8 @@ impl Vocabulary {
         for table in &self.tables {
             table.find(facts, atoms);
         }
-        if let Some(headers) = facts.headers() {
-            self.find_in_headers(headers, atoms);
+        if let Some(request) = facts.request.filter(|_| !self.headers.is_empty()) {
+            self.find_in_headers(request, atoms);
         }
         if let Some(claims) = &facts.claims {
             self.claims.find(claims.object, Some(claims), atoms);
@@ -97,19 +99,10 @@ impl Vocabulary {
         atoms.dedup();
     }
 
-    /// Goes through the rules' header names or the request's, whichever are fewer.
-    fn find_in_headers(&self, headers: &HeaderMap, atoms: &mut Vec<Atom>) {
-        if self.headers.len() < headers.len() {
-            for (name, table) in &self.headers {
-                for value in headers.get_all(name) {
-                    table.find(value.as_bytes(), |atom| atoms.push(atom));
-                }
-            }
-        } else {
-            for (name, value) in headers {
-                if let Some(table) = self.headers.get(name) {
-                    table.find(value.as_bytes(), |atom| atoms.push(atom));
-                }
+    fn find_in_headers(&self, request: &Head, atoms: &mut Vec<Atom>) {
+        for field in request.fields() {
+            if let Some(table) = self.headers.get(&*lower_case(field.name)) {
+                table.find(field.value, |atom| atoms.push(atom));
             }
         }
     }

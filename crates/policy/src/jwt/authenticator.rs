@@ -9,9 +9,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use culvert_proto::head::Head;
 use foldhash::{HashMap, HashSet};
-use http::request::Parts;
-use http::{HeaderMap, HeaderName, Method, header};
 use smallvec::SmallVec;
 
 use super::cache::Presented;
@@ -20,6 +19,7 @@ use super::{
     JwtRule, KeySet, KeyStore, Keys, RemoteKeys, TokenCache, TokenError, TokenLocation, location,
 };
 use crate::index::facts::Claims;
+use crate::normalize::lower_case;
 
 /// Up to this many families are all searched, rather than looked up by the request's names.
 const FEW_FAMILIES: usize = 2;
@@ -29,10 +29,10 @@ pub(crate) struct Authenticator {
     /// Sorted by issuer.
     rules: Vec<Arc<JwtRule>>,
     families: Vec<Family>,
-    by_header: HashMap<HeaderName, Vec<usize>>,
+    by_header: HashMap<Box<[u8]>, Vec<usize>>,
     by_parameter: HashMap<Box<[u8]>, Vec<usize>>,
     by_cookie: HashMap<Box<[u8]>, Vec<usize>>,
-    output_headers: HashSet<HeaderName>,
+    output_headers: HashSet<Box<[u8]>>,
 }
 
 /// The rules that look in the same places, as ascending positions in `rules`.
@@ -45,7 +45,7 @@ struct Family {
 
 /// A request, and what is needed to check its tokens.
 pub(crate) struct Check<'a> {
-    pub request: &'a mut Parts,
+    pub request: &'a mut Head,
     /// In the order of the rules.
     pub keys: &'a [Option<Arc<KeySet>>],
     pub cache: &'a mut TokenCache,
@@ -106,7 +106,8 @@ impl Authenticator {
                     .push(position),
                 None => family.any_issuer.push(position),
             }
-            this.output_headers.extend(rule.output_headers().cloned());
+            let outputs = rule.output_headers().map(|name| name.as_str().as_bytes());
+            this.output_headers.extend(outputs.map(Box::from));
         }
         Self { rules, ..this }
     }
@@ -116,9 +117,10 @@ impl Authenticator {
         self.families.push(Family::default());
         for location in locations {
             match location {
-                TokenLocation::Header { name, .. } => {
-                    self.by_header.entry(name.clone()).or_default()
-                }
+                TokenLocation::Header { name, .. } => self
+                    .by_header
+                    .entry(name.as_str().as_bytes().into())
+                    .or_default(),
                 TokenLocation::Parameter(name) => {
                     self.by_parameter.entry(name.as_bytes().into()).or_default()
                 }
@@ -139,8 +141,8 @@ impl Authenticator {
         self.rules.is_empty()
     }
 
-    pub(crate) fn writes_header(&self, name: &HeaderName) -> bool {
-        self.output_headers.contains(name)
+    pub(crate) fn writes_header(&self, name: &[u8]) -> bool {
+        self.output_headers.contains(&*lower_case(name))
     }
 
     pub(crate) fn remote_keys(&self) -> Vec<RemoteKeys> {
@@ -167,7 +169,7 @@ impl Authenticator {
         &self,
         mut check: Check<'_>,
     ) -> Result<Option<Bearer<'_>>, TokenError> {
-        self.remove_forged_outputs(&mut check.request.headers);
+        self.remove_forged_outputs(check.request);
         if is_preflight(check.request) {
             return Ok(None);
         }
@@ -261,14 +263,13 @@ impl Authenticator {
     }
 
     /// The families that may find a token in `request`.
-    fn families_in(&self, request: &Parts) -> SmallVec<[usize; 4]> {
+    fn families_in(&self, request: &Head) -> SmallVec<[usize; 4]> {
         if self.families.len() <= FEW_FAMILIES {
             return (0..self.families.len()).collect();
         }
         let headers = request
-            .headers
-            .keys()
-            .filter_map(|name| self.by_header.get(name));
+            .fields()
+            .filter_map(|field| self.by_header.get(&*lower_case(field.name)));
         let parameters =
             location::parameters(request).filter_map(|(name, _)| self.by_parameter.get(&*name));
         let cookies = location::cookies(request).filter_map(|(name, _)| self.by_cookie.get(name));
@@ -316,7 +317,7 @@ impl Authenticator {
                     verified_by: Some(keys.fingerprint),
                 });
             }
-            rule.write_headers(&token, &mut check.request.headers);
+            rule.write_headers(&token, check.request);
             if !rule.forward_token {
                 rule.locations[location].remove(check.request);
             }
@@ -325,29 +326,17 @@ impl Authenticator {
         Ok(())
     }
 
-    fn remove_forged_outputs(&self, headers: &mut HeaderMap) {
+    fn remove_forged_outputs(&self, request: &mut Head) {
         if !self.output_headers.is_empty() {
-            let forged: Vec<_> = headers
-                .keys()
-                .filter(|name| self.writes_header(name))
-                .cloned()
-                .collect();
-            forged.iter().for_each(|name| _ = headers.remove(name));
+            request.retain(|field| !self.writes_header(field.name));
         }
     }
 }
 
 /// Browsers send no credentials with a CORS preflight, so it is let past this stage without claims.
-fn is_preflight(request: &Parts) -> bool {
-    let has = |name| {
-        request
-            .headers
-            .get(name)
-            .is_some_and(|value| !value.is_empty())
-    };
-    request.method == Method::OPTIONS
-        && has(header::ORIGIN)
-        && has(header::ACCESS_CONTROL_REQUEST_METHOD)
+fn is_preflight(request: &Head) -> bool {
+    let has = |name| request.get(name).is_some_and(|value| !value.is_empty());
+    request.method() == b"OPTIONS" && has("origin") && has("access-control-request-method")
 }
 
 fn earliest(a: Option<usize>, b: Option<usize>) -> Option<usize> {

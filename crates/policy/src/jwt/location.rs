@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
-use http::request::Parts;
-use http::{HeaderName, header};
+use culvert_proto::head::Head;
+use http::HeaderName;
 use percent_encoding::percent_decode;
 
-use crate::normalize::with_target;
+use crate::normalize::set_target;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum TokenLocation {
@@ -17,12 +17,12 @@ pub(crate) enum TokenLocation {
 
 impl TokenLocation {
     /// Calls `found` with each token here, last first.
-    pub(super) fn find(&self, request: &Parts, mut found: impl FnMut(&[u8])) {
+    pub(super) fn find(&self, request: &Head, mut found: impl FnMut(&[u8])) {
         match self {
             Self::Header { name, prefix } => {
-                let values = request.headers.get_all(name).iter().rev();
+                let values = request.get_all(name.as_str()).rev();
                 values
-                    .filter_map(|value| after_prefix(value.as_bytes(), prefix.as_bytes()))
+                    .filter_map(|value| after_prefix(value, prefix.as_bytes()))
                     .for_each(found);
             }
             Self::Parameter(wanted) => {
@@ -48,22 +48,20 @@ impl TokenLocation {
     }
 
     /// Removes the whole header, or every parameter of the name. Cookies are left.
-    pub(super) fn remove(&self, request: &mut Parts) {
+    pub(super) fn remove(&self, request: &mut Head) {
         match self {
-            Self::Header { name, .. } => _ = request.headers.remove(name),
+            Self::Header { name, .. } => _ = request.remove(name.as_str()),
             Self::Parameter(unwanted) => {
-                let pairs = request.uri.query().unwrap_or_default().split('&');
+                let pairs = request
+                    .query()
+                    .unwrap_or_default()
+                    .split(|&byte| byte == b'&');
                 let kept: Vec<_> = pairs
                     .filter(|pair| *parameter(pair).0 != *unwanted.as_bytes())
                     .collect();
-                let query = Some(kept.join("&")).filter(|query| !query.is_empty());
-                if let Some(uri) = with_target(
-                    &request.uri,
-                    request.uri.path().to_owned(),
-                    query.as_deref(),
-                ) {
-                    request.uri = uri;
-                }
+                let query = Some(kept.join(&b'&')).filter(|query| !query.is_empty());
+                // A part of a valid target is valid.
+                let _ = set_target(request, request.path().to_vec(), query.as_deref());
             }
             Self::Cookie(_) => {}
         }
@@ -71,24 +69,24 @@ impl TokenLocation {
 }
 
 /// The query's names, decoded, each with its value as written.
-pub(super) fn parameters(request: &Parts) -> impl Iterator<Item = (Cow<'_, [u8]>, &[u8])> {
+pub(super) fn parameters(request: &Head) -> impl Iterator<Item = (Cow<'_, [u8]>, &[u8])> {
     request
-        .uri
         .query()
         .into_iter()
-        .flat_map(|query| query.split('&'))
+        .flat_map(|query| query.split(|&byte| byte == b'&'))
         .map(parameter)
 }
 
-fn parameter(pair: &str) -> (Cow<'_, [u8]>, &[u8]) {
-    let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-    (percent_decode(name.as_bytes()).into(), value.as_bytes())
+fn parameter(pair: &[u8]) -> (Cow<'_, [u8]>, &[u8]) {
+    let mut parts = pair.splitn(2, |&byte| byte == b'=');
+    let mut next = || parts.next().unwrap_or_default();
+    (percent_decode(next()).into(), next())
 }
 
-pub(super) fn cookies(request: &Parts) -> impl Iterator<Item = (&[u8], &[u8])> {
-    let values = request.headers.get_all(header::COOKIE).into_iter();
-    values
-        .flat_map(|value| value.as_bytes().split(|&byte| byte == b';'))
+pub(super) fn cookies(request: &Head) -> impl Iterator<Item = (&[u8], &[u8])> {
+    request
+        .get_all("cookie")
+        .flat_map(|value| value.split(|&byte| byte == b';'))
         .filter_map(|pair| {
             let equals = pair.iter().position(|&byte| byte == b'=')?;
             Some((pair[..equals].trim_ascii_start(), &pair[equals + 1..]))

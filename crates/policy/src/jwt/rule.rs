@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
+use culvert_proto::head::Head;
 use foldhash::HashSet;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue};
 use serde_json::Value as Json;
 
 use super::token::Token;
@@ -66,7 +67,7 @@ impl JwtRule {
     }
 
     /// Writes the output headers. A claim that is absent, or that no header can hold, gives none.
-    pub(super) fn write_headers(&self, token: &Token, headers: &mut HeaderMap) {
+    pub(super) fn write_headers(&self, token: &Token, request: &mut Head) {
         let payload = self
             .payload_header
             .iter()
@@ -76,7 +77,7 @@ impl JwtRule {
             .iter()
             .map(|(name, path)| (name, claim_header(token, path)));
         for (name, value) in payload.chain(claims) {
-            if value.is_some_and(|value| add_header(headers, name, value).is_err()) {
+            if value.is_some_and(|value| add_header(request, name, value.as_bytes()).is_err()) {
                 return;
             }
         }

@@ -1,197 +1,147 @@
 //! The headers that a sidecar adds, removes and joins before policies see them.
 
-use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Version, header};
+use culvert_proto::head::Head;
+use foldhash::HashSet;
+use http::{HeaderName, HeaderValue, Version};
 
 use super::{BadRequest, RequestIds};
 use crate::Connection;
 
-pub(crate) const X_FORWARDED_CLIENT_CERT: HeaderName =
-    HeaderName::from_static("x-forwarded-client-cert");
-pub(crate) const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-pub(crate) const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
-const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+pub(crate) const X_FORWARDED_CLIENT_CERT: &str = "x-forwarded-client-cert";
+pub(crate) const X_FORWARDED_FOR: &str = "x-forwarded-for";
+pub(crate) const X_FORWARDED_PROTO: &str = "x-forwarded-proto";
+const X_REQUEST_ID: &str = "x-request-id";
 
-/// Far enough below the size at which a `HeaderMap` refuses more.
 const MAX_HEADERS: usize = 4096;
 
+const UNWANTED: [&str; 3] = ["x-envoy-internal", "keep-alive", "proxy-connection"];
+
+/// The headers of which Envoy keeps a single value.
+const JOINED: [&str; 16] = [
+    "accept",
+    "accept-encoding",
+    "authorization",
+    "cache-control",
+    "content-encoding",
+    "content-type",
+    "if-none-match",
+    "origin",
+    "pragma",
+    "referer",
+    "user-agent",
+    "via",
+    X_FORWARDED_FOR,
+    "x-forwarded-host",
+    X_FORWARDED_PROTO,
+    X_REQUEST_ID,
+];
+
 pub(super) fn clean(
-    request: &mut Parts,
+    request: &mut Head,
     connection: &Connection,
     ids: &mut RequestIds,
 ) -> Result<(), BadRequest> {
-    let headers = &mut request.headers;
-    if headers.len() > MAX_HEADERS {
+    if request.len() > MAX_HEADERS {
         return Err(BadRequest::TooManyHeaders);
     }
-    if headers.contains_key(header::CONNECTION) {
-        remove_nominated(headers)?;
+    remove_nominated(request)?;
+    if request.may_repeat_a_name() {
+        join_repeats(request)?;
     }
-    if headers.len() > headers.keys_len() {
-        join_repeats(headers, request.version)?;
+    for name in UNWANTED {
+        request.remove(name);
     }
-
-    // One pass over the names costs less than hashing each of the names looked for.
-    let (mut has_id, mut has_proto, mut has_cert, mut has_unwanted) = (false, false, false, false);
-    for (name, value) in headers.iter() {
-        match name.as_str() {
-            "x-request-id" => has_id = !value.is_empty(),
-            "x-forwarded-proto" => has_proto = true,
-            "x-forwarded-client-cert" => has_cert = true,
-            name => has_unwanted |= UNWANTED.contains(&name),
-        }
-    }
-    if has_unwanted {
-        UNWANTED.iter().for_each(|name| _ = headers.remove(*name));
-    }
-    if !has_id && let Some(id) = ids.take() {
-        set(headers, X_REQUEST_ID, id)?;
-    }
-    if !has_proto {
-        const HTTP: HeaderValue = HeaderValue::from_static("http");
-        const HTTPS: HeaderValue = HeaderValue::from_static("https");
-        set(
-            headers,
-            X_FORWARDED_PROTO,
-            if connection.principal.is_some() {
-                HTTPS
-            } else {
-                HTTP
-            },
-        )?;
-    }
-    match connection
-        .client_cert
-        .as_ref()
-        .filter(|_| connection.principal.is_some())
+    if request.get(X_REQUEST_ID).is_none_or(<[u8]>::is_empty)
+        && let Some(id) = ids.take()
     {
-        Some(element) if has_cert => {
-            let chain = join(
-                headers
-                    .get_all(X_FORWARDED_CLIENT_CERT)
-                    .iter()
-                    .chain([element]),
-                b",",
-            );
-            set(headers, X_FORWARDED_CLIENT_CERT, chain)?;
-        }
-        Some(element) => set(headers, X_FORWARDED_CLIENT_CERT, element.clone())?,
-        None if has_cert => _ = headers.remove(X_FORWARDED_CLIENT_CERT),
-        None => {}
+        set(request, X_REQUEST_ID, &id)?;
+    }
+    let is_mtls = connection.principal.is_some();
+    if !request.contains(X_FORWARDED_PROTO) {
+        let scheme = if is_mtls { "https" } else { "http" };
+        set(request, X_FORWARDED_PROTO, scheme.as_bytes())?;
+    }
+    let element = connection.client_cert.as_ref().filter(|_| is_mtls);
+    match element.map(HeaderValue::as_bytes) {
+        Some(element) => extend(request, X_FORWARDED_CLIENT_CERT, element)?,
+        None => _ = request.remove(X_FORWARDED_CLIENT_CERT),
     }
     Ok(())
 }
 
-const UNWANTED: [&str; 3] = ["x-envoy-internal", "keep-alive", "proxy-connection"];
-
 /// Adds a value beside any that the header has, or joined to it if it is that kind of header.
 pub(crate) fn add_header(
-    headers: &mut HeaderMap,
+    request: &mut Head,
     name: &HeaderName,
-    value: HeaderValue,
+    value: &[u8],
 ) -> Result<(), BadRequest> {
-    if is_joined(name) {
-        let joined = join(headers.get_all(name).iter().chain([&value]), b",");
-        return set(headers, name.clone(), joined);
+    if JOINED.contains(&name.as_str()) {
+        return extend(request, name.as_str(), value);
     }
-    headers
-        .try_append(name, value)
-        .map(drop)
-        .map_err(|_| BadRequest::TooManyHeaders)
+    if request.len() > 2 * MAX_HEADERS {
+        return Err(BadRequest::TooManyHeaders);
+    }
+    (request.append(name.as_ref(), value)).map_err(|_| BadRequest::TooManyHeaders)
 }
 
 /// Removes the headers that `Connection` names, and their names with them. Otherwise a client
 /// could have a later hop drop a header that a policy relied on, or that the proxy wrote.
-fn remove_nominated(headers: &mut HeaderMap) -> Result<(), BadRequest> {
+fn remove_nominated(request: &mut Head) -> Result<(), BadRequest> {
     const OPTIONS: [&str; 4] = ["close", "keep-alive", "upgrade", "te"];
     let is_option = |token: &[u8]| {
         OPTIONS
             .iter()
             .any(|option| token.eq_ignore_ascii_case(option.as_bytes()))
     };
-    let tokens = || {
-        let values = headers.get_all(header::CONNECTION).into_iter();
-        let tokens = values.flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
-        tokens
-            .map(<[u8]>::trim_ascii)
-            .filter(|token| !token.is_empty())
-    };
-    if tokens().all(is_option) {
+    if request.tokens("connection").all(is_option) {
         return Ok(());
     }
-    let (options, names): (Vec<_>, Vec<_>) = tokens().partition(|token| is_option(token));
-    let options =
-        HeaderValue::from_bytes(&options.join(&b',')).map_err(|_| BadRequest::ConnectionHeader)?;
-    let names: Result<Vec<_>, _> = names.into_iter().map(HeaderName::from_bytes).collect();
-    for name in names.map_err(|_| BadRequest::ConnectionHeader)? {
+    let (options, names): (Vec<_>, Vec<_>) =
+        (request.tokens("connection")).partition(|token| is_option(token));
+    let options = options.join(&b',');
+    let names = names.into_iter().map(|name| {
+        let name = HeaderName::from_bytes(name).ok()?;
         let must_stay = matches!(
             name.as_str(),
             "host" | "content-length" | "transfer-encoding"
-        );
-        if must_stay || name.as_str().starts_with("x-forwarded-") {
-            return Err(BadRequest::ConnectionHeader);
-        }
-        headers.remove(name);
-    }
-    headers.remove(header::CONNECTION);
+        ) || name.as_str().starts_with("x-forwarded-");
+        (!must_stay).then(|| name.as_str().as_bytes().to_vec())
+    });
+    let names: Option<HashSet<_>> = names.collect();
+    let names = names.ok_or(BadRequest::ConnectionHeader)?;
+    request.retain(|field| !names.contains(&*super::lower_case(field.name)));
     if options.is_empty() {
-        Ok(())
-    } else {
-        set(headers, header::CONNECTION, options)
+        request.remove("connection");
+        return Ok(());
     }
+    set(request, "connection", &options)
 }
 
-fn join_repeats(headers: &mut HeaderMap, version: Version) -> Result<(), BadRequest> {
-    let separator = |name: &HeaderName| match name {
-        _ if is_joined(name) => Some(&b","[..]),
-        _ if name == header::COOKIE && version >= Version::HTTP_2 => Some(&b"; "[..]),
-        _ => None,
-    };
-    let joined: Vec<_> = headers
-        .keys()
-        .filter_map(|name| Some((name, separator(name)?, headers.get_all(name))))
-        .filter(|(_, _, values)| values.iter().nth(1).is_some())
-        .map(|(name, separator, values)| (name.clone(), join(values.iter(), separator)))
-        .collect();
-    joined
-        .into_iter()
-        .try_for_each(|(name, value)| set(headers, name, value))
+fn join_repeats(request: &mut Head) -> Result<(), BadRequest> {
+    let cookie = (request.version >= Version::HTTP_2).then_some(("cookie", "; "));
+    for (name, separator) in JOINED.into_iter().map(|name| (name, ",")).chain(cookie) {
+        if request.get_all(name).nth(1).is_some() {
+            let joined = join(request.get_all(name), separator);
+            set(request, name, &joined)?;
+        }
+    }
+    Ok(())
 }
 
-/// The headers of which Envoy keeps a single value.
-fn is_joined(name: &HeaderName) -> bool {
-    matches!(
-        name.as_str(),
-        "accept"
-            | "accept-encoding"
-            | "authorization"
-            | "cache-control"
-            | "content-encoding"
-            | "content-type"
-            | "if-none-match"
-            | "origin"
-            | "pragma"
-            | "referer"
-            | "user-agent"
-            | "via"
-            | "x-forwarded-for"
-            | "x-forwarded-host"
-            | "x-forwarded-proto"
-            | "x-request-id"
-    )
+/// Puts `value` at the end of the one line that the header is to have.
+fn extend(request: &mut Head, name: &str, value: &[u8]) -> Result<(), BadRequest> {
+    if !request.contains(name) {
+        return set(request, name, value);
+    }
+    let joined = join(request.get_all(name).chain([value]), ",");
+    set(request, name, &joined)
 }
 
-fn join<'v>(values: impl Iterator<Item = &'v HeaderValue>, separator: &[u8]) -> HeaderValue {
-    let parts: Vec<_> = values
-        .map(HeaderValue::as_bytes)
-        .filter(|part| !part.is_empty())
-        .collect();
-    HeaderValue::from_bytes(&parts.join(separator)).expect("header values stay valid when joined")
+fn join<'v>(values: impl Iterator<Item = &'v [u8]>, separator: &str) -> Vec<u8> {
+    Vec::from_iter(values.filter(|value| !value.is_empty())).join(separator.as_bytes())
 }
 
-fn set(headers: &mut HeaderMap, name: HeaderName, value: HeaderValue) -> Result<(), BadRequest> {
-    headers
-        .try_insert(name, value)
-        .map(drop)
-        .map_err(|_| BadRequest::TooManyHeaders)
+/// Every value here is valid, so only the size of the head can be at fault.
+fn set(request: &mut Head, name: &str, value: &[u8]) -> Result<(), BadRequest> {
+    (request.set(name.as_bytes(), value)).map_err(|_| BadRequest::TooManyHeaders)
 }

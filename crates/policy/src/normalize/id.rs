@@ -1,26 +1,23 @@
 //! Random UUIDs for `x-request-id`.
 
-use bytes::Bytes;
-use http::HeaderValue;
-
 const LENGTH: usize = 36;
-/// Made this many at a time, to share the allocation and the call for random bytes.
+/// Made this many at a time, to share the call for random bytes.
 const BATCH: usize = 128;
 
 #[derive(Default)]
 pub(crate) struct RequestIds {
-    unused: Bytes,
+    unused: Vec<[u8; 16]>,
 }
 
 impl RequestIds {
     /// `None` only if the system has no random numbers to give.
-    pub(super) fn take(&mut self) -> Option<HeaderValue> {
+    pub(super) fn take(&mut self) -> Option<[u8; LENGTH]> {
         if self.unused.is_empty() {
             let mut random = [[0; 16]; BATCH];
             aws_lc_rs::rand::fill(random.as_flattened_mut()).ok()?;
-            self.unused = Bytes::copy_from_slice(random.map(version_4).as_flattened());
+            self.unused.extend(random);
         }
-        HeaderValue::from_maybe_shared(self.unused.split_to(LENGTH)).ok()
+        self.unused.pop().map(version_4)
     }
 }
 

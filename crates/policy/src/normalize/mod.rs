@@ -9,9 +9,9 @@ pub(crate) mod readings;
 
 use std::borrow::Cow;
 
-use http::request::Parts;
-use http::uri::{PathAndQuery, Uri};
-use http::{HeaderValue, Version, header};
+use culvert_proto::head::Head;
+use http::Version;
+use smallvec::SmallVec;
 
 pub use error::BadRequest;
 pub(crate) use headers::{X_FORWARDED_CLIENT_CERT, X_FORWARDED_FOR, X_FORWARDED_PROTO, add_header};
@@ -25,6 +25,9 @@ use self::byte_set::byte_set;
 use crate::Connection;
 use crate::index::ports::PortSet;
 
+/// The longest target that escaping may make.
+const MAX_TARGET_BYTES: usize = 64 * 1024;
+
 /// What cleaning found a request's path to be.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum PathKind {
@@ -35,32 +38,33 @@ pub(crate) enum PathKind {
 }
 
 pub(crate) fn clean(
-    request: &mut Parts,
+    request: &mut Head,
     connection: &Connection,
     normalization: PathNormalization,
     host_ports: &PortSet,
     ids: &mut RequestIds,
 ) -> Result<PathKind, BadRequest> {
-    if request
-        .method
-        .as_str()
-        .bytes()
-        .any(|byte| byte.is_ascii_lowercase())
-    {
+    if request.method().iter().any(u8::is_ascii_lowercase) {
         return Err(BadRequest::Method);
     }
-    let kind = match normalize_path(request.uri.path(), normalization)? {
+    // A fragment is no part of a request, and servers differ on what to make of one.
+    if let Some(end) = request.target().iter().position(|&byte| byte == b'#') {
+        let target = request.target()[..end].to_vec();
+        set_target(request, target, None)?;
+    }
+    let path = str::from_utf8(request.path()).map_err(|_| BadRequest::Target)?;
+    let kind = match normalize_path(path, normalization)? {
         Cow::Borrowed(_) => PathKind::Ordinary,
         Cow::Owned(path) => {
-            request.uri =
-                with_target(&request.uri, path, request.uri.query()).ok_or(BadRequest::Target)?;
+            let query = request.query().map(<[u8]>::to_vec);
+            set_target(request, path.into(), query.as_deref())?;
             PathKind::Unusual
         }
     };
     headers::clean(request, connection, ids)?;
     // HTTP/1.0 needs no host. The application then picks one, which no rule on hosts could check.
     let may_lack_host = request.version == Version::HTTP_10
-        && authority(request).is_none()
+        && request.host().is_none()
         && !host_ports.contains(connection.destination.port());
     if !may_lack_host {
         settle_host(request)?;
@@ -68,45 +72,53 @@ pub(crate) fn clean(
     Ok(kind)
 }
 
-/// The host and port that the request is for.
-pub(crate) fn authority(request: &Parts) -> Option<&[u8]> {
-    match request.uri.authority() {
-        Some(authority) => Some(authority.as_str().as_bytes()),
-        None => request.headers.get(header::HOST).map(HeaderValue::as_bytes),
-    }
+/// A header's name as the rules keep it.
+pub(crate) fn lower_case(name: &[u8]) -> SmallVec<[u8; 64]> {
+    let mut name = SmallVec::from_slice(name);
+    name.make_ascii_lowercase();
+    name
 }
 
-/// `uri` with another path and query.
-pub(crate) fn with_target(uri: &Uri, mut path: String, query: Option<&str>) -> Option<Uri> {
+pub(crate) fn join_target(mut path: Vec<u8>, query: Option<&[u8]>) -> Vec<u8> {
     if let Some(query) = query {
-        path.push('?');
-        path.push_str(query);
+        path.push(b'?');
+        path.extend_from_slice(query);
     }
-    let mut parts = uri.clone().into_parts();
-    parts.path_and_query = Some(PathAndQuery::try_from(path).ok()?);
-    Uri::from_parts(parts).ok()
+    path
+}
+
+/// Gives `request` another path and query.
+pub(crate) fn set_target(
+    request: &mut Head,
+    path: Vec<u8>,
+    query: Option<&[u8]>,
+) -> Result<(), BadRequest> {
+    let target = join_target(path, query);
+    if target.len() > MAX_TARGET_BYTES {
+        return Err(BadRequest::Target);
+    }
+    request.set_target(&target).map_err(|_| BadRequest::Target)
 }
 
 /// An authority in the target overrides `Host`, which is rewritten so that the two cannot differ.
-fn settle_host(request: &mut Parts) -> Result<(), BadRequest> {
-    let mut hosts = request.headers.get_all(header::HOST).iter();
-    let (host, None) = (hosts.next(), hosts.next()) else {
+fn settle_host(request: &mut Head) -> Result<(), BadRequest> {
+    let (host, None) = ({
+        let mut hosts = request.get_all("host");
+        (hosts.next(), hosts.next())
+    }) else {
         return Err(BadRequest::Host);
     };
-    let host = host.map(HeaderValue::as_bytes);
-    let in_target = request
-        .uri
-        .authority()
-        .map(|authority| authority.as_str().as_bytes());
-    let effective = in_target.or(host).ok_or(BadRequest::Host)?;
+    let effective = request.authority().or(host).ok_or(BadRequest::Host)?;
     if !effective.iter().fold(true, |is_valid, &byte| {
         is_valid & HOST_BYTES[usize::from(byte)]
     }) {
         return Err(BadRequest::Host);
     }
-    if host.is_some_and(|host| host != effective) {
-        let value = HeaderValue::from_bytes(effective).map_err(|_| BadRequest::Host)?;
-        request.headers.insert(header::HOST, value);
+    // HTTP/1 is passed on in origin form, where only `Host` can name the host.
+    let needs_host = host.is_some() || request.version < Version::HTTP_2;
+    if needs_host && host != Some(effective) {
+        let value = effective.to_vec();
+        request.set(b"host", &value).map_err(|_| BadRequest::Host)?;
     }
     Ok(())
 }

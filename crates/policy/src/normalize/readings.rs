@@ -1,11 +1,9 @@
 //! The other ways in which a request can be read. By default it must be admitted under each.
 
-use std::borrow::Cow;
-
-use http::Uri;
+use culvert_proto::head::Head;
 use ipnet::IpNet;
 
-use super::{decode_slashes, merge_slashes, resolve_dots, strip_parameters};
+use super::{decode_slashes, join_target, merge_slashes, resolve_dots, strip_parameters};
 use crate::index::facts::Facts;
 use crate::index::linear::pattern_matches;
 use crate::resource::rule::Pattern;
@@ -28,14 +26,14 @@ pub enum Reading {
 #[derive(Default)]
 pub(crate) struct Readings {
     /// Each a path and the query.
-    targets: Vec<(String, Reading)>,
+    targets: Vec<(Vec<u8>, Reading)>,
     own_address: bool,
 }
 
 impl Readings {
-    /// Adds what servers may make of the normalised path of `uri`. They take these steps in
+    /// Adds what servers may make of the normalised path of `request`. They take these steps in
     /// several orders and combinations, so each step is tried on every earlier result.
-    pub(crate) fn add_paths(&mut self, uri: &Uri) {
+    pub(crate) fn add_paths(&mut self, request: &Head) {
         type Step = fn(&str) -> String;
         const COMMON: [Step; 2] = [strip_parameters, merge_slashes];
         const DECODING: [Step; 5] = [
@@ -45,7 +43,7 @@ impl Readings {
             |path| resolve_dots(path, false),
             merge_slashes,
         ];
-        let mut paths = vec![Cow::from(uri.path())];
+        let mut paths = vec![String::from_utf8_lossy(request.path())];
         for (steps, reading) in [
             (&COMMON[..], Reading::Path),
             (&DECODING, Reading::DecodedPath),
@@ -56,10 +54,7 @@ impl Readings {
                     if paths.iter().any(|known| *known == path) {
                         continue;
                     }
-                    let target = match uri.query() {
-                        Some(query) => format!("{path}?{query}"),
-                        None => path.clone(),
-                    };
+                    let target = join_target(path.clone().into(), request.query());
                     self.targets.push((target, reading));
                     paths.push(path.into());
                 }
@@ -79,7 +74,7 @@ impl Readings {
     pub(crate) fn of<'a>(&'a self, facts: Facts<'a>) -> impl Iterator<Item = (Facts<'a>, Reading)> {
         let paths = |facts: Facts<'a>| {
             self.targets.iter().map(move |(target, reading)| {
-                let target = Some(target.as_str());
+                let target = Some(target.as_slice());
                 (Facts { target, ..facts }, *reading)
             })
         };
@@ -127,9 +122,15 @@ mod tests {
 
     fn read(target: &str, wanted: Reading) -> Vec<String> {
         let mut readings = Readings::default();
-        readings.add_paths(&target.parse().unwrap());
+        let mut request = Head::default();
+        request.set_target(target.as_bytes()).unwrap();
+        readings.add_paths(&request);
         let targets = readings.targets.into_iter();
-        let mut found = Vec::from_iter(targets.filter(|it| it.1 == wanted).map(|it| it.0));
+        let mut found = Vec::from_iter(
+            targets
+                .filter(|it| it.1 == wanted)
+                .map(|it| String::from_utf8(it.0).unwrap()),
+        );
         found.sort();
         found
     }

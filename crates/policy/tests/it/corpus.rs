@@ -101,7 +101,7 @@ fn differences(strictness: Strictness) -> Vec<Difference> {
             let linear = indexed.linear();
             let [verdict, linear_verdict] = [&indexed, &linear].map(|engine| match &request.http {
                 Some(http) => {
-                    engine.check_http(&connection, &mut http.to_parts().unwrap(), now, scratch)
+                    engine.check_http(&connection, &mut http.to_head().unwrap(), now, scratch)
                 }
                 None => engine.check_tcp(&connection, scratch),
             });

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use culvert_policy::{Admission, Connection, Decision, Engine, Reason, Scratch, Traffic};
-use http::request::Parts;
+use culvert_proto::head::Head;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value as Json, json};
@@ -216,7 +216,7 @@ impl Dice {
         }
     }
 
-    fn request(&mut self, tokens: &[String]) -> Parts {
+    fn request(&mut self, tokens: &[String]) -> Head {
         let mut target = self
             .some(1..=4, |dice| dice.word("/a /a /b /b /ab / /["))
             .concat();
@@ -252,10 +252,12 @@ impl Dice {
                 .map(|(name, value)| (*name, &**value))
                 .collect::<Vec<_>>(),
         );
-        request.method = self.word("GET PUT POST").parse().unwrap();
         request
-            .headers
-            .insert("host", self.word("a AB abc c").parse().unwrap());
+            .set_method(self.word("GET PUT POST").as_bytes())
+            .unwrap();
+        request
+            .set(b"host", self.word("a AB abc c").as_bytes())
+            .unwrap();
         request
     }
 }
@@ -264,7 +266,7 @@ impl Dice {
 fn compare(
     indexed: &Engine,
     connection: &Connection,
-    request: &Parts,
+    request: &Head,
     scratch: &mut Scratch,
     seed: u64,
 ) -> Decision {
@@ -278,11 +280,7 @@ fn compare(
         linear.check_http(connection, &mut theirs, at(NOW), uncached),
         "{context}"
     );
-    assert_eq!(
-        (ours.uri, ours.headers),
-        (theirs.uri, theirs.headers),
-        "{context}"
-    );
+    assert_eq!(ours, theirs, "{context}");
     let tcp = indexed.check_tcp(connection, scratch);
     assert_eq!(tcp, linear.check_tcp(connection, scratch), "{context}");
 

@@ -1,12 +1,12 @@
 //! The request that the application receives.
 
 use culvert_policy::{BadRequest, Connection, Reason, Scratch};
-use http::request::Parts;
+use culvert_proto::head::Head;
 use serde_json::json;
 
-use crate::support::{NOW, at, engine, from, get, jwks, plaintext, policy, resource, token};
+use crate::support::{NOW, at, engine, from, get, jwks, plaintext, policy, resource, token, value};
 
-fn clean(connection: &Connection, mut request: Parts) -> Result<Parts, BadRequest> {
+fn clean(connection: &Connection, mut request: Head) -> Result<Head, BadRequest> {
     match engine("")
         .check_http(connection, &mut request, at(NOW), &mut Scratch::new())
         .reason
@@ -24,8 +24,17 @@ fn the_application_gets_the_path_and_host_that_were_authorized() {
         get("http://judged:80/a/../%62?x=/../%62", &[]),
     )
     .unwrap();
-    assert_eq!(request.uri, "http://judged:80/b?x=/../%62");
-    assert_eq!(request.headers["host"], "judged:80");
+    assert_eq!(request.target(), b"/b?x=/../%62");
+    assert_eq!(request.host(), Some(&b"judged:80"[..]));
+    assert_eq!(value(&request, "host"), "judged:80");
+}
+
+#[test]
+fn a_query_passes_as_it_came_and_a_fragment_does_not() {
+    let mut request = get("/", &[]);
+    request.set_target(b"/a/../b?\xe9<\"#/../c").unwrap();
+    let request = clean(&plaintext(80), request).unwrap();
+    assert_eq!(request.target(), b"/b?\xe9<\"");
 }
 
 #[test]
@@ -39,20 +48,15 @@ fn only_mtls_can_vouch_for_a_client_certificate() {
             ],
         )
     };
-    let headers = clean(&plaintext(80), forged()).unwrap().headers;
-    assert!(
-        !headers.contains_key("x-forwarded-client-cert")
-            && !headers.contains_key("x-envoy-internal")
-    );
-    let headers = clean(&from("a", 80), forged()).unwrap().headers;
+    let headers = clean(&plaintext(80), forged()).unwrap();
+    assert!(!headers.contains("x-forwarded-client-cert") && !headers.contains("x-envoy-internal"));
+    let headers = clean(&from("a", 80), forged()).unwrap();
     assert_eq!(
-        headers["x-forwarded-client-cert"],
+        value(&headers, "x-forwarded-client-cert"),
         "URI=admin,URI=spiffe://cluster.local/ns/a/sa/app"
     );
-    assert_eq!(headers["x-forwarded-proto"], "https");
-    let groups: Vec<_> = headers["x-request-id"]
-        .to_str()
-        .unwrap()
+    assert_eq!(value(&headers, "x-forwarded-proto"), "https");
+    let groups: Vec<_> = value(&headers, "x-request-id")
         .split('-')
         .map(str::len)
         .collect();
@@ -69,10 +73,10 @@ fn headers_named_by_connection_go_before_they_are_authorized() {
             ("upgrade", "websocket"),
         ],
     );
-    let headers = clean(&plaintext(80), request).unwrap().headers;
-    assert!(!headers.contains_key("x-team"));
+    let headers = clean(&plaintext(80), request).unwrap();
+    assert!(!headers.contains("x-team"));
     assert_eq!(
-        [&headers["connection"], &headers["upgrade"]],
+        [value(&headers, "connection"), value(&headers, "upgrade")],
         ["Upgrade", "websocket"]
     );
 }
@@ -81,19 +85,19 @@ fn headers_named_by_connection_go_before_they_are_authorized() {
 fn cookies_are_joined_on_http2_only() {
     let mut request = get("/", &[("cookie", "a=1"), ("cookie", "b=2")]);
     assert_eq!(
-        clean(&plaintext(80), request.clone()).unwrap().headers["cookie"],
+        value(&clean(&plaintext(80), request.clone()).unwrap(), "cookie"),
         "a=1"
     );
     request.version = http::Version::HTTP_2;
     assert_eq!(
-        clean(&plaintext(80), request).unwrap().headers["cookie"],
+        value(&clean(&plaintext(80), request).unwrap(), "cookie"),
         "a=1; b=2"
     );
 }
 
 #[test]
 fn requests_that_could_be_read_in_two_ways_are_refused() {
-    let edited = |edit: fn(&mut Parts)| {
+    let edited = |edit: fn(&mut Head)| {
         let mut request = get("/", &[]);
         edit(&mut request);
         request
@@ -101,9 +105,12 @@ fn requests_that_could_be_read_in_two_ways_are_refused() {
     for (request, problem) in [
         (get("/", &[("host", "second")]), BadRequest::Host),
         (get("http://user@app/", &[]), BadRequest::Host),
-        (edited(|request| request.headers.clear()), BadRequest::Host),
         (
-            edited(|request| request.method = "post".parse().unwrap()),
+            edited(|request| request.retain(|_| false)),
+            BadRequest::Host,
+        ),
+        (
+            edited(|request| request.set_method(b"post").unwrap()),
             BadRequest::Method,
         ),
         (get("*", &[]), BadRequest::Target),
@@ -147,8 +154,9 @@ fn the_common_request_allocates_nothing() {
         token("key", &json!({"iss": "i", "sub": "u", "scope": "a b"}))
     );
     let (connection, scratch) = (from("a", 80), &mut Scratch::new());
+    let mut request = Head::default();
     let counts = [(); 2].map(|()| {
-        let mut request = get(
+        let sent = get(
             "/a/b?c",
             &[
                 ("authorization", &bearer),
@@ -156,7 +164,7 @@ fn the_common_request_allocates_nothing() {
                 ("connection", "keep-alive"),
             ],
         );
-        request.headers.reserve(3);
+        request.clone_from(&sent);
         let heap = allocation_counter::measure(|| {
             assert!(
                 engine

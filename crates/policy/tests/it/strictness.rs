@@ -109,7 +109,7 @@ fn the_path_header_has_the_same_readings_and_the_application_gets_what_was_sent(
     let mut request = get("//a;x%2Fy?c", &[]);
     let verdict = engine.check_http(&from("a", 80), &mut request, at(NOW), &mut Scratch::new());
     assert!(verdict.is_allowed());
-    assert_eq!(request.uri, "//a;x%2Fy?c");
+    assert_eq!(request.target(), b"//a;x%2Fy?c");
 }
 
 #[test]

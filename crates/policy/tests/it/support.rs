@@ -6,8 +6,8 @@ use aws_lc_rs::hmac;
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use culvert_policy::{Connection, Engine, Options, Resources, Workload};
+use culvert_proto::head::Head;
 use culvert_yaml::{Diagnostics, File};
-use http::request::Parts;
 use serde_json::{Value as Json, json};
 
 pub(crate) const NOW: u64 = 1_800_000_000;
@@ -64,12 +64,17 @@ pub(crate) fn from(namespace: &str, port: u16) -> Connection {
     plaintext(port).with_principal(&format!("spiffe://cluster.local/ns/{namespace}/sa/app"))
 }
 
-pub(crate) fn get(target: &str, headers: &[(&str, &str)]) -> Parts {
+pub(crate) fn get(target: &str, headers: &[(&str, &str)]) -> Head {
     let start = http::Request::get(target).header("host", "app");
     let request = headers.iter().fold(start, |request, (name, value)| {
         request.header(*name, value.as_bytes())
     });
-    request.body(()).unwrap().into_parts().0
+    request.body(()).unwrap().into()
+}
+
+/// The first value of a header, or `-`.
+pub(crate) fn value<'h>(request: &'h Head, name: &str) -> &'h str {
+    str::from_utf8(request.get(name).unwrap_or(b"-")).unwrap()
 }
 
 /// A key set with one HMAC key.

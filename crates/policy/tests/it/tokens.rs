@@ -8,7 +8,7 @@ use culvert_policy::{
 };
 use serde_json::{Value as Json, json};
 
-use crate::support::{NOW, at, engine, get, jwks, plaintext, resource, token};
+use crate::support::{NOW, at, engine, get, jwks, plaintext, resource, token, value};
 
 const URI: &str = "https://login.test/keys";
 
@@ -146,20 +146,15 @@ fn claims_become_headers_and_the_token_is_removed() {
             .is_allowed()
     );
 
-    assert_eq!(request.uri, "/p?a=%20&b");
-    let written = names.map(|claim| {
-        request
-            .headers
-            .get(header(claim))
-            .map_or("-", |v| str::from_utf8(v.as_bytes()).unwrap())
-    });
+    assert_eq!(request.target(), b"/p?a=%20&b");
+    let written = names.map(|claim| value(&request, &header(claim)));
     assert_eq!(
         written,
         [
             "Zoë", "3", "2.500000", "true", "WyJhIl0=", "x", "-", "-", "-"
         ]
     );
-    assert!(engine.writes_header(&"x-absent".parse().unwrap()));
+    assert!(engine.writes_header(b"X-Absent"));
 }
 
 #[test]

@@ -1,121 +1,21 @@
-//! Finds where each HTTP/1 request ends, and refuses one that could be read in two ways.
-//!
-//! hyper accepts `Content-Length` beside `Transfer-Encoding` and drops the length before a service
-//! can see it, so this check needs the raw bytes.
+//! Finds where each HTTP/1 body ends, and refuses one that could be read in two ways (RFC 9112,
+//! sections 6 and 7).
 
-use std::mem::MaybeUninit;
+use http::Version;
 
-use httparse::Status;
+use super::Malformed;
+use crate::head::Head;
 
-/// The largest head that is read.
-pub const MAX_HEAD_BYTES: usize = 64 * 1024;
+const CONTENT_LENGTH: &str = "content-length";
+const TRANSFER_ENCODING: &str = "transfer-encoding";
 
-/// The most header lines in a request. This is Envoy's default.
-pub const MAX_HEADERS: usize = 100;
-
-/// Why a request cannot be passed on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Malformed {
-    /// The request line or a header line breaks the grammar.
-    #[error("malformed request head")]
-    Head,
-    /// The head is past [`MAX_HEAD_BYTES`] or [`MAX_HEADERS`].
-    #[error("request head too large")]
-    HeadTooLarge,
-    /// The body is framed in two ways.
-    #[error("both Content-Length and Transfer-Encoding")]
-    LengthAndChunks,
-    /// The length is not one decimal number.
-    #[error("invalid or conflicting Content-Length")]
-    Length,
-    /// Servers differ on how to read this transfer coding.
-    #[error("a Transfer-Encoding other than one `chunked` on HTTP/1.1")]
-    Encoding,
-    /// The chunked body breaks the grammar.
-    #[error("malformed chunk")]
-    Chunk,
-}
-
-/// If `bytes` start with a whole head, writes it to `out` as hyper should see it, and returns its
-/// length in `bytes` and the framing of its body.
-pub fn read_head(bytes: &[u8], out: &mut Vec<u8>) -> Result<Option<(usize, Framing)>, Malformed> {
-    let mut headers = [const { MaybeUninit::uninit() }; MAX_HEADERS];
-    let mut request = httparse::Request::new(&mut []);
-    let bounded = &bytes[..bytes.len().min(MAX_HEAD_BYTES)];
-    let length = match request.parse_with_uninit_headers(bounded, &mut headers) {
-        Ok(Status::Complete(length)) => length,
-        Ok(Status::Partial) if bounded.len() < MAX_HEAD_BYTES => return Ok(None),
-        Ok(Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
-            return Err(Malformed::HeadTooLarge);
-        }
-        Err(_) => return Err(Malformed::Head),
-    };
-    let framing = framing(&request)?;
-
-    let head = bytes[..length].trim_ascii_start();
-    let (method, rest) = head.split_at(request.method.map_or(0, str::len) + 1);
-    let (target, rest) = rest.split_at(request.path.map_or(0, str::len));
-    out.reserve(head.len());
-    out.extend_from_slice(method);
-    escape_target(target, out);
-    out.extend_from_slice(rest);
-    Ok(Some((length, framing)))
-}
-
-/// Escapes the characters that Envoy accepts in a target and hyper does not.
-fn escape_target(target: &[u8], out: &mut Vec<u8>) {
-    let mut in_query = false;
-    for &byte in target {
-        in_query |= byte == b'?';
-        match byte {
-            b'<' => out.extend_from_slice(b"%3C"),
-            b'>' => out.extend_from_slice(b"%3E"),
-            b'`' if !in_query => out.extend_from_slice(b"%60"),
-            b'"' if in_query => out.extend_from_slice(b"%22"),
-            _ => out.push(byte),
-        }
-    }
-}
-
-fn framing(request: &httparse::Request<'_, '_>) -> Result<Framing, Malformed> {
-    let mut length = None;
-    let mut chunked = false;
-    for header in request.headers.iter() {
-        if header.name.eq_ignore_ascii_case("content-length") {
-            let value = decimal(header.value).ok_or(Malformed::Length)?;
-            if length
-                .replace(value)
-                .is_some_and(|earlier| earlier != value)
-            {
-                return Err(Malformed::Length);
-            }
-        } else if header.name.eq_ignore_ascii_case("transfer-encoding") {
-            let plain = header.value.eq_ignore_ascii_case(b"chunked");
-            if chunked || !plain || request.version != Some(1) {
-                return Err(Malformed::Encoding);
-            }
-            chunked = true;
-        }
-    }
-    match (length, chunked) {
-        (Some(_), true) => Err(Malformed::LengthAndChunks),
-        (None, true) => Ok(Framing::SizeStart),
-        (None | Some(0), false) => Ok(Framing::Done),
-        (Some(length), false) => Ok(Framing::Length(length)),
-    }
-}
-
-fn decimal(text: &[u8]) -> Option<u64> {
-    text.first().filter(|first| first.is_ascii_digit())?;
-    str::from_utf8(text).ok()?.parse().ok()
-}
-
-/// What a request body expects next. hyper decodes the body and bounds its extensions and trailers;
-/// this only follows along, and allows no line ending but CRLF.
+/// What a body expects next. Within one, no line ending but CRLF is allowed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
     /// This many more bytes of a body with a length.
     Length(u64),
+    /// Whatever comes until the connection closes. Only a response can have such a body.
+    UntilClose,
     /// The first digit of a chunk's size.
     SizeStart,
     /// More digits of the size, or what follows them.
@@ -145,22 +45,131 @@ pub enum Framing {
 }
 
 impl Framing {
+    /// The start of a request's body.
+    pub fn of_request(head: &Head) -> Result<Self, Malformed> {
+        let length = one_length(head.get_all(CONTENT_LENGTH))?;
+        if !head.contains(TRANSFER_ENCODING) {
+            return Ok(Self::of_length(length.unwrap_or(0)));
+        }
+        if !head.has_only(TRANSFER_ENCODING, "chunked") || head.version != Version::HTTP_11 {
+            return Err(Malformed::Encoding);
+        }
+        length.map_or(Ok(Self::SizeStart), |_| Err(Malformed::LengthAndChunks))
+    }
+
+    /// The start of a response's body. `is_head` says whether the request's method was HEAD.
+    ///
+    /// As clients do, this ignores the coding `identity`, takes a repeated `chunked` for one, and
+    /// lets chunks override a length.
+    pub fn of_response(head: &Head, is_head: bool) -> Result<Self, Malformed> {
+        if is_head || matches!(head.status, 100..200 | 204 | 304) {
+            return Ok(Self::Done);
+        }
+        if head.contains(TRANSFER_ENCODING) {
+            match codings(head).last() {
+                None => {}
+                Some(_) if head.version != Version::HTTP_11 => return Err(Malformed::Encoding),
+                Some(_) if !(codings(head).skip_while(|it| !is_chunked(it))).all(is_chunked) => {
+                    return Err(Malformed::Encoding);
+                }
+                Some(last) if is_chunked(last) => return Ok(Self::SizeStart),
+                Some(_) if head.contains(CONTENT_LENGTH) => return Err(Malformed::LengthAndChunks),
+                Some(_) => return Ok(Self::UntilClose),
+            }
+        }
+        let values = head.get_all(CONTENT_LENGTH);
+        let items = values.flat_map(|value| value.split(|&byte| byte == b','));
+        let length = one_length(items.map(<[u8]>::trim_ascii))?;
+        Ok(length.map_or(Self::UntilClose, Self::of_length))
+    }
+
+    /// Leaves `head` with at most one framing header, which says plainly that its body is sent in
+    /// this way. A response without a body keeps the length that it would have had.
+    pub fn declare(self, head: &mut Head) -> Result<(), Malformed> {
+        if head.contains(TRANSFER_ENCODING) {
+            let mut kept = Vec::new();
+            if self != Self::SizeStart || !head.has_only(TRANSFER_ENCODING, "chunked") {
+                kept.extend(codings(head).filter(|coding| !is_chunked(coding)));
+                kept.extend((self == Self::SizeStart).then_some(&b"chunked"[..]));
+                match kept.join(&b", "[..]) {
+                    value if value.is_empty() => _ = head.remove(TRANSFER_ENCODING),
+                    value => (head.set(TRANSFER_ENCODING.as_bytes(), &value))
+                        .map_err(|_| Malformed::Encoding)?,
+                }
+            }
+        }
+        let length = match self {
+            Self::Length(length) => length,
+            Self::Done => 0,
+            _ => {
+                head.remove(CONTENT_LENGTH);
+                return Ok(());
+            }
+        };
+        let is_plain = {
+            let mut values = head.get_all(CONTENT_LENGTH);
+            match (values.next(), values.next()) {
+                (None | Some(b"0"), None) => true,
+                (Some(value @ [b'1'..=b'9', ..]), None) => value.iter().all(u8::is_ascii_digit),
+                _ => false,
+            }
+        };
+        if is_plain {
+            return Ok(());
+        }
+        head.set(CONTENT_LENGTH.as_bytes(), length.to_string().as_bytes())
+            .map_err(|_| Malformed::Length)
+    }
+
     /// Moves past `bytes`, and returns how many of them belong to this body.
     pub fn advance(&mut self, bytes: &[u8]) -> Result<usize, Malformed> {
-        let mut at = 0;
-        while at < bytes.len() && *self != Self::Done {
-            let available = (bytes.len() - at) as u64;
-            let (next, used) = match *self {
-                Self::Length(left) if left <= available => (Self::Done, left),
-                Self::Length(left) => (Self::Length(left - available), available),
-                Self::Data(left) if left <= available => (Self::DataCr, left),
-                Self::Data(left) => (Self::Data(left - available), available),
-                _ => (self.step(bytes[at]).ok_or(Malformed::Chunk)?, 1),
-            };
-            *self = next;
-            at += used as usize;
+        let mut rest = bytes;
+        while !rest.is_empty() && *self != Self::Done {
+            if self.take_data(&mut rest).is_empty() {
+                self.take_byte(&mut rest)?;
+            }
         }
-        Ok(at)
+        Ok(bytes.len() - rest.len())
+    }
+
+    /// Takes the next of the body's data from `input`, with the framing in front of it. It stops at
+    /// [`Self::TrailerStart`], from where [`parse_trailers`](super::parse_trailers) can read on.
+    pub fn decode<'b>(&mut self, input: &mut &'b [u8]) -> Result<&'b [u8], Malformed> {
+        while !input.is_empty() && !matches!(self, Self::TrailerStart | Self::Done) {
+            match self.take_data(input) {
+                [] => self.take_byte(input)?,
+                data => return Ok(data),
+            }
+        }
+        Ok(&[])
+    }
+
+    fn of_length(length: u64) -> Self {
+        match length {
+            0 => Self::Done,
+            _ => Self::Length(length),
+        }
+    }
+
+    /// Takes nothing unless data comes next.
+    fn take_data<'b>(&mut self, input: &mut &'b [u8]) -> &'b [u8] {
+        let available = input.len() as u64;
+        let (next, len) = match *self {
+            Self::Length(left) if left <= available => (Self::Done, left),
+            Self::Length(left) => (Self::Length(left - available), available),
+            Self::Data(left) if left <= available => (Self::DataCr, left),
+            Self::Data(left) => (Self::Data(left - available), available),
+            Self::UntilClose => (Self::UntilClose, available),
+            other => (other, 0),
+        };
+        *self = next;
+        input.split_off(..len as usize).unwrap_or_default()
+    }
+
+    fn take_byte(&mut self, input: &mut &[u8]) -> Result<(), Malformed> {
+        let next = input.split_off_first().and_then(|&byte| self.step(byte));
+        *self = next.ok_or(Malformed::Chunk)?;
+        Ok(())
     }
 
     fn step(self, byte: u8) -> Option<Self> {
@@ -188,104 +197,29 @@ impl Framing {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The transfer codings that change a body.
+fn codings(head: &Head) -> impl Iterator<Item = &[u8]> {
+    (head.tokens(TRANSFER_ENCODING)).filter(|coding| !coding.eq_ignore_ascii_case(b"identity"))
+}
 
-    fn framing_of(headers: &str) -> Result<Framing, Malformed> {
-        let head = format!("POST / HTTP/1.1\r\n{headers}\r\n\r\n");
-        read_head(head.as_bytes(), &mut Vec::new()).map(|head| head.unwrap().1)
-    }
+fn is_chunked(coding: &[u8]) -> bool {
+    coding.eq_ignore_ascii_case(b"chunked")
+}
 
-    #[test]
-    fn framing_has_one_reading_or_is_refused() {
-        use Malformed::*;
-        for (headers, expected) in [
-            ("Host: a", Ok(Framing::Done)),
-            (
-                "Content-Length: 5 \r\ncontent-length: 5",
-                Ok(Framing::Length(5)),
-            ),
-            ("Transfer-Encoding: Chunked", Ok(Framing::SizeStart)),
-            (
-                "Content-Length: 5\r\nTransfer-Encoding: chunked",
-                Err(LengthAndChunks),
-            ),
-            (
-                "Transfer-Encoding: chunked\r\nContent-Length: 0",
-                Err(LengthAndChunks),
-            ),
-            ("Content-Length: 5\r\nContent-Length: 6", Err(Length)),
-            ("Content-Length: 5, 5", Err(Length)),
-            ("Content-Length: +5", Err(Length)),
-            ("Content-Length:", Err(Length)),
-            ("Content-Length: 18446744073709551616", Err(Length)),
-            ("Transfer-Encoding: gzip, chunked", Err(Encoding)),
-            (
-                "Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked",
-                Err(Encoding),
-            ),
-            ("Transfer-Encoding : chunked", Err(Head)),
-            ("A: b\r\n Transfer-Encoding: chunked", Err(Head)),
-        ] {
-            assert_eq!(framing_of(headers), expected, "{headers:?}");
-        }
-    }
+/// The number that all of `values` give.
+fn one_length<'v>(mut values: impl Iterator<Item = &'v [u8]>) -> Result<Option<u64>, Malformed> {
+    values.try_fold(None, |earlier, value| match decimal(value) {
+        Some(length) if earlier.is_none_or(|earlier| earlier == length) => Ok(Some(length)),
+        _ => Err(Malformed::Length),
+    })
+}
 
-    #[test]
-    fn the_head_is_prepared_for_hyper() {
-        let bytes = b"\r\n\nGET /<`\">?<`\" HTTP/1.1\nHost: a\n\nnext";
-        let mut out = Vec::new();
-        assert_eq!(
-            read_head(bytes, &mut out),
-            Ok(Some((bytes.len() - 4, Framing::Done)))
-        );
-        assert_eq!(out, b"GET /%3C%60\"%3E?%3C`%22 HTTP/1.1\nHost: a\n\n");
-    }
-
-    #[test]
-    fn an_endless_head_is_refused() {
-        for filler in [b'\n', b'a'] {
-            let bytes = vec![filler; MAX_HEAD_BYTES];
-            assert_eq!(read_head(&bytes[1..], &mut Vec::new()), Ok(None));
-            assert_eq!(
-                read_head(&bytes, &mut Vec::new()),
-                Err(Malformed::HeadTooLarge)
-            );
-        }
-    }
-
-    #[test]
-    fn a_chunked_body_ends_in_the_same_place_however_it_is_split() {
-        let body = b"5 ;a=b\r\n0\r\n\r\n\r\n00A\r\n0123456789\r\n0\r\nSum: 1\r\n\r\n";
-        let bytes = [&body[..], b"GET / HTTP/1.1\r\n\r\n"].concat();
-        for size in 1..=bytes.len() {
-            let mut framing = Framing::SizeStart;
-            let used: usize = bytes
-                .chunks(size)
-                .map(|part| framing.advance(part).unwrap())
-                .sum();
-            assert_eq!((used, framing), (body.len(), Framing::Done));
-        }
-    }
-
-    #[test]
-    fn malformed_chunks_are_refused() {
-        for body in [
-            "\r\n",
-            "0x1\r\n",
-            "-1\r\n",
-            "1 1\r\n",
-            "1\nx",
-            "1;a\nx",
-            "1\r\nxy",
-            "1\r\nx\n",
-            "0\r\n\n",
-            "0\r\na: b\n\r\n",
-            "10000000000000000\r\n",
-        ] {
-            let result = Framing::SizeStart.advance(body.as_bytes());
-            assert_eq!(result, Err(Malformed::Chunk), "{body:?}");
-        }
-    }
+/// Many recipients keep a length in a signed number, so larger ones are refused.
+fn decimal(text: &[u8]) -> Option<u64> {
+    text.first()?;
+    let number = text.iter().try_fold(0_i64, |number, &byte| {
+        let digit = char::from(byte).to_digit(10)?;
+        number.checked_mul(10)?.checked_add(digit.into())
+    });
+    number?.try_into().ok()
 }

@@ -1,7 +1,18 @@
-//! HTTP/1 requests (RFC 9112): where each one ends, and what its head says.
+//! HTTP/1 messages (RFC 9112): what a head says, where a body ends, and how to write both.
 
+mod encode;
+mod error;
 mod framing;
 mod head;
+mod parse;
+#[cfg(test)]
+mod tests;
 
-pub use framing::{Framing, MAX_HEAD_BYTES, MAX_HEADERS, Malformed, read_head};
-pub use head::parse_head;
+pub use encode::{encode_chunk, encode_last_chunk, encode_request, encode_response};
+pub use error::Malformed;
+pub use framing::Framing;
+pub use head::{parse_head, read_head};
+pub use parse::{
+    MAX_HEAD_BYTES, MAX_HEADERS, MAX_RESPONSE_HEAD_BYTES, is_worth_parsing, parse_request,
+    parse_response, parse_trailers,
+};

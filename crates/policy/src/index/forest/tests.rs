@@ -20,11 +20,8 @@ fn most_checked(rules: &str) -> usize {
     let connection = Connection::new([10, 0, 0, 1].into(), ([10, 0, 0, 2], 80).into());
     let connection = connection.with_principal("cluster.local/ns/n0/sa/a0");
     let counts = ["/0", "/29", "/899", "/other"].map(|path| {
-        let (mut request, ()) = http::Request::get(path)
-            .header("host", "app")
-            .body(())
-            .unwrap()
-            .into_parts();
+        let request = http::Request::get(path).header("host", "app");
+        let mut request = request.body(()).unwrap().into();
         CHECKED.set(0);
         let _ = engine.check_http(&connection, &mut request, UNIX_EPOCH, &mut Scratch::new());
         CHECKED.get()
