@@ -66,7 +66,7 @@ impl Connection {
     ) -> Outcome<'static> {
         let payload = exact(payload)?;
         if !head.has(flag::ACK) {
-            self.queue.frame(kind::PING, flag::ACK, 0, &payload);
+            self.keepalive.answer(payload, &mut self.queue);
         } else if self.keepalive.handle_ack(payload, now) {
             if self.admission == Admission::Warned {
                 self.go_away(None);

@@ -18,7 +18,12 @@ impl Connection {
             (None, Some(ping)) => ping,
             (None, None) => self.silence_deadline().unwrap_or(self.keepalive.heard),
         };
-        let others = [self.frame_deadline(), self.go_away_at, self.probe_at];
+        let others = [
+            self.frame_deadline(),
+            self.go_away_at,
+            self.probe_at,
+            self.keepalive.reassure_at,
+        ];
         others.into_iter().flatten().fold(peer, Instant::min)
     }
 
@@ -40,6 +45,9 @@ impl Connection {
 
         if is_due(self.go_away_at) {
             self.go_away(None);
+        }
+        if is_due(self.keepalive.reassure_at) {
+            self.keepalive.reassure(now, &mut self.queue);
         }
         let mut wants_ping = is_due(self.keepalive.next_ping());
         if is_due(self.probe_at) {

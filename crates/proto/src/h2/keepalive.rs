@@ -3,7 +3,13 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
-use super::frame::{Queue, kind};
+use super::frame::{Queue, flag, kind};
+
+/// The payload of every keepalive ping of the `h2` library, and so of ztunnel's.
+pub(super) const ZTUNNEL_PING: [u8; 8] = [0x3b, 0x7c, 0xdb, 0x7a, 0x0b, 0x87, 0x16, 0xb4];
+
+/// Several of these fit in the 20 s that ztunnel waits for an answer.
+const REASSURE_EVERY: Duration = Duration::from_secs(5);
 
 /// A deadline that the peer has missed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +30,10 @@ pub(super) struct Keepalive {
     /// We have ended a stream, and no answer to a ping has shown that the peer read so far.
     pub(super) has_unconfirmed_end: bool,
     has_ended_since_ping: bool,
+    /// Whether the peer pings as ztunnel does, once it has pinged.
+    is_ztunnel: Option<bool>,
+    /// When [`Self::reassure`] is next due.
+    pub(super) reassure_at: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -42,6 +52,8 @@ impl Keepalive {
             heard: now,
             has_unconfirmed_end: false,
             has_ended_since_ping: false,
+            is_ztunnel: None,
+            reassure_at: None,
         }
     }
 
@@ -81,6 +93,24 @@ impl Keepalive {
         let since = self.silent_since().unwrap_or(now);
         self.state = State::Waiting { payload, since };
         self.has_ended_since_ping = false;
+        self.reassure_at.get_or_insert(now + REASSURE_EVERY);
+    }
+
+    /// Answers the peer's ping.
+    pub(super) fn answer(&mut self, payload: [u8; 8], queue: &mut Queue) {
+        self.is_ztunnel.get_or_insert(payload == ZTUNNEL_PING);
+        queue.frame(kind::PING, flag::ACK, 0, &payload);
+    }
+
+    /// Answers a ping that has not arrived, while the answer to ours is held up.
+    ///
+    /// ztunnel ends a tunnel 20 s after a ping even if data flows, and on a slow link its ping can
+    /// wait longer than that behind its own data. An answer that no ping called for is ignored.
+    pub(super) fn reassure(&mut self, now: Instant, queue: &mut Queue) {
+        self.reassure_at = (self.is_ztunnel != Some(false)).then(|| now + REASSURE_EVERY);
+        if self.reassure_at.is_some() {
+            queue.frame(kind::PING, flag::ACK, 0, &ZTUNNEL_PING);
+        }
     }
 
     /// Returns whether `answer` answers the outstanding ping.
@@ -88,7 +118,7 @@ impl Keepalive {
         let answered = matches!(self.state, State::Waiting { payload, .. } if payload == answer);
         if answered {
             let until = now + self.interval;
-            self.state = State::Resting { until };
+            (self.state, self.reassure_at) = (State::Resting { until }, None);
             self.has_unconfirmed_end = self.has_ended_since_ping;
         }
         answered

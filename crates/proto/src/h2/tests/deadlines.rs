@@ -1,6 +1,7 @@
 //! What a peer may take how long over.
 
 use super::*;
+use crate::h2::keepalive::ZTUNNEL_PING;
 
 impl Dialogue {
     /// Lets `seconds` pass, and acts on each deadline as it comes.
@@ -64,7 +65,8 @@ fn any_byte_counts_as_life() {
         client.run(500).unwrap();
         client.feed(&[byte]).unwrap();
     }
-    assert_eq!(client.sent().len(), 1, "one ping waits for its answer");
+    let pings = client.sent().into_iter().filter(|it| it.flags == 0);
+    assert_eq!(pings.count(), 1, "one ping waits for its answer");
     client.expect_timeout(600, Timeout::Ping);
 }
 
@@ -85,6 +87,7 @@ fn a_client_pings_every_second_while_a_request_is_unanswered() {
 fn withholding_the_answer_after_goaway_gains_twenty_seconds() {
     let mut server = Dialogue::open(Role::Server);
     server.connection.drain(server.now);
+    server.feed(&frame(kind::PING, 0, 0, &[0; 8])).unwrap();
     server.sent();
     server.run(19).unwrap();
     assert_eq!(server.feed(&connect(3)).unwrap().len(), 1);
@@ -149,4 +152,24 @@ fn frames_that_an_outage_held_up_are_allowed_their_usual_rate() {
         server.run(10).unwrap();
     }
     assert_eq!(server.feed(&pings(1001)), Err(Violation::Flood));
+}
+
+#[test]
+fn ztunnels_ping_is_answered_in_advance_while_ours_is_held_up() {
+    for (first_ping, answers) in [(None, 4), (Some(ZTUNNEL_PING), 4), (Some([1; 8]), 0)] {
+        let mut server = Dialogue::open(Role::Server);
+        if let Some(payload) = first_ping {
+            server.feed(&frame(kind::PING, 0, 0, &payload)).unwrap();
+        }
+        server.run(10).unwrap();
+        let ping = server.sent().pop().unwrap();
+        server.run(20).unwrap();
+        let answer = frame(kind::PING, flag::ACK, 0, &ZTUNNEL_PING);
+        assert_eq!(server.sent(), parse(&answer.repeat(answers)));
+
+        let answer = frame(kind::PING, flag::ACK, 0, &ping.payload);
+        server.feed(&answer).unwrap();
+        server.run(9).unwrap();
+        assert_eq!(server.sent(), []);
+    }
 }
