@@ -149,3 +149,59 @@ impl Drop for Charge {
         self.set(0);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use socket2::SockRef;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::{TcpListener, TcpStream};
+    use tokio::time::timeout;
+
+    use super::*;
+    use crate::{BufferedIo, MemoryBudget, Pipe, relay_buffered};
+
+    #[tokio::test]
+    async fn a_reader_that_moves_too_little_for_a_write_is_not_shed_until_it_stops() {
+        const CEILING: usize = 100 << 20;
+        let limits = Arc::new(RelayLimits {
+            stall_timeout: Duration::from_secs(2),
+            memory: MemoryBudget::new(CEILING),
+            ..RelayLimits::default()
+        });
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        SockRef::from(&listener).set_recv_buffer_size(4096).unwrap();
+        let server = TcpStream::connect(listener.local_addr().unwrap());
+        let server = server.await.unwrap();
+        let (mut reader, _) = listener.accept().await.unwrap();
+        let (mut writer, client) = Pipe::pair();
+
+        // Batches are small under pressure, and would not count by themselves.
+        let account = BufferAccount::new(limits.clone(), BufferAccount::UNIT);
+        let sides = (
+            BufferedIo::new(client, &account),
+            BufferedIo::new(server, &account),
+        );
+        let mut relay = std::pin::pin!(async {
+            tokio::select! {
+                biased;
+                outcome = relay_buffered(&sides.0, &sides.1, ()) => panic!("{outcome:?}"),
+                Shed = account.enforce() => {}
+            }
+        });
+        let write = async { while writer.write_all(&[0; 1 << 16]).await.is_ok() {} };
+        let read_slowly = async {
+            limits.memory.hold(CEILING * 85 / 100);
+            for _ in 0..50 {
+                reader.read_exact(&mut [0; 1024]).await.unwrap();
+                sleep(Duration::from_millis(100)).await;
+            }
+        };
+        tokio::select! {
+            () = &mut relay => panic!("a reader that moves was shed"),
+            () = write => panic!("the writer was cut"),
+            () = read_slowly => assert!(sides.1.side().blocked),
+        }
+        timeout(Duration::from_secs(30), relay).await.unwrap();
+        assert_eq!(limits.hits.count(Limit::BufferedBytes), 1);
+    }
+}

@@ -313,6 +313,30 @@ fn a_server_that_allows_no_stream_is_dialled_three_times() {
 }
 
 #[test]
+fn whoever_joins_a_dial_just_before_it_times_out_gets_another() {
+    run(async {
+        let errors = RefCell::new(vec![
+            TunnelError::Disconnected,
+            TunnelError::HandshakeTimeout,
+        ]);
+        let dial = || {
+            let error = errors.borrow_mut().pop().unwrap();
+            async move { Err(error) }
+        };
+        let (pool, request) = (Pool::default(), request());
+        let open = async || {
+            pool.open(&(), &request, dial)
+                .await
+                .unwrap_err()
+                .to_string()
+        };
+        let (first, second) = tokio::join!(biased; open(), open());
+        assert_eq!(first, "the TLS handshake timed out");
+        assert_eq!(second, "the peer closed the connection");
+    });
+}
+
+#[test]
 fn what_comes_with_the_answer_is_delivered_before_a_reset() {
     run(async {
         let (tunnel, mut tls) = scripted(Settings::default(), &EMPTY_SETTINGS).await;
