@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{PipeReader, Read, Write};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -16,6 +17,9 @@ use super::shape::{LinkStats, Shape};
 const MAX_FRAME: usize = (64 << 10) + 128;
 /// Frames read or written in one direction before the other has its turn.
 const FRAMES_PER_TURN: usize = 16;
+/// Waking for each frame costs more than carrying it. So on a link whose delay is 64 times as long,
+/// the forwarder works in batches that are this far apart, unless it has a backlog.
+const NAP: Duration = Duration::from_micros(250);
 
 pub(super) struct Forwarder {
     devices: [File; 2],
@@ -56,7 +60,11 @@ impl Forwarder {
         let has_ended = |event: &PollFd| !(event.revents() - PollFlags::IN).is_empty();
         while !events.iter().any(has_ended) {
             let is_readable = [0, 1].map(|side| !events[side].revents().is_empty());
-            let wait = (self.turn(is_readable, &mut buffer))
+            let (due, may_nap) = self.turn(is_readable, &mut buffer);
+            if may_nap {
+                thread::sleep(NAP);
+            }
+            let wait = due
                 .map(|due| due.saturating_duration_since(Instant::now()))
                 .and_then(|wait| Timespec::try_from(wait).ok());
             // After a signal, the next turn merely comes early.
@@ -64,13 +72,15 @@ impl Forwarder {
         }
     }
 
-    /// Returns when the next frame is due.
-    fn turn(&self, is_readable: [bool; 2], buffer: &mut [u8]) -> Option<Instant> {
+    /// Returns when the next frame is due, and whether all else can wait for a [`NAP`].
+    fn turn(&self, is_readable: [bool; 2], buffer: &mut [u8]) -> (Option<Instant>, bool) {
         let State { lanes, stats } = &mut *self.state();
+        let mut may_nap = lanes.iter().all(|lane| lane.delay() >= 64 * NAP);
         for (side, lane) in lanes.iter_mut().enumerate() {
             let (mut from, mut to) = (&self.devices[side], &self.devices[1 - side]);
-            for _ in (0..FRAMES_PER_TURN).take_while(|_| is_readable[side]) {
+            for count in (1..=FRAMES_PER_TURN).take_while(|_| is_readable[side]) {
                 let Ok(length) = from.read(buffer) else { break };
+                may_nap &= count < FRAMES_PER_TURN;
                 let frame = Frame::new(&buffer[..length]);
                 // The trouble is meant to lie beyond the first hop, where no host is told of it.
                 if frame.is_neighbor_discovery() {
@@ -85,6 +95,8 @@ impl Forwarder {
             }
         }
         stats.cpu = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
-        lanes.iter().filter_map(Lane::next_due).min()
+        let due = lanes.iter().filter_map(Lane::next_due).min();
+        let is_behind = due.is_some_and(|due| due + NAP < Instant::now());
+        (due, may_nap && !is_behind)
     }
 }

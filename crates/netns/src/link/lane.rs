@@ -51,6 +51,10 @@ impl Lane {
         self.shape = shape;
     }
 
+    pub(super) fn delay(&self) -> Duration {
+        self.shape.delay
+    }
+
     pub(super) fn push(&mut self, frame: &Frame, now: Instant, stats: &mut LinkStats) {
         if self.held > MAX_HELD {
             stats.overruns += frame.segments() as u64;
