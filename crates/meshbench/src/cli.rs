@@ -9,8 +9,9 @@ use clap::{Args, Parser, value_parser};
 
 use crate::cluster::{Agent, ClusterInfo, LoadCommand, StudyFlags};
 use crate::load::Sender;
+use crate::place::LinkSpec;
 use crate::process::reaper;
-use crate::study::{MAX_PODS, MAX_ROUNDS, Plan, Source, Study, Target, parse_length};
+use crate::study::{MAX_PODS, MAX_ROUNDS, Plan, Revision, Source, Study, Target, parse_length};
 use crate::tools::{Tool, Tools};
 
 /// Runs studies that compare data planes, and writes the report.
@@ -70,6 +71,8 @@ pub(crate) struct Run {
     ///
     /// efficiency: Culvert against ztunnel and Envoy, and loadgen against wrk and Fortio
     ///
+    /// network: slow, long and lossy links, outages and slow readers, beside plain TCP
+    ///
     /// security-policy, overhead, egress, throughput: Istio's four performance studies
     ///
     /// encryption: what each way of encrypting traffic costs in a cluster
@@ -82,8 +85,11 @@ pub(crate) struct Run {
     ///
     /// quick: latency, requests
     ///
-    /// efficiency: bulk, requests, latency, connections, memory, rules, jwt, decision,
-    /// loadgen-http1, loadgen-h2c, loadgen-paced
+    /// efficiency: bulk, requests, latency, connections, memory, http, grpc, rules, jwt,
+    /// decision, loadgen-http1, loadgen-h2c, loadgen-paced
+    ///
+    /// network: sharing, long, lossy, outage, slow-readers; or part of sharing, such as 10mbit,
+    /// uploads or 10mbit-16-downloads
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     measures: Vec<String>,
     /// Take only these variants, and those with no proxy [default: all]
@@ -111,6 +117,8 @@ pub(crate) struct Run {
     #[arg(long, value_name = "N")]
     pub(crate) seed: Option<u32>,
     #[command(flatten)]
+    link: LinkSpec,
+    #[command(flatten)]
     pub(crate) programs: Programs,
     #[command(flatten)]
     pub(crate) cluster: StudyFlags,
@@ -122,6 +130,9 @@ pub(crate) struct Programs {
     /// Culvert
     #[arg(long, value_name = "PATH")]
     culvert: Option<PathBuf>,
+    /// Release 0.1.0 of Culvert, which the target for gRPC is set against
+    #[arg(long, value_name = "PATH")]
+    first_culvert: Option<PathBuf>,
     /// loadgen
     #[arg(long, value_name = "PATH")]
     loadgen: Option<PathBuf>,
@@ -146,6 +157,8 @@ impl Run {
     pub(crate) fn plan(&self, tools: &Tools, cluster: Option<ClusterInfo>) -> Result<Plan> {
         Ok(Plan {
             source: Source::find(&self.study)?,
+            revision: Revision::default(),
+            link: self.link,
             measures: self.measures.clone(),
             variants: self.variants.clone(),
             target: self.target,
@@ -172,6 +185,7 @@ impl Programs {
     pub(crate) fn tools(&self) -> Result<Tools> {
         let given = [
             (Tool::Culvert, &self.culvert),
+            (Tool::FirstCulvert, &self.first_culvert),
             (Tool::Loadgen, &self.loadgen),
             (Tool::Ztunnel, &self.ztunnel),
             (Tool::Envoy, &self.envoy),

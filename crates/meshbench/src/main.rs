@@ -84,8 +84,9 @@ fn run(arguments: &cli::Run) -> Result<()> {
     arguments
         .plan(&tools, Some(cluster::ClusterInfo::default()))?
         .study()?;
-    let plan = arguments.plan(&tools, arguments.cluster.cluster_info()?)?;
-    let study = plan.study()?;
+    let mut plan = arguments.plan(&tools, arguments.cluster.cluster_info()?)?;
+    let mut study = plan.study()?;
+    study.check_links()?;
     match &plan.cluster {
         Some(_) if plan.source == Source::Efficiency => bail!(
             "`efficiency` holds Culvert to its targets on one machine; in a cluster, run `encryption`"
@@ -109,6 +110,12 @@ fn run(arguments: &cli::Run) -> Result<()> {
         say(&format!("Moved earlier results to {}", previous.display()));
     }
 
+    let earlier = arguments.resume.then(|| State::read(output)).transpose()?;
+    if let Some(state) = &earlier {
+        plan.revision = state.plan.revision;
+        study = plan.study()?;
+    }
+
     let backend: Box<dyn Backend> = match &plan.cluster {
         Some(cluster_info) => Box::new(Cluster::open(
             &bench,
@@ -120,8 +127,7 @@ fn run(arguments: &cli::Run) -> Result<()> {
     };
     let mut environment = Environment::observe(arguments.seed.unwrap_or_else(rand::random));
     backend.describe(&study, &mut environment)?;
-    let mut results = if arguments.resume {
-        let state = State::read(output)?;
+    let mut results = if let Some(state) = earlier {
         state.check_resumable(&plan, &study, &environment)?;
         let mut results = state.into_results(&study, output)?;
         results.environment.programs = environment.programs;

@@ -5,7 +5,6 @@ use std::io::{self, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::plane::Variant;
 use crate::results::{Proof, Run};
 use crate::study::{Measure, Trial};
 
@@ -34,8 +33,7 @@ impl Progress {
         }
     }
 
-    pub(crate) fn proved(variant: &Variant, proof: &Proof) {
-        let label = &variant.label;
+    pub(crate) fn proved(label: &str, proof: &Proof) {
         say(&match proof {
             Proof::Passed(seen) => format!("Proved {label}: {}", seen.join("; ")),
             Proof::Failed(reason) => format!("Could not prove {label}: {reason}"),
@@ -61,12 +59,16 @@ impl Progress {
             return;
         }
         let values = measure.figures.iter().filter_map(|figure| {
-            Some(
-                figure
-                    .metric
-                    .unit()
-                    .format(*run.values.get(&figure.metric)?),
-            )
+            let value = figure
+                .metric
+                .unit()
+                .format(*run.values.get(&figure.metric)?);
+            let sign = if run.lower_bounds.contains(&figure.metric) {
+                "≥"
+            } else {
+                ""
+            };
+            Some(format!("{sign}{value}"))
         });
         let outcome = match &run.flag {
             Some(flag) => format!("flagged: {}", flag.reason()),

@@ -1,6 +1,6 @@
 //! What a study has found so far, and what follows from it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use culvert_results::HistogramData;
 use culvert_results::stats::Estimate;
@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
 use crate::load::{Metric, RunFlag};
+use crate::place::LinkSpec;
 use crate::plane::Variant;
-use crate::study::{Figure, Goal, Measure, Study, Trial};
+use crate::study::{Comparison, Figure, Goal, Measure, Study, Trial};
 
 /// With fewer, the interval holds the true median no more often than not.
 const ROUNDS_FOR_A_VERDICT: usize = 3;
@@ -18,6 +19,7 @@ pub(crate) struct Results<'a> {
     pub(crate) study: &'a Study,
     pub(crate) environment: Environment,
     pub(crate) proofs: Vec<(&'a Variant, Proof)>,
+    pub(crate) link_proofs: Vec<(LinkSpec, Proof)>,
     /// The reason why each trial that cannot run cannot, by the ids of measure and trial.
     pub(crate) not_run: BTreeMap<(&'a str, &'a str), String>,
     pub(crate) runs: Vec<Run>,
@@ -41,6 +43,8 @@ pub(crate) struct Run {
     pub(crate) trial: &'static str,
     pub(crate) file: String,
     pub(crate) values: BTreeMap<Metric, f64>,
+    /// The values that are only lower bounds.
+    pub(crate) lower_bounds: BTreeSet<Metric>,
     pub(crate) flag: Option<RunFlag>,
     /// `None` if the file, which alone has it, could not be read.
     pub(crate) latency: Option<HistogramData>,
@@ -64,6 +68,7 @@ impl<'a> Results<'a> {
             study,
             environment,
             proofs: Vec::new(),
+            link_proofs: Vec::new(),
             not_run: BTreeMap::new(),
             runs: Vec::new(),
             stopped: None,
@@ -102,18 +107,14 @@ impl<'a> Results<'a> {
     /// Every comparison of the study.
     pub(crate) fn rows(&self) -> Vec<Row<'a>> {
         let rows = self.study.figures().flat_map(|(measure, figure)| {
-            figure.comparisons.iter().map(move |comparison| {
-                let ratio = self.ratio(measure, figure, comparison.subject, comparison.reference);
-                let judged = |ratio| (ratio, Verdict::of(ratio, figure.metric, comparison.goal));
-                Row {
-                    measure,
-                    figure,
-                    subject: measure.trial(comparison.subject),
-                    reference: measure.trial(comparison.reference),
-                    goal: comparison.goal,
-                    headline: comparison.headline,
-                    outcome: ratio.map(judged),
-                }
+            figure.comparisons.iter().map(move |comparison| Row {
+                measure,
+                figure,
+                subject: measure.trial(comparison.subject),
+                reference: measure.trial(comparison.reference),
+                goal: comparison.goal,
+                headline: comparison.headline,
+                outcome: self.judge(measure, figure, comparison),
             })
         });
         rows.collect()
@@ -128,12 +129,34 @@ impl<'a> Results<'a> {
         rows
     }
 
+    /// The variants' proofs and the links', each after what it is of.
+    pub(crate) fn all_proofs(&self) -> impl Iterator<Item = (String, &Proof)> {
+        let variants = (self.proofs.iter()).map(|(variant, proof)| (variant.label.clone(), proof));
+        let links = self.link_proofs.iter();
+        variants.chain(links.map(|(link, proof)| (format!("A link with {link}"), proof)))
+    }
+
+    /// Whether the true figure may be higher, because a run ended with requests unanswered.
+    pub(crate) fn is_lower_bound(&self, measure: &Measure, figure: &Figure, trial: &str) -> bool {
+        (self.clean_runs(measure, trial)).any(|run| run.lower_bounds.contains(&figure.metric))
+    }
+
+    /// What goes before the row's ratio if that is only a bound.
+    pub(crate) fn ratio_sign(&self, row: &Row) -> &'static str {
+        let is_bound = |trial: &Trial| self.is_lower_bound(row.measure, row.figure, trial.id);
+        match [row.subject, row.reference].map(is_bound) {
+            [true, _] => "≥",
+            [_, true] => "≤",
+            _ => "",
+        }
+    }
+
     /// What went wrong with the programs under test, if anything did.
     pub(crate) fn faults(&self) -> Vec<String> {
         let mut faults = Vec::new();
-        for (variant, proof) in &self.proofs {
+        for (subject, proof) in self.all_proofs() {
             if let Proof::Failed(reason) = proof {
-                faults.push(format!("{} failed its proof: {reason}", variant.label));
+                faults.push(format!("{subject} failed its proof: {reason}"));
             }
         }
         let with_errors = self
@@ -152,6 +175,50 @@ impl<'a> Results<'a> {
         subject: &str,
         reference: &str,
     ) -> Result<Estimate, String> {
+        self.ratio_to(measure, figure, [subject, reference], |reference| reference)
+    }
+
+    fn judge(
+        &self,
+        measure: &Measure,
+        figure: &Figure,
+        comparison: &Comparison,
+    ) -> Result<(Estimate, Verdict), String> {
+        let ids @ [subject, reference] = [comparison.subject, comparison.reference];
+        let ratio = self.ratio(measure, figure, subject, reference)?;
+        let mut verdict = Verdict::of(ratio, figure.metric, comparison.goal);
+        if let Some(Goal {
+            must,
+            slack: Some(slack),
+            ..
+        }) = comparison.goal
+            && matches!(verdict, Verdict::NearMust | Verdict::MustMissed)
+        {
+            let allowed = |reference: f64| (reference * must).max(reference + slack);
+            let used = self.ratio_to(measure, figure, ids, allowed)?;
+            verdict = Verdict::of(used, figure.metric, Some(Goal::new(1.0, None)));
+        }
+        // Only times have lower bounds, so one flatters the trial that has it.
+        match (
+            ids.map(|id| self.is_lower_bound(measure, figure, id)),
+            verdict,
+        ) {
+            ([true, true], _) => Err("no ratio: both left requests unanswered".to_owned()),
+            ([true, _], Verdict::AimMet | Verdict::MustMet) | ([_, true], Verdict::MustMissed) => {
+                Ok((ratio, Verdict::NearMust))
+            }
+            _ => Ok((ratio, verdict)),
+        }
+    }
+
+    /// The ratio of the subject's value to what `divisor` makes of the reference's.
+    fn ratio_to(
+        &self,
+        measure: &Measure,
+        figure: &Figure,
+        [subject, reference]: [&str; 2],
+        divisor: impl Fn(f64) -> f64,
+    ) -> Result<Estimate, String> {
         let subject = self.by_round(measure, figure, subject)?;
         let reference = self.by_round(measure, figure, reference)?;
         let pairs =
@@ -160,7 +227,7 @@ impl<'a> Results<'a> {
         // large win, and leaving the round out would drop the reference's best result.
         const UNBOUNDED: f64 = f64::MAX;
         let ratios = Vec::from_iter(pairs.map(|(subject, reference)| match reference > 0.0 {
-            true => subject / reference,
+            true => subject / divisor(reference),
             false => UNBOUNDED,
         }));
         match Estimate::median(&ratios) {
@@ -271,6 +338,7 @@ mod tests {
                     file: String::new(),
                     values: [(Metric::P50, value.abs())].into(),
                     flag: (*value < 0.0).then(|| RunFlag::Errors("reset".to_owned())),
+                    lower_bounds: BTreeSet::new(),
                     latency: None,
                 });
             }
@@ -311,15 +379,52 @@ mod tests {
         assert_eq!((ratio.value, ratio.high, ratio.runs), (0.25, 0.25, 32));
     }
 
+    /// The verdict on three rounds of `network`'s round trip, in which plain TCP and Culvert took
+    /// these milliseconds. A negative time is a lower bound.
+    fn round_trip(times: [f64; 2]) -> Result<Verdict, String> {
+        let plan = Plan {
+            source: Source::Network,
+            ..Plan::default()
+        };
+        let study = plan.study().unwrap();
+        let mut results = Results::new(&study, Environment::default());
+        for (trial, time) in ["none", "culvert"].into_iter().zip(times) {
+            results.runs.extend((1..=3).map(|round| Run {
+                round,
+                measure: study.measures[0].id,
+                trial,
+                file: String::new(),
+                values: [(Metric::P50, time.abs() / 1e3)].into(),
+                lower_bounds: (time < 0.0).then_some(Metric::P50).into_iter().collect(),
+                flag: None,
+                latency: None,
+            }));
+        }
+        Ok(results.rows().remove(0).outcome?.1)
+    }
+
+    #[test]
+    fn a_round_trip_may_be_twice_as_long_or_10_ms_longer() {
+        assert_eq!(round_trip([1., 1.1]), Ok(Verdict::AimMet));
+        assert_eq!(round_trip([1., 10.9]), Ok(Verdict::MustMet));
+        assert_eq!(round_trip([1., 11.1]), Ok(Verdict::MustMissed));
+        assert_eq!(round_trip([60., 119.]), Ok(Verdict::MustMet));
+        assert_eq!(round_trip([60., 121.]), Ok(Verdict::MustMissed));
+    }
+
+    #[test]
+    fn a_lower_bound_gives_only_the_verdicts_that_it_proves() {
+        assert_eq!(round_trip([60., -70.]), Ok(Verdict::NearMust));
+        assert_eq!(round_trip([60., -900.]), Ok(Verdict::MustMissed));
+        assert_eq!(round_trip([-60., 70.]), Ok(Verdict::AimMet));
+        assert_eq!(round_trip([-60., 900.]), Ok(Verdict::NearMust));
+        assert!(round_trip([-60., -60.]).is_err());
+    }
+
     #[test]
     fn a_verdict_needs_the_whole_interval() {
         use Metric::{ProxyCpuPerRequest as Cpu, RequestsPerSecond as Rate};
-        let goal = |must, aim| {
-            Some(Goal {
-                must,
-                aim: Some(aim),
-            })
-        };
+        let goal = |must, aim| Some(Goal::new(must, Some(aim)));
         for (metric, goal, (low, high), expected) in [
             (Rate, None, (0.99, 1.9), Verdict::Tie),
             (Rate, None, (1.01, 1.9), Verdict::Better),

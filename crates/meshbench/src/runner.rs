@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use culvert_results::{RunResult, StartTime};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -12,7 +12,7 @@ use crate::cluster::ClusterError;
 use crate::environment::Environment;
 use crate::load::Sample;
 use crate::output::{self, Output};
-use crate::place::Replaced;
+use crate::place::{LinkSpec, Replaced};
 use crate::plane::Variant;
 use crate::process::{Ended, interrupt};
 use crate::progress::{Progress, say};
@@ -29,7 +29,19 @@ pub(crate) trait Backend {
     fn check_interoperation(&self, variant: &Variant) -> Result<()>;
     /// Proves `variant`, with a large transfer too if `with_large_transfer`, and says what was seen.
     fn prove(&self, variant: &Variant, with_large_transfer: bool) -> Result<Vec<String>>;
-    fn run(&self, measure: &Measure, trial: &Trial) -> Result<Sample>;
+    /// Measures a link that is shaped as `link` asks, and says what was seen.
+    fn prove_link(&self, _link: LinkSpec) -> Result<Vec<String>> {
+        bail!("links cannot be shaped here")
+    }
+    /// `seed` chooses the packets that the measure's link loses.
+    fn run(&self, measure: &Measure, trial: &Trial, seed: u64) -> Result<Sample>;
+    /// Runs the trials at the same time, if it can.
+    fn run_all(&self, measure: &Measure, trials: &[&Trial], seed: u64) -> Result<Vec<Sample>> {
+        trials
+            .iter()
+            .map(|trial| self.run(measure, trial, seed))
+            .collect()
+    }
 }
 
 /// Does whatever `results` lack. It adds to them as it goes, and calls `save` after each addition.
@@ -43,6 +55,7 @@ pub(crate) fn run(
     // What stood in the way of an earlier attempt may be gone.
     results.not_run.clear();
     (results.proofs).retain(|(_, proof)| matches!(proof, Proof::Passed(_)));
+    (results.link_proofs).retain(|(_, proof)| matches!(proof, Proof::Passed(_)));
     save(results)?;
 
     for variant in study
@@ -57,6 +70,9 @@ pub(crate) fn run(
     for ((measure, trial), check) in study.trials().zip(checks) {
         let obstacle = match check {
             Err(reason) => Some(reason.to_string()),
+            Ok(()) if !prove_link(backend, results, measure.link)? => {
+                Some(format!("the proof of the link of `{}` failed", measure.id))
+            }
             Ok(()) => (!prove(backend, results, &trial.variant, false)?)
                 .then(|| format!("the proof of `{}` failed", trial.variant.id)),
         };
@@ -81,13 +97,31 @@ pub(crate) fn run(
             }
             save(results)?;
         }
-        for &step @ (round, measure, trial) in steps {
-            let label = format!("{} {} round {round}", measure.id, trial.id);
-            progress.starting(&label);
-            let run = run_once(backend, output, step, &label).context(label.clone())?;
-            progress.finished(&label, measure, &run);
-            results.runs.push(run);
-            save(results)?;
+        let (round, measure, _) = steps[0];
+        let seed = u64::from(results.environment.seed) << 16 | u64::from(round);
+        let label = |trials: &[&Trial]| {
+            let ids = Vec::from_iter(trials.iter().map(|trial| trial.id)).join(",");
+            format!("{} {ids} round {round}", measure.id)
+        };
+        let trials = Vec::from_iter(steps.iter().map(|(_, _, trial)| *trial));
+        for trials in trials.chunk_by(|_, _| measure.side_by_side) {
+            progress.starting(&label(trials));
+            interrupt::check()?;
+            let started = StartTime::now();
+            let samples = match trials {
+                [trial] => backend.run(measure, trial, seed).map(|sample| vec![sample]),
+                _ => backend.run_all(measure, trials, seed),
+            };
+            let samples = samples.context(label(trials))?;
+            interrupt::check()?;
+            for (&trial, sample) in trials.iter().zip(samples) {
+                let label = label(&[trial]);
+                let run = store(output, (round, measure, trial), &label, started, sample)
+                    .context(label.clone())?;
+                progress.finished(&label, measure, &run);
+                results.runs.push(run);
+                save(results)?;
+            }
         }
     }
     Ok(())
@@ -129,12 +163,15 @@ fn schedule(study: &Study, seed: u32) -> Vec<Step<'_>> {
     steps
 }
 
-fn run_once(backend: &dyn Backend, output: &Output, step: Step, label: &str) -> Result<Run> {
+/// Writes a run's file.
+fn store(
+    output: &Output,
+    step: Step,
+    label: &str,
+    started: StartTime,
+    mut sample: Sample,
+) -> Result<Run> {
     let (round, measure, trial) = step;
-    interrupt::check()?;
-    let started = StartTime::now();
-    let mut sample = backend.run(measure, trial)?;
-    interrupt::check()?;
     let result = &mut sample.result;
     if result.start_time == StartTime::default() {
         result.start_time = started;
@@ -151,7 +188,8 @@ fn run_once(backend: &dyn Backend, output: &Output, step: Step, label: &str) -> 
         measure: measure.id,
         trial: trial.id,
         file,
-        values: sample.values,
+        values: sample.values.by_metric,
+        lower_bounds: sample.values.lower_bounds,
         flag: sample.flag,
         latency: Some(sample.result.duration_histogram),
     })
@@ -183,10 +221,32 @@ fn prove<'a>(
         },
     };
     interrupt::check()?;
-    Progress::proved(variant, &proof);
+    Progress::proved(&variant.label, &proof);
     let passed = matches!(proof, Proof::Passed(_));
     results.proofs.push((variant, proof));
     Ok(passed)
+}
+
+/// Proves `link`, if there is one, unless that has been tried, and says whether it passed.
+fn prove_link(
+    backend: &dyn Backend,
+    results: &mut Results,
+    link: Option<LinkSpec>,
+) -> Result<bool> {
+    let Some(link) = link else { return Ok(true) };
+    if !results
+        .link_proofs
+        .iter()
+        .any(|(proved, _)| *proved == link)
+    {
+        let outcome = backend.prove_link(link);
+        interrupt::check()?;
+        let proof = outcome.map_or_else(|error| Proof::Failed(format!("{error:#}")), Proof::Passed);
+        Progress::proved(&format!("a link with {link}"), &proof);
+        results.link_proofs.push((link, proof));
+    }
+    let mut proofs = results.link_proofs.iter();
+    Ok(proofs.any(|(proved, proof)| *proved == link && matches!(proof, Proof::Passed(_))))
 }
 
 /// A program that exits has refused this variant; one that a signal ended stops the study, as
@@ -213,10 +273,10 @@ mod tests {
                 .collect::<Vec<_>>()
         };
         let steps = order(1);
-        let rounds: BTreeSet<_> = steps.chunks(10).collect();
+        let rounds: BTreeSet<_> = steps.chunks(12).collect();
         assert_eq!(rounds.len(), 9);
         for round in rounds {
-            assert_eq!(round.iter().collect::<BTreeSet<_>>().len(), 10);
+            assert_eq!(round.iter().collect::<BTreeSet<_>>().len(), 12);
             assert_eq!(round.chunk_by(|one, next| one.0 == next.0).count(), 2);
         }
         assert_eq!(steps, order(1));

@@ -1,6 +1,6 @@
 //! `state.json`: what a study has done, from which it is resumed and its report is rebuilt.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use culvert_results::RunResult;
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::environment::Environment;
 use crate::load::{Metric, RunFlag};
 use crate::output::{self, Output};
+use crate::place::LinkSpec;
 use crate::results::{Proof, Results, Run};
 use crate::study::{Plan, Study};
 
@@ -22,6 +23,8 @@ pub(crate) struct State {
     environment: Environment,
     /// By the variant's id.
     proofs: Vec<(String, Proof)>,
+    #[serde(default)]
+    link_proofs: Vec<(LinkSpec, Proof)>,
     /// The measure, the trial and the reason.
     not_run: Vec<[String; 3]>,
     runs: Vec<SavedRun>,
@@ -29,11 +32,14 @@ pub(crate) struct State {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct SavedRun {
     round: u32,
     measure: String,
     trial: String,
     values: BTreeMap<Metric, f64>,
+    #[serde(default)]
+    lower_bounds: BTreeSet<Metric>,
     flag: Option<RunFlag>,
 }
 
@@ -44,6 +50,7 @@ impl State {
             measure: run.measure.to_owned(),
             trial: run.trial.to_owned(),
             values: run.values.clone(),
+            lower_bounds: run.lower_bounds.clone(),
             flag: run.flag.clone(),
         };
         let state = Self {
@@ -53,6 +60,7 @@ impl State {
             proofs: (results.proofs.iter())
                 .map(|(variant, proof)| (variant.id.to_owned(), proof.clone()))
                 .collect(),
+            link_proofs: results.link_proofs.clone(),
             not_run: (results.not_run.iter())
                 .map(|((measure, trial), why)| [*measure, trial, why].map(str::to_owned))
                 .collect(),
@@ -124,6 +132,7 @@ impl State {
                 .with_context(|| format!("the study has no trial {trial:?} in {measure:?}"))
         };
         let mut results = Results::new(study, self.environment);
+        results.link_proofs = self.link_proofs;
         results.stopped = self.stopped;
         for (id, proof) in self.proofs {
             let variant = study.variants().find(|variant| variant.id == id);
@@ -146,6 +155,7 @@ impl State {
                 latency: result.map(|result| result.duration_histogram),
                 file,
                 values: saved.values,
+                lower_bounds: saved.lower_bounds,
                 flag: saved.flag,
             });
         }

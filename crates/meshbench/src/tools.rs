@@ -11,6 +11,7 @@ use rustix::fs::{Access, access};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Tool {
     Culvert,
+    FirstCulvert,
     Loadgen,
     Ztunnel,
     Envoy,
@@ -27,8 +28,9 @@ pub(crate) enum Tool {
 impl Tool {
     /// No study starts without these.
     pub(crate) const ESSENTIAL: [Self; 2] = [Self::Culvert, Self::Loadgen];
-    pub(crate) const ALL: [Self; 12] = [
+    pub(crate) const ALL: [Self; 13] = [
         Self::Culvert,
+        Self::FirstCulvert,
         Self::Loadgen,
         Self::Ztunnel,
         Self::Envoy,
@@ -45,6 +47,7 @@ impl Tool {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Culvert => "culvert",
+            Self::FirstCulvert => "first-culvert",
             Self::Loadgen => "loadgen",
             Self::Ztunnel => "ztunnel",
             Self::Envoy => "envoy",
@@ -62,9 +65,12 @@ impl Tool {
     /// The argument that makes the program print its version first.
     pub(crate) fn version_argument(self) -> &'static str {
         match self {
-            Self::Culvert | Self::Envoy | Self::WireguardGo | Self::Wg | Self::Mongod => {
-                "--version"
-            }
+            Self::Culvert
+            | Self::FirstCulvert
+            | Self::Envoy
+            | Self::WireguardGo
+            | Self::Wg
+            | Self::Mongod => "--version",
             Self::Loadgen | Self::Ztunnel | Self::Fortio | Self::Kubectl => "version",
             Self::Wrk | Self::Iperf3 | Self::Nginx => "-v",
         }
@@ -76,7 +82,12 @@ impl Tool {
             Self::Culvert | Self::Loadgen => format!(
                 "{name} is neither beside meshbench nor on PATH; build it or give --{name} PATH"
             ),
-            Self::Ztunnel | Self::Envoy | Self::Fortio | Self::WireguardGo | Self::Mongod => {
+            Self::FirstCulvert
+            | Self::Ztunnel
+            | Self::Envoy
+            | Self::Fortio
+            | Self::WireguardGo
+            | Self::Mongod => {
                 format!("{name} is not on PATH; give --{name} PATH")
             }
             Self::Wg => "wg is not on PATH; install wireguard-tools".to_owned(),

@@ -208,7 +208,7 @@ impl Backend for Cluster<'_> {
         Ok(seen)
     }
 
-    fn run(&self, measure: &Measure, trial: &Trial) -> Result<Sample> {
+    fn run(&self, measure: &Measure, trial: &Trial, _: u64) -> Result<Sample> {
         let kept = {
             let mut all = self.deployments.borrow_mut();
             let kept = all

@@ -34,7 +34,7 @@ impl Manifests<'_> {
                 it.generator == Generator::Loadgen && it.protocol == Protocol::Http1 && !it.pinned
             }
             Load::Bulk(_) => true,
-            Load::Idle { .. } | Load::Decision => false,
+            _ => false,
         };
         ensure!(
             is_ours,
@@ -72,6 +72,7 @@ impl Manifests<'_> {
         );
         let (is_installed, name) = match pair.server {
             Proxy::Culvert => return Ok(()),
+            Proxy::FirstCulvert => bail!("this plane runs only on one machine"),
             Proxy::EnvoyHttp | Proxy::EnvoyTcp => {
                 ensure!(
                     self.flags.envoy_image.is_some(),

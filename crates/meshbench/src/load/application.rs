@@ -34,9 +34,13 @@ impl Server {
         let mut command = testbed.bench.tools.command(self.tool())?;
         match self {
             Self::Echo => {
-                command.args(["server", "-http-port", &address.to_string()]);
+                let [used, unused] = match protocol {
+                    Protocol::Grpc => ["grpc", "http"],
+                    _ => ["http", "grpc"],
+                };
+                command.args(["server", &format!("-{used}-port"), &address.to_string()]);
                 command.args(
-                    ["grpc", "tcp", "udp", "redirect"].map(|kind| format!("-{kind}-port=disabled")),
+                    [unused, "tcp", "udp", "redirect"].map(|kind| format!("-{kind}-port=disabled")),
                 );
                 if protocol == Protocol::Tls {
                     let dir = cert_dir(testbed, Side::Server)?;

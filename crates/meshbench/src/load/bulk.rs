@@ -54,6 +54,7 @@ impl Sender {
 
         let length = whole_seconds(length);
         let mut command = self.client(testbed, deployment.entry, length)?;
+        testbed.start_measuring()?;
         let (before, ticks) = (proxy_cpu(&deployment, [Duration::ZERO; 2])?, Ticks::now());
         let client = testbed.start(Side::Client, "bulk client", &mut command)?;
         client.run_for(length, || server.check().and(deployment.check()))?;

@@ -80,6 +80,7 @@ pub(super) fn start(
             Protocol::Http1 | Protocol::Tls | Protocol::Mongodb => None,
             Protocol::Http1Close => Some("-keepalive=false"),
             Protocol::H2c => Some("-h2"),
+            Protocol::Grpc => Some("-grpc"),
         });
         command.arg("-json").arg(result_file(testbed));
     }
@@ -95,6 +96,9 @@ pub(super) fn start(
             Protocol::Tls => format!("https://{EXTERNAL_HOST}:{}{PATH}", entry.port()),
             _ => format!("mongodb://{EXTERNAL_HOST}:{}/?tls=true", entry.port()),
         });
+    } else if load.protocol == Protocol::Grpc {
+        command.args(["-ping", "-payload-size", &BODY_SIZE.to_string()]);
+        command.arg(entry.to_string());
     } else {
         command.arg(format!("http://{entry}{PATH}?size={BODY_SIZE}"));
     }
@@ -133,7 +137,7 @@ pub(super) fn from_fortio(mut result: RunResult, load: &Requests) -> Sample {
         at(Metric::P99, 99.0),
     ];
     Sample {
-        values: values.into_iter().flatten().collect(),
+        values: values.into_iter().flatten().into(),
         flag,
         result,
     }

@@ -56,7 +56,7 @@ pub(super) fn run(testbed: &Testbed, variant: &Variant, count: u32) -> Result<Sa
 }
 
 /// Raises the limit on open files, for this process and its children, as far as it goes.
-fn allow_files(needed: u64) -> Result<()> {
+pub(super) fn allow_files(needed: u64) -> Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     ensure!(
         maximum.is_none_or(|maximum| maximum >= needed),

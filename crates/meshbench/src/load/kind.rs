@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::bulk::Sender;
 use super::metric::Metric;
+use super::network::{self, Flows};
 use super::sample::Sample;
 use super::settings::{Requests, Server};
 use super::{decision, idle};
@@ -24,6 +25,12 @@ pub(crate) enum Load {
     },
     /// No traffic: the server's policy decides one request over and over.
     Decision,
+    Flows(Flows),
+    /// Connections on a link that is down for the length of the run.
+    Outage,
+    SlowReaders {
+        count: u16,
+    },
 }
 
 impl Load {
@@ -32,33 +39,44 @@ impl Load {
             Self::Requests(requests) => vec![requests.generator.tool(), requests.server.tool()],
             Self::Bulk(sender) => vec![sender.tool()],
             Self::Idle { .. } => vec![Tool::Nginx],
-            Self::Decision => Vec::new(),
+            Self::Decision | Self::Flows(_) | Self::Outage | Self::SlowReaders { .. } => Vec::new(),
         }
     }
 
     /// Whether its runs can give `metric`.
     pub(crate) fn yields(&self, metric: Metric) -> bool {
         use Metric::*;
-        match metric {
-            BitsPerSecond | ProxyCpuPerGigabyte | MachineCpuPerGigabyte => {
-                matches!(self, Self::Bulk(_))
-            }
-            MemoryPerConnection => matches!(self, Self::Idle { .. }),
-            DecisionTime => *self == Self::Decision,
-            ResidentMemory => matches!(self, Self::Requests(_) | Self::Idle { .. }),
-            GeneratorCpuPerRequest => {
-                matches!(self, Self::Requests(load) if load.server == Server::Nginx)
-            }
-            RequestsPerSecond
-            | Mean
-            | P50
-            | P90
-            | P95
-            | P99
-            | ProxyCpu
-            | ProxyCpuPerRequest
-            | MachineCpuPerRequest
-            | ServerProxyCpuPerRequest => matches!(self, Self::Requests(_)),
+        match self {
+            Self::Requests(load) => match metric {
+                GeneratorCpuPerRequest => load.server == Server::Nginx,
+                RequestsPerSecond
+                | Mean
+                | P50
+                | P90
+                | P95
+                | P99
+                | ProxyCpu
+                | ProxyCpuPerRequest
+                | MachineCpuPerRequest
+                | ServerProxyCpuPerRequest
+                | ResidentMemory => true,
+                _ => false,
+            },
+            Self::Bulk(_) => matches!(
+                metric,
+                BitsPerSecond | ProxyCpuPerGigabyte | MachineCpuPerGigabyte
+            ),
+            Self::Idle { .. } => matches!(metric, ResidentMemory | MemoryPerConnection),
+            Self::Decision => metric == DecisionTime,
+            Self::Flows(flows) => match metric {
+                P50 | P90 | NewConnectionP50 | Unanswered => flows.probed,
+                _ => matches!(metric, BitsPerSecond | Fairness),
+            },
+            Self::Outage => matches!(metric, Survivors | Recovery),
+            Self::SlowReaders { .. } => matches!(
+                metric,
+                Survivors | BitsPerSecond | Fairness | ResidentMemory
+            ),
         }
     }
 
@@ -74,6 +92,9 @@ impl Load {
             Self::Bulk(sender) => sender.run(testbed, variant, length),
             Self::Idle { connections } => idle::run(testbed, variant, *connections),
             Self::Decision => decision::run(testbed, variant, length),
+            Self::Flows(flows) => flows.run(testbed, variant, length),
+            Self::Outage => network::outage(testbed, variant, length),
+            Self::SlowReaders { count } => network::slow_readers(testbed, variant, *count, length),
         }
     }
 }

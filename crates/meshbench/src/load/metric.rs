@@ -29,6 +29,16 @@ pub(crate) enum Metric {
     ResidentMemory,
     MemoryPerConnection,
     DecisionTime,
+    /// Opening a connection, and one small request on it.
+    NewConnectionP50,
+    /// The share of requests that failed, or had no answer when the run ended.
+    Unanswered,
+    /// Jain's index of the bytes that each flow moved.
+    Fairness,
+    /// The share of connections that still work.
+    Survivors,
+    /// From the end of an outage to the first answer on a new connection.
+    Recovery,
 }
 
 impl Metric {
@@ -51,6 +61,11 @@ impl Metric {
             Self::GeneratorCpuPerRequest => "Generator CPU per request",
             Self::ResidentMemory => "Proxy memory",
             Self::MemoryPerConnection => "Memory per idle connection",
+            Self::NewConnectionP50 => "p50 on a new connection",
+            Self::Unanswered => "Unanswered",
+            Self::Fairness => "Fairness",
+            Self::Survivors => "Survivors",
+            Self::Recovery => "Until a new connection works",
         }
     }
 
@@ -59,7 +74,7 @@ impl Metric {
             Self::RequestsPerSecond => Unit::PerSecond,
             Self::BitsPerSecond => Unit::BitsPerSecond,
             Self::ResidentMemory | Self::MemoryPerConnection => Unit::Bytes,
-            Self::ProxyCpu => Unit::Share,
+            Self::ProxyCpu | Self::Unanswered | Self::Fairness | Self::Survivors => Unit::Share,
             Self::Mean
             | Self::P50
             | Self::P90
@@ -67,6 +82,8 @@ impl Metric {
             | Self::MachineCpuPerGigabyte
             | Self::MachineCpuPerRequest
             | Self::DecisionTime
+            | Self::NewConnectionP50
+            | Self::Recovery
             | Self::P99
             | Self::ProxyCpuPerRequest
             | Self::ProxyCpuPerGigabyte
@@ -104,6 +121,9 @@ impl Metric {
     }
 
     pub(crate) fn higher_is_better(self) -> bool {
-        matches!(self, Self::RequestsPerSecond | Self::BitsPerSecond)
+        matches!(
+            self,
+            Self::RequestsPerSecond | Self::BitsPerSecond | Self::Fairness | Self::Survivors
+        )
     }
 }

@@ -80,6 +80,7 @@ impl Requests {
         if matches!(self.protocol, Protocol::Http1 | Protocol::Http1Close) {
             connect(testbed, &deployment, 1)?;
         }
+        testbed.start_measuring()?;
         let healthy = || application.process.check().and(deployment.check());
         let measured = match &application.counter {
             Some(counter) => self.part_of_run(testbed, &deployment, counter, length, healthy),
@@ -91,6 +92,10 @@ impl Requests {
         window.record(&mut sample, deployment.has_proxies());
         let missed = self.missed_rate(window.requests, window.length);
         sample.flag = sample.flag.or(missed.map(RunFlag::Shortfall));
+        if !variant.has_counted_requests(testbed)? {
+            let reason = "HTTP metrics were on, but the proxy counted no request";
+            (sample.flag).get_or_insert(RunFlag::Shortfall(reason.to_owned()));
+        }
         if deployment.has_proxies() {
             let resident = deployment.memory()?.resident;
             (sample.values).insert(Metric::ResidentMemory, resident as f64);

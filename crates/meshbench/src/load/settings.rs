@@ -6,6 +6,8 @@ pub(crate) enum Protocol {
     /// A new connection for each request.
     Http1Close,
     H2c,
+    /// Pings of 1 KiB, which `loadgen server` echoes.
+    Grpc,
     /// HTTP/1.1 over TLS to the external host, which echoes a small payload.
     Tls,
     /// MongoDB's protocol over TLS to the external host, which stores a small payload and returns it.

@@ -1,7 +1,7 @@
 //! A network whose server is outside the mesh, and has a name.
 
 use anyhow::Result;
-use culvert_netns::{Lan, NameServer, Pod};
+use culvert_netns::{Lan, Link, NameServer, Pod, Shape};
 
 use super::Side;
 
@@ -20,17 +20,25 @@ pub(super) struct ExternalNetwork {
 }
 
 impl ExternalNetwork {
-    pub(super) fn new() -> Result<Self> {
+    /// With a `shape`, the server is at the far end of such a link.
+    pub(super) fn new(shape: Option<Shape>) -> Result<(Self, Option<Link>)> {
         let lan = Lan::new()?;
-        let (server, names) = (lan.join(2)?, NameServer::start(&lan.gateway)?);
+        let (server, link) = match shape {
+            Some(shape) => lan
+                .join_shaped(2, shape)
+                .map(|(pod, link)| (pod, Some(link)))?,
+            None => (lan.join(2)?, None),
+        };
+        let names = NameServer::start(&lan.gateway)?;
         names.set(EXTERNAL_HOST, &[server.ipv4().into()], TTL);
-        Ok(Self {
+        let network = Self {
             client: lan.join(1)?,
             server,
             gateway: lan.join(3)?,
             names,
             _lan: lan,
-        })
+        };
+        Ok((network, link))
     }
 
     pub(super) fn pod(&self, side: Side) -> &Pod {

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
+use std::thread;
 
 use anyhow::Result;
 
 use super::programs::Programs;
-use super::{Place, Testbed};
+use super::{LinkSpec, Place, Testbed};
 use crate::bench::Bench;
 use crate::environment::{Environment, Program};
-use crate::load::Sample;
+use crate::load::{RunFlag, Sample};
 use crate::plane::Variant;
 use crate::proof;
 use crate::runner::Backend;
@@ -60,10 +61,31 @@ impl Backend for Machine<'_> {
         })
     }
 
-    fn run(&self, measure: &Measure, trial: &Trial) -> Result<Sample> {
+    fn prove_link(&self, link: LinkSpec) -> Result<Vec<String>> {
+        proof::link::prove(link)
+    }
+
+    fn run(&self, measure: &Measure, trial: &Trial, seed: u64) -> Result<Sample> {
+        let (variant, shape) = (&trial.variant, measure.link.map(|link| link.shape(seed)));
         self.programs.around(&trial.tools(), || {
-            let testbed = Testbed::open(self.bench, self.place, &trial.variant, trial.variant.id)?;
-            trial.load.run(&testbed, &trial.variant, measure.length)
+            let testbed = Testbed::open(self.bench, self.place, variant, variant.id, shape)?;
+            let mut sample = trial.load.run(&testbed, variant, measure.length)?;
+            if let Some(how) = testbed.link_shortfall()? {
+                let reason = format!("the link's emulator was the limit: {how}");
+                sample.flag.get_or_insert(RunFlag::Shortfall(reason));
+            }
+            Ok(sample)
+        })
+    }
+
+    fn run_all(&self, measure: &Measure, trials: &[&Trial], seed: u64) -> Result<Vec<Sample>> {
+        thread::scope(|scope| {
+            let start = |trial| scope.spawn(move || self.run(measure, trial, seed));
+            let threads = Vec::from_iter(trials.iter().copied().map(start));
+            let samples = threads.into_iter().map(|thread| thread.join());
+            samples
+                .map(|it| it.expect("a run does not panic"))
+                .collect()
         })
     }
 }

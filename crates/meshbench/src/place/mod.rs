@@ -1,6 +1,7 @@
 //! Where on this machine a run takes place. Studies and loads do not know which place they are in.
 
 mod external;
+mod link;
 mod machine;
 mod programs;
 mod tap;
@@ -11,6 +12,7 @@ use culvert_netns::Pods;
 use serde::Deserialize;
 
 pub(crate) use external::EXTERNAL_HOST;
+pub(crate) use link::LinkSpec;
 pub(crate) use machine::Machine;
 pub(crate) use programs::Replaced;
 pub(crate) use testbed::Testbed;

@@ -1,13 +1,13 @@
 //! The network and the working directory of one run.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
-use culvert_netns::{Nodes, Pod, Pods};
+use culvert_netns::{Link, LinkStats, Nodes, Pod, Pods, Shape};
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
@@ -29,6 +29,10 @@ enum Network {
 pub(crate) struct Testbed<'a> {
     pub(crate) bench: &'a Bench,
     network: Network,
+    link: Option<Link>,
+    shape: Shape,
+    /// What the link had done when the measurement began.
+    link_before: Cell<LinkStats>,
     reserved_ports: RefCell<Vec<Socket>>,
     tap: Option<Tap>,
     /// Names the folders for configuration and logs.
@@ -42,24 +46,65 @@ impl<'a> Testbed<'a> {
         place: Place,
         variant: &Variant,
         name: &str,
+        shape: Option<Shape>,
     ) -> Result<Self> {
-        let network = match (place, variant.plane) {
+        let (network, link) = match (place, shape) {
             (Place::Kubernetes, _) => bail!(NEEDS_A_CLUSTER),
-            (Place::Loopback, _) => Network::Loopback,
-            (Place::Namespaces, Plane::Egress(_)) => {
-                Network::External(ExternalNetwork::new()?.into())
+            (Place::Loopback, Some(_)) => bail!("loopback cannot be shaped"),
+            (Place::Loopback, None) => (Network::Loopback, None),
+            _ if matches!(variant.plane, Plane::Egress(_)) => {
+                let (network, link) = ExternalNetwork::new(shape)?;
+                (Network::External(network.into()), link)
             }
-            (Place::Namespaces, _) if variant.across_nodes => Network::Nodes(Nodes::new()?),
-            (Place::Namespaces, _) => Network::Pods(Pods::new()?),
+            (_, None) if variant.across_nodes => (Network::Nodes(Nodes::new()?), None),
+            (_, None) => (Network::Pods(Pods::new()?), None),
+            (_, Some(shape)) if variant.across_nodes => {
+                let (nodes, link) = Nodes::shaped(shape)?;
+                (Network::Nodes(nodes), Some(link))
+            }
+            (_, Some(shape)) => {
+                let (pods, link) = Pods::shaped(shape)?;
+                (Network::Pods(pods), Some(link))
+            }
         };
         Ok(Self {
             bench,
             network,
+            link,
+            shape: shape.unwrap_or_default(),
+            link_before: Cell::default(),
             reserved_ports: RefCell::default(),
             tap: None,
             name: name.to_owned(),
             scratch: TempDir::new_in(bench.reaper.scratch())?,
         })
+    }
+
+    /// What the link between the two sides does to packets.
+    pub(crate) fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    /// Has the link lose every packet, or be as it was.
+    pub(crate) fn set_outage(&self, is_down: bool) -> Result<()> {
+        let link = self.link.as_ref().context("this load needs a link")?;
+        let loss = if is_down { 1.0 } else { self.shape.loss };
+        link.set(Shape { loss, ..self.shape });
+        Ok(())
+    }
+
+    /// Leaves all that has happened so far out of [`Self::link_shortfall`].
+    pub(crate) fn start_measuring(&self) -> Result<()> {
+        if let Some(link) = &self.link {
+            self.link_before.set(link.stats()?);
+        }
+        Ok(())
+    }
+
+    /// How the link's emulator held traffic back, if it did.
+    pub(crate) fn link_shortfall(&self) -> Result<Option<String>> {
+        let stats = self.link.as_ref().map(Link::stats).transpose()?;
+        Ok(stats.and_then(|stats| stats.since(&self.link_before.get()).shortfall()))
     }
 
     /// Records what passes between the two sides from now on. Not for runs that are timed.

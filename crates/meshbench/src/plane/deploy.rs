@@ -19,7 +19,9 @@ impl Pair {
     fn start(self, testbed: &Testbed, route: &Route) -> Result<Vec<Running>> {
         let client = self.client.map(|proxy| (Side::Client, proxy));
         let start = |(side, proxy)| match proxy {
-            Proxy::Culvert => culvert::start(testbed, side, self, route),
+            Proxy::Culvert | Proxy::FirstCulvert => {
+                culvert::start(testbed, side, proxy, self, route)
+            }
             Proxy::Ztunnel => ztunnel::start(testbed, side, self),
             Proxy::EnvoyHttp | Proxy::EnvoyTcp => envoy::start(testbed, side, proxy, self),
             Proxy::IstioSidecar | Proxy::Linkerd => bail!(NEEDS_A_CLUSTER),
@@ -46,6 +48,14 @@ impl Variant {
             Plane::Egress(egress) if egress.has_sni_proxy() => tools.nginx_stream().map(drop),
             Plane::Tunnel(tunnel) => tunnel.check(),
             _ => Ok(()),
+        }
+    }
+
+    /// False if the deployed variant is meant to keep HTTP metrics, and has none.
+    pub(crate) fn has_counted_requests(&self, testbed: &Testbed) -> Result<bool> {
+        match self.plane {
+            Plane::Proxies(pair) if pair.http_metrics => culvert::has_counted_requests(testbed),
+            _ => Ok(true),
         }
     }
 

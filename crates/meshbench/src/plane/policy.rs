@@ -7,6 +7,7 @@ use super::{PATH, PolicyContext, jwt};
 
 /// Istio's schema allows an AuthorizationPolicy 512 rules.
 const RULES_PER_POLICY: usize = 500;
+const GRPC_PATH: &str = "/fgrpc.PingServer/Ping";
 
 /// What each entry of the policy matches on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -51,6 +52,8 @@ pub(crate) struct Policy {
     pub(crate) action: Action,
     /// False in the copy that a proof expects to refuse the client.
     pub(crate) admits_client: bool,
+    /// Whether the last path but one is that of the gRPC load.
+    pub(crate) admits_grpc: bool,
 }
 
 /// The values of each rule of one AuthorizationPolicy.
@@ -67,6 +70,7 @@ impl Policy {
             shape: Shape::Rules,
             action: Action::Allow,
             admits_client: true,
+            admits_grpc: false,
         }
     }
 
@@ -126,6 +130,9 @@ impl Policy {
                 (Rule::Principal, true) => principal("client"),
                 (Rule::Principal, false) => principal(&format!("other-{index}")),
                 (Rule::Path, true) => PATH.to_owned(),
+                (Rule::Path, false) if self.admits_grpc && index + 1 == self.count => {
+                    GRPC_PATH.to_owned()
+                }
                 (Rule::Path, false) => format!("/other-{index}"),
                 (Rule::SourceIp, true) => policy_context.client.to_string(),
                 (Rule::SourceIp, false) => format!("10.0.{high}.{low}"),

@@ -6,6 +6,8 @@ use crate::tools::Tool;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Proxy {
     Culvert,
+    /// Release 0.1.0, which some targets are set against.
+    FirstCulvert,
     Ztunnel,
     EnvoyHttp,
     EnvoyTcp,
@@ -18,6 +20,7 @@ impl Proxy {
     pub(super) fn tool(self) -> Tool {
         match self {
             Self::Culvert => Tool::Culvert,
+            Self::FirstCulvert => Tool::FirstCulvert,
             Self::Ztunnel => Tool::Ztunnel,
             Self::EnvoyHttp | Self::EnvoyTcp => Tool::Envoy,
             Self::IstioSidecar | Self::Linkerd => Tool::Kubectl,
@@ -35,4 +38,8 @@ pub(crate) struct Pair {
     pub(crate) access_log: bool,
     /// Whether metrics are kept. Only Envoy can turn them off.
     pub(crate) metrics: bool,
+    /// Whether Culvert keeps HTTP metrics for a port that no rule inspects.
+    pub(crate) http_metrics: bool,
+    /// What each Culvert may buffer, if not its default.
+    pub(crate) max_buffered_mib: Option<u16>,
 }

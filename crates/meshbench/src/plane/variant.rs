@@ -114,6 +114,8 @@ impl Variant {
                 mtls: true,
                 access_log: false,
                 metrics: true,
+                http_metrics: false,
+                max_buffered_mib: None,
             }),
             across_nodes: false,
             clients: 1,

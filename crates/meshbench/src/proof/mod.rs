@@ -1,6 +1,7 @@
 //! Shows that a variant does what its name says, before any of it is timed.
 
 pub(crate) mod exchange;
+pub(crate) mod link;
 
 use std::net::IpAddr;
 
@@ -24,7 +25,15 @@ pub(crate) fn prove(
     variant: &Variant,
     with_large_transfer: bool,
 ) -> Result<Vec<String>> {
-    let open = |purpose| Testbed::open(bench, place, variant, &format!("{}/{purpose}", variant.id));
+    let open = |purpose| {
+        Testbed::open(
+            bench,
+            place,
+            variant,
+            &format!("{}/{purpose}", variant.id),
+            None,
+        )
+    };
     let testbed = open("proof")?.tapped()?;
     let (carried, source) = carries(&testbed, variant, SMALL)?;
     let mut seen = vec![carried];

@@ -5,7 +5,7 @@ use std::ptr;
 use culvert_results::format::{MISSING, Unit, count};
 use culvert_results::stats::Estimate;
 
-use super::tables::{Cell, Table, estimate, judged, value};
+use super::tables::{Cell, Table, estimate, judged, must, value};
 use crate::load::Metric;
 use crate::plane::{Plane, Proxy, Variant};
 use crate::results::{Results, Row};
@@ -51,7 +51,7 @@ pub(super) fn comparisons(results: &Results, rows: &[Row]) -> Option<Table> {
         };
         let [ratio, mut verdict] = judged(results, row);
         if let Some(goal) = row.goal {
-            verdict.text += &format!(" ({}{}×)", row.figure.metric.bound(), goal.must);
+            verdict.text += &format!(" ({})", must(row, goal));
         }
         let own = |trial| Cell {
             note: String::new(),

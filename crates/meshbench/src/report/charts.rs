@@ -79,6 +79,9 @@ pub(super) fn direction(figure: &Figure) -> &'static str {
 fn bars(results: &Results, measure: &Measure, figure: &Figure) -> Html {
     let unit = figure.metric.unit();
     let bar = |trial: &Trial| match results.estimate(measure, figure, trial.id) {
+        Ok(least) if results.is_lower_bound(measure, figure, trial.id) => {
+            Bar::new(format!("{}, at least", trial.label), least).colour(colour(measure, trial))
+        }
         Ok(estimate) => Bar::new(&trial.label, estimate).colour(colour(measure, trial)),
         Err(reason) => Bar::missing(&trial.label, short_reason(&reason)),
     };

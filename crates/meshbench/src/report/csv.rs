@@ -9,6 +9,9 @@ pub(crate) fn csv(results: &Results) -> String {
     for (measure, figure) in results.study.figures() {
         for trial in &measure.trials {
             let numbers = match results.estimate(measure, figure, trial.id) {
+                Ok(it) if results.is_lower_bound(measure, figure, trial.id) => {
+                    format!("{},{},inf,{}", it.value, it.low, it.runs)
+                }
                 Ok(it) => format!("{},{},{},{}", it.value, it.low, it.high, it.runs),
                 Err(_) => ",,,0".to_owned(),
             };

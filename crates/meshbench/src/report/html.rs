@@ -83,19 +83,15 @@ pub(super) fn set_up(study: &Study) -> Html {
 }
 
 pub(super) fn proofs(results: &Results) -> Table {
-    let mut table = Table::new(["Variant", "Proof", "What was seen"]);
-    for (variant, proof) in &results.proofs {
+    let mut table = Table::new(["Of", "Proof", "What was seen"]);
+    for (subject, proof) in results.all_proofs() {
         let (outcome, tone, detail) = match proof {
             Proof::Passed(seen) => ("passed", Tone::Good, seen.join("; ")),
             Proof::Failed(reason) => ("failed", Tone::Bad, reason.clone()),
             Proof::NotRun(reason) => ("not run", Tone::Plain, reason.clone()),
         };
         let outcome = Cell::text(outcome).tone(tone);
-        table.row([
-            Cell::text(&variant.label),
-            outcome,
-            Cell::text(shorten(&detail)),
-        ]);
+        table.row([Cell::text(subject), outcome, Cell::text(shorten(&detail))]);
     }
     table
 }

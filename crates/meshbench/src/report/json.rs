@@ -12,12 +12,19 @@ const VERSION: u32 = 1;
 pub(crate) fn json(results: &Results) -> String {
     let study = results.study;
     let proofs = results.proofs.iter().map(|(variant, proof)| {
-        let (key, detail) = match proof {
-            Proof::Passed(seen) => ("passed", json!(seen)),
-            Proof::Failed(reason) => ("failed", json!(reason)),
-            Proof::NotRun(reason) => ("notRun", json!(reason)),
-        };
+        let (key, detail) = outcome(proof);
         json!({"variant": variant.id, key: detail})
+    });
+    let links = results.link_proofs.iter().map(|(link, proof)| {
+        let (shape, (key, detail)) = (link.shape(0), outcome(proof));
+        let measures = study.measures.iter().filter(|it| it.link == Some(*link));
+        json!({
+            "measures": Value::from_iter(measures.map(|measure| measure.id)),
+            "rate": shape.rate,
+            "delay": shape.delay.as_secs_f64(),
+            "loss": shape.loss,
+            key: detail,
+        })
     });
     let figures = study.figures().flat_map(|(measure, figure)| {
         measure.trials.iter().map(move |trial| {
@@ -30,6 +37,7 @@ pub(crate) fn json(results: &Results) -> String {
                 "step": trial.point.as_ref().map(|point| point.value),
                 "baseline": figure.baseline.filter(|baseline| *baseline != trial.id),
                 "estimate": outcome.as_ref().ok().map(estimate),
+                "lowerBound": results.is_lower_bound(measure, figure, trial.id),
                 "missing": outcome.err(),
             })
         })
@@ -43,11 +51,20 @@ pub(crate) fn json(results: &Results) -> String {
         "stopped": results.stopped,
         "environment": results.environment,
         "proofs": Value::from_iter(proofs),
+        "links": Value::from_iter(links),
         "figures": Value::from_iter(figures),
         "comparisons": Value::from_iter(results.rows().iter().map(comparison)),
         "runs": Value::from_iter(results.runs.iter().map(run)),
     });
     format!("{summary:#}\n")
+}
+
+fn outcome(proof: &Proof) -> (&'static str, Value) {
+    match proof {
+        Proof::Passed(seen) => ("passed", json!(seen)),
+        Proof::Failed(reason) => ("failed", json!(reason)),
+        Proof::NotRun(reason) => ("notRun", json!(reason)),
+    }
 }
 
 fn comparison(row: &Row) -> Value {
@@ -58,6 +75,7 @@ fn comparison(row: &Row) -> Value {
         "trial": row.subject.id,
         "against": row.reference.id,
         "must": row.goal.map(|goal| goal.must),
+        "slack": row.goal.and_then(|goal| goal.slack),
         "aim": row.goal.and_then(|goal| goal.aim),
         "ratio": outcome.ok().map(|(ratio, _)| estimate(ratio)),
         "verdict": outcome.ok().map(|(_, verdict)| verdict),
@@ -72,6 +90,7 @@ fn run(run: &Run) -> Value {
         "round": run.round,
         "file": run.file,
         "values": run.values,
+        "lowerBounds": run.lower_bounds,
         "flag": run.flag.as_ref().map(RunFlag::reason),
     })
 }

@@ -8,7 +8,7 @@ use culvert_results::page::{Html, Page};
 use super::paths::shorten;
 use crate::load::{Load, whole_seconds};
 use crate::plane::WORKERS;
-use crate::results::Results;
+use crate::results::{Proof, Results};
 
 pub(super) fn describe(page: &mut Page, results: &Results) {
     page.section("Method").push(Html::list(rules(results)));
@@ -42,6 +42,30 @@ pub(super) fn rules(results: &Results) -> Vec<String> {
         .trials()
         .any(|(_, trial)| is_paced(trial.load));
     let pace = "A run at a set rate is lengthened until every connection has had as many requests, and at least two.";
+    let emulation = "A thread of meshbench emulates the link, with a queue of 50 ms and 16 KiB that drops what does not fit. \
+        Its CPU, which includes the kernel's work to receive packets, counts toward the machine's and toward no proxy's. \
+        A run is flagged if that thread was the limit.";
+    let emulation = (!results.link_proofs.is_empty()).then_some(emulation);
+    let links = results
+        .link_proofs
+        .iter()
+        .filter_map(|(link, proof)| match proof {
+            Proof::Passed(seen) => Some(format!("On the link with {link}, {}.", seen.join("; "))),
+            _ => None,
+        });
+    let is_probed = |load| matches!(load, Load::Flows(flows) if flows.probed);
+    let latency = match results
+        .study
+        .trials()
+        .any(|(_, trial)| is_probed(trial.load))
+    {
+        true => {
+            "A round trip runs from when its request was due. One that fails or has no answer stays in the percentiles, as taking at least until the run's end."
+        }
+        false => {
+            "Latency runs from the sending of a request to the end of its answer. CPU is user and kernel time."
+        }
+    };
     [
         deployment,
         "Each round runs the variants of a measure back to back, in a new random order, and ratios \
@@ -53,10 +77,9 @@ pub(super) fn rules(results: &Results) -> Vec<String> {
              with metrics on, access logs off, and defaults otherwise. The server's proxy admits \
              only the client, or has the policy that the variant names."
         ),
-        "Latency runs from the sending of a request to the end of its answer. CPU is user and \
-         kernel time.",
+        latency,
         counting,
-    ].into_iter().chain(has_pace.then_some(pace)).chain(has_stream.then_some(stream)).map(str::to_owned).collect()
+    ].into_iter().chain(has_pace.then_some(pace)).chain(has_stream.then_some(stream)).chain(emulation).map(str::to_owned).chain(links).collect()
 }
 
 pub(super) fn facts<'a>(results: &'a Results) -> Vec<(&'a str, String)> {
@@ -64,7 +87,9 @@ pub(super) fn facts<'a>(results: &'a Results) -> Vec<(&'a str, String)> {
     let lengths = study.measures.iter().filter_map(|measure| {
         let each = measure.trials.iter().filter_map(|trial| match trial.load {
             Load::Requests(load) => Some(load.length(measure.length)),
-            Load::Decision => Some(measure.length),
+            Load::Decision | Load::Flows(_) | Load::Outage | Load::SlowReaders { .. } => {
+                Some(measure.length)
+            }
             Load::Bulk(_) => Some(whole_seconds(measure.length)),
             Load::Idle { .. } => None,
         });

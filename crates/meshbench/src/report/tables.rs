@@ -5,7 +5,7 @@ use culvert_results::page::Tone;
 use culvert_results::stats::Estimate;
 
 use crate::results::{Results, Row, Verdict, is_tie};
-use crate::study::{Figure, Measure, Trial};
+use crate::study::{Figure, Goal, Measure, Trial};
 
 pub(super) struct Table {
     pub(super) headings: Vec<String>,
@@ -48,10 +48,19 @@ pub(super) fn judged(results: &Results, row: &Row) -> [Cell; 2] {
                 tone: tone(*verdict),
                 ..Cell::text(verdict.words())
             };
-            [estimate(results, *ratio, Unit::Ratio), verdict]
+            let mut ratio = estimate(results, *ratio, Unit::Ratio);
+            ratio.text.insert_str(0, results.ratio_sign(row));
+            [ratio, verdict]
         }
         Err(reason) => [Cell::number(MISSING, ""), Cell::text(short_reason(reason))],
     }
+}
+
+/// Such as "≥1.5×" or "≤2× or +10 ms".
+pub(super) fn must(row: &Row, goal: Goal) -> String {
+    let slack = (goal.slack).map(|slack| format!(" or +{}", Unit::Seconds.brief(slack)));
+    let (sign, slack) = (row.figure.metric.bound(), slack.unwrap_or_default());
+    format!("{sign}{}×{slack}", goal.must)
 }
 
 /// The confidence of an interval over this many rounds, such as "95%".
@@ -72,6 +81,10 @@ pub(super) fn value(results: &Results, measure: &Measure, figure: &Figure, trial
         Ok(added) if figure.baseline.is_some() && is_tie(added, 0.0) => Cell {
             text: format!("{} tie", unit.format(added.value)),
             ..estimate(results, added, unit)
+        },
+        Ok(least) if results.is_lower_bound(measure, figure, trial.id) => Cell {
+            text: format!("≥{}", unit.format(least.value)),
+            ..estimate(results, least, unit)
         },
         Ok(figure) => estimate(results, figure, unit),
         Err(reason) if figure.applies_to(trial) => Cell::number(MISSING, short_reason(&reason)),

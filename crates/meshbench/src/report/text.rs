@@ -4,6 +4,7 @@ use super::notes::{flagged, legend, not_run, warnings};
 use super::tables::Table;
 use super::{by_measure, headline};
 use crate::results::Results;
+use crate::study::Finding;
 
 pub(crate) fn text(results: &Results) -> String {
     let draw_all = |tables: Vec<Table>| String::from_iter(tables.iter().map(|it| draw(it) + "\n"));
@@ -15,6 +16,9 @@ pub(crate) fn text(results: &Results) -> String {
             if let Some((note, table)) = by_measure::fleet(results, measure) {
                 text += &format!("{note}\n\n{}\n", draw(&table));
             }
+        }
+        if results.study.finding == Finding::Network {
+            text += &draw_all(headline::summary(results));
         }
     } else {
         text = draw_all(headline::summary(results));

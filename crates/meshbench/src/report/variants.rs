@@ -60,11 +60,20 @@ fn plane(variant: &Variant) -> String {
                 Some(client) => format!("{client} at the client and {server} at the server"),
             };
             let switch = |is_on| if is_on { "on" } else { "off" };
+            let http = if pair.http_metrics {
+                ", HTTP metrics on"
+            } else {
+                ""
+            };
+            let ceiling = pair
+                .max_buffered_mib
+                .map(|mib| format!(", at most {mib} MiB buffered"));
             format!(
-                "{proxies}: mutual TLS {}, metrics {}, access log {}",
+                "{proxies}: mutual TLS {}, metrics {}, access log {}{http}{}",
                 switch(pair.mtls),
                 switch(pair.metrics),
-                switch(pair.access_log)
+                switch(pair.access_log),
+                ceiling.unwrap_or_default()
             )
         }
     }
@@ -73,6 +82,7 @@ fn plane(variant: &Variant) -> String {
 fn name(proxy: Proxy) -> &'static str {
     match proxy {
         Proxy::Culvert => "Culvert",
+        Proxy::FirstCulvert => "Culvert 0.1.0",
         Proxy::Ztunnel => "ztunnel",
         Proxy::EnvoyHttp => "Envoy's HTTP proxy",
         Proxy::EnvoyTcp => "Envoy's TCP proxy",

@@ -4,8 +4,9 @@ use anyhow::{Result, bail, ensure};
 use culvert_yaml::File;
 
 use super::plan::{Plan, Source, Target};
-use super::{Study, efficiency, file, quick};
-use crate::place::Place;
+use super::{Study, efficiency, file, network, quick};
+use crate::load::Load;
+use crate::place::{LinkSpec, Place};
 use crate::tools::Tool;
 
 impl Plan {
@@ -15,11 +16,15 @@ impl Plan {
                 file: Some(text.clone()),
                 ..file::read(&File::new(name, text.as_str()), self)?
             },
+            Source::Network if self.link != LinkSpec::default() => {
+                bail!("`network` sets its own links; choose among them with --measures")
+            }
+            Source::Network => network::study(self),
             _ if self.full => {
                 bail!("this study has one length; in place of --full, give --duration")
             }
-            Source::Quick => quick::study(),
-            Source::Efficiency => efficiency::study(),
+            Source::Quick => quick::study(self.revision),
+            Source::Efficiency => efficiency::study(self.revision),
         };
         if !self.measures.is_empty() {
             study.select(&self.measures)?;
@@ -43,7 +48,19 @@ impl Plan {
         for measure in &mut study.measures {
             measure.length = self.duration.unwrap_or(measure.length);
             measure.fleet = measure.fleet.map(|pods| self.fleet.unwrap_or(pods));
+            if measure.trials.iter().any(|it| it.load != Load::Decision) {
+                measure.link = self.link.over(measure.link);
+            }
+            // Joined reports tell measures apart by their descriptions.
+            if let Some(link) = measure.link.filter(|link| *link != LinkSpec::default()) {
+                measure.description =
+                    format!("{} The link has {link}.", measure.description).leak();
+            }
         }
+        ensure!(
+            self.link == LinkSpec::default() || study.measures.iter().any(|it| it.link.is_some()),
+            "none of these measures sends anything over a link"
+        );
         Ok(study)
     }
 }

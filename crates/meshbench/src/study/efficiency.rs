@@ -4,21 +4,29 @@ use std::time::Duration;
 
 use culvert_results::format::Unit;
 
+use super::plan::Revision;
 use super::{Figure, Finding, Goal, Measure, Study, Trial};
-use crate::load::{Generator, Load, Metric, Protocol, Requests, Sender};
+use crate::load::{Generator, Load, Metric, Protocol, Requests, Sender, Server};
 use crate::place::Place;
 use crate::plane::{Plane, Policy, Proxy, Rule, Variant};
 use crate::results::{Results, Verdict};
 
-pub(super) fn study() -> Study {
-    let measures = [against_ztunnel(), of_policy(), of_loadgen()];
+/// The missed targets that the finding names.
+const MAX_NAMED: usize = 5;
+
+pub(super) fn study(revision: Revision) -> Study {
+    let measures = [against_ztunnel(), of_http(), of_policy(), of_loadgen()];
+    let mut measures = Vec::from_iter(measures.into_iter().flatten());
+    if revision == Revision::First {
+        to_first_revision(&mut measures);
+    }
     Study {
         name: "efficiency",
         title: "Efficiency against the targets",
         introduction: "A target is met or missed only if its ratio's whole interval says so. Ratios are taken within each round, so they can differ from the quotient of the two medians beside them.",
         place: Place::Namespaces,
         rounds: 10,
-        measures: measures.into_iter().flatten().collect(),
+        measures,
         finding: Finding::Efficiency,
         tables_by_measure: false,
         file: None,
@@ -45,6 +53,7 @@ fn against_ztunnel() -> Vec<Measure> {
     let target = |title, metric, must, aim| {
         Figure::new(title, metric).compare("culvert", "ztunnel", goal(must, aim))
     };
+    let envoy = pair("envoy-tcp", "Envoy's TCP proxy", [Proxy::EnvoyTcp; 2]);
     let reconnecting = Requests {
         protocol: Protocol::Http1Close,
         connections: 16,
@@ -54,10 +63,14 @@ fn against_ztunnel() -> Vec<Measure> {
         measure(
             ("bulk", "Bulk"),
             "One iperf3 stream. CPU is both proxies' together.",
-            Trial::each(with_relay, Load::Bulk(Sender::Iperf3)),
+            Trial::each(&[with_relay, &[envoy]].concat(), Load::Bulk(Sender::Iperf3)),
             vec![
-                target("Bulk throughput", Metric::BitsPerSecond, 1.5, 2.0),
-                target("Proxy CPU per GB", Metric::ProxyCpuPerGigabyte, 0.7, 0.5),
+                target("Bulk throughput", Metric::BitsPerSecond, 1.6, 2.0).compare(
+                    "culvert",
+                    "envoy-tcp",
+                    goal(1.3, 1.6),
+                ),
+                target("Proxy CPU per GB", Metric::ProxyCpuPerGigabyte, 0.65, 0.5),
             ],
         ),
         measure(
@@ -69,7 +82,7 @@ fn against_ztunnel() -> Vec<Measure> {
                 target(
                     "Proxy CPU per request",
                     Metric::ProxyCpuPerRequest,
-                    0.5,
+                    0.45,
                     0.33,
                 ),
             ],
@@ -90,7 +103,7 @@ fn against_ztunnel() -> Vec<Measure> {
             vec![target(
                 "New connections",
                 Metric::RequestsPerSecond,
-                1.25,
+                1.4,
                 2.0,
             )],
         ),
@@ -103,7 +116,7 @@ fn against_ztunnel() -> Vec<Measure> {
                 target(
                     "Memory per idle connection",
                     Metric::MemoryPerConnection,
-                    0.5,
+                    0.35,
                     0.25,
                 ),
             ],
@@ -126,6 +139,76 @@ fn against_ztunnel() -> Vec<Measure> {
     measures
 }
 
+/// What it costs to parse requests at all.
+fn of_http() -> Vec<Measure> {
+    let pair = |id, label, proxy, policy| Variant::new(id, label, [proxy; 2], policy);
+    let paths = Policy::of(10, Rule::Path);
+    let mut observed = pair(
+        "http-metrics",
+        "HTTP metrics only",
+        Proxy::Culvert,
+        Policy::CLIENT_ONLY,
+    );
+    if let Plane::Proxies(pair) = &mut observed.plane {
+        pair.http_metrics = true;
+    }
+    let http1 = [
+        pair("paths-10", "10 path rules", Proxy::Culvert, paths),
+        observed,
+        pair(
+            "uninspected",
+            "an uninspected port",
+            Proxy::Culvert,
+            Policy::CLIENT_ONLY,
+        ),
+    ];
+    let with_grpc = Policy {
+        admits_grpc: true,
+        ..paths
+    };
+    let grpc = [
+        pair("grpc", "Culvert under rules", Proxy::Culvert, with_grpc),
+        pair(
+            "grpc-first",
+            "Culvert 0.1.0",
+            Proxy::FirstCulvert,
+            with_grpc,
+        ),
+    ];
+    let pings = Requests {
+        generator: Generator::Loadgen,
+        server: Server::Echo,
+        protocol: Protocol::Grpc,
+        ..Requests::UNPACED
+    };
+    vec![
+        measure(
+            ("http", "HTTP/1.1"),
+            "wrk, flat out on 64 connections, through a Culvert pair. The server's proxy enforces rules on each request and counts it, or only counts it, or relays bytes.",
+            Trial::each(&http1, Load::Requests(Requests::UNPACED)),
+            vec![
+                server_cpu("Server proxy CPU, HTTP/1.1")
+                    .compare("paths-10", "uninspected", goal(1.35, 1.15))
+                    .compare("http-metrics", "uninspected", goal(1.25, 1.1)),
+            ],
+        ),
+        measure(
+            ("grpc", "gRPC"),
+            "loadgen sends its own server pings of 1 KiB, flat out on 64 connections, under 10 path rules.",
+            Trial::each(&grpc, Load::Requests(pings)),
+            vec![server_cpu("Server proxy CPU, gRPC").compare(
+                "grpc",
+                "grpc-first",
+                goal(0.9, 0.6),
+            )],
+        ),
+    ]
+}
+
+fn server_cpu(title: &'static str) -> Figure {
+    Figure::new(title, Metric::ServerProxyCpuPerRequest)
+}
+
 fn of_policy() -> Vec<Measure> {
     let culvert = |id, count, rule| {
         let policy = Policy::of(count, rule);
@@ -145,12 +228,7 @@ fn of_policy() -> Vec<Measure> {
         culvert("issuers-100", 100, Rule::JwtIssuer),
         culvert("issuers-1", 1, Rule::JwtIssuer),
     ];
-    let cpu = || {
-        Figure::new(
-            "Server proxy CPU per request",
-            Metric::ServerProxyCpuPerRequest,
-        )
-    };
+    let cpu = || server_cpu("Server proxy CPU per request");
     vec![
         measure(
             ("rules", "Path rules"),
@@ -158,7 +236,7 @@ fn of_policy() -> Vec<Measure> {
             Trial::each(&rules, Load::Requests(Requests::UNPACED)),
             vec![
                 cpu()
-                    .compare("paths-10000", "envoy", goal(0.4, 0.2))
+                    .compare("paths-10000", "envoy", goal(0.25, 0.15))
                     .compare("paths-10000", "paths-10", goal(1.15, 1.02)),
             ],
         ),
@@ -216,20 +294,20 @@ fn of_loadgen() -> Vec<Measure> {
             ("loadgen-http1", "loadgen on HTTP/1.1"),
             "Flat out on 64 connections, with no proxy. The generator and nginx have one core each. CPU is per request.",
             with(wrk, Requests::UNPACED),
-            vec![cpu("Generator CPU, HTTP/1.1", "wrk", 1.05, 0.8)],
+            vec![cpu("Generator CPU, HTTP/1.1", "wrk", 1.0, 0.8)],
         ),
         measure(
             ("loadgen-h2c", "loadgen on h2c"),
             "Flat out on 64 connections of one stream, with no proxy. The generator and nginx have one core each. CPU is per request.",
             with(fortio, h2c),
-            vec![cpu("Generator CPU, h2c", "fortio", 0.7, 0.45)],
+            vec![cpu("Generator CPU, h2c", "fortio", 0.45, 0.3)],
         ),
         measure(
             ("loadgen-paced", "loadgen at a fixed rate"),
             "1,000 requests/s with -uniform on 16 connections, with no proxy. The generator and nginx have one core each. CPU is per request.",
             with(fortio, Requests::PACED),
             vec![
-                cpu("Generator CPU, paced", "fortio", 0.6, 0.3),
+                cpu("Generator CPU, paced", "fortio", 0.5, 0.3),
                 Figure::new("Reported p50, paced", Metric::P50).compare(
                     "loadgen",
                     "fortio",
@@ -238,6 +316,31 @@ fn of_loadgen() -> Vec<Measure> {
             ],
         ),
     ]
+}
+
+/// Takes out what was added later, and puts back the targets that have changed.
+fn to_first_revision(measures: &mut Vec<Measure>) {
+    use Metric::*;
+
+    measures.retain(|measure| !["http", "grpc"].contains(&measure.id));
+    for measure in measures {
+        measure.trials.retain(|trial| trial.id != "envoy-tcp");
+        for figure in &mut measure.figures {
+            figure.comparisons.retain(|it| it.reference != "envoy-tcp");
+            figure.comparisons[0].goal = match (measure.id, figure.metric) {
+                ("bulk", BitsPerSecond) => goal(1.5, 2.0),
+                ("bulk", _) => goal(0.7, 0.5),
+                ("requests", ProxyCpuPerRequest) => goal(0.5, 0.33),
+                ("connections", _) => goal(1.25, 2.0),
+                ("memory", MemoryPerConnection) => goal(0.5, 0.25),
+                ("rules", _) => goal(0.4, 0.2),
+                ("loadgen-http1", _) => goal(1.05, 0.8),
+                ("loadgen-h2c", _) => goal(0.7, 0.45),
+                ("loadgen-paced", GeneratorCpuPerRequest) => goal(0.6, 0.3),
+                _ => continue,
+            };
+        }
+    }
 }
 
 fn measure(
@@ -250,10 +353,7 @@ fn measure(
 }
 
 fn goal(must: f64, aim: f64) -> Option<Goal> {
-    Some(Goal {
-        must,
-        aim: Some(aim),
-    })
+    Some(Goal::new(must, Some(aim)))
 }
 
 pub(super) fn finding(results: &Results) -> String {
@@ -287,16 +387,19 @@ pub(super) fn finding(results: &Results) -> String {
     let mut text = format!("Of {} target{plural}, {tally}.", rows.len());
     let missed = rows.iter().filter_map(|row| match row.outcome {
         Ok((ratio, Verdict::MustMissed)) => {
-            let ratio = Unit::Ratio.format(ratio.value);
-            Some(format!(
-                "{} ({ratio} against {})",
-                row.figure.title, row.reference.label
-            ))
+            let ratio = results.ratio_sign(row).to_owned() + &Unit::Ratio.format(ratio.value);
+            let (title, against) = (row.figure.title, &row.reference.label);
+            Some(match results.study.tables_by_measure {
+                true => format!("{}: {} ({ratio})", row.measure.title, title.to_lowercase()),
+                false => format!("{title} ({ratio} against {against})"),
+            })
         }
         _ => None,
     });
     if let missed @ [_, ..] = &missed.collect::<Vec<_>>()[..] {
-        text += &format!(" Missed: {}.", missed.join("; "));
+        let (named, rest) = missed.split_at(missed.len().min(MAX_NAMED));
+        let rest = (!rest.is_empty()).then(|| format!("and {} more", rest.len()));
+        text += &format!(" Missed: {}.", [named, rest.as_slice()].concat().join("; "));
     }
     text
 }

@@ -12,7 +12,7 @@ impl Results<'_> {
     pub(crate) fn finding(&self) -> String {
         match self.study.finding {
             Finding::Quick => quick::finding(self),
-            Finding::Efficiency => efficiency::finding(self),
+            Finding::Efficiency | Finding::Network => efficiency::finding(self),
             Finding::Comparisons => from_comparisons(self),
         }
     }
@@ -105,7 +105,7 @@ fn tally(verdicts: impl Iterator<Item = Verdict>) -> String {
 #[cfg(test)]
 mod tests {
     use crate::environment::Environment;
-    use crate::load::RunFlag;
+    use crate::load::{Metric, RunFlag};
     use crate::results::{Results, Run};
     use crate::study::{Plan, Source};
 
@@ -135,9 +135,35 @@ measures:
                 file: String::new(),
                 values: measure.figures.iter().map(|it| (it.metric, 1.0)).collect(),
                 flag: (flagged.contains(&trial.id)).then(|| RunFlag::Shortfall(String::new())),
+                lower_bounds: Default::default(),
                 latency: None,
             }));
         results.finding()
+    }
+
+    #[test]
+    fn quick_tells_parsing_from_more_rules() {
+        let study = Plan::default().study().unwrap();
+        let mut results = Results::new(&study, Environment::default());
+        for (round, (measure, trial)) in
+            (1..=3).flat_map(|round| study.trials().map(move |it| (round, it)))
+        {
+            let cpu = if trial.id.contains("path") { 1.5 } else { 1.0 };
+            results.runs.push(Run {
+                round,
+                measure: measure.id,
+                trial: trial.id,
+                file: String::new(),
+                values: [(Metric::ProxyCpuPerRequest, cpu)].into(),
+                lower_bounds: Default::default(),
+                flag: None,
+                latency: None,
+            });
+        }
+        let text = results.finding();
+        let expected = "one path rule needs, took 1.50× as much CPU per request. More rules made no \
+            measurable difference: 1,000 principal rules, 1,000 path rules in place of one or 1,000 source-IP rules.";
+        assert!(text.ends_with(expected), "{text}");
     }
 
     #[test]

@@ -4,20 +4,21 @@ mod build;
 mod efficiency;
 mod file;
 mod finding;
+mod network;
 mod plan;
 mod quick;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use culvert_results::format::count;
 
 use crate::load::{Load, Metric};
-use crate::place::Place;
+use crate::place::{LinkSpec, Place};
 use crate::plane::{Plane, Variant};
 use crate::tools::{Tool, Tools};
-pub(crate) use plan::{MAX_PODS, MAX_ROUNDS, Plan, Source, Target, parse_length};
+pub(crate) use plan::{MAX_PODS, MAX_ROUNDS, Plan, Revision, Source, Target, parse_length};
 
 pub(crate) struct Study {
     pub(crate) name: &'static str,
@@ -35,10 +36,11 @@ pub(crate) struct Study {
 }
 
 /// How a study's outcome is put in words.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Finding {
     Quick,
     Efficiency,
+    Network,
     /// From the comparisons that a study file lists.
     Comparisons,
 }
@@ -93,6 +95,22 @@ impl Study {
         Ok(())
     }
 
+    /// Fails if it has a link, and its place cannot shape one.
+    pub(crate) fn check_links(&self) -> Result<()> {
+        let Some(measure) = self.measures.iter().find(|it| it.link.is_some()) else {
+            return Ok(());
+        };
+        let place = match self.place {
+            Place::Namespaces => return Ok(()),
+            Place::Loopback => "on loopback",
+            Place::Kubernetes => "in Kubernetes",
+        };
+        bail!(
+            "`{}` needs a link with a set rate, delay or loss, which cannot be made {place}; run a study with `place: namespaces` on one machine",
+            measure.id
+        )
+    }
+
     /// Every variant that is proved, some more than once.
     pub(crate) fn variants(&self) -> impl Iterator<Item = &Variant> {
         let pairs = self.measures.iter().flat_map(|it| &it.interoperation);
@@ -145,6 +163,10 @@ pub(crate) struct Measure {
     pub(crate) axis: Option<Axis>,
     /// The number of pods to project its figures to.
     pub(crate) fleet: Option<u32>,
+    /// The emulated link between client and server, if there is one.
+    pub(crate) link: Option<LinkSpec>,
+    /// Whether its trials run at the same time, as those may that mostly wait.
+    pub(crate) side_by_side: bool,
 }
 
 impl Measure {
@@ -166,6 +188,8 @@ impl Measure {
             aliases: Vec::new(),
             axis: None,
             fleet: None,
+            link: None,
+            side_by_side: false,
         }
     }
 
@@ -323,6 +347,18 @@ pub(crate) struct Comparison {
 pub(crate) struct Goal {
     pub(crate) must: f64,
     pub(crate) aim: Option<f64>,
+    /// A time that exceeds the reference's by no more than this many seconds meets the must too.
+    pub(crate) slack: Option<f64>,
+}
+
+impl Goal {
+    pub(crate) fn new(must: f64, aim: Option<f64>) -> Self {
+        Self {
+            must,
+            aim,
+            slack: None,
+        }
+    }
 }
 
 #[cfg(test)]
@@ -340,6 +376,12 @@ mod tests {
             .unwrap();
             assert_eq!(study.name, name);
             for (measure, figure) in study.figures() {
+                assert!(
+                    measure
+                        .trials
+                        .iter()
+                        .all(|it| it.load.yields(figure.metric))
+                );
                 figure.baseline.map(|id| measure.trial(id));
                 for comparison in &figure.comparisons {
                     let ids = [comparison.subject, comparison.reference];

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::ClusterInfo;
 use crate::load::Sender;
+use crate::place::LinkSpec;
 
 pub(crate) const MAX_ROUNDS: u32 = 1000;
 pub(crate) const MAX_PODS: u32 = 10_000_000;
@@ -31,6 +32,7 @@ pub(crate) enum Source {
     #[default]
     Quick,
     Efficiency,
+    Network,
     File {
         name: String,
         text: String,
@@ -48,9 +50,13 @@ impl Source {
                 },
             )
         });
-        [("quick", Self::Quick), ("efficiency", Self::Efficiency)]
-            .into_iter()
-            .chain(files)
+        [
+            ("quick", Self::Quick),
+            ("efficiency", Self::Efficiency),
+            ("network", Self::Network),
+        ]
+        .into_iter()
+        .chain(files)
     }
 
     pub(crate) fn is_built_in(name: &str) -> bool {
@@ -70,6 +76,22 @@ impl Source {
     }
 }
 
+/// Which form of `quick` and `efficiency` is meant. Stored results open with the variants and the
+/// targets that they were taken under.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Revision {
+    First,
+    #[default]
+    Second,
+}
+
+impl Revision {
+    fn of_a_plan_without_one() -> Self {
+        Self::First
+    }
+}
+
 /// What a TLS load calls.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "camelCase")]
@@ -84,6 +106,8 @@ pub(crate) enum Target {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Plan {
     pub(crate) source: Source,
+    #[serde(default = "Revision::of_a_plan_without_one")]
+    pub(crate) revision: Revision,
     /// Empty for all.
     pub(crate) measures: Vec<String>,
     /// Likewise.
@@ -93,6 +117,9 @@ pub(crate) struct Plan {
     pub(crate) rounds: Option<u32>,
     pub(crate) duration: Option<Duration>,
     pub(crate) fleet: Option<u32>,
+    /// Takes the place of what the study says of its links.
+    #[serde(default)]
+    pub(crate) link: LinkSpec,
     /// For the bulk loads of a study file.
     pub(crate) sender: Sender,
     /// Takes the place of the study's own place.

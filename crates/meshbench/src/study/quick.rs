@@ -4,29 +4,34 @@ use std::time::Duration;
 
 use culvert_results::format::Unit;
 
+use super::plan::Revision;
 use super::{Figure, Finding, Measure, Study, Trial};
 use crate::load::{Generator, Load, Metric, Requests, Server};
 use crate::place::Place;
-use crate::plane::{Plane, Policy, Proxy, Rule, Variant};
+use crate::plane::{Policy, Proxy, Rule, Variant};
 use crate::results::{Results, Verdict};
 
 const MTLS: &str = "mtls";
-const WITH_RULES: [(&str, Rule); 3] = [
-    ("principal-rules", Rule::Principal),
-    ("path-rules", Rule::Path),
-    ("source-ip-rules", Rule::SourceIp),
+const ONE_PATH: &str = "one-path-rule";
+const MANY_PATHS: &str = "path-rules";
+const WITH_RULES: [(&str, u16, Rule); 4] = [
+    ("principal-rules", 1000, Rule::Principal),
+    (ONE_PATH, 1, Rule::Path),
+    (MANY_PATHS, 1000, Rule::Path),
+    ("source-ip-rules", 1000, Rule::SourceIp),
 ];
 
-pub(super) fn study() -> Study {
+pub(super) fn study(revision: Revision) -> Study {
     let pair = |id, label: String, policy| Variant::new(id, label, [Proxy::Culvert; 2], policy);
     let mut variants = vec![
         Variant::direct(),
         pair(MTLS, "mTLS pair".to_owned(), Policy::CLIENT_ONLY),
     ];
-    variants.extend(WITH_RULES.map(|(id, rule)| {
-        let policy = Policy::of(1000, rule);
+    variants.extend(WITH_RULES.map(|(id, count, rule)| {
+        let policy = Policy::of(count, rule);
         pair(id, policy.description(), policy)
     }));
+    variants.retain(|variant| revision != Revision::First || variant.id != ONE_PATH);
     let trials = |requests| {
         let requests = Requests {
             generator: Generator::Loadgen,
@@ -35,8 +40,14 @@ pub(super) fn study() -> Study {
         };
         Trial::each(&variants, Load::Requests(requests))
     };
-    let against_mtls = |figure: Figure| {
-        (WITH_RULES.iter()).fold(figure, |figure, (id, _)| figure.compare(id, MTLS, None))
+    // Each variant is set against the one from which it differs in a single way.
+    let compared = |figure: Figure| {
+        variants[2..]
+            .iter()
+            .fold(figure, |figure, Variant { id, .. }| {
+                let is_second_step = *id == MANY_PATHS && revision != Revision::First;
+                figure.compare(id, if is_second_step { ONE_PATH } else { MTLS }, None)
+            })
     };
     let latency = Measure::new(
         ("latency", "Latency"),
@@ -44,7 +55,7 @@ pub(super) fn study() -> Study {
         Duration::from_millis(500),
         trials(Requests::PACED),
         vec![
-            against_mtls(Figure::new("Added p50", Metric::P50).over_no_proxy()),
+            compared(Figure::new("Added p50", Metric::P50).over_no_proxy()),
             Figure::new("Added p99", Metric::P99).over_no_proxy(),
         ],
     );
@@ -54,8 +65,8 @@ pub(super) fn study() -> Study {
         Duration::from_millis(250),
         trials(Requests::UNPACED),
         vec![
-            against_mtls(Figure::new("Requests/s", Metric::RequestsPerSecond)),
-            against_mtls(Figure::new(
+            compared(Figure::new("Requests/s", Metric::RequestsPerSecond)),
+            compared(Figure::new(
                 "Proxy CPU per request",
                 Metric::ProxyCpuPerRequest,
             )),
@@ -65,7 +76,7 @@ pub(super) fn study() -> Study {
     Study {
         name: "quick",
         title: "What mutual TLS and policy cost",
-        introduction: "The mTLS pair is two Culvert proxies. The variants with rules are the same pair, under Istio policies of which only the last rule matches.",
+        introduction: "The mTLS pair is two Culvert proxies. The variants with rules are the same pair, under Istio policies of which only the last rule matches. A path rule makes the server's proxy parse HTTP, which the other kinds do not.",
         place: Place::Loopback,
         // The fewest in which one stray run does not set the interval.
         rounds: 9,
@@ -97,28 +108,38 @@ pub(super) fn finding(results: &Results) -> String {
         return "The mTLS pair was not measured.".to_owned();
     }
 
+    let mut text = format!("The mTLS pair {}.", listed(&costs, "and"));
     let (mut tied, mut differing, mut lacking) = (Vec::new(), Vec::new(), Vec::new());
-    for row in results.rows() {
-        let (Metric::ProxyCpuPerRequest, Plane::Proxies(pair)) =
-            (row.figure.metric, row.subject.variant.plane)
-        else {
-            continue;
+    let mut rows = results.rows();
+    rows.retain(|row| row.figure.metric == Metric::ProxyCpuPerRequest);
+    for row in rows {
+        let rules = &row.subject.label;
+        let step = match row.reference.id {
+            ONE_PATH => format!("{rules} in place of one"),
+            _ => rules.clone(),
         };
-        let rules = pair.policy.description();
-        match row.outcome {
-            Err(_) => lacking.push(rules),
-            Ok((_, Verdict::Tie)) => tied.push(rules),
-            Ok((ratio, Verdict::Better | Verdict::Worse)) => {
+        match (row.subject.id, row.outcome) {
+            (_, Err(_)) => lacking.push(rules.clone()),
+            (ONE_PATH, Ok((_, Verdict::Tie))) => {
+                text += " Parsing HTTP, which even one path rule needs, did not measurably change its CPU per request.";
+            }
+            (ONE_PATH, Ok((ratio, Verdict::Better | Verdict::Worse))) => {
                 let ratio = Unit::Ratio.format(ratio.value);
-                differing.push(format!("{ratio} as much with {rules}"));
+                text += &format!(
+                    " Parsing HTTP, which even one path rule needs, took {ratio} as much CPU per request."
+                );
+            }
+            (_, Ok((_, Verdict::Tie))) => tied.push(step),
+            (_, Ok((ratio, Verdict::Better | Verdict::Worse))) => {
+                let ratio = Unit::Ratio.format(ratio.value);
+                differing.push(format!("{ratio} as much with {step}"));
             }
             _ => {}
         }
     }
-    let mut text = format!("The mTLS pair {}.", listed(&costs, "and"));
     if !tied.is_empty() {
         text += &format!(
-            " Its CPU per request did not measurably change with {}.",
+            " More rules made no measurable difference: {}.",
             listed(&tied, "or")
         );
     }

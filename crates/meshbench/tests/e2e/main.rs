@@ -5,6 +5,7 @@
 mod support;
 
 mod browser;
+mod network;
 
 use std::env;
 
@@ -25,8 +26,9 @@ fn every_target_is_measured_or_says_why_not() {
         let trial = figure["trial"].as_str().unwrap();
         let is_its_run =
             |run: &&serde_json::Value| run["measure"] == figure["measure"] && run["trial"] == trial;
-        if ["ztunnel", "fortio"].contains(&trial) && !is_installed(trial) {
-            let reason = format!("not run: {trial} is not on PATH; give --{trial} PATH");
+        let peer = trial.replace("grpc-first", "first-culvert");
+        if ["ztunnel", "fortio", "first-culvert"].contains(&&*peer) && !is_installed(&peer) {
+            let reason = format!("not run: {peer} is not on PATH; give --{peer} PATH");
             assert_eq!(figure["missing"], reason);
             assert!(meshbench.printed().contains(&reason));
             continue;
@@ -43,7 +45,7 @@ fn every_target_is_measured_or_says_why_not() {
     }
 
     let comparisons = meshbench.summary("comparisons");
-    assert_eq!(comparisons.len(), 17);
+    assert_eq!(comparisons.len(), 21);
     for comparison in comparisons {
         assert!(comparison["must"].is_number() && comparison["aim"].is_number());
         assert_ne!(

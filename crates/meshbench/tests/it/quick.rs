@@ -9,10 +9,11 @@ use tempfile::TempDir;
 
 use crate::support::{Meshbench, PROGRAMS};
 
-const VARIANTS: [&str; 5] = [
+const VARIANTS: [&str; 6] = [
     "none",
     "mtls",
     "principal-rules",
+    "one-path-rule",
     "path-rules",
     "source-ip-rules",
 ];
@@ -67,7 +68,7 @@ fn the_study_runs_with_no_other_program_and_writes_everything() {
             variant != "none"
         );
     }
-    assert_eq!(files(&meshbench.out("runs")).len(), 10);
+    assert_eq!(files(&meshbench.out("runs")).len(), 12);
     for variant in VARIANTS {
         for (measure, rate) in [("latency", "1000"), ("requests", "max")] {
             let result =
@@ -94,10 +95,11 @@ fn the_study_runs_with_no_other_program_and_writes_everything() {
         "Requests/s",
         "Proxy CPU per request",
         "1,000 path rules",
+        "against 1 path rule",
     ] {
         assert!(printed.contains(words) && report.contains(words), "{words}");
     }
-    assert!(printed.contains("[10/10") && printed.contains("out/report.html"));
+    assert!(printed.contains("[12/12") && printed.contains("out/report.html"));
     assert!(!report.contains("src=") && !report.contains("href=\"http"));
     assert_eq!(
         meshbench
@@ -144,8 +146,8 @@ fn a_round_that_was_not_whole_is_taken_again() {
 
     fs::write(format!("{script}.mended"), "").unwrap();
     let printed = meshbench.again(&resume, 0);
-    assert!(printed.contains("[5/5") && printed.contains("out/previous/1"));
-    assert_eq!(meshbench.summary("runs").len(), 5);
+    assert!(printed.contains("[6/6") && printed.contains("out/previous/1"));
+    assert_eq!(meshbench.summary("runs").len(), 6);
     assert_ne!(meshbench.read(file), alone);
     assert_eq!(meshbench.read(&format!("previous/1/{file}")), alone);
     assert!(
@@ -187,7 +189,7 @@ fn runs_with_errors_are_flagged_and_left_out() {
     let (mut meshbench, _script) = run_with_wrapped("loadgen", ask_for_errors);
     meshbench.expect_exit(Some(1));
     let runs = meshbench.summary("runs");
-    assert_eq!(runs.len(), 5);
+    assert_eq!(runs.len(), 6);
     assert!(runs.iter().all(|run| run["flag"].is_string()));
     assert!(
         meshbench

@@ -8,6 +8,14 @@ fn a_mistake_is_named_and_nothing_is_written() {
         ("quik", 2, "possible values: quick, efficiency"),
         ("quick --rounds 0", 2, "0 is not in 1..=1000"),
         ("quick --duration 5", 2, "invalid value '5' for '--duration"),
+        ("quick --link-rate 10", 2, "such as 10Mbit"),
+        ("quick --link-delay 5ms", 1, "cannot be made on loopback"),
+        (
+            "throughput --link-loss 1% --dry-run",
+            1,
+            "cannot be made in Kubernetes",
+        ),
+        ("network --link-loss 1%", 1, "sets its own links"),
         ("quick --duration 1ms", 2, "give 100ms to 1h"),
         (
             "quick --measures bulk",

@@ -22,7 +22,7 @@ pub(super) fn start(testbed: &Testbed, egress: Egress, host: SocketAddr) -> Resu
             "version: 1\nworkers: {WORKERS}\naccessLog: false\negress:\n  nameservers: [{nameserver}]\n{settings}"
         );
         let config = testbed.configure(&format!("{}-config.yaml", side.name()), &config)?;
-        let mut command = culvert::command(testbed, side)?;
+        let mut command = culvert::command(testbed, side, egress.proxy)?;
         command.arg("--policies").arg(&resources);
         command.arg("--config").arg(config);
         Ok(command)

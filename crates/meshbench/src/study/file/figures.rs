@@ -126,10 +126,7 @@ impl Reader<'_> {
             Ok(Comparison {
                 subject: subject.id,
                 reference: reference.id,
-                goal: (compare.must.as_ref()).map(|must| Goal {
-                    must: must.0,
-                    aim: None,
-                }),
+                goal: (compare.must.as_ref()).map(|must| Goal::new(must.0, None)),
                 headline: compare.headline,
             })
         };

@@ -14,7 +14,7 @@ use serde_saphyr::Spanned;
 
 use super::{Finding, MAX_PODS, MAX_ROUNDS, Measure, Plan, Study, parse_length};
 use crate::load::Metric;
-use crate::place::Place;
+use crate::place::{LinkSpec, Place};
 use schema::{Document, Id, Versioned, Whole};
 
 const VERSION: u64 = 1;
@@ -100,14 +100,11 @@ impl Reader<'_> {
         rounds: Option<&Spanned<Whole>>,
         length: Option<&Spanned<String>>,
     ) -> Checked<(u32, Duration)> {
-        let parse = |text: &Spanned<String>| {
-            parse_length(&text.value).map_err(|why| error(self.file, text, why))
-        };
         Ok((
             rounds.map_or(Ok(DEFAULT_ROUNDS), |rounds| {
                 self.at_most(MAX_ROUNDS, rounds)
             })?,
-            length.map_or(Ok(DEFAULT_LENGTH), parse)?,
+            self.parse(length, parse_length)?.unwrap_or(DEFAULT_LENGTH),
         ))
     }
 
@@ -145,6 +142,8 @@ impl Reader<'_> {
             aliases: vec![keep(id), keep(load_id)],
             axis: steps.axis,
             fleet,
+            link: (self.link(measure.link.as_ref())?)
+                .over(self.link(self.document.link.as_ref())?.over(None)),
             ..Measure::new(
                 (keep(&full_id), keep(&title)),
                 keep(&steps.description()),
@@ -153,6 +152,31 @@ impl Reader<'_> {
                 figures,
             )
         })
+    }
+
+    fn link(&self, entry: Option<&Spanned<schema::Link>>) -> Checked<LinkSpec> {
+        let Some(entry @ Spanned { value: link, .. }) = entry else {
+            return Ok(LinkSpec::default());
+        };
+        let message = "loopback cannot be shaped; use `place: namespaces`";
+        self.require(!self.is_on_loopback(), entry, message)?;
+        let link = LinkSpec {
+            rate: self.parse(link.rate.as_ref(), LinkSpec::parse_rate)?,
+            delay: self.parse(link.delay.as_ref(), LinkSpec::parse_delay)?,
+            loss_per_million: self.parse(link.loss.as_ref(), LinkSpec::parse_loss)?,
+        };
+        let message = "give the link a `rate`, a `delay` or a `loss`";
+        self.require(link != LinkSpec::default(), entry, message)?;
+        Ok(link)
+    }
+
+    fn parse<T>(
+        &self,
+        text: Option<&Spanned<String>>,
+        parse: fn(&str) -> Result<T, String>,
+    ) -> Checked<Option<T>> {
+        text.map(|text| parse(&text.value).map_err(|why| error(self.file, text, why)))
+            .transpose()
     }
 
     fn is_on_loopback(&self) -> bool {

@@ -31,9 +31,18 @@ pub(super) struct Document {
     pub(super) rounds: Option<Spanned<Whole>>,
     pub(super) duration: Option<Spanned<String>>,
     pub(super) full: Option<Full>,
+    pub(super) link: Option<Spanned<Link>>,
     pub(super) variants: Spanned<Vec<Spanned<Variant>>>,
     pub(super) loads: Spanned<Vec<Spanned<Load>>>,
     pub(super) measures: Spanned<Vec<Spanned<Measure>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Link {
+    pub(super) rate: Option<Spanned<String>>,
+    pub(super) delay: Option<Spanned<String>>,
+    pub(super) loss: Option<Spanned<String>>,
 }
 
 #[derive(Deserialize)]
@@ -115,6 +124,7 @@ pub(super) struct Measure {
     pub(super) title: Option<String>,
     pub(super) variants: Option<Spanned<Vec<Id>>>,
     pub(super) policy: Option<Spanned<Policy>>,
+    pub(super) link: Option<Spanned<Link>>,
     pub(super) loads: Spanned<Vec<Id>>,
     pub(super) figures: Spanned<Vec<Spanned<Metric>>>,
     pub(super) baseline: Option<Spanned<Baseline>>,

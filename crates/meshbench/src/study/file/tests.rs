@@ -55,9 +55,32 @@ fn loads_and_lists_multiply_out() {
 }
 
 #[test]
+fn a_link_is_the_flags_then_the_measures_then_the_studys() {
+    let text = STUDY
+        .replace("rounds: 4", "link: {rate: 10Mbit, delay: 5ms, loss: 2%}")
+        .replace(
+            "- id: paths",
+            "- id: paths\n    link: {delay: 25ms, loss: 3%}",
+        );
+    let name = String::new();
+    let mut plan = Plan {
+        source: crate::study::Source::File { name, text },
+        ..Plan::default()
+    };
+    plan.link.loss_per_million = Some(5000);
+    let description = plan.study().unwrap().measures[0].description;
+    let expected = "The link has 10 Mbit/s, a round trip of 50 ms and 0.5% loss.";
+    assert!(description.ends_with(expected), "{description}");
+    assert_eq!(parse(STUDY).unwrap().measures[0].link, None);
+}
+
+#[test]
 fn a_mistake_is_reported_at_its_line() {
     for (from, to, line, message) in [
         ("version: 1", "version: 2\nnew: 1", 1, "only `version: 1`"),
+        ("rounds: 4", "link: {rate: 10}", 4, "such as 10Mbit"),
+        ("rounds: 4", "link: {loss: 0.01}", 4, "percent sign"),
+        ("rounds: 4", "link: {}", 4, "give the link a `rate`"),
         ("name: mine", "name: ../mine", 2, "lower-case"),
         ("rounds: 4", "rounds: 0", 4, "give 1 to 1000"),
         ("rounds: 4", "rounds: 4.5", 4, "a whole number such as"),

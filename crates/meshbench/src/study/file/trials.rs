@@ -58,7 +58,7 @@ impl Steps {
                 format!("loadgen sends {pace} on {connections} connections. {exchange}.")
             }
             Load::Bulk(sender) => format!("One TCP stream, from {}.", sender.tool().name()),
-            Load::Idle { .. } | Load::Decision => String::new(),
+            _ => String::new(),
         };
         if clients > 1 {
             text += &format!(" {clients} pods share the load.");
@@ -249,6 +249,8 @@ impl Reader<'_> {
                 mtls,
                 access_log: variant.access_log.unwrap_or(false),
                 metrics: variant.metrics.unwrap_or(true),
+                http_metrics: false,
+                max_buffered_mib: None,
             }))
         };
         let plane = match variant.plane {
