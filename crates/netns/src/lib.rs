@@ -41,7 +41,7 @@ pub enum Error {
     Create(io::Error),
     /// A link could not be emulated.
     #[error("cannot emulate a link with /dev/net/tun: {0}")]
-    Link(io::Error),
+    Emulate(io::Error),
     /// A kernel setting could not be written.
     #[error("cannot set {name} in a network namespace: {cause}")]
     Sysctl {

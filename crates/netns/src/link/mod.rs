@@ -49,12 +49,12 @@ impl Link {
                 let device = culvert_sys::open_tap(name)?;
                 Ok((device, File::open("/proc/thread-self/net/dev")?))
             });
-            let (device, counters) = files.map_err(Error::Link)?;
+            let (device, counters) = files.map_err(Error::Emulate)?;
             pod.run("ip", &format!("link set {name} txqueuelen {DEVICE_QUEUE}"))?;
             Ok::<_, Error>((device, (name.to_owned(), counters)))
         };
         let (near, far) = (open(ends[0])?, open(ends[1])?);
-        let (stopped, stop) = io::pipe().map_err(Error::Link)?;
+        let (stopped, stop) = io::pipe().map_err(Error::Emulate)?;
         let link = Self {
             forwarder: Arc::new(Forwarder::new([near.0, far.0], shape)),
             counters: [near.1, far.1],
@@ -64,7 +64,7 @@ impl Link {
         let forwarder = link.forwarder.clone();
         (thread::Builder::new().name("link".to_owned()))
             .spawn(move || forwarder.run(&stopped))
-            .map_err(Error::Link)?;
+            .map_err(Error::Emulate)?;
         Ok(link)
     }
 
@@ -85,7 +85,7 @@ impl Link {
         let mut stats = self.forwarder.state().stats;
         stats.elapsed = self.created.elapsed();
         for (name, counters) in &self.counters {
-            stats.overruns += transmit_drops(name, counters).map_err(Error::Link)?;
+            stats.overruns += transmit_drops(name, counters).map_err(Error::Emulate)?;
         }
         Ok(stats)
     }
