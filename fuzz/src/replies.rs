@@ -1,9 +1,10 @@
-//! loadgen's parser of HTTP/1 replies, beside hyper's client.
+//! HTTP/1 replies, as loadgen's parser and the relay read them, beside hyper's client.
 
 use std::pin::pin;
 use std::task::Poll;
 
 use bytes::Bytes;
+use culvert_http::Simulation;
 use culvert_loadgen::http1::{Events, Parser};
 use culvert_loadgen::{Cause, Failure};
 use http::Request;
@@ -11,6 +12,7 @@ use http_body_util::{BodyExt, Empty};
 use httparse::Header;
 use hyper_util::rt::TokioIo;
 
+use crate::requests::{ENGINE, FIRST};
 use crate::wire::{Socket, pieces, settle};
 
 #[derive(Debug, Default, PartialEq)]
@@ -29,6 +31,38 @@ struct Reading {
 }
 
 pub(crate) fn check(input: &[u8]) {
+    check_relay(input);
+    check_loadgen(input);
+}
+
+/// hyper reads the same reply through the relay as without it, unless the relay says that it failed.
+fn check_relay(input: &[u8]) {
+    let (whole, cut) = (relay([input]), relay(pieces(input)));
+    assert_eq!(whole, cut, "cuts change the reply");
+    let text = input.to_ascii_lowercase();
+    // hyper takes `chunked, identity` for a body without chunks.
+    let has_identity = text.windows(8).any(|word| word == b"identity");
+    if let (Some(ours), Some(theirs)) = (whole, read_with_hyper(input)) {
+        assert!(
+            ours == theirs || ours.status == 502 || has_identity || !text.is_ascii(),
+            "{ours:?}"
+        );
+    }
+}
+
+/// What hyper reads through the relay. `None` is a reset.
+fn relay<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Option<Reply> {
+    let mut simulation = Simulation::new(&ENGINE);
+    simulation.client_sends(FIRST);
+    for piece in pieces.into_iter().chain([&[][..]]) {
+        simulation.upstream_sends(0, piece);
+        simulation.save_and_restore();
+    }
+    let client = Some(simulation.client).filter(|client| !client.is_reset)?;
+    Some(read_with_hyper(&client.bytes).expect("hyper cannot read what we wrote"))
+}
+
+fn check_loadgen(input: &[u8]) {
     let whole = read([input]);
     assert_eq!(read(pieces(input)), whole, "cuts change the reading");
     let Ok(reading) = whole else {

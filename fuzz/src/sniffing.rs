@@ -23,8 +23,11 @@ pub(crate) fn check(input: &[u8]) -> Option<String> {
             }
             guard
         };
-        let (is_allowed, mut cut) = (guard().allows(input), guard());
-        assert_eq!(pieces(input).all(|piece| cut.allows(piece)), is_allowed);
+        let (is_allowed, mut cut) = (allows(&mut guard(), input), guard());
+        assert_eq!(
+            pieces(input).all(|piece| allows(&mut cut, piece)),
+            is_allowed
+        );
         assert!(!(is_allowed && is_request(input)), "a request got past");
     }
     if is_request(input) && input.len() < 1024 {
@@ -34,7 +37,7 @@ pub(crate) fn check(input: &[u8]) -> Option<String> {
     let mut later_lines = (0..input.len()).filter(|&at| input[at] == b'\n').take(16);
     if later_lines.any(|at| is_request(&input[at + 1..])) {
         assert!(
-            !SmugglingGuard::default().allows(input),
+            !allows(&mut SmugglingGuard::default(), input),
             "a request was hidden"
         );
     }
@@ -43,6 +46,10 @@ pub(crate) fn check(input: &[u8]) -> Option<String> {
         Some(Protocol::Tls(name)) => name,
         _ => None,
     }
+}
+
+fn allows(guard: &mut SmugglingGuard, bytes: &[u8]) -> bool {
+    guard.admit(bytes) == Some(bytes.len())
 }
 
 fn is_request(bytes: &[u8]) -> bool {

@@ -1,10 +1,10 @@
-//! `cargo xtask lint`: formatting, import cycles, cargo-deny, clippy, shellcheck, ruff and the Helm chart.
+//! `cargo xtask lint`: formatting, import cycles, cargo-deny, clippy, the other languages' linters and the Helm chart.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xshell::cmd;
 
 use crate::cycles::Cycles;
@@ -12,8 +12,10 @@ use crate::shell;
 
 pub(crate) fn run() -> Result<()> {
     shell::require(&shell::missing_programs(&[
+        ("biome", "conda-forge: biome"),
         ("cargo-deny", "conda-forge: cargo-deny"),
         ("git", "Debian: git"),
+        ("go", "conda-forge: go-nocgo"),
         ("helm", "conda-forge: kubernetes-helm"),
         ("ruff", "PyPI: ruff"),
         ("shellcheck", "Debian: shellcheck"),
@@ -28,9 +30,23 @@ pub(crate) fn run() -> Result<()> {
         .split_terminator('\0')
         .filter(|file| is_shell_script(&sh.current_dir().join(file)));
     cmd!(sh, "shellcheck {scripts...}").run()?;
-    let python = &Vec::from_iter(files.split('\0').filter(|file| file.ends_with(".py")));
+    let ending = |end| Vec::from_iter(files.split('\0').filter(|file| file.ends_with(end)));
+    let (python, node, go) = (&ending(".py"), ending(".mjs"), ending(".go"));
     cmd!(sh, "ruff format --check --no-cache {python...}").run()?;
     cmd!(sh, "ruff check --no-cache {python...}").run()?;
+    cmd!(
+        sh,
+        "biome ci --error-on-warnings --indent-style=space --line-width=100 {node...}"
+    )
+    .run()?;
+    let unformatted = cmd!(sh, "gofmt -l {go...}").read()?;
+    ensure!(unformatted.is_empty(), "run gofmt -w on {unformatted}");
+    for module in ending("/go.mod") {
+        let folder = module.trim_end_matches("go.mod");
+        cmd!(sh, "go -C {folder} vet ./...")
+            .env("CGO_ENABLED", "0")
+            .run()?;
+    }
     let values =
         "image=culvert,l7Policy.enabled=true,podMonitor.enabled=true,egressGateway.enabled=true";
     cmd!(

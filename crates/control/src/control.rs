@@ -15,7 +15,7 @@ use crate::certificates::Certificates;
 use crate::config_files::{ConfigFiles, summary};
 use crate::health::Reload;
 use crate::issuer::Issuer;
-use crate::jwks::{Fetcher, InvalidCidr, Refresher};
+use crate::jwks::{Fetcher, InvalidCidr, KeyRequests, Refresher};
 use crate::prefetch::{NodePod, Prefetch};
 use crate::retired::RetiredRegistries;
 use crate::state::{ConfigState, Policies};
@@ -67,6 +67,7 @@ pub struct WorkloadManager {
     additions: mpsc::Sender<WorkloadWatch>,
     inbound_ports: Arc<InboundPorts>,
     registry: watch::Receiver<Arc<Registry>>,
+    keys: KeyRequests,
     node_pods: watch::Receiver<HashMap<Arc<str>, NodePod>>,
 }
 
@@ -76,7 +77,7 @@ impl WorkloadManager {
     pub async fn add(&self, uid: &str, info: WorkloadInfo) -> Result<Receivers, InvalidSpiffeId> {
         let workload =
             WorkloadWatch::new(Some(info), Some(uid.to_owned()), self.inbound_ports.clone())?;
-        let receivers = workload.receivers(self.registry.clone());
+        let receivers = workload.receivers(self.registry.clone(), self.keys.clone());
         // If the loop has ended, so will the process.
         let _ = self.additions.send(workload).await;
         Ok(receivers)
@@ -168,12 +169,13 @@ impl Control {
             .workloads
             .first()
             .filter(|_| self.sources.node.is_none());
-        workload.map(|workload| workload.receivers(self.registry.subscribe()))
+        workload.map(|workload| workload.receivers(self.registry.subscribe(), self.keys.requests()))
     }
 
     /// The way to add a node's pods.
     pub fn workload_manager(&self) -> WorkloadManager {
         WorkloadManager {
+            keys: self.keys.requests(),
             additions: self.additions.0.clone(),
             inbound_ports: Arc::new(self.sources.inbound_ports.clone()),
             node_pods: self.prefetch.pods.subscribe(),

@@ -31,7 +31,7 @@ pub use control::{Control, LoadError, WorkloadManager};
 pub use health::{Health, KeyHealth, KubeHealth, ReloadHealth, Status};
 pub use policy_files::check_policy_files;
 pub use prefetch::NodePod;
-pub use route::route;
+pub use route::{route, route_to_service};
 pub use sources::{CertificateSource, LocalYaml, MeshSource, PolicySource, Sources, WorkloadInfo};
 pub use state::Policies;
 pub use workloads::Receivers;

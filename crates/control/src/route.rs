@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_mesh::{OutboundRoute, Route, RouteError, View, Workload};
+use culvert_mesh::{OutboundRoute, Route, RouteError, Service, View, Workload};
 use tokio::time::timeout;
 
 use crate::lookups;
@@ -21,20 +21,37 @@ pub async fn route(
     destination: SocketAddr,
     avoid: &[Arc<Workload>],
 ) -> Result<Route, RouteError> {
-    let route = one_hop(view, source, destination, avoid).await?;
-    match view.is_alias(&route) {
-        true => Box::pin(one_hop(view, source, route.next_hop, avoid)).await,
-        false => Ok(route),
-    }
+    let outbound = view.outbound(source, destination, avoid, &mut rand::rng())?;
+    follow(view, source, outbound, avoid).await
 }
 
-async fn one_hop(
+/// The same for a connection that the proxy itself makes to a port of `service`.
+pub async fn route_to_service(
     view: &View,
     source: IpAddr,
-    destination: SocketAddr,
+    (service, port): (&Arc<Service>, u16),
     avoid: &[Arc<Workload>],
 ) -> Result<Route, RouteError> {
-    let outbound = view.outbound(source, destination, avoid, &mut rand::rng())?;
+    let outbound = view.outbound_to(source, service, port, avoid, &mut rand::rng())?;
+    follow(view, source, outbound, avoid).await
+}
+
+/// Completes a route, and routes it once more if it leads to a Service's address.
+async fn follow(
+    view: &View,
+    source: IpAddr,
+    outbound: OutboundRoute,
+    avoid: &[Arc<Workload>],
+) -> Result<Route, RouteError> {
+    let route = resolve(view, outbound).await?;
+    if !view.is_alias(&route) {
+        return Ok(route);
+    }
+    let outbound = view.outbound(source, route.next_hop, avoid, &mut rand::rng())?;
+    Box::pin(resolve(view, outbound)).await
+}
+
+async fn resolve(view: &View, outbound: OutboundRoute) -> Result<Route, RouteError> {
     let lookup = match outbound {
         OutboundRoute::Ready(route) => return Ok(route),
         OutboundRoute::Lookup(lookup) => lookup,

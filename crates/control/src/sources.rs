@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use culvert_mesh::{InboundPorts, Workload, egress};
+use culvert_policy::ext_authz::Providers;
 use culvert_policy::{Options, PathNormalization, Strictness, TrustedProxies};
 
 use crate::issuer::CaSource;
@@ -114,6 +115,8 @@ pub struct PolicySource {
     pub strictness: Strictness,
     /// Whose `x-forwarded-for` is believed.
     pub trusted_proxies: TrustedProxies,
+    /// The external authorizers that CUSTOM policies can name, besides the MeshConfig's.
+    pub providers: Providers,
     /// How often remote JWT keys are fetched again.
     pub jwks_refresh: Duration,
     /// The Kubernetes API, whose policies replace istiod's stripped copies.
@@ -140,6 +143,7 @@ impl PolicySource {
             path_normalization: self.path_normalization,
             strictness: self.strictness,
             trusted_proxies: self.trusted_proxies.clone(),
+            providers: Some(self.providers.clone()),
         }
     }
 }
@@ -156,6 +160,7 @@ impl Default for PolicySource {
             path_normalization: PathNormalization::default(),
             strictness: Strictness::default(),
             trusted_proxies: TrustedProxies::default(),
+            providers: Providers::default(),
             jwks_refresh: Duration::from_secs(5 * 60),
             kube: None,
         }

@@ -6,6 +6,7 @@ mod capture;
 mod config;
 mod dump;
 mod duration;
+mod explain;
 mod heap;
 mod log;
 mod metrics;

@@ -72,7 +72,7 @@ async fn serve(plan: Plan, log_filter: log::Filter, hangups: Signal) -> Result<(
         resolver: resolver(&plan)?,
     };
     let resolver = sources.resolver.clone();
-    let telemetry = Arc::new(Telemetry::new(plan.access_log)?);
+    let telemetry = Arc::new(Telemetry::new(plan.reporting)?);
     telemetry.registry().register(sources.into_collector()?)?;
     let hosts = Hosts::new(plan.name_servers.clone(), "/etc/hosts");
     let mut proxy = Proxy::start(plan.proxy_config(), telemetry.clone(), hosts, resolver)?;

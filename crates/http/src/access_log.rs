@@ -1,24 +1,32 @@
-//! Logs and counts verdicts. A line names the method and the path, but never the query or a
-//! header in which tokens travel.
+//! Logs and counts verdicts and requests. A line names the method, the path and the ids, but never
+//! the query or a header in which tokens travel.
 
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::net::SocketAddr;
+use std::time::Instant;
 
 use culvert_identity::SpiffeId;
 use culvert_policy::{Decision, Verdict};
 use culvert_proto::head::Head;
+use culvert_proto::stats::{RequestStats, ResponseFlag};
 use tracing::Level;
 
 use crate::context::ConnectionInfo;
 use crate::metrics::Metrics;
+use crate::reporter::RequestReporter;
+use crate::trace_id::trace_id;
 
 /// How much of an `Upgrade` header is logged.
 const PROTOCOL_BYTES: usize = 32;
 
-/// The connection, and perhaps the request, that a verdict is about.
+/// How much of an `x-request-id` is.
+const REQUEST_ID_BYTES: usize = 128;
+
+/// The connection, and perhaps the request, that a line is about.
 pub(crate) struct AccessLog<'a> {
     metrics: &'a Metrics,
+    reporter: &'a dyn RequestReporter,
     source: SocketAddr,
     destination: SocketAddr,
     identity: Option<&'a SpiffeId>,
@@ -31,21 +39,40 @@ pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
 }
 
 macro_rules! log {
-    ($log:expr, $level:expr, $message:literal, $($fields:tt)*) => {
+    ($log:expr, $level:expr, $message:literal, $($fields:tt)*) => {{
+        let names = $log.reporter.names();
         tracing::event!(
             target: "access",
             $level,
             {
                 src.addr = %$log.source,
+                src.workload = names.source_workload,
+                src.namespace = names.source_namespace,
                 src.identity = $log.identity.map(SpiffeId::as_str),
                 dst.addr = %$log.destination,
+                dst.service = names.service,
+                dst.workload = names.destination_workload,
+                dst.namespace = names.destination_namespace,
                 method = $log.request.map(|request| text(request.method())).as_deref(),
-                path = $log.request.map(|request| text(request.path())).as_deref(),
+                path = $log.request.map(path).as_deref(),
+                request_id = $log.request.and_then(request_id).as_deref(),
+                trace_id = $log.request.and_then(trace_id),
                 $($fields)*
             },
             $message
         )
-    };
+    }};
+}
+
+/// No client should send a fragment, but one can hold a token.
+fn path(request: &Head) -> Cow<'_, str> {
+    let mut parts = request.path().split(|&byte| byte == b'#');
+    text(parts.next().unwrap_or_default())
+}
+
+fn request_id(request: &Head) -> Option<Cow<'_, str>> {
+    let id = request.get("x-request-id")?;
+    Some(text(&id[..id.len().min(REQUEST_ID_BYTES)]))
 }
 
 impl AccessLog<'_> {
@@ -113,11 +140,36 @@ impl ConnectionInfo {
     pub(crate) fn access_log<'a>(&'a self, request: Option<&'a Head>) -> AccessLog<'a> {
         AccessLog {
             metrics: &self.metrics,
+            reporter: &*self.reporter,
             source: self.source,
             destination: self.destination,
             identity: self.identity.as_ref(),
             request,
         }
+    }
+
+    /// Counts a request that has ended in whatever way, and logs it if that is wanted.
+    pub(crate) fn request_complete(&self, stats: &RequestStats, now: Instant, head: Option<&Head>) {
+        let duration = now.saturating_duration_since(stats.started);
+        self.reporter.count(stats, duration);
+        if !self.reporter.logs_requests() {
+            return;
+        }
+        // A head that could not be read is empty.
+        let head = head.filter(|head| !head.method().is_empty());
+        let log = self.access_log(head);
+        log!(
+            log,
+            Level::INFO,
+            "request complete",
+            protocol = head.map(|head| format!("{:?}", head.version)),
+            status = stats.status,
+            grpc_status = stats.grpc_outcome(),
+            response_flags = stats.flag.map(ResponseFlag::as_str),
+            bytes_recv = stats.request_bytes,
+            bytes_sent = stats.response_bytes,
+            duration = %format_args!("{:.3}ms", duration.as_secs_f64() * 1000.0),
+        );
     }
 }
 
@@ -132,6 +184,7 @@ impl Metrics {
     ) {
         AccessLog {
             metrics: self,
+            reporter: &(),
             source,
             destination,
             identity,

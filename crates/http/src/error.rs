@@ -2,6 +2,9 @@
 
 use std::io;
 
+use culvert_proto::h1::Malformed;
+use culvert_proto::h2::Violation;
+
 /// Why a connection was cut. A refused request is not among these: its connection goes on.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -23,12 +26,24 @@ pub enum Error {
     /// Memory was short, and the connection had stalled or needed more.
     #[error(transparent)]
     Shed(#[from] culvert_net::Shed),
-    /// An HTTP/1 message failed part of the way through.
-    #[error("HTTP/1: {0}")]
-    Http1(hyper::Error),
+    /// The body of an HTTP/1 request went wrong while its response was under way.
+    #[error("the client's request cannot be read: {0}")]
+    MalformedRequest(Malformed),
+    /// An HTTP/1 response broke the protocol.
+    #[error("the application's response cannot be read: {0}")]
+    MalformedResponse(Malformed),
+    /// The application's connection ended before its HTTP/1 response did.
+    #[error("the application's connection ended before its response did: {0}")]
+    UnfinishedResponse(io::ErrorKind),
+    /// One side took nothing of what it was owed.
+    #[error("one side stopped reading")]
+    Stalled,
+    /// A fault in the proxy, which the panic's own message describes.
+    #[error("an internal error")]
+    Panicked,
     /// An HTTP/2 connection failed.
     #[error("HTTP/2: {0}")]
-    Http2(#[from] h2::Error),
+    Http2(#[from] Violation),
     /// One side was reset, or failed.
     #[error(transparent)]
     Io(#[from] io::Error),

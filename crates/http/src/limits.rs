@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// The largest request or response head, and the largest set of trailers.
+/// The largest request head, and the largest set of trailers.
 pub(crate) const HEAD_BYTES: usize = culvert_proto::h1::MAX_HEAD_BYTES;
 
 /// From the first byte of a request head to its last.
@@ -15,23 +15,11 @@ pub(crate) const SNIFF_TIME: Duration = Duration::from_secs(1);
 /// overtake the last response.
 pub(crate) const LINGER_TIME: Duration = Duration::from_secs(2);
 
-/// What hyper may buffer for one direction of one HTTP/1 connection.
-pub(crate) const HTTP1_BUFFER_BYTES: usize = 128 * 1024;
+/// What may stand between two chunks of an HTTP/1 body, extensions included.
+pub(crate) const CHUNK_LINE_BYTES: usize = 16 * 1024;
 
-/// What the pipe from a tunnel holds in each direction.
-pub(crate) const PIPE_BYTES: usize = 64 * 1024;
-
-/// Concurrent streams on one HTTP/2 connection.
-pub(crate) const STREAMS: u32 = 256;
-
-/// What one HTTP/2 stream may have sent that the other side has not taken yet.
-pub(crate) const STREAM_WINDOW: u32 = 128 * 1024;
-
-/// Room for every stream's window, so that stalled streams never hold up another.
-pub(crate) const CONNECTION_WINDOW: u32 = STREAMS * STREAM_WINDOW;
-
-/// What one HTTP/2 stream may have queued for writing.
-pub(crate) const STREAM_SEND_BYTES: usize = 64 * 1024;
+/// No further HTTP/1 request is read while this much waits for the client.
+pub(crate) const REPLY_BACKLOG_BYTES: usize = 16 * 1024;
 
 /// How long an HTTP/2 client may leave its whole connection unread, and how long either side has
 /// to read what is left once the connection is over.

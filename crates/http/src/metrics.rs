@@ -1,4 +1,4 @@
-//! Counts of verdicts.
+//! Counts of verdicts, and of connections that could not be observed.
 
 use std::sync::Arc;
 
@@ -6,10 +6,32 @@ use culvert_net::Throttle;
 use culvert_policy::Decision;
 use prometheus::{IntCounter, IntCounterVec, Opts, Registry};
 
+/// Why an observer stopped following a connection.
+#[derive(Clone, Copy)]
+pub(crate) enum StopReason {
+    NotHttp,
+    Malformed,
+    HeadTooLarge,
+    TooManyRequests,
+    Memory,
+}
+
+impl StopReason {
+    /// In the order of the variants.
+    const LABELS: [&str; 5] = [
+        "not_http",
+        "malformed",
+        "head_too_large",
+        "too_many_requests",
+        "memory",
+    ];
+}
+
 /// The process's counters of verdicts, and its limits on log lines about them.
 pub struct Metrics {
     /// In the order of [`Decision::ALL`].
     requests: [IntCounter; Decision::ALL.len()],
+    stops: [IntCounter; StopReason::LABELS.len()],
     pub(crate) audited: IntCounter,
     pub(crate) dry_run_allowed: IntCounter,
     pub(crate) dry_run_denied: IntCounter,
@@ -42,7 +64,14 @@ impl Metrics {
             "Requests and connections that matched an AUDIT rule.",
         )?;
         registry.register(Box::new(audited.clone()))?;
+        let stops = Opts::new(
+            "culvert_http_observation_stops_total",
+            "Observed connections whose further requests are not reported.",
+        );
+        let stops = IntCounterVec::new(stops, &["reason"])?;
+        registry.register(Box::new(stops.clone()))?;
         Ok(Arc::new(Self {
+            stops: StopReason::LABELS.map(|reason| stops.with_label_values(&[reason])),
             requests: Decision::ALL.map(requests),
             audited,
             dry_run_allowed: dry_run(Decision::Allow),
@@ -52,6 +81,10 @@ impl Metrics {
             failure_lines: Throttle::default(),
             upgrade_lines: Throttle::default(),
         }))
+    }
+
+    pub(crate) fn count_stop(&self, reason: StopReason) {
+        self.stops[reason as usize].inc();
     }
 
     pub(crate) fn count_request(&self, decision: Decision) {

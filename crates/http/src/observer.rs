@@ -1,214 +1,151 @@
-//! Reports the dry-run and AUDIT rules that a connection's requests meet, where no enforced rule has
-//! them inspected. It only sees bytes go by, so it can neither hold, change nor cut them.
+//! Reports the requests of a connection that no enforced rule has inspected: their metrics, their
+//! log lines, and the dry-run and AUDIT rules that they meet. It only sees bytes go by, so it can
+//! neither hold, change nor cut them.
 
-use std::io::{self, IoSlice};
 use std::mem;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
-use culvert_net::{BufferAccount, Io, RelayLimits};
+use culvert_net::{BufferAccount, MemoryBudget, RelayLimits};
 use culvert_policy::Engine;
+use culvert_proto::Role;
 use culvert_proto::head::Head;
-use culvert_proto::sniff::{self, Event, Protocol, RequestParser};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::sync::watch;
+use culvert_proto::observe::{Detail, Event, Parser, Stop, Turn};
+use culvert_proto::sniff::Protocol;
 
-use crate::ConnectionInfo;
+use crate::context::ConnectionInfo;
+use crate::metrics::StopReason;
+use crate::pool;
 use crate::scratch::SCRATCH;
 
-/// Reports what a connection carries, under the policy then in force.
-struct Reporter {
-    info: ConnectionInfo,
-    engine: Box<dyn Fn() -> Engine>,
-}
+/// Gives the policy that is in force.
+pub type CurrentPolicy = Box<dyn Fn() -> Engine>;
 
-impl Reporter {
-    fn report(&self, event: Event) {
-        let (engine, connection) = ((self.engine)(), &self.info.connection);
-        let (verdict, request) = SCRATCH.with_borrow_mut(|scratch| match event {
-            Event::Request(head) => {
-                let mut head = Head::from(http::Request::from_parts(*head, ()));
-                let verdict = engine.check_http(connection, &mut head, SystemTime::now(), scratch);
-                (verdict, Some(head))
-            }
-            Event::Opaque(Protocol::Tls(Some(name))) if self.info.identity.is_none() => {
-                let connection = connection.clone().with_sni(&name);
-                (engine.check_tcp(&connection, scratch), None)
-            }
-            Event::Opaque(_) => (engine.check_tcp(connection, scratch), None),
-        });
-        self.info
-            .access_log(request.as_ref())
-            .audit_and_dry_run(&verdict);
-    }
-}
-
-/// Reports the dry-run and AUDIT rules that one connection meets.
+/// Follows one connection.
 pub struct Observer {
+    parser: Parser,
     reporter: Reporter,
-    parser: RequestParser,
-    has_server_spoken: bool,
     limits: Arc<RelayLimits>,
-    /// What the memory budget has been told of the parser's buffer.
+    /// What the memory budget has been told of the parser's buffers.
     charged: usize,
 }
 
+struct Reporter {
+    info: ConnectionInfo,
+    policy: Option<CurrentPolicy>,
+}
+
 impl Observer {
-    /// Makes an observer, which sees nothing until an [`Observed`] has it.
+    /// Makes an observer, which sees nothing until an [`Observed`](crate::Observed) has it. Requests
+    /// go to `info`'s reporter, and with a `policy` its dry-run and AUDIT rules are reported too.
     pub fn new(
         info: ConnectionInfo,
-        policy: watch::Receiver<Arc<impl AsRef<Engine> + 'static>>,
+        policy: Option<CurrentPolicy>,
         limits: Arc<RelayLimits>,
     ) -> Box<Self> {
-        let engine = Box::new(move || (**policy.borrow()).as_ref().clone());
+        let detail = match &*info.reporter {
+            reporter if reporter.logs_requests() => Detail::OutcomesWithHeads,
+            reporter if reporter.counts_requests() => Detail::Outcomes,
+            _ => Detail::Requests,
+        };
         Box::new(Self {
-            reporter: Reporter { info, engine },
-            parser: RequestParser::default(),
-            has_server_spoken: false,
+            parser: Parser::new(detail),
+            reporter: Reporter { info, policy },
             limits,
             charged: 0,
         })
     }
 
     /// False once there is nothing more to see, or traffic needs the memory.
-    fn on_data(&mut self, is_from_client: bool, bytes: &[u8]) -> bool {
-        if !is_from_client {
-            let is_server_first = !mem::replace(&mut self.has_server_spoken, true)
-                && self.parser.is_undecided()
-                && sniff::is_greeting(bytes);
-            if is_server_first {
-                self.reporter.report(Event::Opaque(Protocol::Other));
+    pub(crate) fn on_data(&mut self, from: Role, bytes: &[u8]) -> bool {
+        let reason = match self.turn(|parser, turn| parser.handle_data(from, bytes, turn)) {
+            Ok(()) if self.charge() => return true,
+            Ok(()) => StopReason::Memory,
+            Err(Stop::NotHttp(protocol)) => {
+                self.reporter.check_opaque(protocol);
+                StopReason::NotHttp
             }
-            return !is_server_first;
-        }
-        self.parser
-            .push(bytes, &mut |event| self.reporter.report(event));
-        let wanted = self.parser.held_bytes() / BufferAccount::UNIT * BufferAccount::UNIT;
-        if self.parser.is_done() || (wanted > 0 && self.limits.memory.is_tight()) {
-            return false;
-        }
-        self.charge(wanted);
-        true
+            Err(Stop::Malformed) => StopReason::Malformed,
+            Err(Stop::HeadTooLarge) => StopReason::HeadTooLarge,
+            Err(Stop::TooManyRequests) => StopReason::TooManyRequests,
+        };
+        self.reporter.info.metrics.count_stop(reason);
+        self.parser.stop();
+        false
     }
 
-    fn charge(&mut self, bytes: usize) {
-        match mem::replace(&mut self.charged, bytes) {
-            before if before < bytes => self.limits.memory.hold(bytes - before),
-            before if before > bytes => self.limits.memory.release(before - bytes),
+    /// One side has sent all that it will.
+    pub(crate) fn on_end(&mut self, from: Role) {
+        self.turn(|parser, turn| parser.handle_end(from, turn));
+    }
+
+    /// The connection is gone, by the doing of one side.
+    pub(crate) fn on_close(&mut self, by: Role) {
+        self.turn(|parser, turn| parser.close(by, turn));
+    }
+
+    fn turn<T>(&mut self, call: impl FnOnce(&mut Parser, &mut Turn<'_>) -> T) -> T {
+        let now = Instant::now();
+        let on_event = &mut |event: Event<'_>| match event {
+            Event::Request(head) => self.reporter.check_request(head),
+            Event::Complete(stats, head) => self.reporter.info.request_complete(stats, now, head),
+        };
+        let mut head = pool::head();
+        let result = call(
+            &mut self.parser,
+            &mut Turn {
+                now,
+                head: &mut head,
+                on_event,
+            },
+        );
+        pool::recycle_head(head);
+        result
+    }
+
+    /// Tells the budget what is held now. False if the budget cannot spare that.
+    fn charge(&mut self) -> bool {
+        let memory = &self.limits.memory;
+        let wanted = self.parser.held_bytes() / BufferAccount::UNIT * BufferAccount::UNIT;
+        match mem::replace(&mut self.charged, wanted) {
+            before if before < wanted => memory.hold(wanted - before),
+            before if before > wanted => memory.release(before - wanted),
             _ => {}
         }
+        // It gives way at the first pressure, long before any traffic has to.
+        wanted == 0 || memory.window() == MemoryBudget::FULL_WINDOW
     }
 }
 
 impl Drop for Observer {
     fn drop(&mut self) {
-        self.charge(0);
+        self.parser.stop();
+        self.charge();
     }
 }
 
-/// A connection whose bytes an [`Observer`] sees, for as long as it has one.
-pub struct Observed<E> {
-    io: E,
-    faces_client: bool,
-    observer: Option<Box<Observer>>,
-}
-
-impl<E> Observed<E> {
-    /// Wraps the connection from the client.
-    pub fn client(io: E, observer: Option<Box<Observer>>) -> Self {
-        Self {
-            io,
-            faces_client: true,
-            observer,
+impl Reporter {
+    fn check_request(&self, head: &mut Head) {
+        let Some(policy) = &self.policy else { return };
+        let (engine, connection) = (policy(), &self.info.connection);
+        let has_id = head.contains("x-request-id");
+        let verdict = SCRATCH.with_borrow_mut(|scratch| {
+            engine.check_http(connection, head, SystemTime::now(), scratch)
+        });
+        // The id that policy gives this copy never reaches the application.
+        if !has_id {
+            head.remove("x-request-id");
         }
+        self.info.access_log(Some(head)).audit_and_dry_run(&verdict);
     }
 
-    /// Wraps the connection to the server.
-    pub fn server(io: E, observer: Option<Box<Observer>>) -> Self {
-        Self {
-            io,
-            faces_client: false,
-            observer,
+    fn check_opaque(&self, protocol: Protocol) {
+        let Some(policy) = &self.policy else { return };
+        let (engine, mut connection) = (policy(), self.info.connection.clone());
+        if let (Protocol::Tls(Some(name)), None) = (protocol, &self.info.identity) {
+            connection = connection.with_sni(&name);
         }
-    }
-
-    fn observe(&mut self, was_read: bool, bytes: &[u8]) {
-        let is_from_client = was_read == self.faces_client;
-        self.observer
-            .take_if(|it| !bytes.is_empty() && !it.on_data(is_from_client, bytes));
-    }
-}
-
-impl<E: Io> Io for Observed<E> {
-    fn reset_on_drop(&mut self) {
-        self.io.reset_on_drop();
-    }
-
-    fn close_on_drop(&mut self) {
-        self.io.close_on_drop();
-    }
-
-    fn take_error(&mut self) -> Option<io::Error> {
-        self.io.take_error()
-    }
-
-    fn delivered(&self) -> Option<u64> {
-        self.io.delivered()
-    }
-}
-
-impl<E: Io> AsyncRead for Observed<E> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let before = buf.filled().len();
-        ready!(Pin::new(&mut self.io).poll_read(cx, buf))?;
-        self.observe(true, &buf.filled()[before..]);
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl<E: Io> AsyncWrite for Observed<E> {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        let written = ready!(Pin::new(&mut self.io).poll_write(cx, buf))?;
-        self.observe(false, &buf[..written]);
-        Poll::Ready(Ok(written))
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bufs: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let written = ready!(Pin::new(&mut self.io).poll_write_vectored(cx, bufs))?;
-        if self.observer.is_some() {
-            let mut left = written;
-            for buf in bufs {
-                let part = &buf[..left.min(buf.len())];
-                self.observe(false, part);
-                left -= part.len();
-            }
-        }
-        Poll::Ready(Ok(written))
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.io.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_shutdown(cx)
+        let verdict = SCRATCH.with_borrow_mut(|scratch| engine.check_tcp(&connection, scratch));
+        self.info.access_log(None).audit_and_dry_run(&verdict);
     }
 }

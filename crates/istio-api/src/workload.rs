@@ -135,6 +135,19 @@ pub struct Port {
     pub service_port: u32,
     #[prost(uint32, tag = "2")]
     pub target_port: u32,
+    #[prost(enumeration = "AppProtocol", tag = "3")]
+    pub app_protocol: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+#[repr(i32)]
+pub enum AppProtocol {
+    Unknown = 0,
+    Http11 = 1,
+    Http2 = 2,
+    Grpc = 3,
+    Tcp = 4,
+    Tls = 5,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

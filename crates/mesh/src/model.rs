@@ -160,8 +160,10 @@ pub struct Service {
     pub cidr_vips: Vec<(String, IpNet)>,
     /// Its ports.
     pub ports: Ports,
-    /// The protocol of each port. istiod does not send them.
+    /// The protocol of each port, if it is an entry from a file.
     pub protocols: BTreeMap<u16, Protocol>,
+    /// The ports that istiod says are declared TCP or TLS.
+    pub tcp_ports: Box<[u16]>,
     /// Where its endpoints are found.
     pub endpoints: EndpointSource,
     /// Identities that its endpoints may prove besides their own.
@@ -196,6 +198,7 @@ impl Service {
             cidr_vips: Vec::new(),
             ports: Ports::new(),
             protocols: BTreeMap::new(),
+            tcp_ports: Box::default(),
             endpoints: EndpointSource::Workloads,
             subject_alt_names: Vec::new(),
             waypoint: None,

@@ -135,6 +135,16 @@ impl Registry {
             .map(|listed| &listed.service)
     }
 
+    /// The services that `hostname` can mean in the mesh's own settings, which no namespace may bend
+    /// to itself: the Kubernetes Service of that name if there is one, and otherwise all that have it.
+    pub fn claimants(&self, hostname: &str) -> Vec<&Arc<Service>> {
+        let mut named = Vec::from_iter(self.services.named(hostname).iter().map(|it| &it.service));
+        if named.iter().any(|it| it.is_kubernetes()) {
+            named.retain(|it| it.has_cluster_hostname());
+        }
+        named
+    }
+
     pub(crate) fn listed(&self, namespace: &str, hostname: &str) -> Option<&IndexedService> {
         let named = self.services.named(hostname);
         named

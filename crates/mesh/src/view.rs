@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use culvert_identity::SpiffeId;
+
 use crate::service_index::IndexedService;
 use crate::{GatewayAddress, GatewayTarget, Ports, Registry, Service, Snapshot, Workload};
 
@@ -105,6 +107,21 @@ impl View {
                         .map(Address::Workload)
                 })
             }
+        }
+    }
+
+    /// Whether the workload that has `identity` and `ip` is `gateway`, or one of its endpoints.
+    pub(crate) fn belongs_to(
+        &self,
+        gateway: &GatewayAddress,
+        identity: &SpiffeId,
+        ip: IpAddr,
+    ) -> bool {
+        let is_it = |it: &Arc<Workload>| it.identity == *identity && it.addresses.contains(&ip);
+        match self.gateway(gateway) {
+            Some(Address::Service(service)) => self.endpoints(service).any(is_it),
+            Some(Address::Workload(workload)) => is_it(workload),
+            None => false,
         }
     }
 

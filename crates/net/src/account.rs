@@ -184,7 +184,7 @@ mod tests {
         let mut relay = std::pin::pin!(async {
             tokio::select! {
                 biased;
-                outcome = relay_buffered(&sides.0, &sides.1, ()) => panic!("{outcome:?}"),
+                outcome = relay_buffered(&sides.0, &sides.1) => panic!("{outcome:?}"),
                 Shed = account.enforce() => {}
             }
         });

@@ -228,6 +228,16 @@ impl<E: Io> Side<E> {
         }
     }
 
+    /// See [`Io::take_error`].
+    pub fn take_error(&mut self) -> Option<io::Error> {
+        self.io.take_error()
+    }
+
+    /// See [`Io::delivered`].
+    pub fn delivered(&self) -> Option<u64> {
+        self.io.delivered()
+    }
+
     /// Declares that nothing is cut short, so the stream may close cleanly.
     pub fn close_on_drop(&mut self) {
         self.closes_cleanly = true;

@@ -26,6 +26,6 @@ pub use limits::{Limit, LimitHits, RelayLimits};
 pub use memory::MemoryBudget;
 pub use pipe::Pipe;
 pub use quota::Quota;
-pub use relay::{RelayFilter, relay, relay_buffered};
+pub use relay::{relay, relay_buffered};
 pub use tasks::Tasks;
 pub use throttle::Throttle;

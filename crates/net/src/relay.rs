@@ -1,4 +1,4 @@
-//! Copies bytes both ways, for plain TCP and for HTTP connections that were upgraded.
+//! Copies bytes both ways, between two streams that are not in a tunnel.
 
 use std::future::poll_fn;
 use std::io;
@@ -32,69 +32,26 @@ pub fn relay<D: Io>(
     async move {
         tokio::select! {
             biased;
-            outcome = relay_buffered(&client, &server, ()) => Ok(outcome?),
+            outcome = relay_buffered(&client, &server) => Ok(outcome?),
             shed = account.enforce() => Err(shed.into()),
         }
     }
 }
 
-/// Sees the bytes of a relay before they are passed on, and may end it.
-pub trait RelayFilter {
-    /// Why the relay ended.
-    type Error: From<io::Error>;
-
-    /// Checks the next bytes from the client. After an error they are not passed on.
-    fn on_client_data(&mut self, bytes: &[u8]) -> Result<(), Self::Error>;
-
-    /// Notes the next bytes from the server.
-    fn on_server_data(&mut self, bytes: &[u8]);
-}
-
-/// Lets everything pass.
-impl RelayFilter for () {
-    type Error = io::Error;
-
-    fn on_client_data(&mut self, _: &[u8]) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn on_server_data(&mut self, _: &[u8]) {}
-}
-
-impl<F: RelayFilter> RelayFilter for Option<F> {
-    type Error = F::Error;
-
-    fn on_client_data(&mut self, bytes: &[u8]) -> Result<(), F::Error> {
-        self.as_mut().map_or(Ok(()), |it| it.on_client_data(bytes))
-    }
-
-    fn on_server_data(&mut self, bytes: &[u8]) {
-        self.iter_mut().for_each(|it| it.on_server_data(bytes));
-    }
-}
-
-/// Relays until both directions have ended, starting with what each side holds.
-pub async fn relay_buffered<D: Io, F: RelayFilter>(
-    client: &BufferedIo<D>,
-    server: &BufferedIo<TcpStream>,
-    mut filter: F,
-) -> Result<(), F::Error> {
-    filter.on_client_data(&client.side().held)?;
-    if !server.side().held.is_empty() {
-        filter.on_server_data(&server.side().held);
-    }
+/// Relays until both directions have ended.
+pub async fn relay_buffered(
+    client: &BufferedIo<impl Io>,
+    server: &BufferedIo<impl Io>,
+) -> io::Result<()> {
     poll_fn(|cx| {
         let (client, server) = (&mut *client.side(), &mut *server.side());
-        let upstream = poll_copy(cx, client, server, |bytes| filter.on_client_data(bytes))?;
-        let downstream = poll_copy(cx, server, client, |bytes| {
-            filter.on_server_data(bytes);
-            Ok::<_, F::Error>(())
-        })?;
+        let upstream = poll_copy(cx, client, server)?;
+        let downstream = poll_copy(cx, server, client)?;
         // A side that has said all it had to say, and takes no more.
         let lost = (client.write_failure.filter(|_| upstream.is_ready()))
             .or(server.write_failure.filter(|_| downstream.is_ready()));
         if let Some(kind) = lost {
-            return Poll::Ready(Err(io::Error::from(kind).into()));
+            return Poll::Ready(Err(kind.into()));
         }
         if upstream.is_ready() && downstream.is_ready() {
             client.close_on_drop();
@@ -104,22 +61,21 @@ pub async fn relay_buffered<D: Io, F: RelayFilter>(
         if (client.ended || server.blocked)
             && let Poll::Ready(error) = client.poll_reset(cx)
         {
-            return Poll::Ready(Err(error.into()));
+            return Poll::Ready(Err(error));
         }
         if server.ended || client.blocked {
-            return server.poll_reset(cx).map(|error| Err(error.into()));
+            return server.poll_reset(cx).map(Err);
         }
         Poll::Pending
     })
     .await
 }
 
-fn poll_copy<E: From<io::Error>>(
+fn poll_copy(
     cx: &mut Context<'_>,
     from: &mut Side<impl Io>,
     to: &mut Side<impl Io>,
-    mut check: impl FnMut(&[u8]) -> Result<(), E>,
-) -> Poll<Result<(), E>> {
+) -> Poll<io::Result<()>> {
     for _ in 0..BATCHES_PER_TURN {
         if !from.held.is_empty() {
             let written = ready!(to.poll_write(cx, &from.held));
@@ -136,7 +92,6 @@ fn poll_copy<E: From<io::Error>>(
         if bytes.is_empty() {
             continue;
         }
-        check(bytes)?;
         let written = match to.poll_write(cx, bytes) {
             Poll::Ready(written) => written,
             Poll::Pending => 0,

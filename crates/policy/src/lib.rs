@@ -29,6 +29,7 @@
 
 pub mod cases;
 mod engine;
+pub mod ext_authz;
 mod index;
 mod jwt;
 mod normalize;
@@ -36,8 +37,8 @@ mod resource;
 
 pub use culvert_proto::head::Head;
 pub use engine::{
-    Admission, Connection, Decision, DryRun, Engine, Explanation, Miss, Reason, RuleRef, Scratch,
-    Traffic, Unmet, Verdict,
+    Admission, Connection, CustomRefusal, Decision, DryRun, Engine, Explanation, Miss, Reason,
+    RuleRef, Scratch, Traffic, Unmet, Verdict,
 };
 pub use jwt::{KeySet, KeySetError, KeySource, KeyStore, RemoteKeys, Signer, TokenError};
 pub use normalize::readings::Reading;

@@ -8,6 +8,7 @@ pub mod connect;
 pub mod h1;
 pub mod h2;
 pub mod head;
+pub mod observe;
 mod role;
 pub mod sniff;
 pub mod stats;

@@ -19,6 +19,10 @@ use crate::config::{Counts, Limits};
 /// One caller's tunnels to one pod, handshakes included: over 100,000 streams.
 const TUNNELS_PER_CALLER: usize = 1024;
 
+/// Requests that wait for an external authorizer or for keys: of the process, and of any part of it.
+const WAITING_REQUESTS: usize = 16_384;
+const WAITING_REQUESTS_PER_SHARE: usize = 4096;
+
 const UNCAPPED: Counts = Counts {
     connections: usize::MAX,
     tunnels: usize::MAX,
@@ -32,6 +36,7 @@ pub(crate) enum Resource {
     Connection,
     Tunnel,
     Handshake,
+    WaitingRequest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,7 +50,7 @@ enum Scope {
 pub(crate) struct Account {
     scope: Scope,
     /// By [`Resource`].
-    quotas: [Quota; 3],
+    quotas: [Quota; 4],
     /// For its tunnels and relays, with its share of the memory ceiling.
     pub(crate) settings: Arc<Settings>,
     parent: Option<Arc<Self>>,
@@ -57,7 +62,13 @@ impl Account {
     fn new(scope: Scope, caps: Counts, settings: Arc<Settings>) -> Arc<Self> {
         Arc::new(Self {
             scope,
-            quotas: [caps.connections, caps.tunnels, caps.handshakes].map(Quota::new),
+            quotas: [
+                caps.connections,
+                caps.tunnels,
+                caps.handshakes,
+                WAITING_REQUESTS,
+            ]
+            .map(Quota::new),
             settings,
             parent: None,
             address: None,
@@ -112,13 +123,14 @@ impl Account {
         caps: Counts,
         address: Option<Arc<Self>>,
     ) -> Arc<Self> {
-        let [connections, tunnels, handshakes] = &self.quotas;
+        let [connections, tunnels, handshakes, waiting] = &self.quotas;
         Arc::new(Self {
             scope,
             quotas: [
                 connections.share(caps.connections),
                 tunnels.share(caps.tunnels),
                 handshakes.share(caps.handshakes),
+                waiting.share(WAITING_REQUESTS_PER_SHARE),
             ],
             settings: Arc::new(Settings {
                 limits: self.settings.limits.share(),
@@ -249,6 +261,9 @@ impl fmt::Display for LimitExceeded {
         let (held, things) = (self.held, self.resource.limit().label());
         let name = things.to_uppercase();
         match self.scope {
+            _ if self.resource == Resource::WaitingRequest => {
+                write!(f, "{held} requests are waiting already")
+            }
             Scope::Process => write!(
                 f,
                 "the proxy has {held} {things}, the most that CULVERT_MAX_{name} allows"
@@ -281,6 +296,7 @@ impl Resource {
             Self::Connection => Limit::Connections,
             Self::Tunnel => Limit::Tunnels,
             Self::Handshake => Limit::Handshakes,
+            Self::WaitingRequest => Limit::Waiting,
         }
     }
 }

@@ -2,21 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use culvert_control::Receivers;
 use culvert_dns::{Hosts, Resolver};
+use culvert_mesh::View;
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::accounts::ProcessLimits;
-use crate::config::{Config, Listener};
+use crate::config::{Config, Listener, ListenerKind};
 use crate::listener::{Command, Listeners};
 use crate::metrics::{LimitMetrics, OpenConnection, Telemetry};
 use crate::netns::NetworkNamespace;
@@ -44,6 +45,7 @@ pub struct ProxyHandle {
     listeners: Vec<Listener>,
     workload_wait: Duration,
     serial: AtomicU64,
+    served: Mutex<Vec<Weak<LocalWorkload>>>,
 }
 
 /// A workload that is being served. Dropping this cuts its connections and closes its sockets.
@@ -75,6 +77,12 @@ impl Proxy {
             hosts,
             is_gateway: config.is_gateway,
             http_metrics: culvert_http::Metrics::new(telemetry.registry())?,
+            check_metrics: culvert_ext_authz::Metrics::new(telemetry.registry())?,
+            failed_open_lines: Default::default(),
+            forwards: Vec::from_iter(config.listeners.iter().filter_map(|it| match &it.kind {
+                ListenerKind::Forward(route) => Some(route.clone()),
+                _ => None,
+            })),
             telemetry,
             limits,
             stated_cores: config.stated_cores,
@@ -94,6 +102,7 @@ impl Proxy {
                 listeners: config.listeners,
                 workload_wait: config.workload_wait,
                 serial: AtomicU64::new(0),
+                served: Mutex::default(),
             }),
             drain: CancellationToken::new(),
             workers: JoinSet::new(),
@@ -177,6 +186,7 @@ impl ProxyHandle {
             accounts,
             self.workload_wait,
         ));
+        self.served().push(Arc::downgrade(&local));
         let guard = WorkloadGuard {
             listeners: std::mem::take(&mut listeners.bound),
             _removal: local.removed.clone().drop_guard(),
@@ -186,6 +196,18 @@ impl ProxyHandle {
             .await;
         sent.ok().context("the proxy is draining")?;
         Ok(guard)
+    }
+
+    /// The mesh and the policy of each workload that is served, as its next connection would find them.
+    pub fn views(&self) -> Vec<View> {
+        let served = Vec::from_iter(self.served().iter().filter_map(Weak::upgrade));
+        served.iter().map(|it| it.receivers.view()).collect()
+    }
+
+    fn served(&self) -> MutexGuard<'_, Vec<Weak<LocalWorkload>>> {
+        let mut served = self.served.lock().unwrap_or_else(PoisonError::into_inner);
+        served.retain(|it| it.upgrade().is_some_and(|it| !it.removed.is_cancelled()));
+        served
     }
 
     /// Every open connection, by its pod's uid. A draining worker lists none.

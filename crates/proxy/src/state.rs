@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use culvert_dns::{Hosts, Resolver};
+use culvert_mesh::Route;
 use culvert_net::{Limit, Throttle};
 use tracing::warn;
 
@@ -17,6 +18,10 @@ use crate::sockets::Dialer;
 pub(crate) struct ProxyState {
     pub(crate) telemetry: Arc<Telemetry>,
     pub(crate) http_metrics: Arc<culvert_http::Metrics>,
+    pub(crate) check_metrics: culvert_ext_authz::Metrics,
+    pub(crate) failed_open_lines: Throttle,
+    /// The routes of the explicit forwards.
+    pub(crate) forwards: Vec<Route>,
     pub(crate) limits: Arc<ProcessLimits>,
     pub(crate) dialer: Dialer,
     pub(crate) resolver: Option<Arc<Resolver>>,

@@ -20,6 +20,11 @@ l7Policy:
 # Refuse pods' connections to addresses that no Pod, Service or ServiceEntry declares.
 registryOnly: false
 
+# Count requests on every HTTP port, and not only on those that a rule has inspected. Traffic is not changed.
+httpMetrics: false
+# Log a line for each request, on every HTTP port.
+httpAccessLog: false
+
 # These must agree with istiod.
 istio:
   namespace: istio-system

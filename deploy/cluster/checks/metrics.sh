@@ -3,6 +3,9 @@
 source deploy/cluster/lib.sh
 
 start_with chart
+release chart --set httpMetrics=true
+settled
+becomes "a request, to be counted" 200 client http://server/
 deny other server
 becomes "a denial, to be counted" cut other http://server/
 

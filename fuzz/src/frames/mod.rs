@@ -2,6 +2,7 @@
 
 mod ours;
 mod reference;
+pub(crate) mod relay;
 mod script;
 
 use std::collections::BTreeMap;
@@ -11,7 +12,7 @@ use culvert_proto::h2::Violation;
 use http::uri::Authority;
 
 use self::ours::Ours;
-use self::reference::Reference;
+use self::reference::{Purpose, Reference};
 use self::script::{
     ACK, Effect, GOAWAY, HEADERS, SETTINGS, Unit, WINDOW, WINDOW_UPDATE, blocks, frame, units,
 };
@@ -40,7 +41,7 @@ pub fn check(input: &[u8]) {
     let (mut whole, mut cut) = (Ours::new(role), Ours::new(role));
     whole.receive([&*opening]);
     cut.receive(pieces(&opening));
-    let mut reference = Some(Reference::new(role, &opening));
+    let mut reference = Some(Reference::new(role, Purpose::Tunnel, &opening));
     let mut received = BTreeMap::<u32, usize>::new();
     for unit in &units {
         let id = unit.stream;

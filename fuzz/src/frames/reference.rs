@@ -5,16 +5,27 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use culvert_proto::Role;
+use culvert_proto::head::Head;
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{RecvStream, SendStream};
-use http::{Method, Request, Response, StatusCode};
+use http::{HeaderMap, Method, Request, Response, StatusCode};
 
 use super::script::{Effect, MAX_STREAMS, REQUESTS, WINDOW, note_refusals};
 use crate::wire::{Socket, settle};
 
 const CONNECTION_WINDOW: u32 = 16 << 20;
 
+/// What the streams of a connection are for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Tunnel,
+    Requests,
+}
+
 pub(super) struct Reference {
+    purpose: Purpose,
+    /// What it has written, which may be taken out.
+    pub(super) sent: Vec<u8>,
     socket: Socket,
     side: Side,
     /// Dropping one would reset its stream.
@@ -33,7 +44,7 @@ enum Side {
 }
 
 impl Reference {
-    pub(super) fn new(role: Role, opening: &[u8]) -> Self {
+    pub(super) fn new(role: Role, purpose: Purpose, opening: &[u8]) -> Self {
         let (socket, mut sending) = (Socket::default(), Vec::new());
         let side = match role {
             Role::Server => {
@@ -41,7 +52,10 @@ impl Reference {
                 let handshake = h2::server::Builder::new()
                     .initial_connection_window_size(CONNECTION_WINDOW)
                     .initial_window_size(WINDOW)
-                    .max_concurrent_streams(MAX_STREAMS)
+                    .max_concurrent_streams(match purpose {
+                        Purpose::Tunnel => MAX_STREAMS,
+                        Purpose::Requests => u32::MAX,
+                    })
                     .handshake(socket.clone());
                 Side::Server(Box::new(finish(handshake)))
             }
@@ -53,7 +67,11 @@ impl Reference {
                     .handshake(socket.clone());
                 let (mut requests, mut connection) = finish(handshake);
                 let unanswered = REQUESTS.map(|_| {
-                    let request = Request::connect("a:1").body(()).unwrap();
+                    let request = match purpose {
+                        Purpose::Tunnel => Request::connect("a:1"),
+                        Purpose::Requests => Request::post("http://a/"),
+                    };
+                    let request = request.body(()).unwrap();
                     let (response, stream) = requests.send_request(request, false).unwrap();
                     sending.push(stream);
                     assert!(settle(|cx| Pin::new(&mut connection).poll(cx)).is_pending());
@@ -68,13 +86,15 @@ impl Reference {
             }
         };
         let mut this = Self {
+            purpose,
+            sent: Vec::new(),
             socket,
             side,
             sending,
             receiving: Vec::new(),
         };
         assert!(settle(|cx| this.poll(cx, &mut Effect::default())).is_pending());
-        this.socket.take_written();
+        this.sent = this.socket.take_written();
         this
     }
 
@@ -82,7 +102,9 @@ impl Reference {
         let mut effect = Effect::default();
         self.socket.deliver(unit);
         effect.closes_connection = settle(|cx| self.poll(cx, &mut effect)).is_ready();
-        note_refusals(&self.socket.take_written(), &mut effect);
+        let written = self.socket.take_written();
+        note_refusals(&written, &mut effect);
+        self.sent.extend(written);
         effect
     }
 
@@ -95,13 +117,18 @@ impl Reference {
                         return Poll::Ready(());
                     };
                     let (head, body) = request.into_parts();
-                    let authority = head.uri.authority();
-                    let Some(authority) = authority.filter(|_| head.method == Method::CONNECT)
-                    else {
-                        effect.refuses_stream = true;
-                        continue;
-                    };
-                    effect.head = Some((authority.to_string(), head.headers));
+                    match (self.purpose, &head.method, head.uri.authority()) {
+                        (Purpose::Requests, ..) => {
+                            effect.message = Some(Request::from_parts(head, ()).into());
+                        }
+                        (_, &Method::CONNECT, Some(authority)) => {
+                            effect.head = Some((authority.to_string(), head.headers));
+                        }
+                        _ => {
+                            effect.refuses_stream = true;
+                            continue;
+                        }
+                    }
                     let response = Response::builder().status(StatusCode::OK).body(());
                     self.sending
                         .extend(responder.send_response(response.unwrap(), false));
@@ -121,7 +148,14 @@ impl Reference {
                         return true;
                     };
                     if let Ok((head, body)) = response.map(Response::into_parts) {
-                        effect.head = Some((head.status.as_str().into(), head.headers));
+                        match self.purpose {
+                            Purpose::Tunnel => {
+                                effect.head = Some((head.status.as_str().into(), head.headers));
+                            }
+                            Purpose::Requests => {
+                                effect.message = Some(message(head.status.as_u16(), head.headers));
+                            }
+                        }
                         self.receiving.push(body);
                     }
                     false
@@ -134,6 +168,12 @@ impl Reference {
                     Some(Ok(data)) => effect.data.extend(data),
                     end => {
                         effect.ends_stream |= end.is_none();
+                        if self.purpose == Purpose::Requests
+                            && let Poll::Ready(Ok(Some(trailers))) = body.poll_trailers(cx)
+                            && !trailers.is_empty()
+                        {
+                            effect.message = Some(message(0, trailers));
+                        }
                         return false;
                     }
                 }
@@ -142,6 +182,16 @@ impl Reference {
         });
         Poll::Pending
     }
+}
+
+fn message(status: u16, fields: HeaderMap) -> Head {
+    let mut head = Head::default();
+    head.status = status;
+    for (name, value) in &fields {
+        // h2 lets a name have `"`, which no relay may pass on.
+        let _ = head.append(name.as_ref(), value.as_bytes());
+    }
+    head
 }
 
 fn finish<T>(handshake: impl Future<Output = Result<T, h2::Error>>) -> T {

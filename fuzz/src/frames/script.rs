@@ -1,10 +1,11 @@
 //! Cuts the input into the frames that both sides are given, and names what they may make of each.
 
+use culvert_proto::head::Head;
 use http::HeaderMap;
 
 const DATA: u8 = 0;
 pub(super) const HEADERS: u8 = 1;
-const RST_STREAM: u8 = 3;
+pub(super) const RST_STREAM: u8 = 3;
 pub(super) const SETTINGS: u8 = 4;
 const PUSH_PROMISE: u8 = 5;
 pub(super) const GOAWAY: u8 = 7;
@@ -27,6 +28,8 @@ pub(super) const REQUESTS: [u32; 4] = [1, 3, 5, 7];
 pub(super) struct Effect {
     /// The authority of a CONNECT or the status of a response, with the other fields.
     pub(super) head: Option<(String, HeaderMap)>,
+    /// In place of that, for a peer of the relay: any head, or trailers.
+    pub(super) message: Option<Head>,
     pub(super) data: Vec<u8>,
     pub(super) ends_stream: bool,
     /// The stream was reset by us, or its request turned down.

@@ -139,12 +139,15 @@ fn mistakes_in_the_values_are_named() {
 }
 
 #[test]
-fn registry_only_reaches_the_node_proxy() {
-    assert_eq!(variable(&with(""), "CULVERT_REGISTRY_ONLY"), &Value::Null);
-    assert_eq!(
-        variable(&with("registryOnly: true"), "CULVERT_REGISTRY_ONLY"),
-        "true"
-    );
+fn switches_reach_the_node_proxy() {
+    for (value, name) in [
+        ("registryOnly", "CULVERT_REGISTRY_ONLY"),
+        ("httpMetrics", "CULVERT_HTTP_METRICS"),
+        ("httpAccessLog", "CULVERT_HTTP_ACCESS_LOG"),
+    ] {
+        assert_eq!(variable(&with(""), name), &Value::Null);
+        assert_eq!(variable(&with(&format!("{value}: true")), name), "true");
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod fetch;
 mod guard;
 mod redact;
 mod refresh;
+mod requests;
 
 use std::io;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub use self::error::FetchError;
 pub use self::fetch::Fetcher;
 pub use self::guard::{Blocked, InvalidCidr};
 pub(crate) use self::refresh::Refresher;
+pub use self::requests::KeyRequests;
 
 /// Fetches every source once, for a tool with no runtime of its own.
 ///

@@ -7,12 +7,14 @@ use std::time::{Duration, SystemTime};
 use culvert_mesh::service_entry::PolicyFile;
 use culvert_policy::{KeySet, KeySetError, KeySource, KeyStore, RemoteKeys};
 use hyper::body::Bytes;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
 use super::dial::Requester;
 use super::redact::name;
+use super::requests::{KeyRequest, KeyRequests};
 use super::{FetchError, Fetcher};
 use crate::KeyHealth;
 use crate::backoff::Backoff;
@@ -39,6 +41,9 @@ pub(crate) struct Refresher {
     sources: HashMap<KeySource, Source>,
     store: KeyStore,
     fetches: JoinSet<Fetched>,
+    requests: (KeyRequests, mpsc::Receiver<KeyRequest>),
+    /// Those who waited for the last fetch. They go on once its keys have been published.
+    served: Vec<oneshot::Sender<()>>,
 }
 
 struct Source {
@@ -52,6 +57,8 @@ struct Source {
     due: Instant,
     /// When a token that no key verifies may next bring a fetch forward.
     cooldown_ends: Instant,
+    /// The requests that wait for the next fetch to end.
+    waiters: Vec<oneshot::Sender<()>>,
     retry: Backoff,
     /// The first failure since the last success.
     failing_since: Option<Instant>,
@@ -70,7 +77,13 @@ impl Refresher {
             sources: HashMap::new(),
             store: KeyStore::default(),
             fetches: JoinSet::new(),
+            requests: KeyRequests::channel(),
+            served: Vec::new(),
         }
+    }
+
+    pub(crate) fn requests(&self) -> KeyRequests {
+        self.requests.0.clone()
     }
 
     /// Sets the sources to follow, and the namespaces that need them. Those that stay keep their
@@ -93,6 +106,7 @@ impl Refresher {
                     task: None,
                     due: Instant::now(),
                     cooldown_ends: Instant::now(),
+                    waiters: Vec::new(),
                     retry: Backoff::new(FIRST_RETRY),
                     failing_since: None,
                     text: None,
@@ -122,6 +136,21 @@ impl Refresher {
                 source.due = source.due.min(now);
                 source.cooldown_ends = now + MISS_COOLDOWN;
             }
+        }
+    }
+
+    /// Keeps `waiter` if its source is being fetched, or is about to be.
+    fn enlist(&mut self, (key, waiter): KeyRequest) {
+        let now = Instant::now();
+        self.note_misses(now);
+        if let Some(source) = self.sources.get_mut(&key)
+            && source.failing_since.is_none()
+            && (source.task.is_some() || source.due <= now)
+        {
+            if source.waiters.len() == source.waiters.capacity() {
+                source.waiters.retain(|it| !it.is_closed());
+            }
+            source.waiters.push(waiter);
         }
     }
 
@@ -161,6 +190,7 @@ impl Refresher {
     /// Waits for a fetch to end, and tells whether it changed the [`store`](Self::store).
     /// Nothing is lost if the future is dropped.
     pub(crate) async fn next(&mut self) -> bool {
+        self.served = Vec::new();
         let ended = loop {
             let now = Instant::now();
             self.note_misses(now);
@@ -168,7 +198,7 @@ impl Refresher {
             tokio::select! {
                 Some(ended) = self.fetches.join_next_with_id() => break ended,
                 () = sleep_until(due.unwrap_or(now)), if due.is_some() => {}
-                else => std::future::pending().await,
+                Some(request) = self.requests.1.recv() => self.enlist(request),
             }
         };
         match ended {
@@ -180,9 +210,11 @@ impl Refresher {
                         .as_ref()
                         .is_some_and(|(own, _)| own.id() == task)
                 };
-                let source = self.sources.get_mut(&key).filter(is_current);
-                let now = Instant::now();
-                match source.and_then(|source| source.record(result, self.interval, now)) {
+                let Some(source) = self.sources.get_mut(&key).filter(is_current) else {
+                    return false;
+                };
+                self.served = std::mem::take(&mut source.waiters);
+                match source.record(result, self.interval, Instant::now()) {
                     Some(Change::Replaced(keys)) => self.store.insert(key, Arc::new(keys)),
                     Some(Change::Withdrawn) => self.store.remove(&key),
                     None => return false,

@@ -214,6 +214,7 @@ fn service(entry: schema::Service) -> Service {
         export_to,
         aliases: Vec::new(),
         protocols: BTreeMap::new(),
+        tcp_ports: Box::default(),
         endpoints: EndpointSource::Workloads,
         egress_gateway: None,
         rejected: None,

@@ -61,10 +61,18 @@ impl PolicyInputs {
         let policies = Vec::from_iter(self.policies.iter().map(|policy| Policy::clone(policy)));
         let engine = Engine::recompile(&resources, &policies, &self.workload, earlier);
         let mut egress = self.egress(&resources, entries, &policies, sources, earlier)?;
+        if let Some(error) = engine.provider_problem() {
+            warn!(target: "policy", namespace = self.workload.namespace, error, "what a workload's CUSTOM policies match is denied");
+        }
+        // A gateway reads no requests, so it has none to ask a provider about.
+        let is_gateway = sources.egress.gateway_name.is_some();
+        let lacks_provider = |it: &Engine| {
+            it.provider_problem().is_some() || (is_gateway && it.provider().is_some())
+        };
         let is_closed = !closed.is_empty()
             || !self.evicted.is_empty()
             || !self.unconfirmed.is_empty()
-            || (egress.engines().chain([&engine])).any(Engine::lacks_authorizer);
+            || (egress.engines().chain([&engine])).any(lacks_provider);
         for namespace in &self.evicted {
             let engine = deny_all("too-large-to-hold", &self.options.trust_domain);
             egress.set_namespace_policy(namespace, engine);

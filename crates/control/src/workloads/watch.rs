@@ -14,7 +14,7 @@ use super::compile::{Compiled, deny_all};
 use super::desired::{DesiredState, POLICY_GRACE};
 use super::inputs::PolicyInputs;
 use crate::issuer::{Issuer, Urgency};
-use crate::jwks::Refresher;
+use crate::jwks::{KeyRequests, Refresher};
 use crate::state::ConfigState;
 use crate::{Sources, WorkloadInfo};
 
@@ -31,6 +31,8 @@ pub struct Receivers {
     pub snapshot: watch::Receiver<Arc<Snapshot>>,
     /// The rest of the mesh.
     pub registry: watch::Receiver<Arc<Registry>>,
+    /// For waiting until an issuer's keys have been fetched again.
+    pub keys: KeyRequests,
 }
 
 impl Receivers {
@@ -90,11 +92,16 @@ impl WorkloadWatch {
         })
     }
 
-    pub(crate) fn receivers(&self, registry: watch::Receiver<Arc<Registry>>) -> Receivers {
+    pub(crate) fn receivers(
+        &self,
+        registry: watch::Receiver<Arc<Registry>>,
+        keys: KeyRequests,
+    ) -> Receivers {
         Receivers {
             credentials: self.credentials.subscribe(),
             snapshot: self.snapshot.subscribe(),
             registry,
+            keys,
         }
     }
 

@@ -248,6 +248,7 @@ fn service(message: wire::Service) -> Service {
         export_to,
         aliases: Vec::new(),
         protocols: BTreeMap::new(),
+        tcp_ports: port_list.iter().filter_map(tcp_port).collect(),
         endpoints: EndpointSource::Workloads,
         egress_gateway: None,
         rejected: fault.0,
@@ -300,6 +301,13 @@ fn port(message: &wire::Port) -> Result<(u16, u16), String> {
         field::port(message.service_port)?,
         field::port(message.target_port)?,
     ))
+}
+
+/// A protocol that we do not know counts as undeclared.
+fn tcp_port(message: &wire::Port) -> Option<u16> {
+    use wire::AppProtocol::{Tcp, Tls};
+    let port = message.service_port.try_into().ok();
+    port.filter(|_| matches!(message.app_protocol(), Tcp | Tls))
 }
 
 fn or<'a>(value: &'a str, default: &'a str) -> &'a str {

@@ -422,6 +422,7 @@ async fn the_mesh_config_is_the_revisions_over_the_shared_one_and_keeps_its_last
         root_namespace: "root".into(),
         trust_domain_aliases: vec!["a".into(), "b".into()],
         path_normalization: PathNormalization::MergeSlashes,
+        providers: Some(Default::default()),
         ..Options::default()
     };
     assert_eq!(options(&*scene.until(|_| true).await), expected);

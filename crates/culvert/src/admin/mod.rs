@@ -1,26 +1,30 @@
 //! The proxy's own HTTP endpoints: admin, metrics and readiness.
 
 mod body;
+mod explain;
 mod port;
 
 use std::convert::Infallible;
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use culvert_identity::{ChainError, Usage};
 use culvert_proxy::cannot_listen;
 use culvert_proxy::metrics::Telemetry;
 use http::header::{ALLOW, CONTENT_TYPE, HOST, ORIGIN, X_CONTENT_TYPE_OPTIONS};
 use http::uri::Authority;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{AbortHandle, yield_now};
 use tokio::time::{sleep, timeout};
 use tracing::info;
@@ -33,12 +37,14 @@ use crate::readiness::{Phase, Readiness};
 
 /// For each endpoint, so that idle scrapers cannot fail the readiness probe.
 const MAX_CONNECTIONS: usize = 16;
-/// Dumps that are under way. Each has a thread, and holds a version of the mesh.
-const MAX_DUMPS: usize = 4;
+/// For dumps and explanations that are under way. Each has a thread, and holds a version of the mesh.
+static TURNS: Semaphore = Semaphore::const_new(4);
 /// Each connection serves one request, within this time.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_HEAD: usize = 16 * 1024;
+/// Room for the largest request head, as JSON.
+const MAX_QUESTION: usize = 256 * 1024;
 
 /// What the endpoints show and change.
 pub(crate) struct State {
@@ -79,10 +85,11 @@ async fn serve(listener: TcpListener, name: &'static str, state: Arc<State>) {
         };
         let state = state.clone();
         let service = service_fn(move |request: Request<_>| {
-            let (state, request) = (state.clone(), request.map(drop));
+            let (state, (head, body)) = (state.clone(), request.into_parts());
+            let request = Request::from_parts(head, ());
             async move {
                 Ok::<_, Infallible>(match name {
-                    "admin" => admin(&state, &request).await,
+                    "admin" => admin(&state, &request, body).await,
                     "metrics" => metrics(&state, &request).await,
                     _ => readiness(&state, &request),
                 })
@@ -117,7 +124,7 @@ fn make_room(open: &mut Vec<(IpAddr, AbortHandle)>) {
     }
 }
 
-async fn admin(state: &State, request: &Request<()>) -> Response<Body> {
+async fn admin(state: &State, request: &Request<()>, body: Incoming) -> Response<Body> {
     if is_from_a_web_page(request) {
         return reply(
             StatusCode::FORBIDDEN,
@@ -127,6 +134,11 @@ async fn admin(state: &State, request: &Request<()>) -> Response<Body> {
     match (request.uri().path(), request.method()) {
         ("/config_dump", &Method::GET) => or_failure("application/json", config_dump(state).await),
         ("/config_dump", _) => wrong_method("GET"),
+        ("/explain", &Method::POST) => match explain(state, body).await {
+            Ok(report) => with_type(StatusCode::OK, "application/json", body::full(report)),
+            Err(error) => reply(StatusCode::BAD_REQUEST, &format!("{error:#}")),
+        },
+        ("/explain", _) => wrong_method("POST"),
         ("/quitquitquit", &Method::POST) => {
             state.readiness.start_drain();
             reply(StatusCode::OK, "draining")
@@ -142,13 +154,12 @@ async fn admin(state: &State, request: &Request<()>) -> Response<Body> {
         ("/logging", _) => wrong_method("POST"),
         _ => reply(
             StatusCode::NOT_FOUND,
-            "not found; try GET /config_dump, POST /logging?level=debug or POST /quitquitquit",
+            "not found; try GET /config_dump, POST /explain, POST /logging?level=debug or POST /quitquitquit",
         ),
     }
 }
 
 async fn config_dump(state: &State) -> io::Result<Body> {
-    static TURNS: Semaphore = Semaphore::const_new(MAX_DUMPS);
     let turn = TURNS.acquire().await;
     let dump = state.dump.capture().await;
     body::streamed(body::from_writer(move |out| {
@@ -156,6 +167,24 @@ async fn config_dump(state: &State) -> io::Result<Body> {
         dump.write(out)
     })?)
     .await
+}
+
+/// Goes through every rule, so it has a thread of its own.
+async fn explain(state: &State, body: Incoming) -> Result<String> {
+    let body = Limited::new(body, MAX_QUESTION).collect().await;
+    let body = body
+        .map_err(anyhow::Error::from_boxed)
+        .with_context(|| format!("cannot read a question of up to {MAX_QUESTION} bytes"))?;
+    let question = serde_json::from_slice(&body.to_bytes())
+        .context(r#"the question must be JSON, like {"port": 8080, "path": "/"}"#)?;
+    let (turn, views) = (TURNS.acquire().await, state.dump.proxy.views());
+    let (sender, receiver) = oneshot::channel();
+    thread::Builder::new().name("admin".into()).spawn(move || {
+        let _turn = turn;
+        let _ = sender.send(explain::answer(question, &views));
+    })?;
+    let report = receiver.await?.map_err(anyhow::Error::msg)?;
+    Ok(serde_json::to_string_pretty(&report)? + "\n")
 }
 
 /// Any page in a browser on this machine can post to loopback. It shows in `Origin` or

@@ -53,9 +53,12 @@ pub(super) struct Document {
     readiness: Option<Switch>,
     pub(super) workers: Option<Workers>,
     pub(super) access_log: Option<bool>,
+    pub(super) http_access_log: Option<bool>,
+    pub(super) http_metrics: Option<bool>,
     pub(super) drain_deadline: Option<Deadline>,
     pub(super) record_layer: RecordLayer,
     pub(super) policy: Policy,
+    pub(super) extension_providers: Vec<Spanned<serde_json::Value>>,
 }
 
 impl Document {

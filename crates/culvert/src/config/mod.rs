@@ -87,7 +87,7 @@ pub(crate) fn resolve(flags: Flags, env: &Env) -> Result<Plan> {
         env,
     )?;
     let policies = flags.policies.or(beside_file(&document.policies));
-    let policy = policy::source(&document, policies, env)?;
+    let policy = policy::source(&document, file.as_ref(), policies, env)?;
     if is_node && policy.path.is_some() {
         bail!(
             "a node proxy cannot use policy files, since they do not give each pod's labels; \
@@ -158,7 +158,15 @@ pub(crate) fn resolve(flags: Flags, env: &Env) -> Result<Plan> {
             Some(deadline) => deadline.0,
             None => tuning::drain_deadline(env)?,
         },
-        access_log: document.access_log.unwrap_or(true),
+        reporting: culvert_proxy::metrics::Reporting {
+            access_log: document.access_log.unwrap_or(true),
+            http_access_log: (document.http_access_log)
+                .or(env.flag("CULVERT_HTTP_ACCESS_LOG")?)
+                .unwrap_or(false),
+            http_metrics: (document.http_metrics)
+                .or(env.flag("CULVERT_HTTP_METRICS")?)
+                .unwrap_or(false),
+        },
         series_expiry: env
             .duration("CULVERT_SERIES_EXPIRY", 1..=tuning::MAX_SECONDS)?
             .unwrap_or(series_expiry),

@@ -8,6 +8,7 @@ use std::time::Duration;
 use culvert_control::{MeshSource, Sources};
 use culvert_hbone::Settings;
 use culvert_net::{MemoryBudget, RelayLimits};
+use culvert_proxy::metrics::Reporting;
 use culvert_proxy::{Config, Limits, Listener, ListenerKind, Sockets};
 use serde::Deserialize;
 
@@ -33,7 +34,7 @@ pub(crate) struct Plan {
     /// The cores that the proxy is told it has, whatever it finds.
     pub(crate) stated_cores: Option<usize>,
     pub(crate) drain_deadline: Duration,
-    pub(crate) access_log: bool,
+    pub(crate) reporting: Reporting,
     /// How long the metric series of a departed workload may lie idle.
     pub(crate) series_expiry: Duration,
     /// Whether the HBONE server reads `baggage` and answers with its own.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use culvert_control::PolicySource;
 use culvert_mesh::egress::Settings;
+use culvert_policy::ext_authz::Providers;
 use culvert_yaml::File;
 
 use super::file::{self, Document};
@@ -28,7 +29,7 @@ impl PolicySettings {
         let policies = document.policies.as_ref().map(|path| folder.join(path));
         let egress = egress::settings(&document, Some(&file), env)?;
         Ok(Self {
-            source: source(&document, policies, env)?,
+            source: source(&document, Some(&file), policies, env)?,
             egress: (!document.has_traffic()).then(|| egress.into()),
             namespace: document.workload.namespace.map(|name| name.0),
         })
@@ -37,6 +38,7 @@ impl PolicySettings {
 
 pub(super) fn source(
     document: &Document,
+    file: Option<&File>,
     path: Option<PathBuf>,
     env: &Env,
 ) -> Result<PolicySource> {
@@ -50,6 +52,12 @@ pub(super) fn source(
         Some(labels) if !labels.is_empty() => Some(labels),
         none => env.labels()?.or(none),
     };
+    let mut providers = Providers::default();
+    if let Some(file) = file {
+        for entry in &document.extension_providers {
+            (providers.add(&entry.value)).map_err(|why| egress::error(file, entry, why))?;
+        }
+    }
     Ok(PolicySource {
         path,
         states_labels: labels.is_some(),
@@ -69,6 +77,7 @@ pub(super) fn source(
         path_normalization: document.policy.path_normalization,
         strictness,
         trusted_proxies,
+        providers,
         jwks_refresh: document
             .policy
             .jwks_refresh

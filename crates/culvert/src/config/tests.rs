@@ -109,7 +109,11 @@ policy: {rootNamespace: root, pathNormalization: merge-slashes, jwksRefresh: 20m
         }
     );
     assert_eq!(
-        (plan.workers, plan.drain_deadline.as_secs(), plan.access_log),
+        (
+            plan.workers,
+            plan.drain_deadline.as_secs(),
+            plan.reporting.access_log
+        ),
         (3, 60, false)
     );
     assert_eq!(plan.tunnels.record_layer, RecordLayer::Rustls);

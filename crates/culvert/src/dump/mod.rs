@@ -4,13 +4,14 @@ mod certificates;
 mod json;
 mod mesh;
 mod pods;
+mod rules;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 
 use culvert_control::{Policies, Receivers, Status};
-use culvert_mesh::Registry;
+use culvert_mesh::{Registry, View};
 use culvert_proxy::ProxyHandle;
 use culvert_proxy::metrics::OpenConnection;
 use serde::ser::SerializeMap;
@@ -19,6 +20,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use self::json::List;
+pub(crate) use self::rules::pod_name;
 use crate::zds::PodStatuses;
 
 /// All that a dump shows.
@@ -35,6 +37,7 @@ pub(crate) struct Sources {
 pub(crate) struct Dump {
     registry: Arc<Registry>,
     policies: Arc<Policies>,
+    views: Vec<View>,
     certificates: Vec<Value>,
     statuses: PodStatuses,
     connections: BTreeMap<Arc<str>, Vec<OpenConnection>>,
@@ -48,6 +51,7 @@ impl Sources {
         Dump {
             registry: self.status.registry.borrow().clone(),
             policies: self.status.policies.borrow().clone(),
+            views: self.proxy.views(),
             certificates: certificates::all(self.status.issuer.as_ref(), self.single.as_ref()),
             statuses,
             connections,
@@ -77,6 +81,7 @@ impl Serialize for Dump {
         map.serialize_entry("workloads", &List(workloads))?;
         map.serialize_entry("services", &List(services))?;
         map.serialize_entry("policies", &List(policies))?;
+        map.serialize_entry("rulesInForce", &rules::in_force(&self.views))?;
         map.serialize_entry("certificates", &self.certificates)?;
         map.serialize_entry(
             "workloadState",

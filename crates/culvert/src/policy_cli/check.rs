@@ -17,6 +17,7 @@ use crate::config::strictness::{self, Network, Principal};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE)]
+#[command(mut_arg("port", |port| port.required_unless_present("requests")))]
 #[command(group = clap::ArgGroup::new("callee").args(["namespace", "workload"]).required(true).multiple(true))]
 pub(super) struct Args {
     /// A file or folder of Istio resources; - is standard input. May be repeated
@@ -58,6 +59,9 @@ pub(super) struct Args {
     /// Fetch no keys; tokens that need them are refused
     #[arg(long)]
     offline: bool,
+    /// Take it that the provider of a CUSTOM policy allows each request; none is ever asked
+    #[arg(long)]
+    provider_allows: bool,
     /// Check tokens as at this time, such as 2030-01-01T00:00:00Z
     #[arg(long, value_name = "TIME")]
     now: Option<jiff::Timestamp>,
@@ -103,7 +107,10 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         },
     };
     let engine = Engine::compile(&resources(args, &workload)?, &[], &workload);
-    let engine = engine.with_keys(&keys(args, &engine)?);
+    let mut engine = engine.with_keys(&keys(args, &engine)?);
+    if args.provider_allows {
+        engine = engine.assuming_consent();
+    }
     let now = args
         .now
         .map_or_else(|| Ok(SystemTime::now()), SystemTime::try_from)

@@ -1,7 +1,8 @@
-//! `culvert policy`: tools that work on policy files, without a proxy.
+//! `culvert policy`: tools that work on policy files, and one that asks a running proxy.
 
 mod batch;
 mod check;
+mod explain;
 mod generate;
 mod mesh_args;
 mod single;
@@ -31,6 +32,8 @@ Example:
 enum Command {
     /// Say what the policies decide for a request, or for a file of them
     Check(Box<check::Args>),
+    /// Say what a running proxy decides for a request, and why
+    Explain(Box<explain::Args>),
     /// Report every error in policy files, and warn of common traps
     Validate(validate::Args),
     /// Write large policies and a token, for benchmarks
@@ -41,6 +44,7 @@ pub(crate) fn run(args: Args) -> ExitCode {
     let (outcome, failure) = match args.command {
         // A test that could not run must not look like a test that failed.
         Command::Check(args) => (check::run(&args), ExitCode::from(2)),
+        Command::Explain(args) => (explain::run(&args), ExitCode::from(2)),
         Command::Validate(args) => (validate::run(&args), ExitCode::FAILURE),
         Command::Generate(args) => (generate::run(&args), ExitCode::FAILURE),
     };

@@ -5,6 +5,7 @@ mod harness;
 
 mod capture;
 mod capture_cli;
+mod clients;
 mod corpus;
 mod deadlines;
 mod egress;

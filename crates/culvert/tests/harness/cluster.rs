@@ -184,7 +184,7 @@ impl ConnectionEnds {
 pub(crate) struct NodeProcess {
     pub(crate) proxy: Proxy,
     pub(crate) agent: Agent,
-    pod: Pod,
+    pub(crate) pod: Pod,
 }
 
 impl NodeProcess {

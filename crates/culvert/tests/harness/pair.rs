@@ -45,14 +45,25 @@ impl Server {
 
     /// `settings` are further lines for the configuration file.
     pub(crate) fn start_with(ip: IpAddr, policies: &str, settings: &str) -> Self {
-        Self::launch(ip, policies, settings, &[])
+        Self::launch(ip, None, policies, settings, &[])
     }
 
     pub(crate) fn with_variables(policies: &str, variables: Variables<'_>) -> Self {
-        Self::launch(Ipv4Addr::LOCALHOST.into(), policies, "", variables)
+        Self::launch(Ipv4Addr::LOCALHOST.into(), None, policies, "", variables)
     }
 
-    fn launch(ip: IpAddr, policies: &str, settings: &str, variables: Variables<'_>) -> Self {
+    /// Leads to a real application at `address`, and not to [`Self::application`].
+    pub(crate) fn in_front_of(address: SocketAddr, policies: &str) -> Self {
+        Self::launch(address.ip(), Some(address), policies, "", &[])
+    }
+
+    fn launch(
+        ip: IpAddr,
+        to: Option<SocketAddr>,
+        policies: &str,
+        settings: &str,
+        variables: Variables<'_>,
+    ) -> Self {
         let (dir, ca) = (tempfile::tempdir().unwrap(), TestCa::new());
         ca.write_dir(SERVER, dir.path().join("server"));
         fs::create_dir(dir.path().join("policies")).unwrap();
@@ -67,7 +78,7 @@ impl Server {
             "{COMMON}certDir: server\npolicies: policies\nworkload: {{labels: {{app: httpbin}}}}\n\
              inbound: {{listen: '{free}', ports: [{{port: {PORT}, to: '{}', plaintext: '{free}'}}]}}\n\
              admin: '{free}'\nmetrics: '{free}'\nreadiness: '{free}'\n{settings}\n",
-            application.address()
+            to.unwrap_or(application.address())
         );
         let mut command = Proxy::configured(&dir.path().join("server.yaml"), &config);
         let proxy = Proxy::start(command.envs(variables.iter().copied()));

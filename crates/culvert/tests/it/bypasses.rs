@@ -301,6 +301,23 @@ fn a_request_behind_bytes_that_passed_as_opaque_ends_the_flow() {
 }
 
 #[test]
+fn a_store_can_be_sent_http_as_data_without_waiting_for_its_answers() {
+    let pair = Pair::start(&check_tokens());
+    let (mut caller, mut application) = pair.connect();
+    let set = format!("*3\r\n$3\r\nSET\r\n$1\r\nk\r\n${}\r\n", ADMIN.len());
+    let value = format!("{ADMIN}\r\n{set}");
+    caller.send(format!("PING\r\n{set}{value}"));
+    application.expect(format!("PING\r\n{set}"));
+    // Each answer comes just as a value is about to begin.
+    for later in ["", &value] {
+        application.send("+OK\r\n");
+        caller.expect("+OK\r\n");
+        caller.send(later);
+        application.expect(&value);
+    }
+}
+
+#[test]
 fn other_protocols_get_the_verdict_for_tcp() {
     let rules = format!(
         "{{rules: [{{from: [{{source: {{principals: [{CLIENT}]}}}}]}}, {{to: [{{operation: {{methods: [GET]}}}}]}}]}}"

@@ -237,6 +237,24 @@ fn a_folded_response_header_arrives_on_one_line() {
 }
 
 #[test]
+fn a_folded_request_header_and_a_raw_byte_in_a_query_pass() {
+    let (_pair, mut caller, mut application) = inspected();
+    caller.send(b"GET /?q=caf\xe9 HTTP/1.1\r\nPolicy: a;\r\n\tb\r\nHost: app\r\n\r\n");
+    application.expect(b"GET /?q=caf\xe9 HTTP/1.1\r\nPolicy: a; b\r\nHost: app\r\n");
+}
+
+#[test]
+fn a_response_head_may_have_many_lines_and_many_bytes() {
+    let (_pair, mut caller, mut application) = inspected();
+    caller.send_get("/");
+    application.head();
+    let cookies = format!("Set-Cookie: a={}\r\n", "b".repeat(100)).repeat(700);
+    let response = format!("HTTP/1.1 200 OK\r\n{cookies}Content-Length: 2\r\n\r\nok");
+    application.send(&response);
+    caller.expect(&response);
+}
+
+#[test]
 fn large_bodies_arrive_intact() {
     let (_pair, mut caller, mut application) = inspected();
     let length = 12 * 1024 * 1024 + 17;

@@ -312,3 +312,43 @@ fn remote_keys_can_come_from_a_file() {
             .contains("expired")
     );
 }
+
+#[test]
+fn a_custom_policy_is_checked_against_the_configurations_providers() {
+    let custom = "{apiVersion: security.istio.io/v1, kind: AuthorizationPolicy, metadata: {name: p}, \
+        spec: {action: CUSTOM, provider: {name: gate}, rules: [to: [operation: {ports: ['80']}]]}}";
+    let config = |name, port| {
+        format!(
+            "version: 1\nextensionProviders:\n- {{name: {name}, envoyExtAuthzGrpc: {{service: opa, port: {port}}}}}"
+        )
+    };
+    let folder = folder(&[
+        ("p.yaml", custom),
+        ("good.yaml", &config("gate", 9191)),
+        ("other.yaml", &config("other", 9191)),
+        ("bad.yaml", &config("gate", 0)),
+    ]);
+    let validate = |config| {
+        policy(
+            &folder,
+            &format!("validate --strict -n foo --config {config} p.yaml"),
+        )
+    };
+    assert_eq!(validate("good.yaml").code, 0);
+    for (config, message) in [
+        ("other.yaml", "not in extensionProviders"),
+        ("bad.yaml", "bad.yaml:3"),
+    ] {
+        let run = validate(config);
+        assert!(run.code != 0 && run.err.contains(message), "{}", run.err);
+    }
+    let check = |more| {
+        policy(
+            &folder,
+            &format!("check --policies p.yaml -n foo --port 80 --path / {more}"),
+        )
+        .out
+    };
+    assert!(check("").starts_with("deny") && check("").contains("has not been asked"));
+    assert!(check("--provider-allows").starts_with("allow"));
+}

@@ -53,7 +53,23 @@ fn publish(mut wire: Wire<impl Read + Write>, signer: &Signer) -> Message {
 }
 
 #[test]
-fn a_token_under_a_new_key_brings_the_next_fetch_forward() {
+fn a_token_under_a_new_key_waits_for_one_fetch() {
+    let (server, issuer) = (Server::start(""), Application::bind("127.0.0.1:0"));
+    let [old, new] = [(); 2].map(|()| Signer::generate().unwrap());
+    use_keys_at(&server, &format!("http://{}/keys", issuer.address()));
+    publish(issuer.accept(), &old);
+    eventually("the old key", || accepts(&server, &old).then_some(()));
+
+    std::thread::scope(|scope| {
+        scope.spawn(|| publish(issuer.accept(), &new));
+        assert!(accepts(&server, &new));
+    });
+    assert!(!accepts(&server, &old));
+    issuer.expect_no_connection();
+}
+
+#[test]
+fn the_wait_for_an_issuer_that_does_not_answer_ends_in_401() {
     let (server, issuer) = (Server::start(""), Application::bind("127.0.0.1:0"));
     let [old, new] = [(); 2].map(|()| Signer::generate().unwrap());
     use_keys_at(&server, &format!("http://{}/keys", issuer.address()));
@@ -63,7 +79,6 @@ fn a_token_under_a_new_key_brings_the_next_fetch_forward() {
     assert!(!accepts(&server, &new));
     publish(issuer.accept(), &new);
     eventually("the new key", || accepts(&server, &new).then_some(()));
-    assert!(!accepts(&server, &old));
 }
 
 #[test]

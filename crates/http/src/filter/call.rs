@@ -1,18 +1,22 @@
 //! The calls that a request can wait for. The connection's task makes them.
 
-use futures_util::future::LocalBoxFuture;
+use culvert_ext_authz::Check;
+use culvert_policy::{KeySource, ext_authz};
 
 /// A question whose answer a verdict needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Call {}
+pub enum Call {
+    /// Does the provider of a CUSTOM policy allow this request?
+    Authorize(Box<Check>),
+    /// Does this source have newer keys?
+    FetchKeys(KeySource),
+}
 
 /// How a [`Call`] ended, failures included.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Answer {}
-
-impl Call {
-    /// Makes the call, within a deadline of its own. Dropping the future cancels it.
-    pub(crate) fn run(self) -> LocalBoxFuture<'static, Answer> {
-        match self {}
-    }
+pub enum Answer {
+    /// What came of asking the provider.
+    Authorized(Box<ext_authz::Answer>),
+    /// Any new keys are in force, or the wait for them is over.
+    KeysFetched,
 }

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use bytes::Bytes;
-use culvert_policy::{Engine, Verdict};
+use culvert_ext_authz::Check;
+use culvert_policy::{CustomRefusal, Engine, Reason, Verdict, ext_authz};
 use culvert_proto::head::Head;
 use culvert_proto::stats::RequestStats;
 use tracing::debug;
@@ -70,6 +71,8 @@ impl FilterChain {
             has_body,
             started: now.wall,
             offers_websocket: false,
+            answer: None,
+            has_waited_for_keys: false,
         }
     }
 
@@ -83,19 +86,40 @@ impl FilterChain {
             path = &*text(request.head.path()),
             "request received"
         );
-        self.check(request, head)
+        self.check(request, None, head)
     }
 
     /// Goes on with a request that has waited, under the policy now in force.
-    pub(crate) fn resume(&self, _: &mut RequestState, answer: Answer, _: &mut Head) -> Step {
-        match answer {}
+    pub(crate) fn resume(
+        &self,
+        request: &mut RequestState,
+        answer: Answer,
+        head: &mut Head,
+    ) -> Step {
+        let answer = match answer {
+            Answer::Authorized(answer) => Some(answer),
+            Answer::KeysFetched => {
+                request.has_waited_for_keys = true;
+                request.answer.take()
+            }
+        };
+        let step = self.check(request, answer.as_deref(), head);
+        request.answer = answer;
+        step
     }
 
-    fn check(&self, request: &mut RequestState, head: &mut Head) -> Step {
-        let Outcome { upgrade, verdict } = match self.request_filters(request, head) {
+    fn check(
+        &self,
+        request: &mut RequestState,
+        answer: Option<&ext_authz::Answer>,
+        head: &mut Head,
+    ) -> Step {
+        let Outcome { upgrade, verdict } = match self.request_filters(request, answer, head) {
             Ok(outcome) => outcome,
             Err(invalid) => {
-                self.on_malformed(&invalid);
+                self.info
+                    .access_log(Some(&request.head))
+                    .malformed(&invalid);
                 return Step::Reply(LocalReply::BAD_REQUEST);
             }
         };
@@ -113,40 +137,80 @@ impl FilterChain {
         {
             let _ = request.head.append(REQUEST_ID.as_bytes(), id);
         }
+        if !verdict.is_allowed()
+            && let Some(call) = self.call_for(request, head, verdict.reason)
+        {
+            debug!(target: SCOPE, request = request.id, "request waits");
+            return Step::Wait(call);
+        }
         let log = self.info.access_log(Some(head));
         log.request_checked(&verdict);
         if !verdict.is_allowed() {
-            return Step::Reply(LocalReply::from(&verdict));
+            return Step::Reply(LocalReply::refusal(&verdict, &self.engine));
         }
         match upgrade {
             Upgrade::None => {}
-            Upgrade::WebSocket => request.offers_websocket = true,
+            Upgrade::WebSocket => {
+                request.offers_websocket = true;
+                upgrade::to_extended_connect(head);
+            }
             Upgrade::Removed(protocol) => log.upgrade_removed(&protocol),
         }
         Step::Forward
     }
 
+    /// The call that could still let a refused request in.
+    fn call_for(&self, request: &RequestState, head: &Head, reason: Reason<'_>) -> Option<Call> {
+        match reason {
+            Reason::Custom(_, CustomRefusal::Unasked) => Some(Call::Authorize(Box::new(Check {
+                provider: self.engine.provider()?.clone(),
+                head: head.clone(),
+                has_body: request.has_body,
+                time: request.started,
+                source: self.info.source,
+                destination: self.info.destination,
+                source_principal: (self.info.identity.as_ref()).map(|it| it.as_str().to_owned()),
+                destination_principal: None,
+            }))),
+            Reason::StaleKeys(_, source) if !request.has_waited_for_keys => {
+                Some(Call::FetchKeys(source.clone()))
+            }
+            _ => None,
+        }
+    }
+
     /// The request filters, in order. They log and count nothing, since [`Self::recheck`] runs them
     /// again. Policy comes last, so that it sees the head that the application will.
-    fn request_filters(
-        &self,
+    fn request_filters<'e>(
+        &'e self,
         request: &RequestState,
+        answer: Option<&'e ext_authz::Answer>,
         head: &mut Head,
-    ) -> Result<Outcome<'_>, Invalid> {
+    ) -> Result<Outcome<'e>, Invalid> {
         head.clone_from(&request.head);
+        upgrade::from_extended_connect(head);
         validate::request(head)?;
         let upgrade = upgrade::keep_only_websocket(head, request.has_body);
-        // The engine's stages are the peer, normalization, tokens, DENY and ALLOW.
+        // The engine's stages are the peer, normalization, CUSTOM, tokens, DENY and ALLOW.
         let verdict = SCRATCH.with_borrow_mut(|scratch| {
-            self.engine
-                .check_http(&self.info.connection, head, request.started, scratch)
+            self.engine.check_answered(
+                &self.info.connection,
+                head,
+                answer,
+                request.started,
+                scratch,
+            )
         });
         Ok(Outcome { upgrade, verdict })
     }
 
     /// Removes the fields that only the proxy may write. Some servers merge trailers into headers.
-    pub(crate) fn on_request_trailers(&self, trailers: &mut Head) {
+    pub(crate) fn on_request_trailers(&self, request: &RequestState, trailers: &mut Head) {
         trailers.retain(|field| !self.engine.writes_header(field.name));
+        let edits = request.answer.as_ref().and_then(|it| it.edits());
+        for edit in edits.iter().flat_map(|it| &it.request) {
+            trailers.remove(edit.name.as_str());
+        }
     }
 
     /// Checks the head of the application's final response. An error is the reply to give instead.
@@ -157,7 +221,14 @@ impl FilterChain {
     ) -> Result<(), LocalReply> {
         debug!(target: SCOPE, request = request.id, status = head.status, "response received");
         if let Err(error) = upgrade::check_response(head, request.offers_websocket) {
-            self.on_upstream_error(&error);
+            self.info
+                .access_log(Some(&request.head))
+                .upstream_failed(&error);
+            return Err(LocalReply::BAD_GATEWAY);
+        }
+        if let Some(edits) = request.answer.as_ref().and_then(|it| it.edits())
+            && !edits.response.iter().all(|edit| edit.apply(head))
+        {
             return Err(LocalReply::BAD_GATEWAY);
         }
         self.note_response(request, head);
@@ -194,15 +265,17 @@ impl FilterChain {
     }
 
     /// Notes that a request is over, whether it was answered, refused or cut.
-    pub(crate) fn on_end(&mut self, request: RequestState, _now: Now) {
+    pub(crate) fn on_end(&mut self, request: RequestState, now: Now) {
         debug!(target: SCOPE, request = request.id, "request ended");
+        let head = Some(&request.head);
+        (self.info).request_complete(&request.stats, now.instant, head);
         pool::recycle_head(request.head);
     }
 
     /// Checks an open request after a change of policy. An error says why it must be cut.
     pub(crate) fn recheck(&self, request: &RequestState) -> Result<(), String> {
         let mut head = Head::default();
-        let outcome = self.request_filters(request, &mut head);
+        let outcome = self.request_filters(request, request.answer.as_deref(), &mut head);
         let verdict = outcome.map_err(|invalid| invalid.to_string())?.verdict;
         debug!(
             target: SCOPE,
@@ -216,6 +289,12 @@ impl FilterChain {
         }
         self.info.access_log(Some(&head)).revoked(&verdict);
         Err(verdict.to_string())
+    }
+
+    /// Whether the caller may send opaque TCP that has no server name.
+    pub(crate) fn allows_opaque(&self) -> bool {
+        let (engine, connection) = (&self.engine, &self.info.connection);
+        SCRATCH.with_borrow_mut(|scratch| engine.check_tcp(connection, scratch).is_allowed())
     }
 
     /// Reports a request that is refused before policy can be asked.

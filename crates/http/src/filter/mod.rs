@@ -12,10 +12,10 @@ mod call;
 mod chain;
 mod state;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod upgrade;
 mod validate;
 
-pub(crate) use self::call::{Answer, Call};
+pub use self::call::{Answer, Call};
 pub(crate) use self::chain::{FilterChain, Step};
 pub(crate) use self::state::{RequestId, RequestState};

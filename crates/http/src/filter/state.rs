@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use culvert_policy::ext_authz::Answer;
 use culvert_proto::head::Head;
 use culvert_proto::stats::RequestStats;
 
@@ -22,11 +23,19 @@ pub(crate) struct RequestState {
     pub(super) started: SystemTime,
     /// Whether the application is offered an upgrade to WebSocket.
     pub(super) offers_websocket: bool,
+    /// What came of asking a CUSTOM policy's provider. Later verdicts use it again.
+    pub(super) answer: Option<Box<Answer>>,
+    pub(super) has_waited_for_keys: bool,
 }
 
 impl RequestState {
     /// The head as the client sent it, but for an `x-request-id` that the filters have given it.
     pub(crate) fn head(&self) -> &Head {
         &self.head
+    }
+
+    /// The memory that it holds besides its own size.
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.head.capacity() + self.answer.as_ref().map_or(0, |it| it.held_bytes())
     }
 }

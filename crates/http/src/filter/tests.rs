@@ -14,17 +14,22 @@ use crate::{ConnectionInfo, Metrics};
 
 const WEBSOCKET: &str = "Connection: upgrade\r\nUpgrade: websocket\r\n";
 
-/// A chain whose policy has one DENY rule.
-fn denying(rule: &str) -> FilterChain {
+/// The engine for the spec of one AuthorizationPolicy.
+pub(crate) fn engine(spec: &str) -> Engine {
     let text = format!(
         "apiVersion: security.istio.io/v1\nkind: AuthorizationPolicy\n\
-         metadata: {{name: p, namespace: foo}}\nspec: {{action: DENY, rules: [{rule}]}}"
+         metadata: {{name: p, namespace: foo}}\nspec: {spec}"
     );
     let resources = Resources::parse(&[File::new("p.yaml", text)], &Options::default()).unwrap();
     let workload = Workload {
         namespace: "foo".into(),
         ..Workload::default()
     };
+    Engine::compile(&resources, &[], &workload)
+}
+
+/// A chain whose policy has one DENY rule.
+fn denying(rule: &str) -> FilterChain {
     let (source, destination) = (([192, 0, 2, 1], 5000).into(), ([192, 0, 2, 2], 80).into());
     let info = ConnectionInfo {
         connection: Connection::new([192, 0, 2, 1].into(), destination),
@@ -32,8 +37,14 @@ fn denying(rule: &str) -> FilterChain {
         destination,
         identity: None,
         metrics: Metrics::new(&prometheus::Registry::new()).unwrap(),
+        reporter: Box::new(()),
     };
-    FilterChain::new(info, Engine::compile(&resources, &[], &workload))
+    FilterChain::new(info, engine(&format!("{{action: DENY, rules: [{rule}]}}")))
+}
+
+/// A policy that denies one path.
+pub(crate) fn deny_path(path: &str) -> Engine {
+    denying_path(path).engine
 }
 
 fn denying_path(path: &str) -> FilterChain {

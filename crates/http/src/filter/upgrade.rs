@@ -23,13 +23,33 @@ pub(super) fn keep_only_websocket(head: &mut Head, has_body: bool) -> Upgrade {
     let Some(protocol) = head.get(UPGRADE) else {
         return Upgrade::None;
     };
-    if !has_body && head.version == Version::HTTP_11 && head.has_only(UPGRADE, "websocket") {
+    let can_upgrade = (!has_body && head.version == Version::HTTP_11) || head.protocol().is_some();
+    if can_upgrade && head.has_only(UPGRADE, "websocket") {
         return Upgrade::WebSocket;
     }
     let protocol = protocol.to_vec();
     head.remove(UPGRADE);
     head.remove("http2-settings");
     Upgrade::Removed(protocol)
+}
+
+/// Makes HTTP/2's request for a WebSocket (RFC 8441) look like HTTP/1's, as Envoy does, so that one
+/// rule covers both. Any other CONNECT is left as it is, to be refused.
+pub(super) fn from_extended_connect(head: &mut Head) {
+    if (head.protocol()).is_some_and(|protocol| protocol.eq_ignore_ascii_case(b"websocket")) {
+        let _ = head.set_method(b"GET");
+        let _ = head.append(UPGRADE.as_bytes(), b"websocket");
+        let _ = head.append(b"connection", b"upgrade");
+    }
+}
+
+/// Undoes that, once the request has been judged.
+pub(super) fn to_extended_connect(head: &mut Head) {
+    if head.protocol().is_some() {
+        let _ = head.set_method(b"CONNECT");
+        head.remove(UPGRADE);
+        head.remove("connection");
+    }
 }
 
 /// Refuses a 101, unless it accepts an offer of WebSocket.

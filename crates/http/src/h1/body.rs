@@ -1,174 +1,119 @@
-//! The two bodies of an HTTP/1 exchange, which tell the connection when they are done with.
+//! Passes one body on, in framing of our own.
 
-use std::cell::{Cell, RefCell};
-use std::pin::Pin;
-use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, ready};
+use culvert_proto::h1::{self, Framing, Malformed};
+use culvert_proto::head::Head;
 
-use bytes::Bytes;
-use http::HeaderMap;
-use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
+use super::reader::HeadReader;
+use crate::{limits, pool};
 
-use super::writer::ExtraWrites;
-use crate::manager::ConnectionManager;
+/// The fields that frame, route or authorize a message, and so are not passed on in its trailers.
+const HEAD_ONLY: [&str; 12] = [
+    "authorization",
+    "cache-control",
+    "content-encoding",
+    "content-length",
+    "content-range",
+    "content-type",
+    "host",
+    "max-forwards",
+    "set-cookie",
+    "te",
+    "trailer",
+    "transfer-encoding",
+];
 
-/// How far the current exchange has come. One task polls everything that looks at it.
-#[derive(Default)]
-pub(super) struct Progress {
-    pub(super) uploading: Cell<bool>,
-    pub(super) responding: Cell<bool>,
-    /// Raised while the client waits for the application's `100 Continue`. hyper passes that on as
-    /// soon as the body is polled, so until then it is not.
-    pub(super) awaiting_continue: RefCell<Option<Arc<AtomicBool>>>,
+#[derive(Clone)]
+pub(super) struct Body {
+    framing: Framing,
+    /// Whether it goes out in chunks.
+    is_chunked: bool,
+    /// The bytes of framing since the last data. Extensions are among them, and are dropped.
+    overhead: usize,
+    trailers: HeadReader,
 }
 
-impl Progress {
-    pub(super) fn is_awaiting_continue(&self) -> bool {
-        self.awaiting_continue
-            .borrow()
-            .as_ref()
-            .is_some_and(|flag| flag.load(Ordering::Relaxed))
-    }
-}
-
-/// A body whose trailers go round hyper, through the [`ExtraWrites`] of the side that it is sent to.
-pub(super) struct RelayedBody {
-    body: Incoming,
-    /// `None` if that side cannot take trailers.
-    extra_writes: Option<Rc<RefCell<ExtraWrites>>>,
-    had_trailers: bool,
-}
-
-impl RelayedBody {
-    pub(super) fn new(body: Incoming, extra_writes: Option<&Rc<RefCell<ExtraWrites>>>) -> Self {
+impl Body {
+    /// A body that arrives with one framing and leaves with the other.
+    pub(super) fn new(arriving: Framing, leaving: Framing) -> Self {
         Self {
-            body,
-            extra_writes: extra_writes.cloned(),
-            had_trailers: false,
+            framing: arriving,
+            is_chunked: leaving == Framing::SizeStart,
+            overhead: 0,
+            trailers: HeadReader::default(),
         }
     }
 
-    fn poll_frame(
+    pub(super) fn is_done(&self) -> bool {
+        self.framing == Framing::Done
+    }
+
+    pub(super) fn ends_at_close(&self) -> bool {
+        self.framing == Framing::UntilClose
+    }
+
+    /// Makes `head` say how a body that has not begun will be sent.
+    pub(super) fn declare(&self, head: &mut Head) -> Result<(), Malformed> {
+        self.framing.declare(head)?;
+        match Framing::of_request(head)? == self.framing {
+            true => Ok(()),
+            false => Err(Malformed::Length),
+        }
+    }
+
+    /// Drops the body from `input`, if all of it is there.
+    pub(super) fn skip(&mut self, input: &mut &[u8]) {
+        let mut framing = self.framing;
+        if let (Ok(length), Framing::Done) = (framing.advance(input), framing) {
+            (*input, self.framing) = (&input[length..], framing);
+        }
+    }
+
+    /// Moves all that it can of the body from `input` to `out`.
+    pub(super) fn relay(
         &mut self,
-        cx: &mut Context<'_>,
-        edit_trailers: impl FnOnce(&mut HeaderMap),
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let Some(extra_writes) = &self.extra_writes else {
-            return Pin::new(&mut self.body).poll_frame(cx);
+        input: &mut &[u8],
+        out: &mut Vec<u8>,
+        on_trailers: impl FnOnce(&mut Head),
+    ) -> Result<(), Malformed> {
+        while !input.is_empty() && !self.is_done() {
+            if self.framing == Framing::TrailerStart {
+                return self.relay_trailers(input, out, on_trailers);
+            }
+            let before = input.len();
+            let data = self.framing.decode(input)?;
+            self.overhead += before - input.len() - data.len();
+            if self.overhead > limits::CHUNK_LINE_BYTES {
+                return Err(Malformed::Chunk);
+            }
+            if !data.is_empty() {
+                self.overhead = 0;
+            }
+            match self.is_chunked {
+                true => h1::encode_chunk(data, out),
+                false => out.extend_from_slice(data),
+            }
+        }
+        Ok(())
+    }
+
+    fn relay_trailers(
+        &mut self,
+        input: &mut &[u8],
+        out: &mut Vec<u8>,
+        on_trailers: impl FnOnce(&mut Head),
+    ) -> Result<(), Malformed> {
+        let bytes = *input;
+        let Some(mut trailers) = self.trailers.read(h1::parse_trailers, input)? else {
+            return Ok(());
         };
-        if !self.had_trailers {
-            let mut frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
-            let Some(trailers) = frame.iter_mut().flatten().find_map(Frame::trailers_mut) else {
-                return Poll::Ready(frame);
-            };
-            edit_trailers(trailers);
-            extra_writes.borrow_mut().add_trailers(trailers);
-            self.had_trailers = true;
+        // A proxy in front of us might end the body elsewhere if a line had no CR.
+        self.framing.advance(&bytes[..bytes.len() - input.len()])?;
+        trailers.retain(|field| !HEAD_ONLY.iter().any(|name| field.is(name)));
+        on_trailers(&mut trailers);
+        if self.is_chunked {
+            h1::encode_last_chunk(&trailers, out);
         }
-        extra_writes.borrow().poll_end().map(|()| None)
-    }
-}
-
-/// A request body on its way to the application.
-pub(super) struct RequestBody {
-    relayed: RelayedBody,
-    progress: Rc<Progress>,
-    manager: Rc<ConnectionManager>,
-}
-
-impl RequestBody {
-    pub(super) fn new(
-        relayed: RelayedBody,
-        progress: Rc<Progress>,
-        manager: Rc<ConnectionManager>,
-    ) -> Self {
-        progress.uploading.set(true);
-        Self {
-            relayed,
-            progress,
-            manager,
-        }
-    }
-}
-
-impl Body for RequestBody {
-    type Data = Bytes;
-    type Error = hyper::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        if self.progress.is_awaiting_continue() {
-            return Poll::Pending;
-        }
-        let Self {
-            relayed, manager, ..
-        } = &mut *self;
-        relayed.poll_frame(cx, |trailers| manager.on_request_trailers(trailers))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.relayed.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.relayed.body.size_hint()
-    }
-}
-
-impl Drop for RequestBody {
-    fn drop(&mut self) {
-        self.progress.uploading.set(false);
-    }
-}
-
-/// A response body on its way to the client.
-pub(super) struct ResponseBody {
-    pub(super) source: BodySource,
-    pub(super) progress: Rc<Progress>,
-}
-
-pub(super) enum BodySource {
-    Upstream(RelayedBody),
-    Local(Bytes),
-}
-
-impl Body for ResponseBody {
-    type Data = Bytes;
-    type Error = hyper::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        match &mut self.source {
-            BodySource::Upstream(relayed) => relayed.poll_frame(cx, |_| ()),
-            BodySource::Local(text) if text.is_empty() => Poll::Ready(None),
-            BodySource::Local(text) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(text))))),
-        }
-    }
-
-    fn is_end_stream(&self) -> bool {
-        match &self.source {
-            BodySource::Upstream(relayed) => relayed.body.is_end_stream(),
-            BodySource::Local(text) => text.is_empty(),
-        }
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        match &self.source {
-            BodySource::Upstream(relayed) => relayed.body.size_hint(),
-            BodySource::Local(text) => SizeHint::with_exact(text.len() as u64),
-        }
-    }
-}
-
-impl Drop for ResponseBody {
-    fn drop(&mut self) {
-        self.progress.responding.set(false);
+        pool::recycle_head(trailers);
+        Ok(())
     }
 }

@@ -1,296 +1,410 @@
-//! The life of an HTTP/1 connection: bursts of requests, the pauses between them, and its end.
+//! The exchanges of one connection, one at a time, and how the connection ends.
 
-use std::cell::RefCell;
-use std::future::poll_fn;
 use std::io;
-use std::pin::{Pin, pin};
-use std::rc::Rc;
-use std::sync::Arc;
-use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::Instant;
 
-use culvert_net::{BufferedIo, Io, Limit};
-use culvert_proto::h1::{MAX_HEADERS, Malformed};
-use hyper::server::conn::http1::Builder;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncWriteExt, join};
-use tokio::net::TcpStream;
-use tokio::time::{Instant, Sleep, sleep, timeout};
+use culvert_net::Limit;
+use culvert_proto::h1::{self, Framing, Malformed};
+use culvert_proto::head::Head;
+use culvert_proto::stats::ResponseFlag;
 
-use super::reader::{ReadState, RequestReader};
-use super::service::ProxyService;
-use super::upstream::Upstream;
-use super::writer::Writer;
-use crate::manager::ConnectionManager;
-use crate::{Error, limits};
+use super::exchange::{Exchange, Failure, Stage};
+use super::reader::HeadReader;
+use crate::filter::Step;
+use crate::local_reply::LocalReply;
+use crate::machine::{Event, FIRST_UPSTREAM, Machine, Outputs, Side, Turn, UpstreamId};
+use crate::{Error, limits, pool};
 
-/// A burst ends after one to two of these without a request. Setting hyper up again takes a few
-/// microseconds, far less than waking up for the request does.
-const BURST_GAP: Duration = Duration::from_millis(250);
-
-pub(crate) async fn serve<D: Io>(
-    manager: Rc<ConnectionManager>,
-    downstream: BufferedIo<D>,
-    upstream: BufferedIo<TcpStream>,
-) -> Result<(), Error> {
-    let connection = Connection {
-        downstream,
-        read_state: Rc::new(RefCell::new(ReadState::new())),
-        service: Rc::new(ProxyService {
-            manager,
-            upstream: Upstream::new(upstream),
-            progress: Rc::default(),
-            active: RefCell::default(),
-            upgraded: false.into(),
-            informational: Arc::default(),
-            to_downstream: Rc::default(),
-        }),
-    };
-    while connection.next_head().await? {
-        // hyper has a buffer for reading and one for writing.
-        let behind = &connection.service.manager.account.behind_blocked_side;
-        let without_hyper = behind.replace(behind.get() + 2 * limits::HTTP1_BUFFER_BYTES);
-        let end = Box::pin(connection.burst()).await?;
-        behind.set(without_hyper);
-        match end {
-            BurstEnd::Quiet => connection.service.upstream.release_buffers(),
-            BurstEnd::Closed => break,
-            BurstEnd::Upgraded => {
-                let upstream = connection.service.upstream.io();
-                return Ok(
-                    culvert_net::relay_buffered(&connection.downstream, &upstream, ()).await?,
-                );
-            }
-        }
-    }
-    Box::pin(connection.close()).await
+/// An HTTP/1 connection. What the client sends behind a request waits unparsed for its response.
+#[derive(Clone)]
+pub(crate) struct Connection {
+    exchange: Option<Exchange>,
+    reader: HeadReader,
+    head_deadline: Option<Instant>,
+    /// Whether the driver holds bytes of the client's that were left unused.
+    has_unused: bool,
+    has_client_ended: bool,
+    is_draining: bool,
+    upstream: UpstreamId,
+    upstream_state: Upstream,
 }
 
-/// A *burst* is a run of requests with no long pause. hyper exists only during one.
-struct Connection<D: Io> {
-    downstream: BufferedIo<D>,
-    read_state: Rc<RefCell<ReadState>>,
-    service: Rc<ProxyService>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Upstream {
+    New,
+    /// It has answered a request.
+    Used,
+    /// It will answer no more.
+    Ended,
 }
 
-enum BurstEnd {
-    Quiet,
-    Closed,
-    Upgraded,
+impl Machine for Connection {
+    fn handle_data(
+        &mut self,
+        from: Side,
+        bytes: &[u8],
+        turn: &mut Turn<'_>,
+    ) -> Result<usize, Error> {
+        let mut input = bytes;
+        match from {
+            Side::Client => self.read_client(&mut input, turn)?,
+            Side::Upstream(_) => {
+                self.read_upstream(&mut input, turn)?;
+                self.go_on(turn)?;
+            }
+        }
+        Ok(bytes.len() - input.len())
+    }
+
+    fn handle_event(&mut self, event: Event, turn: &mut Turn<'_>) -> Result<(), Error> {
+        match event {
+            Event::Written => return Ok(()),
+            Event::Ended(Side::Client) => self.has_client_ended = true,
+            Event::Ended(Side::Upstream(_)) => self.on_upstream_end(None, turn)?,
+            Event::UpstreamFailed(_, kind) => self.on_upstream_end(Some(kind), turn)?,
+            Event::ConnectFailed(_, error) => {
+                let why = format_args!("cannot connect to the application: {error}");
+                turn.chain.on_upstream_error(&why);
+                self.set_flag(ResponseFlag::UpstreamConnectionFailure);
+                self.give_up(LocalReply::UNAVAILABLE, turn);
+            }
+            Event::Timeout if self.head_deadline.is_some_and(|at| at <= turn.now.instant) => {
+                turn.hit(Limit::Deadline);
+                return Err(Error::HeadTimeout);
+            }
+            Event::Timeout => {}
+            Event::PolicyChanged => {
+                if let Some(exchange) = self.exchange.as_ref().filter(|it| it.is_forwarded()) {
+                    turn.chain
+                        .recheck(&exchange.request)
+                        .map_err(Error::Revoked)?;
+                }
+            }
+            Event::Drain => self.is_draining = true,
+            Event::Answered(_, answer) => {
+                if let Some(exchange) = &mut self.exchange {
+                    let mut head = pool::head();
+                    let step = turn.chain.resume(&mut exchange.request, answer, &mut head);
+                    self.take_step(step, head, turn);
+                }
+            }
+        }
+        self.go_on(turn)
+    }
+
+    fn wants_data(&self, from: Side, outputs: &Outputs) -> bool {
+        let is_clear = |side| outputs.backlog(side) == 0;
+        match (from, &self.exchange) {
+            (Side::Upstream(_), _) => is_clear(Side::Client),
+            (Side::Client, Some(exchange)) => exchange.is_uploading() && is_clear(self.side()),
+            (Side::Client, None) => has_room_for_replies(outputs) && is_clear(self.side()),
+        }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.head_deadline
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.exchange
+            .as_ref()
+            .map_or(0, |it| it.request.held_bytes())
+    }
+
+    fn abort(&mut self, flag: ResponseFlag, turn: &mut Turn<'_>) {
+        self.set_flag(flag);
+        self.end_exchange(turn);
+    }
 }
 
-impl<D: Io> Connection<D> {
-    /// Waits between bursts. False means that no request will come.
-    async fn next_head(&self) -> Result<bool, Error> {
-        let mut deadline = None;
-        poll_fn(|cx| {
-            self.service.upstream.drive(cx);
-            let head = self.poll_head(cx);
-            if head.is_ready() || self.downstream.side().held.is_empty() {
-                return head;
-            }
-            let deadline = deadline.get_or_insert_with(|| Box::pin(sleep(limits::HEAD_TIME)));
-            ready!(deadline.as_mut().poll(cx));
-            self.service.manager.account.hit(Limit::Deadline);
-            Poll::Ready(Err(Error::HeadTimeout))
-        })
-        .await
-    }
-
-    fn poll_head(&self, cx: &mut Context<'_>) -> Poll<Result<bool, Error>> {
-        let ProxyService {
-            manager, upstream, ..
-        } = &*self.service;
-        let mut downstream = self.downstream.side();
-        let head = self
-            .read_state
-            .borrow_mut()
-            .poll_head(cx, &mut downstream)?;
-        // The client sees the application's close as it would without us.
-        let closing = upstream.is_closed() || manager.is_draining();
-        if head.is_pending() && downstream.held.is_empty() && closing {
-            return Poll::Ready(Ok(false));
+/// What the client sends.
+impl Connection {
+    pub(crate) fn new() -> Self {
+        Self {
+            exchange: None,
+            reader: HeadReader::default(),
+            head_deadline: None,
+            // The sniffer has seen them.
+            has_unused: true,
+            has_client_ended: false,
+            is_draining: false,
+            upstream: FIRST_UPSTREAM,
+            upstream_state: Upstream::New,
         }
-        head.map(Ok)
     }
 
-    /// Serves requests, from the head that is ready until the connection falls quiet or ends.
-    async fn burst(&self) -> Result<BurstEnd, Error> {
-        let reader = RequestReader {
-            downstream: self.downstream.clone(),
-            state: self.read_state.clone(),
-        };
-        let writer = Writer {
-            io: self.downstream.clone(),
-            extra_writes: self.service.to_downstream.clone(),
-        };
-        let hyper_service = service_fn(|request| {
-            let raw_head = self.read_state.borrow_mut().take_raw_head();
-            self.service.clone().call(request, raw_head)
-        });
-        let mut server = pin!(
-            Builder::new()
-                .half_close(true)
-                .auto_date_header(false)
-                .header_read_timeout(None)
-                .max_headers(MAX_HEADERS)
-                .preserve_header_case(true)
-                .max_buf_size(limits::HTTP1_BUFFER_BYTES)
-                .serve_connection(TokioIo::new(join(reader, writer)), hyper_service)
-        );
-        let mut gap = pin!(sleep(BURST_GAP));
-        let mut served_since_tick = false;
-        poll_fn(|cx| {
-            self.service.upstream.drive(cx);
-            self.service
-                .pass_on_informational(self.downstream.side().blocked);
-            loop {
-                if self.is_idle() {
-                    self.service.active.take();
-                    match self.poll_head(cx)? {
-                        Poll::Ready(true) => served_since_tick = true,
-                        Poll::Ready(false) => return Poll::Ready(Ok(BurstEnd::Closed)),
-                        Poll::Pending => {
-                            ready!(poll_quiet(cx, gap.as_mut(), &mut served_since_tick));
-                            return Poll::Ready(Ok(BurstEnd::Quiet));
-                        }
-                    }
-                }
-                let served = server.as_mut().poll(cx);
-                if let Some(kind) = self.downstream.side().write_failure {
-                    return Poll::Ready(Err(io::Error::from(kind).into()));
-                }
-                if let Poll::Ready(result) = served {
-                    return Poll::Ready(self.server_ended(result));
-                }
-                if !self.is_idle() {
-                    return self.poll_during_exchange(cx);
-                }
-            }
-        })
-        .await
-    }
-
-    fn is_idle(&self) -> bool {
-        let busy = self.service.progress.responding.get()
-            || self.is_uploading()
-            || self.downstream.side().blocked;
-        !busy && !self.service.upgraded.get() && self.read_state.borrow().is_between_requests()
-    }
-
-    /// An upload can outlast its answer, and hyper lets go of a body before it has written it all.
-    fn is_uploading(&self) -> bool {
-        self.service.progress.uploading.get() || self.service.upstream.has_unwritten_bytes()
-    }
-
-    /// Passes on the rest of a request that has been read whole.
-    async fn finish_upload(&self) -> io::Result<()> {
-        let upstream = &self.service.upstream;
-        poll_fn(|cx| {
-            upstream.drive(cx);
-            match self.is_uploading() && !upstream.is_closed() {
-                true => self.downstream.side().poll_reset(cx).map(Err),
-                false => Poll::Ready(Ok(())),
-            }
-        })
-        .await?;
-        let io = upstream.io();
-        if !io.side().blocked {
-            io.side().close_on_drop();
+    /// Acts on a change of state. If bytes wait, that happens when the driver offers them again.
+    fn go_on(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
+        match self.has_unused {
+            true => Ok(()),
+            false => self.read_client(&mut &[][..], turn),
         }
+    }
+
+    /// Goes as far as `input` and the state of the exchange allow.
+    fn read_client(&mut self, input: &mut &[u8], turn: &mut Turn<'_>) -> Result<(), Error> {
+        while !turn.outputs.is_closing() {
+            let has_advanced = match self.exchange {
+                None => self.start_exchange(input, turn),
+                Some(_) => self.continue_exchange(input, turn)?,
+            };
+            if !has_advanced {
+                break;
+            }
+        }
+        self.has_unused = !input.is_empty();
         Ok(())
     }
 
-    fn server_ended(&self, result: hyper::Result<()>) -> Result<BurstEnd, Error> {
-        // hyper does not wait for its last bytes to be written when it fails or upgrades.
-        let written = !self.downstream.side().blocked;
-        match result {
-            Ok(()) if !written => Err(io::Error::from(io::ErrorKind::WriteZero).into()),
-            Ok(()) if self.service.upgraded.get() => Ok(BurstEnd::Upgraded),
-            Ok(()) => Ok(BurstEnd::Closed),
-            Err(error) if error.is_parse() && written => {
-                self.service.manager.filters().on_malformed(&error);
-                Ok(BurstEnd::Closed)
-            }
-            Err(error) => Err(Error::Http1(error)),
+    /// Returns whether a request has begun.
+    fn start_exchange(&mut self, input: &mut &[u8], turn: &mut Turn<'_>) -> bool {
+        // Some clients end a body with a blank line, which must not start the head's deadline.
+        while let [b'\n', rest @ ..] | [b'\r', b'\n', rest @ ..] = *input {
+            (*input, self.reader, self.head_deadline) = (rest, HeadReader::default(), None);
         }
+        if input.is_empty() {
+            // The client sees the application's close as it would without us.
+            if self.has_client_ended || self.is_draining || self.upstream_state == Upstream::Ended {
+                turn.outputs.close();
+            }
+            return false;
+        }
+        if !has_room_for_replies(turn.outputs) || !turn.take_head() {
+            return false;
+        }
+
+        let before = input.len();
+        let (head, framing) = match self.reader.read(h1::parse_request, input) {
+            Ok(Some(head)) => {
+                let framing = Framing::of_request(&head);
+                (head, framing)
+            }
+            Ok(None) if self.has_client_ended => (Head::default(), Err(Malformed::Head)),
+            Ok(None) => {
+                (self.head_deadline).get_or_insert(turn.now.instant + limits::HEAD_TIME);
+                return false;
+            }
+            Err(malformed) => (Head::default(), Err(malformed)),
+        };
+        self.head_deadline = None;
+        let mut request = turn
+            .chain
+            .start(head, framing != Ok(Framing::Done), turn.now);
+        request.stats.request_bytes = (before - input.len()) as u64;
+        let exchange = Exchange::new(request, framing.unwrap_or(Framing::Done));
+        let exchange = self.exchange.insert(exchange);
+        match framing {
+            Ok(_) => {
+                let mut head = pool::head();
+                let step = turn.chain.on_request(&mut exchange.request, &mut head);
+                self.take_step(step, head, turn);
+            }
+            Err(malformed) => self.refuse_malformed(malformed, turn),
+        }
+        true
     }
 
-    /// Watches the client while hyper does not: for a body sent without waiting, a FIN or a reset.
-    fn poll_during_exchange(&self, cx: &mut Context<'_>) -> Poll<Result<BurstEnd, Error>> {
-        let progress = &self.service.progress;
-        let mut downstream = self.downstream.side();
-        let awaiting_continue = progress.is_awaiting_continue();
-        let request_read = self.read_state.borrow().is_between_requests();
-        if (request_read || awaiting_continue) && downstream.held.is_empty() {
-            let _ = downstream.poll_fill(cx)?;
+    fn take_step(&mut self, step: Step, mut head: Head, turn: &mut Turn<'_>) {
+        let Some(exchange) = &mut self.exchange else {
+            return;
+        };
+        match step {
+            Step::Wait(call) => turn.call(exchange.request.id, call),
+            Step::Reply(reply) => exchange.stage = Stage::Refused(reply.into()),
+            // Whatever the filters did, the head says how the body will be sent.
+            Step::Forward if exchange.upload.declare(&mut head).is_err() => {
+                exchange.stage = Stage::Refused(LocalReply::BAD_REQUEST.into());
+            }
+            Step::Forward => {
+                exchange.stage = Stage::Forwarded(HeadReader::default());
+                if self.upstream_state == Upstream::Ended {
+                    turn.outputs.close_upstream(self.upstream);
+                    (self.upstream, self.upstream_state) = (turn.outputs.connect(), Upstream::New);
+                }
+                h1::encode_request(&head, turn.outputs.to(self.side()));
+            }
         }
-        let unwatched = downstream.ended || !downstream.held.is_empty();
-        if awaiting_continue && !progress.responding.get() && !downstream.blocked {
-            return Poll::Ready(Ok(BurstEnd::Closed));
+        pool::recycle_head(head);
+    }
+
+    /// Returns whether the exchange is over.
+    fn continue_exchange(&mut self, input: &mut &[u8], turn: &mut Turn<'_>) -> Result<bool, Error> {
+        let upstream = self.side();
+        let Some(exchange) = &mut self.exchange else {
+            return Ok(true);
+        };
+        if let Stage::Refused(reply) = &exchange.stage {
+            let (reply, before) = ((**reply).clone(), input.len());
+            exchange.upload.skip(input);
+            exchange.request.stats.request_bytes += (before - input.len()) as u64;
+            exchange.keeps_alive &= exchange.upload.is_done() && !self.is_draining;
+            exchange.reply(reply, turn);
+            self.finish_exchange(turn);
+            return Ok(true);
         }
-        if awaiting_continue && unwatched {
-            progress.awaiting_continue.take();
-            cx.waker().wake_by_ref();
-        }
-        let upstream = self.service.upstream.io();
-        let mut upstream = upstream.side();
-        if downstream.ended
-            && downstream.held.is_empty()
-            && !progress.uploading.get()
-            && !upstream.blocked
+        if exchange.is_uploading()
+            && let Err(malformed) = exchange.relay_upload(input, upstream, turn)
         {
-            let _ = upstream.poll_finish(cx);
+            self.cut_upload(malformed, turn)?;
+            return Ok(true);
         }
-        if unwatched || upstream.blocked {
-            return downstream.poll_reset(cx).map(|error| Err(error.into()));
+        match exchange.stage {
+            Stage::Waiting => return Ok(false),
+            Stage::Answered if exchange.upload.is_done() => self.finish_exchange(turn),
+            // The body is not coming, and the application may not expect it.
+            Stage::Answered if exchange.awaits_continue => self.close_after_failure(turn),
+            _ if !self.has_client_ended => return Ok(false),
+            _ if !exchange.upload.is_done() => {
+                exchange.set_flag(ResponseFlag::DownstreamTermination);
+                self.cut_upload(Malformed::Unfinished, turn)?;
+            }
+            Stage::Upgraded if self.upstream_state == Upstream::Ended => {
+                exchange.keeps_alive = false;
+                self.finish_exchange(turn);
+            }
+            _ => {
+                if input.is_empty() {
+                    turn.outputs.finish(upstream);
+                }
+                return Ok(false);
+            }
         }
-        Poll::Pending
+        Ok(true)
     }
 
-    async fn close(self) -> Result<(), Error> {
-        if self.read_state.borrow().is_between_requests() {
-            self.finish_upload().await?;
+    /// Resets the application, which must not take a part of a body for the whole.
+    fn cut_upload(&mut self, why: Malformed, turn: &mut Turn<'_>) -> Result<(), Error> {
+        self.set_flag(ResponseFlag::DownstreamProtocolError);
+        match self.exchange.as_ref().map(|exchange| &exchange.stage) {
+            Some(Stage::Responding(_)) => return Err(Error::MalformedRequest(why)),
+            Some(Stage::Answered) => self.close_after_failure(turn),
+            _ if why == Malformed::Unfinished => self.give_up(LocalReply::BAD_REQUEST, turn),
+            _ => self.refuse_malformed(why, turn),
         }
-        let Self {
-            mut downstream,
-            read_state,
-            service,
-        } = self;
-        let malformed = read_state.borrow().malformed;
-        if let Some(malformed) = malformed {
-            service.manager.filters().on_malformed(&malformed);
+        Ok(())
+    }
+
+    fn refuse_malformed(&mut self, malformed: Malformed, turn: &mut Turn<'_>) {
+        turn.chain.on_malformed(&malformed);
+        if malformed == Malformed::HeadTooLarge {
+            turn.hit(Limit::HeaderSize);
+            return self.give_up(LocalReply::HEAD_TOO_LARGE, turn);
         }
-        if matches!(malformed, Some(Malformed::HeadTooLarge)) {
-            service.manager.account.hit(Limit::HeaderSize);
+        self.give_up(LocalReply::BAD_REQUEST, turn);
+    }
+}
+
+/// What the application sends.
+impl Connection {
+    fn read_upstream(&mut self, input: &mut &[u8], turn: &mut Turn<'_>) -> Result<(), Error> {
+        if let Some(exchange) = self.exchange.as_mut().filter(|it| it.is_forwarded()) {
+            match exchange.relay_response(input, self.is_draining, turn) {
+                Ok(()) if matches!(exchange.stage, Stage::Answered) => {}
+                Ok(()) => return Ok(()),
+                Err(Failure::Reply(reply)) => {
+                    self.give_up(*reply, turn);
+                    return Ok(());
+                }
+                Err(Failure::Cut(error)) => {
+                    exchange.set_flag(ResponseFlag::UpstreamProtocolError);
+                    return Err(error);
+                }
+            }
+            self.upstream_state = Upstream::Used;
         }
-        drop(service);
-        let status = match malformed {
-            // A bad chunk is answered through hyper, if at all: a response may be under way.
-            None | Some(Malformed::Chunk) => None,
-            Some(Malformed::HeadTooLarge) => Some("431 Request Header Fields Too Large"),
-            Some(_) => Some("400 Bad Request"),
+        // What nothing asked for must not be taken for the next response.
+        if !std::mem::take(input).is_empty() {
+            turn.outputs.reset_upstream(self.upstream);
+            self.on_upstream_end(Some(io::ErrorKind::InvalidData), turn)?;
+        }
+        Ok(())
+    }
+
+    /// Handles the application's FIN, or else the failure of its connection.
+    fn on_upstream_end(
+        &mut self,
+        failure: Option<io::ErrorKind>,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Error> {
+        let was_used =
+            std::mem::replace(&mut self.upstream_state, Upstream::Ended) == Upstream::Used;
+        let Some(exchange) = self.exchange.as_mut().filter(|it| it.is_forwarded()) else {
+            turn.outputs.close_upstream(self.upstream);
+            return Ok(());
         };
-        if let Some(status) = status {
-            let answer =
-                format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
-            let write = timeout(limits::HEAD_TIME, downstream.write_all(answer.as_bytes()));
-            write.await.map_err(io::Error::from)??;
+        let kind = failure.unwrap_or(io::ErrorKind::UnexpectedEof);
+        match (&exchange.stage, failure) {
+            (Stage::Upgraded, None) => turn.outputs.finish(Side::Client),
+            (Stage::Answered, _) if exchange.upload.is_done() => {}
+            (Stage::Answered, Some(_)) => self.close_after_failure(turn),
+            // It may still be reading the upload.
+            (Stage::Answered, None) => exchange.end_by_close(turn),
+            (Stage::Responding(body), None) if body.ends_at_close() => exchange.end_by_close(turn),
+            // It has only followed a client that has left.
+            (Stage::Forwarded(_), None) if self.has_client_ended && !self.has_unused => {
+                exchange.set_flag(ResponseFlag::DownstreamTermination);
+                exchange.keeps_alive = false;
+                self.finish_exchange(turn);
+            }
+            // On a used connection its keep-alive timeout has most likely crossed the request.
+            // Clients know to retry when such a connection dies on them, but not after a 503.
+            (Stage::Forwarded(_), _) if !was_used => {
+                turn.chain
+                    .on_upstream_error(&Error::UnfinishedResponse(kind));
+                self.give_up(LocalReply::UNAVAILABLE, turn);
+            }
+            _ => {
+                exchange.set_flag(ResponseFlag::UpstreamTermination);
+                return Err(Error::UnfinishedResponse(kind));
+            }
         }
-        downstream.close(limits::LINGER_TIME).await;
         Ok(())
     }
 }
 
-/// Ready once a whole gap has passed with no request. A busy connection sets its timer once per
-/// gap, not once per request.
-fn poll_quiet(cx: &mut Context<'_>, mut gap: Pin<&mut Sleep>, served: &mut bool) -> Poll<()> {
-    loop {
-        ready!(gap.as_mut().poll(cx));
-        if !std::mem::take(served) {
-            return Poll::Ready(());
+/// The ways in which an exchange ends.
+impl Connection {
+    fn finish_exchange(&mut self, turn: &mut Turn<'_>) {
+        if self.exchange.as_ref().is_some_and(|it| !it.keeps_alive) {
+            turn.outputs.close();
         }
-        gap.as_mut().reset(Instant::now() + BURST_GAP);
+        self.end_exchange(turn);
     }
+
+    /// Answers in the application's place, and closes.
+    fn give_up(&mut self, reply: LocalReply, turn: &mut Turn<'_>) {
+        if let Some(exchange) = &mut self.exchange {
+            exchange.keeps_alive = false;
+            exchange.reply(reply, turn);
+        }
+        self.close_after_failure(turn);
+    }
+
+    /// Closes the client's connection after what it is owed, and resets the application's.
+    fn close_after_failure(&mut self, turn: &mut Turn<'_>) {
+        turn.outputs.reset_upstream(self.upstream);
+        turn.outputs.close();
+        self.end_exchange(turn);
+    }
+
+    fn end_exchange(&mut self, turn: &mut Turn<'_>) {
+        if let Some(exchange) = self.exchange.take() {
+            turn.chain.on_end(exchange.request, turn.now);
+        }
+    }
+
+    fn set_flag(&mut self, flag: ResponseFlag) {
+        if let Some(exchange) = &mut self.exchange {
+            exchange.set_flag(flag);
+        }
+    }
+
+    fn side(&self) -> Side {
+        Side::Upstream(self.upstream)
+    }
+}
+
+/// Refusals need no application, so only this holds back a client that never reads them.
+fn has_room_for_replies(outputs: &Outputs) -> bool {
+    outputs.backlog(Side::Client) < limits::REPLY_BACKLOG_BYTES
 }

@@ -1,13 +1,11 @@
-//! An inspected HTTP/1 connection.
-//!
-//! One task polls hyper's server, hyper's client and the reader in front of them. hyper keeps some
-//! 30 KiB of buffers per connection, so it is set up for a burst of requests and dropped after.
+//! Relays HTTP/1. Each head is parsed, judged and written anew, and each body is framed again, so
+//! the application reads exactly the requests that policy saw.
 
 mod body;
 mod connection;
+mod exchange;
 mod reader;
-mod service;
-mod upstream;
-mod writer;
+#[cfg(test)]
+mod tests;
 
-pub(crate) use self::connection::serve;
+pub(crate) use self::connection::Connection;

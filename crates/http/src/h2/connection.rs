@@ -1,130 +1,303 @@
-//! The life of an HTTP/2 connection: accept its streams, poll them, and close both sides.
+//! The state of a connection, and how its streams move on and end.
 
-use std::cell::RefCell;
-use std::future::poll_fn;
-use std::rc::Rc;
-use std::task::{Poll, ready};
+use std::collections::VecDeque;
+use std::mem;
 use std::time::Instant;
 
-use bytes::Bytes;
-use culvert_net::{BufferedIo, Io, Limit};
-use culvert_proto::h2::{FloodGuard, FrameScanner};
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use h2::Reason;
-use h2::server::Builder;
-use tokio::net::TcpStream;
-use tokio::time::timeout;
+use culvert_proto::h2::{ErrorCode, StreamId, TokenBucket, Violation};
+use culvert_proto::stats::ResponseFlag;
+use foldhash::HashMap;
 
-use super::guarded_io::GuardedIo;
-use super::send_queue::SendQueue;
-use super::stream;
-use super::trailers::{BlockSizeReader, H2_LIST_BYTES, LargeBlocks};
-use super::upstream::Upstream;
-use crate::manager::ConnectionManager;
-use crate::{Error, limits};
+use super::flow::{Flow, Sink};
+use super::peer::Peer;
+use super::stream::{Route, Stream};
+use super::upstream::{Upstream, Upstreams};
+use crate::limits::HEAD_TIME;
+use crate::machine::{FIRST_UPSTREAM, Side, Turn};
 
-pub(crate) async fn serve<D: Io>(
-    manager: Rc<ConnectionManager>,
-    downstream: BufferedIo<D>,
-    upstream: BufferedIo<TcpStream>,
-) -> Result<(), Error> {
-    manager.account.is_any_write_progress.set(false);
-    let upstream = Upstream::new(upstream);
-    let flood_guard = Rc::new(RefCell::new(FloodGuard::new(Instant::now())));
-    let send_queue = SendQueue::new(&manager.account);
-    let large_blocks = Rc::<LargeBlocks>::default();
-    let reader = BlockSizeReader::new(
-        downstream.clone(),
-        FrameScanner::of_client(),
-        large_blocks.clone(),
-    );
-    let mut connection = Builder::new()
-        .max_concurrent_streams(limits::STREAMS)
-        .max_pending_accept_reset_streams(limits::STREAMS as usize)
-        .max_concurrent_reset_streams(limits::STREAMS as usize)
-        .initial_window_size(limits::STREAM_WINDOW)
-        .initial_connection_window_size(limits::CONNECTION_WINDOW)
-        .max_header_list_size(H2_LIST_BYTES)
-        .max_send_buffer_size(limits::STREAM_SEND_BYTES)
-        .handshake::<_, Bytes>(GuardedIo::new(
-            tokio::io::join(reader, downstream.clone()),
-            flood_guard.clone(),
-            &manager.account,
-        ))
-        .await?;
+/// A table of streams up to this size is kept while the connection is idle.
+const IDLE_CAPACITY: usize = 7;
 
-    let mut streams = FuturesUnordered::new();
-    let (mut going_away, mut answered) = (false, 0);
-    let result: Result<(), h2::Error> = poll_fn(|cx| {
-        upstream.drive(cx);
-        if !going_away && (manager.is_draining() || upstream.is_going_away()) {
-            connection.graceful_shutdown();
-            going_away = true;
+/// One client's connection, and those to the application that serve it.
+#[derive(Clone)]
+pub(crate) struct Connection {
+    pub(super) client: Peer,
+    pub(super) upstreams: Upstreams,
+    /// By the client's ids.
+    pub(super) streams: HashMap<StreamId, Box<Stream>>,
+    /// The streams that are [`Route::Queued`], with the time since when.
+    pub(super) queue: VecDeque<(StreamId, Instant)>,
+    /// The highest id that the client has used.
+    pub(super) last_stream: StreamId,
+    /// The highest id that we have reset. Frames on closed streams up to it may have crossed that.
+    pub(super) last_reset: StreamId,
+    /// What the client may send in frames that do no useful work.
+    pub(super) bucket: TokenBucket,
+    /// When the client's unfinished preface or header block must have ended.
+    pub(super) head_deadline: Option<Instant>,
+    pub(super) phase: Phase,
+    /// The sum of [`Stream::charged`].
+    pub(super) charged: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    Open,
+    /// The client has been told to open no more streams. Those on their way are still served.
+    Warned {
+        deadline: Instant,
+    },
+    /// It has been told which stream is the last.
+    GoingAway {
+        last: StreamId,
+    },
+    /// It has left. Uploads that were answered early, and have arrived whole, are still passed on.
+    ClientEnded {
+        deadline: Instant,
+    },
+    /// All is said. A client sends window updates for as long as it reads, and one that found the
+    /// socket closed would draw a reset that discards the rest.
+    Lingering {
+        deadline: Instant,
+    },
+}
+
+impl Phase {
+    pub(super) fn deadline(self) -> Option<Instant> {
+        match self {
+            Self::Open | Self::GoingAway { .. } => None,
+            Self::Warned { deadline }
+            | Self::ClientEnded { deadline }
+            | Self::Lingering { deadline } => Some(deadline),
         }
-        while let Poll::Ready(accepted) = connection.poll_accept(cx) {
-            let Some((request, respond)) = accepted.transpose()? else {
-                return Poll::Ready(Ok(()));
-            };
-            answered += 1;
-            streams.push(stream::serve(
-                request,
-                respond,
-                &manager,
-                &upstream,
-                &flood_guard,
-                &send_queue,
-                &large_blocks,
-            ));
+    }
+}
+
+impl Connection {
+    pub(crate) fn new(turn: &Turn<'_>) -> Self {
+        let now = turn.now.instant;
+        Self {
+            client: Peer::new(Side::Client, now),
+            upstreams: Upstreams(vec![Upstream::new(FIRST_UPSTREAM, now)]),
+            streams: HashMap::default(),
+            queue: VecDeque::new(),
+            last_stream: 0,
+            last_reset: 0,
+            bucket: TokenBucket::new(now),
+            head_deadline: Some(now + HEAD_TIME),
+            phase: Phase::Open,
+            charged: 0,
         }
-        let is_blocked = downstream.side().blocked;
-        send_queue.update(is_blocked);
-        // h2 turns some requests away without a word to us. Unless it is blocked, it has dealt with
-        // all that it has read.
-        while !is_blocked && answered < flood_guard.borrow().requests() {
-            answered += 1;
-            if streams.len() >= limits::STREAMS as usize {
-                manager.account.hit(Limit::Streams);
-            } else if !going_away {
-                manager
-                    .filters()
-                    .on_malformed(&"an HTTP/2 head that is too large or malformed");
+    }
+
+    /// Whether frames can still be sent to the client.
+    pub(super) fn has_client(&self) -> bool {
+        !matches!(
+            self.phase,
+            Phase::ClientEnded { .. } | Phase::Lingering { .. }
+        )
+    }
+
+    /// The ids of the streams that `filter` takes, in the order in which they were opened.
+    pub(super) fn stream_ids(&self, filter: impl Fn(&Stream) -> bool) -> Vec<StreamId> {
+        let streams = self.streams.iter().filter(|(_, stream)| filter(stream));
+        let mut ids = Vec::from_iter(streams.map(|(id, _)| *id));
+        ids.sort_unstable();
+        ids
+    }
+
+    /// Does whatever a change to a stream has made possible: sends what waits, returns credit, and
+    /// closes either side of it.
+    pub(super) fn advance(&mut self, id: StreamId, turn: &mut Turn<'_>) {
+        let Some(stream) = self.streams.get_mut(&id) else {
+            return;
+        };
+        if stream.has_response && !stream.download.is_done {
+            let written = flush(&mut stream.download, id, &mut self.client, id, turn);
+            stream.note_sent(written, &mut self.bucket, turn);
+        }
+        if let Route::Open(upstream, upstream_id) = stream.route
+            && let Some(Upstream { peer, streams, .. }) = self.upstreams.get(upstream)
+        {
+            if !stream.upload.is_done && flush(&mut stream.upload, id, peer, upstream_id, turn) > 0
+            {
+                turn.note_progress();
+            }
+            if let Some(credit) = stream.download.take_credit() {
+                peer.frames(turn.outputs).window_update(upstream_id, credit);
+            }
+            if stream.upload.is_done && stream.download.has_source_ended {
+                streams.remove(&upstream_id);
+                unblock(&mut stream.upload, id, peer);
+                stream.route = Route::Closed;
             }
         }
-        while let Poll::Ready(Some(())) = streams.poll_next_unpin(cx) {}
-        Poll::Pending
-    })
-    .await;
-
-    drop(connection);
-    let ours = result.as_ref().err().filter(|error| error.is_library());
-    match ours.and_then(h2::Error::reason) {
-        Some(Reason::ENHANCE_YOUR_CALM) => manager.account.hit(Limit::FrameRate),
-        Some(Reason::FRAME_SIZE_ERROR) => manager.account.hit(Limit::FrameSize),
-        _ => {}
-    }
-    // A peer sends window updates for as long as it reads, and one that found the socket closed would
-    // draw a reset that discards the rest.
-    let linger_time = match ours {
-        None => limits::WRITE_STALL_TIME,
-        Some(_) => limits::LINGER_TIME,
-    };
-    let close_downstream = async {
-        // A client that broke the protocol should get to read the GOAWAY that says how.
-        if !result.as_ref().is_err_and(h2::Error::is_io) {
-            downstream.close(linger_time).await;
+        if let Some(credit) = stream.upload.take_credit() {
+            self.client.frames(turn.outputs).window_update(id, credit);
         }
-    };
-    let close_upstream = async {
-        // Streams end with the client, but for an upload that was answered early and has arrived whole.
-        poll_fn(|cx| {
-            upstream.drive(cx);
-            while ready!(streams.poll_next_unpin(cx)).is_some() {}
-            Poll::Ready(())
-        })
-        .await;
-        upstream.close().await;
-    };
-    let _ = tokio::join!(timeout(linger_time, close_upstream), close_downstream);
-    Ok(result?)
+
+        if stream.upload.is_done && stream.download.is_done {
+            if !stream.upload.has_source_ended {
+                let code = stream.stop_code;
+                self.reset_client(id, code, turn);
+            }
+            return self.remove(id, turn);
+        }
+        let held = stream.held_bytes();
+        self.charged = self.charged - mem::replace(&mut stream.charged, held) + held;
+    }
+
+    /// Lets the streams that wait for `side` take turns, for as long as it has room.
+    pub(super) fn advance_blocked(&mut self, side: Side, turn: &mut Turn<'_>) {
+        while let Some(peer) = self.peer(side)
+            && peer.room(turn.outputs) > 0
+            && let Some(id) = peer.blocked.pop_front()
+        {
+            if peer.blocked.is_empty() {
+                peer.blocked = VecDeque::new();
+            }
+            if let Some(stream) = self.streams.get_mut(&id) {
+                stream.flow_to(side).is_blocked = false;
+                self.advance(id, turn);
+            }
+        }
+    }
+
+    /// Follows a change of the window with which `side` starts each stream.
+    pub(super) fn change_windows(
+        &mut self,
+        side: Side,
+        change: i64,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Violation> {
+        if change == 0 {
+            return Ok(());
+        }
+        for id in self.stream_ids(|stream| side == Side::Client || stream.is_on(side)) {
+            if let Some(stream) = self.streams.get_mut(&id) {
+                let changed = stream.flow_to(side).change_window(change);
+                changed.map_err(|_| Violation::FlowControl)?;
+                self.advance(id, turn);
+            }
+        }
+        Ok(())
+    }
+
+    /// Resets both sides of a stream, as far as they are open, and ends its request.
+    pub(super) fn cut(
+        &mut self,
+        id: StreamId,
+        code: ErrorCode,
+        flag: ResponseFlag,
+        turn: &mut Turn<'_>,
+    ) {
+        let is_open = |stream: &Stream| !stream.is_closed_for_client();
+        if self.streams.get(&id).is_some_and(|it| is_open(it)) {
+            self.reset_client(id, code, turn);
+        }
+        self.cancel(id, code, flag, turn);
+    }
+
+    /// Like [`Self::cut`], for a client that need not be told.
+    pub(super) fn cancel(
+        &mut self,
+        id: StreamId,
+        code: ErrorCode,
+        flag: ResponseFlag,
+        turn: &mut Turn<'_>,
+    ) {
+        self.leave_upstream(id, Some(code), turn);
+        if let Some(stream) = self.streams.get_mut(&id) {
+            stream.request.stats.set_flag(flag);
+        }
+        self.remove(id, turn);
+    }
+
+    /// Gives up a stream's way to the application, with a reset if there is a `code`.
+    pub(super) fn leave_upstream(
+        &mut self,
+        id: StreamId,
+        code: Option<ErrorCode>,
+        turn: &mut Turn<'_>,
+    ) {
+        let Some(stream) = self.streams.get_mut(&id) else {
+            return;
+        };
+        stream.upload.abandon();
+        match mem::replace(&mut stream.route, Route::Closed) {
+            Route::Undecided => turn.cancel_call(stream.request.id),
+            Route::Queued(_) => self.queue.retain(|(queued, _)| *queued != id),
+            Route::Open(upstream, upstream_id) => {
+                if let Some(Upstream { peer, streams, .. }) = self.upstreams.get(upstream) {
+                    streams.remove(&upstream_id);
+                    unblock(&mut stream.upload, id, peer);
+                    if let Some(code) = code {
+                        peer.frames(turn.outputs).reset(upstream_id, code);
+                    }
+                }
+            }
+            Route::Closed | Route::Local => {}
+        }
+    }
+
+    pub(super) fn reset_client(&mut self, id: StreamId, code: ErrorCode, turn: &mut Turn<'_>) {
+        self.last_reset = self.last_reset.max(id);
+        if self.has_client() {
+            self.client.frames(turn.outputs).reset(id, code);
+        }
+    }
+
+    /// Gives back the tables that a busy connection has grown.
+    pub(super) fn shrink(&mut self) {
+        if self.streams.is_empty() && self.streams.capacity() > IDLE_CAPACITY {
+            (self.streams, self.queue) = Default::default();
+            for upstream in &mut self.upstreams.0 {
+                upstream.streams = HashMap::default();
+            }
+        }
+    }
+
+    fn remove(&mut self, id: StreamId, turn: &mut Turn<'_>) {
+        if let Some(mut stream) = self.streams.remove(&id) {
+            unblock(&mut stream.download, id, &mut self.client);
+            self.charged -= stream.charged;
+            turn.chain.on_end(stream.request, turn.now);
+        }
+    }
+
+    fn peer(&mut self, side: Side) -> Option<&mut Peer> {
+        match side {
+            Side::Client => Some(&mut self.client),
+            Side::Upstream(id) => Some(&mut self.upstreams.get(id)?.peer),
+        }
+    }
+}
+
+/// Flushes a flow of the client's stream `id`. With more to send, it then waits its turn.
+fn flush(
+    flow: &mut Flow,
+    id: StreamId,
+    peer: &mut Peer,
+    sink_id: StreamId,
+    turn: &mut Turn<'_>,
+) -> usize {
+    if flow.is_blocked {
+        return 0;
+    }
+    let written = flow.flush(Sink {
+        peer,
+        id: sink_id,
+        outputs: turn.outputs,
+    });
+    if flow.is_ready() {
+        flow.is_blocked = true;
+        peer.blocked.push_back(id);
+    }
+    written
+}
+
+fn unblock(flow: &mut Flow, id: StreamId, peer: &mut Peer) {
+    if mem::take(&mut flow.is_blocked) {
+        peer.blocked.retain(|blocked| *blocked != id);
+    }
 }

@@ -1,15 +1,24 @@
-//! An inspected HTTP/2 connection.
+//! Relays HTTP/2 between a client and the application.
 //!
-//! This uses h2, hyper's HTTP/2 layer, directly. That passes on reset codes and 1xx responses as
-//! they came, and keeps the connection and all its streams in one task.
+//! Each side is an HTTP/2 connection of its own, a [`Peer`](peer::Peer), with its own stream ids,
+//! HPACK tables and windows. A [`Stream`](stream::Stream) joins one of the client's streams to one
+//! of the application's. Every head is decoded, judged and encoded anew. Data passes straight on
+//! while the receiver has room, and otherwise waits in its stream, within that stream's window.
+//!
+//! `connection.rs` has the state, and `machine.rs` is where the driver comes in.
 
-mod body;
 mod connection;
-mod guarded_io;
-mod header_size;
-mod send_queue;
+mod flow;
+mod from_client;
+mod from_upstream;
+mod limits;
+mod machine;
+mod peer;
+mod requests;
+mod shutdown;
 mod stream;
-mod trailers;
+#[cfg(test)]
+mod tests;
 mod upstream;
 
-pub(crate) use self::connection::serve;
+pub(crate) use self::connection::Connection;

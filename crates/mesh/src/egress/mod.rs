@@ -11,7 +11,7 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use culvert_policy::Engine;
@@ -104,6 +104,16 @@ impl Egress {
     /// The policies of all the entries that have their own.
     pub fn engines(&self) -> impl Iterator<Item = &Engine> {
         self.policies.values()
+    }
+
+    /// Each policy that replaces the gateway's own, under `NAMESPACE/ENTRY` or `NAMESPACE/*`.
+    pub fn entry_policies(&self) -> BTreeMap<String, &Engine> {
+        let for_all = &self.namespace_policies;
+        let own = (self.policies.iter())
+            .filter(|((namespace, _), _)| !for_all.contains_key(namespace))
+            .map(|((namespace, name), engine)| (format!("{namespace}/{name}"), engine));
+        let for_all = (for_all.iter()).map(|(namespace, it)| (format!("{namespace}/*"), it));
+        own.chain(for_all).collect()
     }
 
     /// What the operator has set.

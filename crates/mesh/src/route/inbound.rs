@@ -4,6 +4,8 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use culvert_identity::SpiffeId;
+
 use crate::egress::ExternalHost;
 use crate::service_index::IndexedService;
 use crate::{CAPTURE_PORTS, InboundPorts, Service, View, canonical, forwarded};
@@ -149,6 +151,26 @@ impl View {
             service: self.local_service(destination.port(), None),
             external: None,
         })
+    }
+
+    /// Whether the local workload's `port` is declared TCP or TLS, by the workload itself or by the
+    /// `service` that a caller came through.
+    pub fn is_declared_tcp(&self, port: u16, service: Option<&Arc<Service>>) -> bool {
+        let declares = |service: &Arc<Service>| {
+            let mut local = self.local_services();
+            let own = local.find(|(own, _)| Arc::ptr_eq(&own.service, service));
+            let target = |&declared| service.target_port(own.map(|(_, ports)| ports), declared);
+            service.tcp_ports.iter().any(|it| target(it) == Some(port))
+        };
+        self.policy().is_declared_tcp(port) || service.is_some_and(declares)
+    }
+
+    /// Whether the caller at `ip` that proved `identity` is a waypoint of the local workload, or of
+    /// one of its services.
+    pub fn is_from_waypoint(&self, ip: IpAddr, identity: &SpiffeId) -> bool {
+        let of_services = (self.local_services()).flat_map(|(it, _)| it.service.waypoints());
+        let mut waypoints = self.local().waypoint.iter().chain(of_services);
+        waypoints.any(|waypoint| self.belongs_to(waypoint, identity, ip.to_canonical()))
     }
 
     fn parse_authority(&self, authority: &[u8]) -> Result<Authority, InboundError> {

@@ -150,6 +150,38 @@ impl View {
         }
     }
 
+    /// Routes a connection that the proxy itself makes to `service`, whoever else claims its address
+    /// and even if it has none.
+    pub fn outbound_to(
+        &self,
+        source: IpAddr,
+        service: &Arc<Service>,
+        port: u16,
+        avoid: &[Arc<Workload>],
+        rng: &mut impl Rng,
+    ) -> Result<OutboundRoute, RouteError> {
+        refuse_rejected(&service.name.hostname, service.rejected.as_deref())?;
+        let vips = service
+            .vips
+            .iter()
+            .filter(|(network, _)| network == self.network());
+        let vip = vips
+            .map(|&(_, ip)| ip)
+            .min_by_key(|&ip| Family::of(ip) != Family::of(source));
+        // Without one, only the family counts.
+        let destination = SocketAddr::new(vip.unwrap_or(source), port);
+        let waypoint = vip.and_then(|_| self.choose_waypoint(service, rng));
+        let draw = Draw { avoid, rng };
+        let hop = match waypoint {
+            Some(waypoint) => self.to_waypoint(waypoint, destination, draw)?,
+            None => self.to_endpoint(service, port, destination, draw)?,
+        };
+        self.choose_address(Hop {
+            addressed: Some(service.clone()),
+            ..hop
+        })
+    }
+
     /// Whether `route` is an entry's, and leads in plaintext to a Kubernetes Service. It must then be
     /// routed again, or kube-proxy would deliver it as it is to workloads that take HBONE.
     pub fn is_alias(&self, route: &Route) -> bool {
@@ -296,16 +328,7 @@ impl View {
 
     /// Whether the local workload, calling from `source`, is itself `waypoint`.
     pub(crate) fn is_waypoint(&self, waypoint: &GatewayAddress, source: IpAddr) -> bool {
-        let is_local = |workload: &Workload| {
-            workload.identity == self.local().identity && workload.addresses.contains(&source)
-        };
-        match self.gateway(waypoint) {
-            Some(Address::Service(service)) => {
-                self.endpoints(service).any(|endpoint| is_local(endpoint))
-            }
-            Some(Address::Workload(workload)) => is_local(workload),
-            None => false,
-        }
+        self.belongs_to(waypoint, &self.local().identity, source)
     }
 
     fn choose_address(&self, hop: Hop) -> Result<OutboundRoute, RouteError> {

@@ -6,7 +6,7 @@ use crate::index::facts::Facts;
 use crate::index::tables::{Group, View};
 use crate::normalize::readings::Readings;
 use crate::normalize::{self, PathKind};
-use crate::{Decision, DryRun, Reason, RuleRef, Strictness, Verdict};
+use crate::{CustomRefusal, Decision, DryRun, Reason, RuleRef, Strictness, Verdict};
 
 impl Engine {
     #[inline]
@@ -54,14 +54,24 @@ impl Engine {
     ) -> Verdict<'_> {
         let tables = &self.compiled.tables;
         if self.is_linear {
-            return self.decide(|group| tables.first_linear(group, view, facts));
+            return self.decide(view, |group| tables.first_linear(group, view, facts));
         }
         tables.find_atoms(facts, atoms);
-        self.decide(|group| tables.first_indexed(group, view, atoms))
+        self.decide(view, |group| tables.first_indexed(group, view, atoms))
     }
 
-    fn decide<'e>(&'e self, first: impl Fn(Group) -> Option<RuleRef<'e>>) -> Verdict<'e> {
+    fn decide<'e>(
+        &'e self,
+        view: View,
+        first: impl Fn(Group) -> Option<RuleRef<'e>>,
+    ) -> Verdict<'e> {
         let tables = &self.compiled.tables;
+        // A request has been through this stage already.
+        if view == View::Tcp
+            && let Some(rule) = first(Group::Custom)
+        {
+            return Reason::Custom(rule, CustomRefusal::NotHttp).into();
+        }
         let reason = if let Some(rule) = first(Group::Deny) {
             Reason::Denied(rule)
         } else if tables.has(Group::Allow) {

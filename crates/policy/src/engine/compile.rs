@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::ext_authz::Authorizer;
 use crate::index::ports::PortSet;
 use crate::index::tables::{Group, Tables};
 use crate::jwt::Authenticator;
@@ -20,6 +21,8 @@ pub(crate) struct Compiled {
     pub trusted_proxies: Option<Proxies>,
     pub missing_policy: Option<String>,
     pub peers: PeerModes,
+    /// Present if a CUSTOM policy applies.
+    pub authorizer: Option<Authorizer>,
     pub authenticator: Authenticator,
     pub tables: Tables,
     pub inspected_ports: PortSet,
@@ -70,6 +73,10 @@ pub(crate) fn compile<'a>(
         true => PortSet::default(),
         false => PortSet::all_but(workload.tcp_ports.iter().copied()),
     };
+    // A provider judges requests, even those that a rule picks by their connection alone.
+    let checked_ports = token_ports.unite(ports_of(&[Group::Custom], |_| true));
+    let named = tables.rules(Group::Custom).filter_map(|it| it.provider());
+    let authorizer = Authorizer::choose(named.collect(), options.providers.as_ref());
     let doubts_forwarded_for = options.strictness == Strictness::Strict
         && (tables.all_rules()).any(|it| it.rule().tests(&Attribute::Address(Address::Remote)));
     Compiled {
@@ -80,7 +87,7 @@ pub(crate) fn compile<'a>(
         trusted_proxies: doubts_forwarded_for.then(|| Proxies::new(options)),
         missing_policy: missing.first().map(|key| (*key).to_owned()),
         peers: PeerModes::resolve(resources, workload),
-        inspected_ports: ports_of(&Group::ENFORCED, reads_requests).unite(token_ports),
+        inspected_ports: ports_of(&Group::ENFORCED, reads_requests).unite(checked_ports),
         tcp_ports: workload.tcp_ports.clone(),
         sni_ports: ports_of(&Group::ENFORCED, reads_sni),
         host_ports: ports_of(&Group::ENFORCED, |rule| {
@@ -93,6 +100,7 @@ pub(crate) fn compile<'a>(
         }),
         reported_ports: ports_of(&Group::REPORTED, reads_requests),
         reported_sni_ports: ports_of(&Group::REPORTED, reads_sni),
+        authorizer,
         authenticator,
         tables,
     }

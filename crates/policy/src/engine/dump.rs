@@ -52,6 +52,9 @@ impl Serialize for PolicyDump<'_> {
         map.serialize_entry("name", &policy.name)?;
         map.serialize_entry("source", policy.file.as_deref().unwrap_or("xds"))?;
         map.serialize_entry("action", &name(policy.action))?;
+        if let Some(provider) = &policy.provider {
+            map.serialize_entry("provider", provider)?;
+        }
         map.serialize_entry("dryRun", &policy.dry_run)?;
         map.serialize_entry("rules", &Rules(&policy.rules))?;
         map.end()

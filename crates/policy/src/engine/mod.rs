@@ -1,9 +1,10 @@
-//! The stages of a decision, in order: peer, clean-up, tokens, DENY, ALLOW.
+//! The stages of a decision, in order: peer, clean-up, CUSTOM, tokens, DENY, ALLOW.
 
 mod admission;
 mod authorize;
 mod compile;
 mod connection;
+mod custom;
 mod dump;
 mod explain;
 mod scratch;
@@ -20,11 +21,12 @@ use self::compile::{Compiled, compile};
 pub use self::connection::Connection;
 pub use self::explain::{Explanation, Miss, Unmet};
 pub use self::scratch::Scratch;
-pub use self::verdict::{Decision, DryRun, Reason, RuleRef, Verdict};
+pub use self::verdict::{CustomRefusal, Decision, DryRun, Reason, RuleRef, Verdict};
+use crate::ext_authz::Answer;
 use crate::index::facts::Facts;
 use crate::index::linear::rule_matches_assuming;
 use crate::index::tables::{Group, View};
-use crate::jwt::{Bearer, Check, KeySet, KeyStore, RemoteKeys};
+use crate::jwt::{Bearer, Check, KeySet, KeyStore, RemoteKeys, TokenError};
 use crate::normalize::{self, PathKind};
 use crate::resource::Mode;
 use crate::resource::rule::{Attribute, Layer, Text};
@@ -37,6 +39,7 @@ pub struct Engine {
     /// For each JWT rule, its keys if it has any yet.
     keys: Arc<[Option<Arc<KeySet>>]>,
     is_linear: bool,
+    assumes_consent: bool,
 }
 
 impl Engine {
@@ -63,6 +66,7 @@ impl Engine {
             compiled: Arc::new(compiled),
             keys,
             is_linear: false,
+            assumes_consent: false,
         }
     }
 
@@ -113,11 +117,6 @@ impl Engine {
         &self.compiled.trust_domain_aliases
     }
 
-    /// Whether it refuses what a CUSTOM policy matches, for want of an external authorizer.
-    pub fn lacks_authorizer(&self) -> bool {
-        self.compiled.tables.enforces_custom()
-    }
-
     /// Whether it refuses an issuer's tokens, for want of its keys.
     pub fn lacks_keys(&self) -> bool {
         self.keys.iter().any(Option::is_none)
@@ -153,6 +152,7 @@ impl Engine {
     pub fn writes_header(&self, name: &[u8]) -> bool {
         name.eq_ignore_ascii_case(normalize::X_FORWARDED_CLIENT_CERT.as_bytes())
             || self.compiled.authenticator.writes_header(name)
+            || self.is_providers_header(name)
     }
 
     /// The refusal, if the peer may not connect in the way that it has.
@@ -196,6 +196,12 @@ impl Engine {
             |it: &RuleRef<'_>| rule_matches_assuming(it.rule(), is_unknown, true, &facts);
         let must_match =
             |it: &RuleRef<'_>| rule_matches_assuming(it.rule(), is_unknown, false, &facts);
+        if let Some(rule) = tables
+            .rules_on_remote_or_sni(Group::Custom)
+            .find(could_match)
+        {
+            return Reason::Custom(rule, CustomRefusal::NotHttp).into();
+        }
         if let Some(rule) = tables.rules_on_remote_or_sni(Group::Deny).find(could_match) {
             return Reason::Denied(rule).into();
         }
@@ -216,7 +222,20 @@ impl Engine {
         now: SystemTime,
         scratch: &mut Scratch,
     ) -> Verdict<'_> {
-        match self.prepare(connection, request, now, scratch) {
+        self.check_answered(connection, request, None, now, scratch)
+    }
+
+    /// The same with the provider's `answer`, for a request that was [`CustomRefusal::Unasked`].
+    /// `request` must be as the client sent it.
+    pub fn check_answered<'e>(
+        &'e self,
+        connection: &Connection,
+        request: &mut Head,
+        answer: Option<&'e Answer>,
+        now: SystemTime,
+        scratch: &mut Scratch,
+    ) -> Verdict<'e> {
+        match self.prepare(connection, request, answer, now, scratch) {
             Ok((facts, bearer, path)) => {
                 let facts = Facts {
                     request: Some(request),
@@ -246,7 +265,7 @@ impl Engine {
         let mut scratch = Scratch::with_token_cache(0);
         let (prepared, view, request) = match request {
             Some(request) => (
-                self.prepare(connection, request, now, &mut scratch),
+                self.prepare(connection, request, None, now, &mut scratch),
                 View::Request,
                 Some(&*request),
             ),
@@ -309,13 +328,14 @@ impl Engine {
     }
 
     /// The stages before authorization.
-    fn prepare<'c>(
-        &self,
+    fn prepare<'c, 'e>(
+        &'e self,
         connection: &'c Connection,
         request: &mut Head,
+        answer: Option<&'e Answer>,
         now: SystemTime,
         scratch: &mut Scratch,
-    ) -> Result<(Facts<'c>, Option<Bearer<'_>>, PathKind), Reason<'_>> {
+    ) -> Result<(Facts<'c>, Option<Bearer<'e>>, PathKind), Reason<'e>> {
         let compiled = &*self.compiled;
         let facts = self.peer(connection)?;
         let path = normalize::clean(
@@ -326,6 +346,9 @@ impl Engine {
             &mut scratch.request_ids,
         )
         .map_err(Reason::BadRequest)?;
+        if compiled.authorizer.is_some() {
+            self.consult(facts, request, path, answer, &mut scratch.atoms)?;
+        }
         if compiled.authenticator.is_empty() || !self.inspects(connection.destination.port()) {
             return Ok((facts, None, path));
         }
@@ -337,7 +360,13 @@ impl Engine {
             is_linear: self.is_linear,
         };
         let bearer = compiled.authenticator.authenticate(check);
-        Ok((facts, bearer.map_err(Reason::Token)?, path))
+        let bearer = bearer.map_err(|refusal| match refusal {
+            (error @ (TokenError::UnknownKey | TokenError::Signature), Some(source)) => {
+                Reason::StaleKeys(error, source)
+            }
+            (error, _) => Reason::Token(error),
+        });
+        Ok((facts, bearer?, path))
     }
 }
 

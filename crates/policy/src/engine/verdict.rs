@@ -5,8 +5,9 @@ use std::fmt;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
-use crate::resource::rule::{Action, Policy, Rule};
-use crate::{BadRequest, Reading, TokenError};
+use crate::ext_authz::Denial;
+use crate::resource::rule::{Policy, Rule};
+use crate::{BadRequest, KeySource, Reading, TokenError};
 
 /// The outcome for a connection or request. `Display` gives the reason, for logs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,13 +29,14 @@ impl<'e> Verdict<'e> {
         match self.reason {
             Reason::Open | Reason::Allowed(_) => Decision::Allow,
             Reason::Denied(_)
+            | Reason::Custom(..)
             | Reason::NotAllowed
             | Reason::MissingPolicy(_)
             | Reason::MtlsRequired(_)
             | Reason::MtlsDisabled(_)
             | Reason::ForeignTrustDomain(_)
             | Reason::Token(TokenError::Audience) => Decision::Deny,
-            Reason::Token(_) => Decision::Unauthenticated,
+            Reason::Token(_) | Reason::StaleKeys(..) => Decision::Unauthenticated,
             Reason::BadRequest(_) => Decision::BadRequest,
         }
     }
@@ -44,10 +46,10 @@ impl<'e> Verdict<'e> {
         self.decision() == Decision::Allow
     }
 
-    /// The ALLOW or DENY rule that decided, if one did.
+    /// The rule that decided, if one did.
     pub fn rule(&self) -> Option<RuleRef<'e>> {
         match self.reason {
-            Reason::Allowed(rule) | Reason::Denied(rule) => Some(rule),
+            Reason::Allowed(rule) | Reason::Denied(rule) | Reason::Custom(rule, _) => Some(rule),
             _ => None,
         }
     }
@@ -56,7 +58,7 @@ impl<'e> Verdict<'e> {
     pub fn client_message(&self) -> &'static str {
         match self.reason {
             Reason::Open | Reason::Allowed(_) => "",
-            Reason::Token(error) => error.client_message(),
+            Reason::Token(error) | Reason::StaleKeys(error, _) => error.client_message(),
             Reason::BadRequest(_) => "Bad Request",
             _ => "RBAC: access denied",
         }
@@ -104,10 +106,22 @@ impl fmt::Display for Verdict<'_> {
         match self.reason {
             Reason::Open => f.write_str("no DENY rule matched, and no ALLOW policy applies"),
             Reason::Allowed(rule) => write!(f, "allowed by {rule}"),
-            Reason::Denied(rule) if rule.policy.action == Action::Custom => write!(
-                f,
-                "denied by {rule}, whose CUSTOM action needs an external authorizer, which is not supported"
-            ),
+            Reason::Custom(rule, refusal) => {
+                let provider = rule.provider().unwrap_or_default();
+                write!(f, "denied by {rule}, which needs an external authorizer: ")?;
+                match refusal {
+                    CustomRefusal::Unasked => write!(f, "{provider:?} has not been asked"),
+                    CustomRefusal::Denied(it) => {
+                        write!(f, "{provider:?} denied it with {}", it.status.as_u16())
+                    }
+                    CustomRefusal::Failed(why) => write!(f, "{provider:?} failed: {why}"),
+                    CustomRefusal::NoProvider(why) => f.write_str(why),
+                    CustomRefusal::NotHttp => write!(
+                        f,
+                        "{provider:?} is asked only about inspected HTTP requests"
+                    ),
+                }
+            }
             Reason::Denied(rule) => write!(f, "denied by {rule}"),
             Reason::NotAllowed => f.write_str("no ALLOW rule matched"),
             Reason::MissingPolicy(name) => {
@@ -122,7 +136,7 @@ impl fmt::Display for Verdict<'_> {
             Reason::ForeignTrustDomain(domain) => {
                 write!(f, "the peer is outside the trust domain {domain}")
             }
-            Reason::Token(error) => error.fmt(f),
+            Reason::Token(error) | Reason::StaleKeys(error, _) => error.fmt(f),
             Reason::BadRequest(error) => error.fmt(f),
         }?;
         f.write_str(match self.reading {
@@ -143,8 +157,10 @@ pub enum Reason<'e> {
     Open,
     /// This ALLOW rule matched, and no DENY rule did.
     Allowed(RuleRef<'e>),
-    /// This DENY or CUSTOM rule matched.
+    /// This DENY rule matched.
     Denied(RuleRef<'e>),
+    /// This CUSTOM rule matched, and its provider has not allowed the traffic.
+    Custom(RuleRef<'e>, CustomRefusal<'e>),
     /// There are ALLOW policies, and none of their rules matched.
     NotAllowed,
     /// The workload names this policy, which is absent.
@@ -157,8 +173,25 @@ pub enum Reason<'e> {
     ForeignTrustDomain(&'e str),
     /// A token was refused.
     Token(TokenError),
+    /// No key verified a token, but this source may have newer ones than were last fetched.
+    StaleKeys(TokenError, &'e KeySource),
     /// The request cannot be authorized safely.
     BadRequest(BadRequest),
+}
+
+/// Why traffic that a CUSTOM rule matches may not go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CustomRefusal<'e> {
+    /// The provider has yet to be asked. Check the request again with its answer.
+    Unasked,
+    /// The provider has this response for the caller.
+    Denied(&'e Denial),
+    /// Asking it failed in this way.
+    Failed(&'e str),
+    /// There is no provider to ask, for this reason.
+    NoProvider(&'e str),
+    /// There is no request to ask about.
+    NotHttp,
 }
 
 /// What must happen to a connection or request.
@@ -253,6 +286,11 @@ impl<'e> RuleRef<'e> {
     /// The policy's name.
     pub fn name(&self) -> &'e str {
         &self.policy.name
+    }
+
+    /// The provider of a CUSTOM policy.
+    pub fn provider(&self) -> Option<&'e str> {
+        self.policy.provider.as_deref()
     }
 
     /// The rule's place in the policy, from 0.

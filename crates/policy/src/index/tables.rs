@@ -10,6 +10,7 @@ use crate::resource::rule::{Action, Address, Attribute, Layer, Policy, Rule, Tex
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Group {
+    Custom,
     Deny,
     Allow,
     Audit,
@@ -27,7 +28,8 @@ pub(crate) enum View {
 }
 
 impl Group {
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 6] = [
+        Self::Custom,
         Self::Deny,
         Self::Allow,
         Self::Audit,
@@ -36,13 +38,14 @@ impl Group {
     ];
 
     /// The groups whose rules decide what happens to traffic.
-    pub(crate) const ENFORCED: [Self; 2] = [Self::Deny, Self::Allow];
+    pub(crate) const ENFORCED: [Self; 3] = [Self::Custom, Self::Deny, Self::Allow];
     /// The groups whose rules are only reported.
     pub(crate) const REPORTED: [Self; 3] = [Self::Audit, Self::DryRunDeny, Self::DryRunAllow];
 
     fn of(policy: &Policy) -> Option<Self> {
         match (policy.action, policy.dry_run) {
-            (Action::Deny | Action::Custom, false) => Some(Self::Deny),
+            (Action::Custom, false) => Some(Self::Custom),
+            (Action::Deny, false) => Some(Self::Deny),
             (Action::Allow, false) => Some(Self::Allow),
             (Action::Audit, false) => Some(Self::Audit),
             (Action::Deny, true) => Some(Self::DryRunDeny),
@@ -70,7 +73,7 @@ pub(crate) struct Tables {
 
 /// All that is built from the policies. It holds nothing of their names, files or lines.
 struct Index {
-    groups: [Rules; 5],
+    groups: [Rules; 6],
     vocabulary: Vocabulary,
     forest: Forest,
 }
@@ -157,10 +160,6 @@ impl Tables {
         });
         let index = found.map_or_else(|| Index::new(&policies).into(), |it| it.index.clone());
         Self { policies, index }
-    }
-
-    pub(crate) fn enforces_custom(&self) -> bool {
-        (self.policies.iter()).any(|it| it.action == Action::Custom && !it.dry_run)
     }
 
     pub(crate) fn policies(&self) -> &[Arc<Policy>] {

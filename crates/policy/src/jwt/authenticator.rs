@@ -16,7 +16,8 @@ use smallvec::SmallVec;
 use super::cache::Presented;
 use super::token::Token;
 use super::{
-    JwtRule, KeySet, KeyStore, Keys, RemoteKeys, TokenCache, TokenError, TokenLocation, location,
+    JwtRule, KeySet, KeySource, KeyStore, Keys, RemoteKeys, TokenCache, TokenError, TokenLocation,
+    location,
 };
 use crate::index::facts::Claims;
 use crate::normalize::lower_case;
@@ -165,10 +166,11 @@ impl Authenticator {
         keys.collect()
     }
 
+    /// A refusal names a source whose keys lacked the token's, and might have it if fetched again.
     pub(crate) fn authenticate(
         &self,
         mut check: Check<'_>,
-    ) -> Result<Option<Bearer<'_>>, TokenError> {
+    ) -> Result<Option<Bearer<'_>>, (TokenError, Option<&KeySource>)> {
         self.remove_forged_outputs(check.request);
         if is_preflight(check.request) {
             return Ok(None);
@@ -208,9 +210,13 @@ impl Authenticator {
                         continue;
                     }
                 };
+                let source = missed.iter().find_map(|&it| match &self.rules[it].keys {
+                    Keys::Remote(remote) => Some(&remote.source),
+                    Keys::Inline(_) => None,
+                });
                 let missed = missed.iter().flat_map(|&position| &check.keys[position]);
                 missed.for_each(|keys| keys.note_miss());
-                return Err(refusal);
+                return Err((refusal, source));
             }
         }
         Ok(bearer)

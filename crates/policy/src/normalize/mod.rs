@@ -11,6 +11,7 @@ use std::borrow::Cow;
 
 use culvert_proto::head::Head;
 use http::Version;
+use http::uri::Authority;
 use smallvec::SmallVec;
 
 pub use error::BadRequest;
@@ -68,6 +69,13 @@ pub(crate) fn clean(
         && !host_ports.contains(connection.destination.port());
     if !may_lack_host {
         settle_host(request)?;
+    }
+    // gRPC gives a list of addresses as its authority. An application could read any one of them as
+    // the host, so such a list passes only where no rule could be evaded by it.
+    if let (Version::HTTP_2, Some(host)) = (request.version, request.host())
+        && host_ports.contains(connection.destination.port())
+    {
+        Authority::try_from(host).map_err(|_| BadRequest::Host)?;
     }
     Ok(kind)
 }

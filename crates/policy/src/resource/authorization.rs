@@ -99,8 +99,10 @@ pub(super) fn read(
         .choice(spec, "action", &ACTIONS)
         .unwrap_or(Action::Allow);
     let nodes = reader.list(spec, "rules");
+    let mut provider = None;
     if reader.diagnostics.errors() == errors {
         check_action(reader, spec, action, metadata, !nodes.is_empty());
+        provider = read_provider(reader, spec, action, options);
     }
 
     let context = Context {
@@ -141,6 +143,7 @@ pub(super) fn read(
         file: Some(metadata.file.clone()),
         action,
         dry_run: metadata.dry_run == Some(true),
+        provider,
         rules,
     }
 }
@@ -160,17 +163,21 @@ fn check_action(
     if matches!(action, Action::Audit | Action::Custom) {
         forbid_dry_run(reader, at, metadata);
     }
+}
+
+fn read_provider(
+    reader: &mut Reader<'_>,
+    spec: &Node<'_>,
+    action: Action,
+    options: &Options,
+) -> Option<String> {
+    let at = spec.get("action").unwrap_or(spec);
     match (spec.get("provider"), action) {
         (Some(provider), Action::Custom) => {
-            if reader.fields(provider, "`provider`", &["name"]) {
-                reader.required(provider, "name");
-            }
-            let message = "no external authorizer is called, so whatever this CUSTOM policy matches is denied";
-            reader.warn(
-                at,
-                message,
-                "use ALLOW or DENY, or select only workloads behind Envoy",
-            );
+            let is_sound = reader.fields(provider, "`provider`", &["name"]);
+            let name = is_sound.then(|| reader.required(provider, "name"))??;
+            check_provider(reader, provider, name, options);
+            return Some(name.to_owned());
         }
         (Some(provider), _) => {
             reader.error(
@@ -183,6 +190,23 @@ fn check_action(
             reader.error(at, "CUSTOM needs a provider", "add `provider.name`")
         }
         (None, _) => {}
+    }
+    None
+}
+
+fn check_provider(reader: &mut Reader<'_>, at: &Node<'_>, name: &str, options: &Options) {
+    match options.providers.as_ref().map(|all| all.find(name)) {
+        Some(Err(why)) => reader.warn(
+            at,
+            format!("{why}, so whatever this CUSTOM policy matches is denied"),
+            "declare it in the MeshConfig, or in the proxy's configuration file",
+        ),
+        Some(Ok(provider)) if provider.wants_body => reader.warn(
+            at,
+            "its provider is shown no body, so whatever this CUSTOM policy matches is denied if it has one",
+            "remove the provider's `includeRequestBodyInCheck`",
+        ),
+        _ => {}
     }
 }
 

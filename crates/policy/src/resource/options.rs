@@ -5,6 +5,7 @@ use std::str::FromStr;
 use ipnet::IpNet;
 
 use crate::PathNormalization;
+use crate::ext_authz::Providers;
 
 /// The mesh's settings, which give resources their meaning.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -23,6 +24,8 @@ pub struct Options {
     pub strictness: Strictness,
     /// Whose `x-forwarded-for` is believed, under [`Strictness::Strict`].
     pub trusted_proxies: TrustedProxies,
+    /// The external authorizers that CUSTOM policies can name. `None` in a tool that has not been told.
+    pub providers: Option<Providers>,
 }
 
 impl Default for Options {
@@ -35,6 +38,7 @@ impl Default for Options {
             path_normalization: PathNormalization::default(),
             strictness: Strictness::default(),
             trusted_proxies: TrustedProxies::default(),
+            providers: None,
         }
     }
 }

@@ -17,6 +17,8 @@ pub(crate) struct Policy {
     pub file: Option<Arc<str>>,
     pub action: Action,
     pub dry_run: bool,
+    /// The external authorizer of a CUSTOM policy.
+    pub provider: Option<String>,
     pub rules: Vec<Rule>,
 }
 
@@ -25,7 +27,6 @@ pub(crate) enum Action {
     Allow,
     Deny,
     Audit,
-    /// Enforced as DENY, as Istio does when the external authorizer is missing.
     Custom,
 }
 

@@ -122,6 +122,7 @@ impl Policy {
                 Action::Deny => rule::Action::Deny,
             },
             dry_run: self.dry_run,
+            provider: None,
             rules: self.rules.iter().map(rule).collect(),
         }
     }

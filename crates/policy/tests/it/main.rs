@@ -2,6 +2,7 @@
 
 mod aliases;
 mod corpus;
+mod custom;
 mod dump;
 mod equivalence;
 mod files;

@@ -32,7 +32,7 @@ fn check(engine: &Engine, token: &str, now: u64, scratch: &mut Scratch) -> Resul
         .reason
     {
         Reason::Open => Ok(()),
-        Reason::Token(error) => Err(error),
+        Reason::Token(error) | Reason::StaleKeys(error, _) => Err(error),
         other => panic!("{other:?}"),
     }
 }

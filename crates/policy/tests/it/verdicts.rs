@@ -6,7 +6,7 @@ use culvert_policy::{
 use culvert_yaml::File;
 
 use crate::support::{
-    NOW, at, dry_run, engine, from, get, jwks, parse, plaintext, policy, resource, workload,
+    NOW, at, dry_run, engine, from, get, jwks, plaintext, policy, resource, workload,
 };
 
 fn allows(engine: &Engine, connection: &Connection) -> bool {
@@ -156,15 +156,10 @@ fn audit_and_dry_run_are_reported_and_change_nothing() {
 }
 
 #[test]
-fn a_custom_policy_denies_what_it_matches_and_nothing_else() {
+fn until_its_provider_answers_a_custom_policy_denies_what_it_matches() {
     let text = policy(
         "p",
         "{action: CUSTOM, provider: {name: opa}, rules: [to: [operation: {ports: ['80'], paths: [/admin]}]]}",
-    );
-    let warnings = parse(text.clone()).unwrap().warnings().to_string();
-    assert!(
-        warnings.contains("CUSTOM policy matches is denied"),
-        "{warnings}"
     );
     let engine = engine(text);
     let check = |path| {

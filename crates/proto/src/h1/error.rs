@@ -18,6 +18,9 @@ pub enum Malformed {
     /// Recipients differ on how to read this transfer coding.
     #[error("a Transfer-Encoding other than one `chunked` on HTTP/1.1")]
     Encoding,
+    /// The connection ended within the body.
+    #[error("the body was left unfinished")]
+    Unfinished,
     /// The chunked body breaks the grammar.
     #[error("malformed chunk")]
     Chunk,

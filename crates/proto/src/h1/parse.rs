@@ -183,6 +183,10 @@ impl Parser<'_> {
             let value = head.entries[index].value.read(self.bytes);
             if value.contains(&b'\n') {
                 let lines = value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+                // A proxy in front of us may have taken such a line for a header of its own.
+                if head.status == 0 && lines.clone().skip(1).any(is_framing_header) {
+                    return Err(INVALID);
+                }
                 let joined = Vec::from_iter(lines.filter(|line| !line.is_empty())).join(&b' ');
                 head.entries[index].value = head.store(&joined).map_err(|_| INVALID)?;
             }
@@ -274,6 +278,11 @@ impl Parser<'_> {
     fn peek(&self) -> Result<u8, Stop> {
         self.bytes.get(self.at).copied().ok_or(Stop::Partial)
     }
+}
+
+fn is_framing_header(line: &[u8]) -> bool {
+    let name = &line[..token_len(line)];
+    name.eq_ignore_ascii_case(b"content-length") || name.eq_ignore_ascii_case(b"transfer-encoding")
 }
 
 #[inline]

@@ -5,9 +5,8 @@ use std::time::Instant;
 use super::connection::Admission;
 use super::deframer::exact;
 use super::event::Outcome;
-use super::frame::{
-    Head, MAX_31_BITS, MAX_FRAME_SIZE, MIN_FRAME_SIZE, StreamId, flag, kind, setting,
-};
+use super::frame::{Head, MAX_31_BITS, StreamId, flag, kind};
+use super::settings::Settings;
 use super::{Connection, ErrorCode, Event, Violation};
 use crate::Role;
 
@@ -23,27 +22,11 @@ impl Connection {
             // What we accept never falls below our first settings, so nothing waits for this.
             return exact::<0>(payload).map(|_| None);
         }
-        let (settings, []) = payload.as_chunks::<6>() else {
-            return Err(Violation::FrameSize);
-        };
-
-        let old_window = self.peer.initial_window;
-        for &[high, low, value @ ..] in settings {
-            match (u16::from_be_bytes([high, low]), u32::from_be_bytes(value)) {
-                (setting::ENABLE_PUSH, 1) if self.role == Role::Server => {}
-                (setting::ENABLE_PUSH, 1..) => return Err(Violation::Setting),
-                (setting::MAX_CONCURRENT_STREAMS, max) => self.peer.max_streams = max,
-                (setting::INITIAL_WINDOW_SIZE, size @ ..=MAX_31_BITS) => {
-                    self.peer.initial_window = size;
-                }
-                (setting::INITIAL_WINDOW_SIZE, _) => return Err(Violation::FlowControl),
-                (setting::MAX_FRAME_SIZE, size @ MIN_FRAME_SIZE..=MAX_FRAME_SIZE) => {
-                    self.peer.max_frame_size = size;
-                }
-                (setting::MAX_FRAME_SIZE, _) => return Err(Violation::Setting),
-                _ => {}
-            }
-        }
+        let settings = Settings::parse(payload, self.role)?;
+        let (old_window, peer) = (self.peer.initial_window, &mut self.peer);
+        peer.max_streams = settings.max_streams.unwrap_or(peer.max_streams);
+        peer.initial_window = settings.initial_window.unwrap_or(old_window);
+        peer.max_frame_size = settings.max_frame_size.unwrap_or(peer.max_frame_size);
 
         let change = i64::from(self.peer.initial_window) - i64::from(old_window);
         if !self

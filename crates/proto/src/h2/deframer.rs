@@ -23,6 +23,7 @@ pub(super) enum Piece<'a> {
     },
 }
 
+#[derive(Clone, Debug)]
 pub(super) struct Deframer {
     state: State,
     /// The part of a head or payload that came before the current input.
@@ -31,7 +32,7 @@ pub(super) struct Deframer {
     max_other_len: usize,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 enum State {
     Preface {
         matched: usize,
@@ -168,6 +169,19 @@ impl Deframer {
             State::Payload(head) => Some(head.len),
             _ => None,
         }
+    }
+
+    /// The type of that frame.
+    pub(super) fn awaited_kind(&self) -> Option<u8> {
+        match self.state {
+            State::Payload(head) => Some(head.kind),
+            _ => None,
+        }
+    }
+
+    /// The memory that holds what has arrived of it.
+    pub(super) fn held_bytes(&self) -> usize {
+        self.partial.capacity()
     }
 
     fn check_len(&self, head: Head) -> Result<(), Violation> {

@@ -1,17 +1,21 @@
 //! Frames on the wire (RFC 9113, sections 4 and 6): their names, and how they are written.
 
+use std::borrow::BorrowMut;
 use std::fmt;
 
 /// What a client sends before its first frame.
 pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-pub(super) const HEAD_LEN: usize = 9;
 
-/// The frame size that every peer must accept, and the largest that it may ask for.
-pub(super) const MIN_FRAME_SIZE: u32 = 1 << 14;
+/// The length of a frame's head.
+pub const HEAD_LEN: usize = 9;
+
+/// The frame size that every peer must accept.
+pub const MIN_FRAME_SIZE: u32 = 1 << 14;
+/// The largest that it may ask for.
 pub(super) const MAX_FRAME_SIZE: u32 = (1 << 24) - 1;
 
 /// The largest stream id and the largest window.
-pub(super) const MAX_31_BITS: u32 = (1 << 31) - 1;
+pub const MAX_31_BITS: u32 = (1 << 31) - 1;
 
 /// The number of a stream. Zero is the connection itself.
 pub type StreamId = u32;
@@ -41,12 +45,16 @@ pub mod flag {
     pub const PRIORITY: u8 = 0x20;
 }
 
-pub(super) mod setting {
-    pub(crate) const ENABLE_PUSH: u16 = 2;
-    pub(crate) const MAX_CONCURRENT_STREAMS: u16 = 3;
-    pub(crate) const INITIAL_WINDOW_SIZE: u16 = 4;
-    pub(crate) const MAX_FRAME_SIZE: u16 = 5;
-    pub(crate) const MAX_HEADER_LIST_SIZE: u16 = 6;
+/// The settings, by their names in RFC 9113 and RFC 8441.
+#[expect(missing_docs)]
+pub mod setting {
+    pub const HEADER_TABLE_SIZE: u16 = 1;
+    pub const ENABLE_PUSH: u16 = 2;
+    pub const MAX_CONCURRENT_STREAMS: u16 = 3;
+    pub const INITIAL_WINDOW_SIZE: u16 = 4;
+    pub const MAX_FRAME_SIZE: u16 = 5;
+    pub const MAX_HEADER_LIST_SIZE: u16 = 6;
+    pub const ENABLE_CONNECT_PROTOCOL: u16 = 8;
 }
 
 /// The nine bytes that start every frame.
@@ -85,25 +93,33 @@ impl Head {
     }
 }
 
-/// Frames waiting to be sent: everything but the payload of streams.
-#[derive(Debug, Default)]
-pub(super) struct Queue(pub(super) Vec<u8>);
+/// Appends frames to a buffer: its own, or one that it borrows.
+#[derive(Debug)]
+pub struct Queue<B = Vec<u8>>(pub B);
 
-impl Queue {
-    pub(super) fn frame(&mut self, kind: u8, flags: u8, stream: StreamId, payload: &[u8]) {
-        self.0.extend(
-            Head {
-                len: payload.len(),
-                kind,
-                flags,
-                stream,
-            }
-            .encode(),
-        );
-        self.0.extend_from_slice(payload);
+impl Default for Queue {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<B: BorrowMut<Vec<u8>>> Queue<B> {
+    /// Appends a frame of any kind.
+    #[inline]
+    pub fn frame(&mut self, kind: u8, flags: u8, stream: StreamId, payload: &[u8]) {
+        let head = Head {
+            len: payload.len(),
+            kind,
+            flags,
+            stream,
+        };
+        let bytes = self.0.borrow_mut();
+        bytes.extend_from_slice(&head.encode());
+        bytes.extend_from_slice(payload);
     }
 
-    pub(super) fn headers(&mut self, stream: StreamId, mut flags: u8, block: &[u8]) {
+    /// Appends HEADERS, and as many CONTINUATION frames as `block` needs.
+    pub fn headers(&mut self, stream: StreamId, mut flags: u8, block: &[u8]) {
         let mut kind = kind::HEADERS;
         let mut pieces = block.chunks(MIN_FRAME_SIZE as usize).peekable();
         while let Some(piece) = pieces.next() {
@@ -115,24 +131,33 @@ impl Queue {
         }
     }
 
-    pub(super) fn settings(&mut self, settings: &[(u16, u32)]) {
+    /// Appends SETTINGS, from pairs of a [`setting`] and its value.
+    pub fn settings(&mut self, settings: &[(u16, u32)]) {
         let encode =
             |&(id, value): &(u16, u32)| id.to_be_bytes().into_iter().chain(value.to_be_bytes());
         let payload: Vec<u8> = settings.iter().flat_map(encode).collect();
         self.frame(kind::SETTINGS, 0, 0, &payload);
     }
 
-    pub(super) fn reset(&mut self, stream: StreamId, code: ErrorCode) {
+    /// Appends RST_STREAM.
+    pub fn reset(&mut self, stream: StreamId, code: ErrorCode) {
         self.frame(kind::RST_STREAM, 0, stream, &code.0.to_be_bytes());
     }
 
-    pub(super) fn window_update(&mut self, stream: StreamId, increment: u32) {
+    /// Appends WINDOW_UPDATE.
+    pub fn window_update(&mut self, stream: StreamId, increment: u32) {
         self.frame(kind::WINDOW_UPDATE, 0, stream, &increment.to_be_bytes());
     }
 
-    pub(super) fn go_away(&mut self, last_stream: StreamId, code: ErrorCode) {
-        let payload = [last_stream.to_be_bytes(), code.0.to_be_bytes()];
-        self.frame(kind::GOAWAY, 0, 0, payload.as_flattened());
+    /// Appends GOAWAY.
+    pub fn go_away(&mut self, last_stream: StreamId, code: ErrorCode) {
+        self.go_away_with(last_stream, code, &[]);
+    }
+
+    /// Appends GOAWAY with debug data.
+    pub fn go_away_with(&mut self, last_stream: StreamId, code: ErrorCode, debug: &[u8]) {
+        let payload = [&last_stream.to_be_bytes(), &code.0.to_be_bytes(), debug];
+        self.frame(kind::GOAWAY, 0, 0, &payload.concat());
     }
 }
 

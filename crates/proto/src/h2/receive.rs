@@ -5,7 +5,8 @@ use std::time::Instant;
 use super::connection::{Block, Stream};
 use super::deframer::{Piece, exact};
 use super::event::Outcome;
-use super::frame::{Head, MAX_31_BITS, StreamId, flag, kind};
+use super::frame::{Head, StreamId, flag, kind};
+use super::reader::{check_priority, fragment};
 use super::{Connection, ErrorCode, Event, Fields, Headers, Violation};
 use crate::Role;
 
@@ -89,7 +90,7 @@ impl Connection {
             (kind::RST_STREAM, id) => self.receive_reset(id, payload, now),
             (kind::PUSH_PROMISE, _) => Err(Violation::Push),
             (kind::PRIORITY, id) => {
-                check_priority(id, exact(payload)?)?;
+                check_priority(id, payload)?;
                 self.take_token(now).map(|()| None)
             }
             _ => self.take_token(now).map(|()| None),
@@ -169,17 +170,7 @@ impl Connection {
     }
 
     fn receive_headers(&mut self, head: Head, payload: &[u8], now: Instant) -> Outcome<'static> {
-        let mut bytes = payload;
-        let mut padding = 0;
-        if head.has(flag::PADDED) {
-            padding = usize::from(*bytes.split_off_first().ok_or(Violation::FrameSize)?);
-        }
-        if head.has(flag::PRIORITY) {
-            let priority = bytes.split_off(..5).ok_or(Violation::FrameSize)?;
-            check_priority(head.stream, exact(priority)?)?;
-        }
-        let bytes = &bytes[..bytes.len().checked_sub(padding).ok_or(Violation::Padding)?];
-
+        let bytes = fragment(head, payload)?;
         if head.has(flag::END_HEADERS) {
             return self.receive_block(head, bytes, now);
         }
@@ -325,13 +316,5 @@ impl Connection {
     ) -> Outcome<'static> {
         self.stream_error(id, code, now)?;
         Ok(Some(Event::Reset { id, code }))
-    }
-}
-
-/// Priorities are not used, but a stream that depends on itself is an error (RFC 7540, section 5.3.1).
-fn check_priority(id: StreamId, [parent @ .., _weight]: [u8; 5]) -> Result<(), Violation> {
-    match u32::from_be_bytes(parent) & MAX_31_BITS == id {
-        true => Err(Violation::WrongStream),
-        false => Ok(()),
     }
 }

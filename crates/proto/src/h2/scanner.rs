@@ -15,7 +15,7 @@ pub struct FramePart<'a> {
 }
 
 /// Finds where frames begin and end, and checks nothing. The default is for what a server sends.
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 pub struct FrameScanner {
     /// What is left of the client's preface.
     skipped: usize,

@@ -48,7 +48,8 @@ pub enum Violation {
 }
 
 impl Violation {
-    pub(super) fn code(self) -> ErrorCode {
+    /// The code that GOAWAY gives for it.
+    pub fn code(self) -> ErrorCode {
         match self {
             Self::Preface
             | Self::Padding

@@ -1,14 +1,13 @@
 //! Finds out what a connection carries by looking at its bytes, which are never changed.
 
+mod boundary;
 mod client_hello;
 mod host;
 mod line;
 mod protocol;
-mod request_parser;
 mod smuggling_guard;
 
 pub use client_hello::{ClientHello, ClientHelloReader, InvalidClientHello, TLS_HANDSHAKE};
 pub use host::{InvalidHost, http_host};
 pub use protocol::{Protocol, detect, is_greeting, starts_tls};
-pub use request_parser::{Event, RequestParser};
 pub use smuggling_guard::SmugglingGuard;

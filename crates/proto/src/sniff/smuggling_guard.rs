@@ -3,15 +3,16 @@
 //! A server may skip a preamble that the sniffer did not, or wait out a pause that it did not. What
 //! followed would reach the application with its token unchecked and its claim headers forged.
 //!
-//! Until the application has answered in some other protocol, anything like a request ends the
-//! flow. From then on only a request line that opens the client's turn does, since a database or a
-//! queue may well be given HTTP messages to store.
+//! Until the application has answered in some other protocol, nothing like a request passes. From
+//! then on only a request line that opens a message of the client's ends the flow, since a database
+//! or a queue may well be given HTTP messages to store.
 
+use super::boundary::Boundary;
 use super::line::{LineMatcher, Match};
 use super::protocol::could_be_http_server;
 
 /// Follows both directions of an opaque flow, and says when the client must be stopped.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct SmugglingGuard {
     server: Server,
     line: LineMatcher,
@@ -20,16 +21,26 @@ pub struct SmugglingGuard {
     /// Some line was no request line. Until then any word counts as a method, as for the sniffer.
     /// From then on only the everyday ones do, or random bytes would often look like a request.
     has_seen_other_line: bool,
-    /// The client's turn began with something other than a request line.
-    is_turn_allowed: bool,
+    boundary: Boundary,
+    /// The first line of the client's turn, while it may be a request line.
+    turn: Option<FirstLine>,
 }
 
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 enum Server {
     #[default]
     Silent,
     MaybeHttp,
     NotHttp,
+}
+
+#[derive(Clone, Debug, Default)]
+struct FirstLine {
+    line: LineMatcher,
+    has_target: bool,
+    /// How many words have begun.
+    words: u8,
+    is_in_word: bool,
 }
 
 impl SmugglingGuard {
@@ -41,19 +52,34 @@ impl SmugglingGuard {
                 false => Server::NotHttp,
             };
         }
-        if self.server == Server::NotHttp {
-            self.line = LineMatcher::default();
-            self.is_turn_allowed = false;
+        // A client that pipelines is answered at any point of its stream, in a value as well.
+        if self.server == Server::NotHttp && self.boundary.may_start_message() {
+            self.turn.get_or_insert_default();
         }
     }
 
-    /// Whether these next bytes from the client may pass. No request is ever complete before the
-    /// byte that gives it away, so those that passed earlier do no harm.
-    pub fn allows(&mut self, bytes: &[u8]) -> bool {
-        match self.server {
-            Server::NotHttp => self.allows_turn(bytes),
-            _ => bytes.iter().all(|&byte| self.allows_byte(byte)),
+    /// How many of these next bytes from the client may pass. `None` means that the flow must end.
+    ///
+    /// Any others must be offered again once the application has spoken. A client that pipelines can
+    /// send what looks like a request before the answer to its first command has come.
+    ///
+    /// No request is ever complete before the byte that gives it away, so those that passed earlier
+    /// do no harm.
+    pub fn admit(&mut self, bytes: &[u8]) -> Option<usize> {
+        let mut count = 0;
+        if self.server == Server::NotHttp {
+            count = self.allows_turn(bytes).then_some(bytes.len())?;
         }
+        for line in bytes[count..].split_inclusive(|&byte| byte == b'\n') {
+            let mut after = self.clone();
+            if !line.iter().all(|&byte| after.allows_byte(byte)) {
+                (self.server == Server::Silent).then_some(())?;
+                break;
+            }
+            (*self, count) = (after, count + line.len());
+        }
+        self.boundary.advance(&bytes[..count]);
+        Some(count)
     }
 
     fn allows_byte(&mut self, byte: u8) -> bool {
@@ -77,13 +103,18 @@ impl SmugglingGuard {
 
     fn allows_turn(&mut self, bytes: &[u8]) -> bool {
         for &byte in bytes {
-            if self.is_turn_allowed {
+            let Some(first) = &mut self.turn else {
                 break;
-            }
-            match self.line.push(byte) {
-                Some(Match::Version) => return false,
-                Some(Match::End) => self.is_turn_allowed = true,
-                _ => self.is_turn_allowed = !self.line.is_plausible(),
+            };
+            let was_in_word = std::mem::replace(&mut first.is_in_word, byte > b' ');
+            first.words = (first.words).saturating_add((first.is_in_word && !was_in_word).into());
+            match first.line.push(byte) {
+                // Further along a line with no path in second place, the version is only quoted.
+                Some(Match::Version) if first.has_target || first.words <= 3 => return false,
+                Some(Match::Target) => first.has_target = true,
+                Some(Match::End) => self.turn = None,
+                _ if !first.line.is_plausible() => self.turn = None,
+                _ => {}
             }
         }
         true
@@ -93,6 +124,12 @@ impl SmugglingGuard {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl SmugglingGuard {
+        fn allows(&mut self, bytes: &[u8]) -> bool {
+            self.admit(bytes) == Some(bytes.len())
+        }
+    }
 
     fn allows_bytewise(guard: &mut SmugglingGuard, bytes: &[u8]) -> bool {
         bytes.chunks(1).all(|byte| guard.allows(byte))
@@ -189,5 +226,79 @@ mod tests {
         assert!(guard.allows(b"GET /key\r\n"));
         guard.on_server_data(b"$-1\r\n");
         assert!(!allows_bytewise(&mut guard, b"\r\nGET / HTTP/1.1\r\n"));
+    }
+
+    #[test]
+    fn pipelined_writes_pass_wherever_an_answer_falls() {
+        let logged = r#"10.0.0.1 - - "GET /orders/7 HTTP/1.1" 200 512"#;
+        let stored = "GET /a HTTP/1.1\r\nHost: b\r\n\r\nGET /c HTTP/1.1\r\n\r\n";
+        let redis = |value: &str| {
+            format!(
+                "*3\r\n$3\r\nSET\r\n$1\r\n7\r\n${}\r\n{value}\r\n",
+                value.len()
+            )
+        };
+        let earlier = "PING\r\n".repeat(200);
+        for (before, write) in [
+            ("", redis(logged)),
+            ("", redis(stored)),
+            (&earlier, format!("SET k '{logged}'\r\n")),
+            (
+                &earlier,
+                format!("set k 0 0 {}\r\n{stored}\r\n", stored.len()),
+            ),
+            (
+                &earlier,
+                "Q\0\0\0(insert into t values ('GET /a HTTP/1.1')\0".into(),
+            ),
+        ] {
+            let writes = write.repeat(2);
+            for cut in 0..writes.len() {
+                let mut guard = SmugglingGuard::default();
+                for part in [before, &writes[..cut], &writes[cut..], "\r\n"] {
+                    guard.on_server_data(b"+OK\r\n");
+                    assert!(guard.allows(part.as_bytes()), "{write:?} cut at {cut}");
+                }
+                guard.on_server_data(b"+OK\r\n");
+                assert!(!guard.allows(b"GET / HTTP/1.1"), "{write:?} cut at {cut}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_line_that_comes_before_the_first_answer_waits_for_it() {
+        let request = "GET / HTTP/1.1\r\n";
+        for (before, answer, expected) in [
+            ("PING\r\n$16\r\n", "+PONG\r\n", Some(request.len())),
+            ("PING\r\n$16\r\n", "HTTP/1.1 400 Bad Request\r\n", None),
+            ("junk\r\n", "what?\r\n", None),
+            (
+                "PROXY TCP4 192.0.2.1 192.0.2.2 1 443\r\n",
+                "what?\r\n",
+                None,
+            ),
+        ] {
+            let mut guard = SmugglingGuard::default();
+            let sent = format!("{before}{request}");
+            assert_eq!(guard.admit(sent.as_bytes()), Some(before.len()));
+            assert_eq!(guard.admit(request.as_bytes()), Some(0));
+            guard.on_server_data(answer.as_bytes());
+            assert_eq!(guard.admit(request.as_bytes()), expected, "{before:?}");
+        }
+    }
+
+    #[test]
+    fn an_answer_in_the_middle_of_a_request_line_does_not_hide_it() {
+        for (before, rest) in [
+            ("GET", " / HTTP/1.1"),
+            ("GET / ", "HTTP/1.1"),
+            ("GET / HT", "TP/1.1"),
+        ] {
+            let mut guard = SmugglingGuard::default();
+            guard.on_server_data(b"hello\r\n");
+            assert!(guard.allows(before.as_bytes()));
+            guard.on_server_data(b"go on\r\n");
+            assert!(!guard.allows(rest.as_bytes()), "{before:?}");
+        }
     }
 }

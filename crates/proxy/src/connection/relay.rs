@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use culvert_http::{Context, Observed, Observer};
 use culvert_mesh::Snapshot;
-use culvert_net::{Pipe, RelayLimits};
+use culvert_net::RelayLimits;
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::sync::watch;
 
 use super::downstream::DownstreamIo;
-use super::error::{Error, log_end};
+use super::error::Error;
 use super::metered::Metered;
 use super::upstream::Upstream;
 use crate::metrics::ConnectionLog;
@@ -88,15 +88,14 @@ pub(super) fn relay(
             return relay.left_future().right_future().right_future();
         }
         (Down::Stream(stream), Upstream::Socket(server, None), Mode::Http(http, None)) => {
-            let (near, far) = Pipe::pair();
-            let (stream, client, log) =
-                (stream.relay(far), Metered::client(near, log), log.clone());
-            let http =
-                culvert_http::serve(client, server, limits.clone(), http.policy, http.context).map(
-                    move |result| log_end(&log, result.map_err(Error::Http).as_ref().copied()),
-                );
-            // The stream outlasts the HTTP relay, to deliver what that wrote last.
-            let relay = Box::pin(futures_util::future::join(http, stream).map(|_| Ok(())));
+            let (server, task) =
+                culvert_http::inspect(server, limits.clone(), http.policy, http.context);
+            let stream = stream.relay(Metered::server(server, log));
+            let relay = Box::pin(async move {
+                // The stream may outlast an orderly end, to deliver the last response.
+                task.await.map_err(Error::Http)?;
+                stream.await.map_err(Error::StreamRelay)
+            });
             return relay.right_future().right_future().right_future();
         }
         _ => unreachable!("no role relays between two tunnels, or reads what it sends into one"),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use culvert_http::Names;
 use culvert_identity::SpiffeId;
 use culvert_mesh::{Authority, ServiceName, Workload, canonical};
 use tracing::{Level, debug, event};
@@ -73,7 +74,7 @@ impl ConnectionLog {
             labels.peer().principal.as_ref().filter(|_| unlisted),
         );
         Self {
-            overflow: (log && series.labels != labels).then(|| Box::new(labels)),
+            overflow: (series.labels != labels).then(|| Box::new(labels)),
             series,
             ends,
             started,
@@ -125,13 +126,26 @@ impl ConnectionLog {
         }
     }
 
-    fn labels(&self) -> &Labels {
+    pub(super) fn names(&self) -> Names<'_> {
+        let labels = self.labels();
+        let (source, destination, ends) = (&labels.source, &labels.destination, &self.ends);
+        Names {
+            source_workload: name(&ends.source_workload, source),
+            source_namespace: known(source.fields().namespace),
+            destination_workload: name(&ends.destination_workload, destination),
+            destination_namespace: known(destination.fields().namespace),
+            service: labels.service.as_ref().map(|it| it.hostname.as_str()),
+        }
+    }
+
+    pub(super) fn labels(&self) -> &Labels {
         self.overflow.as_deref().unwrap_or(&self.series.labels)
     }
 
     fn write_log(&self, error: Option<&dyn Display>) {
         let labels = self.labels();
         let (source, destination, ends) = (&labels.source, &labels.destination, &self.ends);
+        let names = self.names();
         // Unlike the metrics, the log counts from the local workload's side.
         let (sent, received) = match labels.reporter {
             Reporter::Source => (&self.received, &self.sent),
@@ -144,15 +158,15 @@ impl ConnectionLog {
                     target: "access",
                     $level,
                     src.addr = %canonical(ends.source),
-                    src.workload = name(&ends.source_workload, source),
-                    src.namespace = known(source.fields().namespace),
+                    src.workload = names.source_workload,
+                    src.namespace = names.source_namespace,
                     src.identity = identity(labels, source),
                     src.cluster = known(source.fields().cluster),
                     dst.addr = %canonical(ends.destination),
                     dst.hbone_addr = ends.authority.as_ref().map(display),
-                    dst.service = labels.service.as_ref().map(|service| service.hostname.as_str()),
-                    dst.workload = name(&ends.destination_workload, destination),
-                    dst.namespace = known(destination.fields().namespace),
+                    dst.service = names.service,
+                    dst.workload = names.destination_workload,
+                    dst.namespace = names.destination_namespace,
                     dst.identity = identity(labels, destination),
                     dst.cluster = known(destination.fields().cluster),
                     direction = labels.reporter.direction(),

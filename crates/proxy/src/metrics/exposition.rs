@@ -21,6 +21,10 @@ const OVERFLOW: Family = (
     "culvert_label_overflow_connections_total",
     "Connections counted with unknown labels because of a limit on label sets.",
 );
+const REQUEST_OVERFLOW: Family = (
+    "culvert_label_overflow_requests_total",
+    "Requests counted with unknown labels because of a limit on label sets.",
+);
 const EGRESS: Family = (
     "culvert_egress_refusals_total",
     "Connections to external hosts that were not made, policy aside.",
@@ -66,6 +70,8 @@ impl Exposition {
         }
         out.add(RETRIES, Vec::new(), count(&self.counters.retries));
         out.add(OVERFLOW, Vec::new(), count(&self.counters.overflowed));
+        let requests = count(&self.counters.overflowed_requests);
+        out.add(REQUEST_OVERFLOW, Vec::new(), requests);
     }
 }
 
@@ -140,4 +146,27 @@ fn pair(name: String, value: &str) -> LabelPair {
 
 fn count(counter: &AtomicU64) -> f64 {
     counter.load(Relaxed) as f64
+}
+
+/// Appends a label in the text format. An empty value is `unknown`, as in Istio.
+pub(super) fn write_label(out: &mut String, prefix: &str, name: &str, value: &str) {
+    out.extend([prefix, name, "=\""]);
+    for character in if value.is_empty() { "unknown" } else { value }.chars() {
+        match character {
+            '\n' => out.push_str("\\n"),
+            '\\' | '"' => out.extend(['\\', character]),
+            _ => out.push(character),
+        }
+    }
+    out.push('"');
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_value_cannot_end_its_label_or_its_line() {
+        let mut out = String::new();
+        super::write_label(&mut out, ",", "app", "a\"} 1\n\\é");
+        assert_eq!(out, r#",app="a\"} 1\n\\é""#);
+    }
 }

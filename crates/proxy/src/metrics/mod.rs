@@ -6,6 +6,7 @@
 mod connection_log;
 mod exposition;
 mod limits;
+mod requests;
 mod scrape;
 mod series;
 mod telemetry;
@@ -16,4 +17,4 @@ pub use self::exposition::{Family, Samples, describe, pairs};
 pub(crate) use self::limits::LimitMetrics;
 pub use self::scrape::Scrape;
 pub(crate) use self::series::{EgressRefusal, Reporter, ResponseFlag};
-pub use self::telemetry::Telemetry;
+pub use self::telemetry::{Reporting, Telemetry};

@@ -7,7 +7,8 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::exposition::Family;
+use super::exposition::{Family, write_label};
+use super::requests::RequestScrape;
 use super::series::{Labels, PeerLabels, ResponseFlag, Series};
 
 /// The count of a label set under a flag, if it has such a series.
@@ -64,6 +65,7 @@ pub struct Scrape {
     /// The text of every other metric.
     start: String,
     traffic: Vec<Counts>,
+    requests: RequestScrape,
     chunk_size: usize,
     /// How many pairs of a family and a label set have been printed.
     position: usize,
@@ -72,7 +74,12 @@ pub struct Scrape {
 }
 
 impl Scrape {
-    pub(super) fn new(start: String, traffic: Vec<Arc<Series>>, chunk_size: usize) -> Self {
+    pub(super) fn new(
+        start: String,
+        traffic: Vec<Arc<Series>>,
+        requests: RequestScrape,
+        chunk_size: usize,
+    ) -> Self {
         let read = |series: Arc<Series>| Counts {
             // Read before `opened`, so that a scrape never shows more closed than opened.
             closed: series.closed.each_ref().map(|count| count.load(Relaxed)),
@@ -84,6 +91,7 @@ impl Scrape {
         Self {
             start,
             traffic: traffic.into_iter().map(read).collect(),
+            requests,
             chunk_size,
             position: 0,
             family: "",
@@ -112,6 +120,7 @@ impl Iterator for Scrape {
                 let _ = writeln!(out, " {value}");
             }
         }
+        self.requests.fill(&mut out, self.chunk_size);
         (!out.is_empty()).then_some(out)
     }
 }
@@ -152,27 +161,5 @@ fn write_side(out: &mut String, prefix: &str, side: &PeerLabels) {
         ("zone", fields.zone),
     ] {
         write_label(out, prefix, name, value);
-    }
-}
-
-fn write_label(out: &mut String, prefix: &str, name: &str, value: &str) {
-    out.extend([prefix, name, "=\""]);
-    for character in if value.is_empty() { "unknown" } else { value }.chars() {
-        match character {
-            '\n' => out.push_str("\\n"),
-            '\\' | '"' => out.extend(['\\', character]),
-            _ => out.push(character),
-        }
-    }
-    out.push('"');
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_value_cannot_end_its_label_or_its_line() {
-        let mut out = String::new();
-        super::write_label(&mut out, ",", "app", "a\"} 1\n\\é");
-        assert_eq!(out, r#",app="a\"} 1\n\\é""#);
     }
 }

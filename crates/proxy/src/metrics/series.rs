@@ -197,7 +197,7 @@ impl Labels {
         labels
     }
 
-    fn unknown(&self) -> Self {
+    pub(super) fn unknown(&self) -> Self {
         Self {
             source: PeerLabels::default(),
             destination: PeerLabels::default(),
@@ -208,7 +208,7 @@ impl Labels {
     }
 
     /// Whether they name a workload or a service that the mesh does not have.
-    fn name_unlisted(&self, mesh: &Registry) -> bool {
+    pub(super) fn name_unlisted(&self, mesh: &Registry) -> bool {
         let mut metadata = self
             .source
             .metadata
@@ -231,22 +231,22 @@ struct Table {
 
 /// A count for each identity, and one for all who have none.
 #[derive(Default)]
-struct IdentityCounts {
+pub(super) struct IdentityCounts {
     counts: HashMap<Option<SpiffeId>, usize>,
     total: usize,
 }
 
 impl IdentityCounts {
-    fn of(&self, id: Option<&SpiffeId>) -> usize {
+    pub(super) fn of(&self, id: Option<&SpiffeId>) -> usize {
         self.counts.get(&id.cloned()).copied().unwrap_or(0)
     }
 
-    fn add(&mut self, id: Option<&SpiffeId>) {
+    pub(super) fn add(&mut self, id: Option<&SpiffeId>) {
         *self.counts.entry(id.cloned()).or_default() += 1;
         self.total += 1;
     }
 
-    fn remove(&mut self, id: Option<&SpiffeId>) {
+    pub(super) fn remove(&mut self, id: Option<&SpiffeId>) {
         if let Entry::Occupied(mut count) = self.counts.entry(id.cloned()) {
             self.total -= 1;
             *count.get_mut() -= 1;
@@ -307,6 +307,8 @@ pub(super) struct Counters {
     table: RwLock<Table>,
     /// Connections that were counted without their labels.
     pub(super) overflowed: AtomicU64,
+    /// Requests that were.
+    pub(super) overflowed_requests: AtomicU64,
     /// Dials that were made again at another endpoint.
     pub(super) retries: AtomicU64,
     pub(super) egress_refusals: [AtomicU64; EgressRefusal::LABELS.len()],

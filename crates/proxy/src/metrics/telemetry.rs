@@ -2,10 +2,12 @@
 
 use std::fmt::Display;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use culvert_http::RequestReporter;
 use culvert_identity::SpiffeId;
 use culvert_mesh::egress::ExternalHost;
 use culvert_mesh::{Authority, InboundRoute, Route, Service, ServiceName, View};
@@ -17,29 +19,43 @@ use tracing::{debug, warn};
 use super::connection_log::ConnectionLog;
 use super::connection_log::LogFields;
 use super::exposition::Exposition;
+use super::requests::{RequestCounters, RequestLog, RequestScrape};
 use super::scrape::Scrape;
 use super::series::{Counters, Labels, PeerLabels};
 use super::series::{EgressRefusal, Reporter, ResponseFlag};
 
+/// What is reported besides the metrics that are always kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reporting {
+    /// A log line for each connection.
+    pub access_log: bool,
+    /// A log line for each request, on every HTTP port.
+    pub http_access_log: bool,
+    /// Request metrics on the HTTP ports that are not inspected.
+    pub http_metrics: bool,
+}
+
 /// The process's metrics and access log.
 pub struct Telemetry {
     counters: Arc<Counters>,
+    requests: Arc<RequestCounters>,
     registry: Registry,
-    access_log: bool,
+    pub(crate) reporting: Reporting,
     /// One for each flag, so that a port scan does not hide a denial.
     throttles: [Throttle; ResponseFlag::ALL.len()],
 }
 
 impl Telemetry {
-    /// Without `access_log`, connections are only counted.
-    pub fn new(access_log: bool) -> prometheus::Result<Self> {
+    /// Makes the metrics, with nothing counted yet.
+    pub fn new(reporting: Reporting) -> prometheus::Result<Self> {
         let counters = Arc::new(Counters::default());
         let registry = Registry::new();
         registry.register(Box::new(Exposition::new(counters.clone())?))?;
         Ok(Self {
             counters,
+            requests: Arc::default(),
             registry,
-            access_log,
+            reporting,
             throttles: Default::default(),
         })
     }
@@ -52,7 +68,8 @@ impl Telemetry {
     /// Every metric as it is now, in Prometheus's text format and in chunks of about `chunk_size`.
     pub fn scrape(&self, chunk_size: usize) -> prometheus::Result<Scrape> {
         let others = TextEncoder::new().encode_to_string(&self.registry.gather())?;
-        Ok(Scrape::new(others, self.counters.all(), chunk_size))
+        let (traffic, requests) = (self.counters.all(), RequestScrape::new(&self.requests));
+        Ok(Scrape::new(others, traffic, requests, chunk_size))
     }
 
     /// Opens the log of a connection that the local workload made from `source` at `started`.
@@ -97,7 +114,13 @@ impl Telemetry {
                 .as_ref()
                 .map(|tunnel| Authority::Address(tunnel.authority)),
         };
-        ConnectionLog::open(&self.counters, labels, ends, started, self.access_log)
+        ConnectionLog::open(
+            &self.counters,
+            labels,
+            ends,
+            started,
+            self.reporting.access_log,
+        )
     }
 
     /// Opens the log of a connection from `source` to the local workload, before policy is asked.
@@ -144,8 +167,19 @@ impl Telemetry {
             labels,
             ends,
             Instant::now(),
-            self.access_log,
+            self.reporting.access_log,
         )
+    }
+
+    /// Where the requests of an inbound connection are reported.
+    pub(crate) fn requests(
+        &self,
+        connection: &Rc<ConnectionLog>,
+        are_counted: bool,
+        are_logged: bool,
+    ) -> Box<dyn RequestReporter> {
+        let counters = are_counted.then(|| (self.requests.clone(), self.counters.clone()));
+        Box::new(RequestLog::new(connection.clone(), counters, are_logged))
     }
 
     /// Counts a dial that is made again at another endpoint.
@@ -164,6 +198,7 @@ impl Telemetry {
             tokio::time::sleep(after / SWEEPS).await;
             let mesh = mesh.borrow().clone();
             self.counters.sweep(&mesh, SWEEPS.into());
+            self.requests.sweep(&mesh, SWEEPS.into());
         }
     }
 

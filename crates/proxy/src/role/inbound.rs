@@ -6,19 +6,20 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use culvert_http::{ConnectionInfo, Observer};
+use culvert_http::{ConnectionInfo, CurrentPolicy, Observer};
 use culvert_mesh::{Route, Snapshot, View};
-use culvert_policy::{Admission, Traffic};
+use culvert_policy::{Admission, Engine, Traffic};
 use futures_util::FutureExt;
 use http::HeaderMap;
 use tokio::sync::watch;
 
+use super::calls;
 use crate::accounts::Resource;
 use crate::connection::{
     BAGGAGE, ConnectRequest, Downstream, Error, Grant, HttpRelay, Mode, PeerInfo, Role, Target,
     Upstream,
 };
-use crate::metrics::Reporter;
+use crate::metrics::{Reporter, Reporting};
 use crate::sockets::Dial;
 use crate::workload::{ConnectionGuard, WorkloadState};
 
@@ -34,6 +35,8 @@ pub(crate) struct InboundTarget {
     guard: ConnectionGuard,
     grant: InboundGrant,
     is_inspected: bool,
+    /// Whether the settings ask for its requests to be reported even if it is not inspected.
+    is_watched: bool,
 }
 
 /// Lets a connection go on unread, for as long as policy allows that.
@@ -86,6 +89,11 @@ impl Role for Inbound {
             peer.identity(),
             baggage.filter(|_| workload.proxy.response_baggage),
         );
+        let reporting = workload.proxy.telemetry.reporting;
+        // A waypoint reports the requests that it passes on.
+        let is_watched = (reporting.http_metrics || reporting.http_access_log)
+            && !view.is_declared_tcp(inbound.destination.port(), inbound.service.as_ref())
+            && !(peer.identity()).is_some_and(|id| view.is_from_waypoint(peer.source.ip(), id));
         let target = InboundTarget {
             view,
             guard: workload.register(log),
@@ -94,6 +102,7 @@ impl Role for Inbound {
                 snapshots: local.receivers.snapshot.clone(),
             },
             is_inspected: false,
+            is_watched,
         };
         Ok((target, Route::plain(inbound.application)))
     }
@@ -109,21 +118,33 @@ impl Target for InboundTarget {
         route: &Route,
     ) -> Result<Mode, Error> {
         let snapshot = self.grant.snapshots.borrow_and_update().clone();
-        let (destination, observer) = (self.grant.destination, self.observer(&snapshot, peer));
+        let destination = self.grant.destination;
+        let is_audited = is_audited(snapshot.policy(), peer, destination.port());
         let connection = peer.connection(destination);
         let admission = (snapshot.policy()).admit(&connection, &mut workload.scratch.borrow_mut());
         let Admission::Decided(verdict) = admission else {
             self.is_inspected = true;
-            let http = self.http_relay(peer, connection, route.next_hop, observer.is_some());
+            let observer = self.observer(snapshot.policy(), peer, is_audited);
+            let http = self.http_relay(
+                peer,
+                connection,
+                route.next_hop,
+                observer.is_some(),
+                is_audited,
+            );
             return Ok(Mode::Http(http, observer));
         };
         // An observer reports for itself, once it has seen what the connection carries.
-        if !verdict.is_allowed() || observer.is_none() {
+        if !verdict.is_allowed() || !is_audited {
             let metrics = &workload.proxy.http_metrics;
             metrics.observe_connection(peer.source.0, destination, peer.identity(), &verdict);
         }
         match verdict.is_allowed() {
-            true => Ok(Mode::Tcp(observer)),
+            true => Ok(Mode::Tcp(self.observer(
+                snapshot.policy(),
+                peer,
+                is_audited,
+            ))),
             false => Err(Error::Denied(verdict.to_string())),
         }
     }
@@ -163,25 +184,49 @@ impl Target for InboundTarget {
 }
 
 impl InboundTarget {
-    /// An observer, if dry-run or AUDIT rules test what the connection carries and it is not inspected.
-    fn observer(&self, snapshot: &Snapshot, peer: &PeerInfo) -> Option<Box<Observer>> {
+    /// An observer, if something wants to know of requests that are not inspected.
+    fn observer(
+        &self,
+        policy: &Engine,
+        peer: &PeerInfo,
+        is_audited: bool,
+    ) -> Option<Box<Observer>> {
         let destination = self.grant.destination;
-        let (policy, port) = (snapshot.policy(), destination.port());
-        let is_reported =
-            policy.reports_requests(port) || (peer.tunnel.is_none() && policy.reports_sni(port));
-        (is_reported && !policy.inspects(port)).then(|| {
-            let info = self.info(peer, peer.connection(destination));
-            Observer::new(info, self.grant.snapshots.clone(), peer.limits().clone())
+        let is_wanted = is_audited || (self.is_watched && !policy.inspects(destination.port()));
+        is_wanted.then(|| {
+            let Reporting {
+                http_metrics,
+                http_access_log,
+                ..
+            } = self.guard.workload.proxy.telemetry.reporting;
+            let (counts, logs) = (
+                self.is_watched && http_metrics,
+                self.is_watched && http_access_log,
+            );
+            let info = self.info(peer, peer.connection(destination), counts, logs);
+            let policy = is_audited.then(|| {
+                let snapshots = self.grant.snapshots.clone();
+                Box::new(move || snapshots.borrow().policy().clone()) as CurrentPolicy
+            });
+            Observer::new(info, policy, peer.limits().clone())
         })
     }
 
-    fn info(&self, peer: &PeerInfo, connection: culvert_policy::Connection) -> ConnectionInfo {
+    fn info(
+        &self,
+        peer: &PeerInfo,
+        connection: culvert_policy::Connection,
+        counts_requests: bool,
+        logs_requests: bool,
+    ) -> ConnectionInfo {
+        let ConnectionGuard { workload, log, .. } = &self.guard;
         ConnectionInfo {
             connection,
             source: peer.source.0,
             destination: self.grant.destination,
             identity: peer.identity().cloned(),
-            metrics: self.guard.workload.proxy.http_metrics.clone(),
+            metrics: workload.proxy.http_metrics.clone(),
+            reporter: (workload.proxy.telemetry).requests(log, counts_requests, logs_requests),
         }
     }
 
@@ -190,14 +235,21 @@ impl InboundTarget {
         peer: &PeerInfo,
         connection: culvert_policy::Connection,
         application: SocketAddr,
+        has_observer: bool,
         is_observed: bool,
     ) -> HttpRelay {
         let (workload, account) = (self.guard.workload.clone(), peer.permit.account.clone());
         let kind = Dial::Application(peer.source.ip());
+        // A port that is read only for its server name may gain HTTP rules before the first byte.
+        let reporting = workload.proxy.telemetry.reporting;
+        let is_watched = has_observer && self.is_watched;
+        let counts = !(is_watched && reporting.http_metrics);
+        let logs = reporting.http_access_log && !is_watched;
         let context = culvert_http::Context {
-            info: self.info(peer, connection),
+            info: self.info(peer, connection, counts, logs),
             is_observed,
             drain: workload.drain.clone(),
+            call: calls::for_caller(workload.clone(), account.clone()),
             dial: Box::new(move || {
                 let workload = workload.clone();
                 async move { workload.dial(application, kind).await }.boxed_local()
@@ -210,6 +262,13 @@ impl InboundTarget {
         let policy = self.grant.snapshots.clone();
         HttpRelay { policy, context }
     }
+}
+
+/// Whether dry-run or AUDIT rules test what a connection to `port` carries, and it is not inspected.
+fn is_audited(policy: &Engine, peer: &PeerInfo, port: u16) -> bool {
+    let is_reported =
+        policy.reports_requests(port) || (peer.tunnel.is_none() && policy.reports_sni(port));
+    is_reported && !policy.inspects(port)
 }
 
 impl Grant for InboundGrant {

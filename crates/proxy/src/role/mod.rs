@@ -1,9 +1,11 @@
 //! The proxy's roles. A [listener](crate::listener) chooses one for each connection.
 
+mod calls;
 mod egress;
 mod gateway;
 mod inbound;
 mod outbound;
+mod provider;
 
 pub(crate) use self::gateway::Gateway;
 pub(crate) use self::inbound::Inbound;

@@ -282,7 +282,7 @@ async fn external_routes(
 }
 
 /// Sends the CONNECT request, on a pooled tunnel or a new one.
-async fn open_stream(
+pub(super) async fn open_stream(
     workload: &Rc<WorkloadState>,
     view: &View,
     ClientAddr(source): ClientAddr,

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use culvert_hbone::Pool;
-use culvert_mesh::{Awaited, View};
+use culvert_mesh::{Awaited, HboneTarget, View};
 use culvert_net::Tasks;
 use culvert_policy::Scratch;
 use futures_util::FutureExt;
@@ -35,6 +35,8 @@ pub(crate) struct WorkloadState {
     pub(crate) proxy: Arc<ProxyState>,
     pub(crate) local: Arc<LocalWorkload>,
     pub(crate) pool: Pool<PoolKey>,
+    /// Its connections to its external authorizer, by their next hop and their tunnel.
+    pub(crate) provider_pool: culvert_ext_authz::Pool<(SocketAddr, Option<HboneTarget>)>,
     /// For authorizing connections, which have no tokens to remember.
     pub(crate) scratch: RefCell<Scratch>,
     pub(crate) non_mesh: NonMeshCache,
@@ -55,6 +57,7 @@ impl WorkloadState {
             proxy,
             local,
             pool: Pool::default(),
+            provider_pool: Default::default(),
             scratch: Scratch::with_token_cache(0).into(),
             non_mesh: NonMeshCache::default(),
             drain,
@@ -103,6 +106,7 @@ impl WorkloadState {
         let renewals = async {
             while credentials.changed().await.is_ok() {
                 self.pool.retire(|_| true);
+                self.provider_pool.clear();
             }
         };
         // A deleted pod cannot say goodbye.
@@ -117,6 +121,7 @@ impl WorkloadState {
         let upkeep = async { tokio::join!(renewals, evictions, std::future::pending::<()>()) };
         self.local.removed.run_until_cancelled(upkeep).await;
         self.tasks.abort();
+        self.provider_pool.clear();
         self.pool.abort();
     }
 }

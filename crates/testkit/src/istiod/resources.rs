@@ -82,6 +82,7 @@ pub fn service(namespace: &str, name: &str, vip: IpAddr, port: u16, target: u16)
         ports: vec![Port {
             service_port: port.into(),
             target_port: target.into(),
+            ..Port::default()
         }],
         ..Service::default()
     }

@@ -1,7 +1,9 @@
 //! The settings of Istio's MeshConfig that give policies their meaning.
 
+use culvert_policy::ext_authz::Providers;
 use culvert_policy::{Options, PathNormalization};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 use serde_saphyr::options::DuplicateKeyPolicy;
 
 use super::{Item, Kind, Object, value_of};
@@ -19,6 +21,20 @@ pub(crate) struct MeshConfig {
     trust_domain_aliases: Option<Vec<String>>,
     #[serde(alias = "path_normalization")]
     path_normalization: Option<ProxyPathNormalization>,
+    #[serde(alias = "extension_providers", default, deserialize_with = "providers")]
+    extension_providers: Providers,
+}
+
+fn providers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Providers, D::Error> {
+    let mut providers = Providers::default();
+    for entry in Option::<Vec<Value>>::deserialize(deserializer)?
+        .iter()
+        .flatten()
+    {
+        // Most are for tracing and logs. A fault is reported with any policy that names the entry.
+        let _ = providers.add(entry);
+    }
+    Ok(providers)
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -51,12 +67,14 @@ impl Kind for ConfigMap {
 
 impl MeshConfig {
     /// These settings with `later` applied over them, as istiod merges its ConfigMaps.
-    pub(crate) fn merge(self, later: Self) -> Self {
+    pub(crate) fn merge(mut self, later: Self) -> Self {
+        self.extension_providers.merge(&later.extension_providers);
         let aliases = [self.trust_domain_aliases, later.trust_domain_aliases];
         Self {
             root_namespace: later.root_namespace.or(self.root_namespace),
             trust_domain_aliases: Some(aliases.into_iter().flatten().flatten().collect()),
             path_normalization: later.path_normalization.or(self.path_normalization),
+            extension_providers: self.extension_providers,
         }
     }
 
@@ -65,12 +83,13 @@ impl MeshConfig {
         given.unwrap_or(Options::default().root_namespace)
     }
 
-    /// The root namespace must be istiod's. The proxy's own settings may add aliases, and clean
-    /// paths further.
+    /// The root namespace must be istiod's. The proxy's own settings may add aliases and
+    /// providers, and clean paths further.
     pub(crate) fn apply(&self, options: &mut Options) {
         options.root_namespace = self.root_namespace();
         let aliases = self.trust_domain_aliases.iter().flatten();
         options.trust_domain_aliases.extend(aliases.cloned());
+        (options.providers.get_or_insert_default()).merge(&self.extension_providers);
         let mode = (self.path_normalization.as_ref()).and_then(|it| it.normalization);
         options.path_normalization = match (mode, options.path_normalization) {
             (Some(NormalizationType::DecodeAndMergeSlashes), _) => {

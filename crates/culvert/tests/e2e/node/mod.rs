@@ -7,6 +7,7 @@ mod entries;
 mod outages;
 mod pods;
 mod policy;
+mod request_metrics;
 mod restarts;
 mod secrets;
 mod sidecar;

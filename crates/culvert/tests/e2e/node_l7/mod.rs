@@ -3,6 +3,7 @@
 mod aliases;
 mod lost_watch;
 mod peer_authentication;
+mod providers;
 mod rules;
 mod unsynced_watch;
 

@@ -135,7 +135,7 @@ fn unfinished_heads_count_against_the_memory_ceiling() {
         Ingress::Inspected.fixture(),
         block(&[("a", &"b".repeat(15_000))]),
     );
-    let _offenders = [(); 100].map(|()| {
+    let _offenders = [(); 160].map(|()| {
         let mut offender = Ingress::Inspected.enter(&fixture);
         offender.send([frame(HEADERS, 0, 1, &offender.request)]);
         offender.send([(); 4].map(|()| frame(CONTINUATION, 0, 1, &field)));

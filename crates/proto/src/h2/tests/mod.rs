@@ -14,6 +14,7 @@ use crate::connect::{self, Event, Message, Request};
 mod deadlines;
 mod framing;
 mod limits;
+mod message;
 mod shrinking;
 
 /// A frame as a test reads it.

@@ -8,7 +8,12 @@ use crate::metrics::series::{MAX_LABEL_SETS, MAX_WILDCARD_SETS};
 const API: &str = "cluster.local/ns/shop/sa/api";
 
 fn telemetry() -> Telemetry {
-    Telemetry::new(true).unwrap()
+    let reporting = Reporting {
+        access_log: true,
+        http_access_log: false,
+        http_metrics: false,
+    };
+    Telemetry::new(reporting).unwrap()
 }
 
 /// The workload `web` at 10.0.0.1, which knows `api` at 10.0.0.2.

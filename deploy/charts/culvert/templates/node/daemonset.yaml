@@ -40,6 +40,12 @@ spec:
             {{- if .Values.registryOnly }}
             {{- $_ := set $env "CULVERT_REGISTRY_ONLY" true }}
             {{- end }}
+            {{- if .Values.httpMetrics }}
+            {{- $_ := set $env "CULVERT_HTTP_METRICS" true }}
+            {{- end }}
+            {{- if .Values.httpAccessLog }}
+            {{- $_ := set $env "CULVERT_HTTP_ACCESS_LOG" true }}
+            {{- end }}
             {{- $proxy := dict "root" $ "watch" .Values.l7Policy.enabled "resources" .Values.resources "env" $env }}
             {{- include "culvert.env" $proxy | trim | nindent 12 }}
           ports:

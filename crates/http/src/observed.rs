@@ -1,0 +1,145 @@
+//! Shows an [`Observer`] the bytes that have been read from a connection, or written to it. Every
+//! call returns just what the connection itself did.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use culvert_net::Io;
+use culvert_proto::Role;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::observer::Observer;
+
+/// A connection whose bytes an [`Observer`] sees, for as long as it has one.
+pub struct Observed<E> {
+    io: E,
+    /// Who is at its other end.
+    peer: Role,
+    observer: Option<Box<Observer>>,
+}
+
+impl<E> Observed<E> {
+    /// Wraps the connection from the client.
+    pub fn client(io: E, observer: Option<Box<Observer>>) -> Self {
+        let peer = Role::Client;
+        Self { io, peer, observer }
+    }
+
+    /// Wraps the connection to the server.
+    pub fn server(io: E, observer: Option<Box<Observer>>) -> Self {
+        let peer = Role::Server;
+        Self { io, peer, observer }
+    }
+
+    fn observe(&mut self, from: Role, bytes: &[u8]) {
+        self.observer
+            .take_if(|it| !bytes.is_empty() && !it.on_data(from, bytes));
+    }
+
+    fn end(&mut self, from: Role) {
+        if let Some(observer) = &mut self.observer {
+            observer.on_end(from);
+        }
+    }
+
+    /// A server that takes no more may still have answered, so only a client is gone by then.
+    fn fail_write(&mut self) {
+        if self.peer == Role::Client {
+            self.close(Role::Client);
+        }
+    }
+
+    fn close(&mut self, by: Role) {
+        if let Some(mut observer) = self.observer.take() {
+            observer.on_close(by);
+        }
+    }
+}
+
+/// Had the wrapped side failed, that would have shown already.
+impl<E> Drop for Observed<E> {
+    fn drop(&mut self) {
+        self.close(self.peer.peer());
+    }
+}
+
+impl<E: Io> Io for Observed<E> {
+    fn reset_on_drop(&mut self) {
+        self.io.reset_on_drop();
+    }
+
+    fn close_on_drop(&mut self) {
+        self.io.close_on_drop();
+    }
+
+    fn take_error(&mut self) -> Option<io::Error> {
+        let peer = self.peer;
+        self.io.take_error().inspect(|_| self.close(peer))
+    }
+
+    fn delivered(&self) -> Option<u64> {
+        self.io.delivered()
+    }
+}
+
+impl<E: Io> AsyncRead for Observed<E> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let (peer, before) = (self.peer, buf.filled().len());
+        let result = ready!(Pin::new(&mut self.io).poll_read(cx, buf));
+        match (&result, &buf.filled()[before..]) {
+            (Err(_), _) => self.close(peer),
+            (Ok(()), []) if buf.remaining() > 0 => self.end(peer),
+            (Ok(()), bytes) => self.observe(peer, bytes),
+        }
+        Poll::Ready(result)
+    }
+}
+
+impl<E: Io> AsyncWrite for Observed<E> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let from = self.peer.peer();
+        let written = ready!(Pin::new(&mut self.io).poll_write(cx, buf))
+            .inspect_err(|_| self.fail_write())?;
+        self.observe(from, &buf[..written]);
+        Poll::Ready(Ok(written))
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = ready!(Pin::new(&mut self.io).poll_write_vectored(cx, bufs))
+            .inspect_err(|_| self.fail_write())?;
+        let (from, mut left) = (self.peer.peer(), written);
+        for buf in bufs {
+            let part = &buf[..left.min(buf.len())];
+            self.observe(from, part);
+            left -= part.len();
+        }
+        Poll::Ready(Ok(written))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let from = self.peer.peer();
+        self.end(from);
+        Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}

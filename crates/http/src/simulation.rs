@@ -1,0 +1,151 @@
+//! Runs an inspected connection with no socket and no clock, for tests and fuzzers.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use culvert_policy::{Connection, Engine};
+
+use crate::connection::ConnectionManager;
+use crate::filter::FilterChain;
+use crate::machine::{Event, Now, Side};
+use crate::outputs::Then;
+use crate::{ConnectionInfo, Error, Metrics};
+
+/// A plaintext connection to port 80, whose two ends are played by the caller. Both take at once
+/// whatever is written to them.
+pub struct Simulation {
+    manager: ConnectionManager,
+    now: Now,
+    /// What the client has been sent.
+    pub client: Received,
+    /// What the application has been sent, on each of its connections.
+    pub upstreams: Vec<Received>,
+    /// Why the connection was cut, if it was.
+    pub error: Option<Error>,
+}
+
+/// What one end of a [`Simulation`] has been sent.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Received {
+    /// The bytes, which may be taken out.
+    pub bytes: Vec<u8>,
+    /// Whether a FIN followed them.
+    pub is_finished: bool,
+    /// Whether a reset did.
+    pub is_reset: bool,
+}
+
+impl Simulation {
+    /// Opens a connection under `engine`'s policy.
+    pub fn new(engine: &Engine) -> Self {
+        let source = SocketAddr::from(([192, 0, 2, 1], 5000));
+        let destination = SocketAddr::from(([192, 0, 2, 2], 80));
+        let info = ConnectionInfo {
+            connection: Connection::new(source.ip(), destination),
+            source,
+            destination,
+            identity: None,
+            metrics: Metrics::new(&prometheus::Registry::new()).expect("the registry is new"),
+            reporter: Box::new(()),
+        };
+        let chain = FilterChain::new(info, engine.clone());
+        Self {
+            manager: ConnectionManager::new(chain, Default::default(), false),
+            now: Now::read(),
+            client: Received::default(),
+            upstreams: vec![Received::default()],
+            error: None,
+        }
+    }
+
+    /// The client sends `bytes`. With none, it sends a FIN.
+    pub fn client_sends(&mut self, bytes: &[u8]) {
+        self.send(Side::Client, bytes);
+    }
+
+    /// The application sends `bytes` on one of its connections. With none, it sends a FIN.
+    pub fn upstream_sends(&mut self, index: usize, bytes: &[u8]) {
+        self.send(Side::Upstream(index as u32), bytes);
+    }
+
+    /// Changes the policy.
+    pub fn set_policy(&mut self, engine: &Engine) {
+        self.run(|manager, now| manager.set_policy(engine.clone(), now));
+    }
+
+    /// Has the proxy drain.
+    pub fn drain(&mut self) {
+        self.run(|manager, now| manager.handle_event(Event::Drain, now));
+    }
+
+    /// Lets time pass.
+    pub fn wait(&mut self, time: Duration) {
+        (self.now.instant, self.now.wall) = (self.now.instant + time, self.now.wall + time);
+        if (self.manager.deadline()).is_some_and(|at| at <= self.now.instant) {
+            self.run(|manager, now| manager.handle_event(Event::Timeout, now));
+        }
+    }
+
+    /// Goes on with a copy of the connection's state, as another process would.
+    pub fn save_and_restore(&mut self) {
+        let manager = &mut self.manager;
+        (manager.codec, manager.inputs) = (manager.codec.clone(), manager.inputs.clone());
+        manager.shared.outputs = manager.shared.outputs.clone();
+    }
+
+    /// The memory that the connection's buffers hold.
+    pub fn held_bytes(&mut self) -> usize {
+        self.manager.shrink()
+    }
+
+    fn send(&mut self, from: Side, bytes: &[u8]) {
+        self.run(|manager, now| match bytes {
+            [] => manager.handle_end(from, now),
+            _ => manager.handle_data(from, bytes, now),
+        });
+    }
+
+    fn run(&mut self, work: impl FnOnce(&mut ConnectionManager, Now) -> Result<(), Error>) {
+        if self.client.is_reset {
+            return;
+        }
+        let outcome = work(&mut self.manager, self.now).and_then(|()| self.settle());
+        if let Some(error) = self.manager.shared.outputs.error.take() {
+            self.error = Some(*error);
+        }
+        if let Err(error) = outcome {
+            self.error = Some(error);
+            self.client.is_reset = true;
+            self.upstreams.iter_mut().for_each(|it| it.is_reset = true);
+        }
+    }
+
+    fn settle(&mut self) -> Result<(), Error> {
+        loop {
+            let outputs = &mut self.manager.shared.outputs;
+            let opened = outputs
+                .upstreams
+                .last()
+                .map_or(0, |(id, _)| *id as usize + 1);
+            self.upstreams
+                .resize_with(opened.max(self.upstreams.len()), Received::default);
+            let upstreams = (0..).map(Side::Upstream).zip(&mut self.upstreams);
+            let mut has_written = false;
+            for (side, received) in upstreams.chain([(Side::Client, &mut self.client)]) {
+                let Some(output) = outputs.get_mut(side) else {
+                    received.is_reset = true;
+                    continue;
+                };
+                has_written |= !output.backlog().is_empty();
+                received.bytes.extend_from_slice(output.backlog());
+                received.is_finished = output.then != Then::More;
+                output.advance(output.backlog().len());
+            }
+            if !has_written && !self.manager.shared.effects.must_yield() {
+                return Ok(());
+            }
+            self.manager.start_turn(self.now)?;
+            self.manager.handle_event(Event::Written, self.now)?;
+        }
+    }
+}
