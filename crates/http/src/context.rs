@@ -12,7 +12,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Metrics;
 use crate::filter::{Answer, Call};
-pub(crate) type MakeCall = Box<dyn Fn(Call) -> LocalBoxFuture<'static, Answer>>;
 use crate::reporter::RequestReporter;
 
 /// The two ends of a connection, and where its verdicts are counted.
@@ -33,6 +32,7 @@ pub struct ConnectionInfo {
 
 pub(crate) type Dial = Box<dyn Fn() -> LocalBoxFuture<'static, io::Result<TcpStream>>>;
 pub(crate) type CountConnection = Box<dyn Fn() -> io::Result<Box<dyn Any>>>;
+pub(crate) type MakeCall = Box<dyn Fn(Call) -> LocalBoxFuture<'static, Answer>>;
 
 /// What inspection needs from the proxy around it.
 pub struct Context {

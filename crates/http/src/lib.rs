@@ -26,7 +26,6 @@ mod now;
 mod observed;
 mod observer;
 mod outputs;
-#[allow(dead_code, reason = "the protocols have yet to move to it")]
 mod pool;
 mod reporter;
 mod scratch;

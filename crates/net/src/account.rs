@@ -19,8 +19,6 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub struct BufferAccount {
     /// The limits that it is held to.
     pub limits: Arc<RelayLimits>,
-    /// What libraries are taken to hold for a side that cannot be written to.
-    pub behind_blocked_side: Cell<usize>,
     /// Whether every write shows progress. In HTTP/2 it does not, as the answer to a ping is one.
     pub is_any_write_progress: Cell<bool>,
     charged: Cell<usize>,
@@ -38,10 +36,9 @@ impl BufferAccount {
     pub const UNIT: usize = 16 * 1024;
 
     /// Opens an empty account.
-    pub fn new(limits: Arc<RelayLimits>, behind_blocked_side: usize) -> Rc<Self> {
+    pub fn new(limits: Arc<RelayLimits>) -> Rc<Self> {
         Rc::new(Self {
             limits,
-            behind_blocked_side: behind_blocked_side.into(),
             is_any_write_progress: true.into(),
             charged: Cell::new(0),
             reported: Cell::new(0),
@@ -176,7 +173,8 @@ mod tests {
         let (mut writer, client) = Pipe::pair();
 
         // Batches are small under pressure, and would not count by themselves.
-        let account = BufferAccount::new(limits.clone(), BufferAccount::UNIT);
+        let account = BufferAccount::new(limits.clone());
+        let _counted = account.charge(BufferAccount::UNIT);
         let sides = (
             BufferedIo::new(client, &account),
             BufferedIo::new(server, &account),

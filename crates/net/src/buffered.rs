@@ -1,38 +1,33 @@
-//! One side of a relayed connection, shared between a protocol library and the code around it.
+//! One side of a relayed connection, and what has been read from it but not yet passed on.
 
 use std::cell::{RefCell, RefMut};
-use std::future::poll_fn;
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
+use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::io::ReadBuf;
+use tokio::time::{Sleep, sleep};
 
 use crate::{BufferAccount, Charge, HalfClosedTimeout, Io, Limit};
-
-/// Most heads fit, and it is small enough for the stack.
-const READ_AHEAD_BYTES: usize = 4096;
 
 /// How often a side that is neither read nor written is asked whether it was reset.
 const RESET_CHECK: Duration = Duration::from_secs(1);
 
-/// A shared handle to a byte stream and to what has been read ahead from it.
+/// A byte stream and what has been read ahead from it.
 ///
-/// When the last handle goes the stream is reset, unless [`Side::close_on_drop`] was called, so that
+/// When it is dropped the stream is reset, unless [`Side::close_on_drop`] was called, so that
 /// no way of giving up can make a cut transfer look complete. The reset is armed from the start, for
 /// a proxy that is killed.
-pub struct BufferedIo<E: Io>(Rc<RefCell<Side<E>>>);
+pub struct BufferedIo<E: Io>(Box<RefCell<Side<E>>>);
 
 impl<E: Io> BufferedIo<E> {
     /// Wraps `io`, and charges its buffer to `account`.
     pub fn new(mut io: E, account: &Rc<BufferAccount>) -> Self {
         io.reset_on_drop();
-        Self(Rc::new(RefCell::new(Side {
+        Self(Box::new(RefCell::new(Side {
             io,
             held: BytesMut::new(),
             ended: false,
@@ -48,28 +43,9 @@ impl<E: Io> BufferedIo<E> {
         })))
     }
 
-    /// Borrows the state that the handles share.
+    /// Borrows its state.
     pub fn side(&self) -> RefMut<'_, Side<E>> {
         self.0.borrow_mut()
-    }
-
-    /// Sends a FIN, and discards input until the peer's, so that it can read what it was sent.
-    pub async fn close(&self, linger_time: Duration) {
-        self.side().close_on_drop();
-        let linger = async {
-            poll_fn(|cx| self.side().poll_finish(cx)).await;
-            while poll_fn(|cx| self.side().poll_fill(cx)).await? {
-                self.side().held.clear();
-            }
-            io::Result::Ok(())
-        };
-        let _ = timeout(linger_time, linger).await;
-    }
-}
-
-impl<E: Io> Clone for BufferedIo<E> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
     }
 }
 
@@ -98,15 +74,6 @@ pub struct Side<E: Io> {
 }
 
 impl<E: Io> Side<E> {
-    /// Reads more into `held`. False means that no more will come.
-    pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
-        let mut space = [MaybeUninit::uninit(); READ_AHEAD_BYTES];
-        let mut buf = ReadBuf::uninit(&mut space);
-        ready!(self.poll_read_fresh(cx, &mut buf))?;
-        self.hold(buf.filled());
-        Poll::Ready(Ok(!self.ended))
-    }
-
     /// Reads from the stream, passing over `held`.
     pub fn poll_read_fresh(
         &mut self,
@@ -134,7 +101,7 @@ impl<E: Io> Side<E> {
         if !bytes.is_empty() {
             self.held.extend_from_slice(bytes);
             self.held_capacity = self.held_capacity.max(self.held.capacity());
-            self.update_charge();
+            self.charge.set(self.held_capacity);
         }
     }
 
@@ -143,31 +110,17 @@ impl<E: Io> Side<E> {
         self.held.advance(count);
         if self.held.is_empty() {
             (self.held, self.held_capacity) = (BytesMut::new(), 0);
-            self.update_charge();
+            self.charge.set(0);
         }
         if count > 0 {
             self.idle_checks = 0;
         }
     }
 
-    fn update_charge(&mut self) {
-        let behind = usize::from(self.blocked) * self.charge.account.behind_blocked_side.get();
-        self.charge.set(self.held_capacity + behind);
-    }
-
     /// Writes what the stream takes. A failure goes to [`Self::write_failure`].
     pub fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<usize> {
         let written = Pin::new(&mut self.io).poll_write(cx, bytes);
-        self.note(written, || bytes.len())
-    }
-
-    fn note(
-        &mut self,
-        written: Poll<io::Result<usize>>,
-        offered: impl FnOnce() -> usize,
-    ) -> Poll<usize> {
         self.blocked = written.is_pending();
-        self.update_charge();
         if self.blocked {
             self.watch_reader();
         } else {
@@ -178,7 +131,7 @@ impl<E: Io> Side<E> {
         }
         Poll::Ready(ready!(written).unwrap_or_else(|error| {
             self.write_failure.get_or_insert(error.kind());
-            offered()
+            bytes.len()
         }))
     }
 
@@ -249,56 +202,5 @@ impl<E: Io> Drop for Side<E> {
         if self.closes_cleanly {
             self.io.close_on_drop();
         }
-    }
-}
-
-impl<E: Io> AsyncRead for BufferedIo<E> {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let mut side = self.side();
-        if side.held.is_empty() {
-            return side.poll_read_fresh(cx, buf);
-        }
-        let count = side.held.len().min(buf.remaining());
-        buf.put_slice(&side.held[..count]);
-        side.consume(count);
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl<E: Io> AsyncWrite for BufferedIo<E> {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.side().poll_write(cx, buf).map(Ok)
-    }
-
-    fn poll_write_vectored(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bufs: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let mut side = self.side();
-        let written = Pin::new(&mut side.io).poll_write_vectored(cx, bufs);
-        side.note(written, || bufs.iter().map(|buf| buf.len()).sum())
-            .map(Ok)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    /// Does nothing: libraries shut down after failures too, where a FIN would tell a lie.
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
     }
 }

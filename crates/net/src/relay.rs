@@ -23,7 +23,7 @@ pub fn relay<D: Io>(
     server: TcpStream,
     limits: Arc<RelayLimits>,
 ) -> impl Future<Output = Result<(), RelayError>> {
-    let account = BufferAccount::new(limits, 0);
+    let account = BufferAccount::new(limits);
     // Made at once, so that a future which is dropped before its first poll resets too.
     let (client, server) = (
         BufferedIo::new(client, &account),

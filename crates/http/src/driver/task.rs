@@ -47,7 +47,7 @@ pub fn inspect<P: AsRef<Engine> + 'static>(
     } = context;
     let chain = FilterChain::new(info, (**policy.borrow()).as_ref().clone());
     let manager = ConnectionManager::new(chain, limits.hits.clone(), is_observed);
-    let account = BufferAccount::new(limits, 0);
+    let account = BufferAccount::new(limits);
     let upstream = Upstream {
         id: FIRST_UPSTREAM,
         socket: Some(BufferedIo::new(upstream, &account)),

@@ -3,7 +3,6 @@
 mod encode;
 mod error;
 mod framing;
-mod head;
 mod parse;
 #[cfg(test)]
 mod tests;
@@ -11,7 +10,6 @@ mod tests;
 pub use encode::{encode_chunk, encode_last_chunk, encode_request, encode_response};
 pub use error::Malformed;
 pub use framing::Framing;
-pub use head::{parse_head, read_head};
 pub use parse::{
     MAX_HEAD_BYTES, MAX_HEADERS, MAX_RESPONSE_HEAD_BYTES, is_worth_parsing, parse_request,
     parse_response, parse_trailers,

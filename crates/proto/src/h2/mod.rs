@@ -13,7 +13,6 @@ mod deadlines;
 mod deframer;
 mod event;
 mod fields;
-mod flood_guard;
 mod frame;
 mod hpack;
 mod keepalive;
@@ -32,7 +31,6 @@ pub use config::Config;
 pub use connection::Connection;
 pub use event::{Event, Headers};
 pub use fields::{Fields, Response};
-pub use flood_guard::{Flood, FloodGuard};
 pub use frame::{
     ErrorCode, HEAD_LEN, Head as FrameHead, MAX_31_BITS, MIN_FRAME_SIZE, PREFACE, Queue, StreamId,
     flag, kind, setting,
@@ -41,8 +39,7 @@ pub use hpack::{Decoder as HpackDecoder, Encoder as HpackEncoder, Indexing, fiel
 pub use keepalive::Timeout;
 pub use message::{ListLimits, Malformed, Section, read_head, write_head};
 pub use reader::{Frame, FrameReader, HeaderBlock};
-pub(crate) use scanner::take;
-pub use scanner::{FramePart, FrameScanner};
+pub(crate) use scanner::{FramePart, FrameScanner, take};
 pub use settings::Settings;
 pub use token_bucket::TokenBucket;
 pub use violation::Violation;

@@ -3,20 +3,20 @@
 use super::frame::{HEAD_LEN, Head, PREFACE};
 
 /// As much of one frame as has arrived at once.
-pub struct FramePart<'a> {
+pub(crate) struct FramePart<'a> {
     /// The head of the frame.
-    pub head: Head,
+    pub(crate) head: Head,
     /// The bytes of its payload that have just arrived.
-    pub payload: &'a [u8],
+    pub(crate) payload: &'a [u8],
     /// Whether this is the first that is seen of the frame.
-    pub is_first: bool,
+    pub(crate) is_first: bool,
     /// Whether they end the frame.
-    pub is_last: bool,
+    pub(crate) is_last: bool,
 }
 
 /// Finds where frames begin and end, and checks nothing. The default is for what a server sends.
 #[derive(Clone, Debug, Default)]
-pub struct FrameScanner {
+pub(crate) struct FrameScanner {
     /// What is left of the client's preface.
     skipped: usize,
     head: [u8; HEAD_LEN],
@@ -26,7 +26,7 @@ pub struct FrameScanner {
 
 impl FrameScanner {
     /// Makes a scanner for what a client sends, which starts with the preface.
-    pub fn of_client() -> Self {
+    pub(crate) fn of_client() -> Self {
         Self {
             skipped: PREFACE.len(),
             ..Self::default()
@@ -34,7 +34,7 @@ impl FrameScanner {
     }
 
     /// Takes the next part of a frame off `bytes`. `None` leaves them empty.
-    pub fn next_part<'a>(&mut self, bytes: &mut &'a [u8]) -> Option<FramePart<'a>> {
+    pub(crate) fn next_part<'a>(&mut self, bytes: &mut &'a [u8]) -> Option<FramePart<'a>> {
         self.skipped -= take(bytes, self.skipped).len();
         if bytes.is_empty() {
             return None;

@@ -62,6 +62,9 @@ pub(crate) enum Error {
     #[error(transparent)]
     Connect(StreamError),
 
+    /// No role relays between two tunnels, or reads what it sends into one.
+    #[error("an internal error: there is no relay between these two sides")]
+    Unrelayable,
     #[error("closed after a change of policy: {0}")]
     Revoked(String),
     #[error(transparent)]
@@ -107,6 +110,7 @@ impl Error {
             | Self::DialApplication(..)
             | Self::DialExternal(..)
             | Self::DialOutbound(_)
+            | Self::Unrelayable
             | Self::Connect(_) => ResponseFlag::Connect,
             Self::StreamRelay(_) | Self::SocketRelay(_) | Self::Http(_) => ResponseFlag::None,
         }

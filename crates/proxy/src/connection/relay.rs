@@ -1,5 +1,6 @@
 //! Joins an accepted downstream to its upstream.
 
+use std::future::ready;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -74,7 +75,7 @@ pub(super) fn relay(
                 drop(permit);
                 result.map_err(Error::SocketRelay)
             });
-            return Box::pin(relay).left_future().right_future();
+            return relay.boxed_local().right_future();
         }
         (
             Down::Socket(socket, unread),
@@ -84,21 +85,20 @@ pub(super) fn relay(
             let client = Observed::client(client(socket, unread), observer);
             let relay =
                 culvert_http::serve(client, server, limits.clone(), http.policy, http.context);
-            let relay = Box::pin(relay.map_err(Error::Http));
-            return relay.left_future().right_future().right_future();
+            return relay.map_err(Error::Http).boxed_local().right_future();
         }
         (Down::Stream(stream), Upstream::Socket(server, None), Mode::Http(http, None)) => {
             let (server, task) =
                 culvert_http::inspect(server, limits.clone(), http.policy, http.context);
             let stream = stream.relay(Metered::server(server, log));
-            let relay = Box::pin(async move {
+            let relay = async move {
                 // The stream may outlast an orderly end, to deliver the last response.
                 task.await.map_err(Error::Http)?;
                 stream.await.map_err(Error::StreamRelay)
-            });
-            return relay.right_future().right_future().right_future();
+            };
+            return relay.boxed_local().right_future();
         }
-        _ => unreachable!("no role relays between two tunnels, or reads what it sends into one"),
+        _ => return ready(Err(Error::Unrelayable)).boxed_local().right_future(),
     };
     in_tunnel.map_err(Error::StreamRelay).left_future()
 }
