@@ -25,6 +25,7 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("mongod", "conda-forge: mongodb"),
     ("nginx", "Debian: nginx-light and libnginx-mod-stream"),
     ("node", "conda-forge: nodejs"),
+    ("oauth2-proxy", "conda-forge: oauth2-proxy"),
     ("prometheus", "conda-forge: prometheus"),
     ("ss", "Debian: iproute2"),
     ("wg", "Debian: wireguard-tools"),

@@ -11,4 +11,5 @@ mod deadlines;
 mod egress;
 mod node;
 mod node_l7;
+mod oauth2_proxy;
 mod pods;
