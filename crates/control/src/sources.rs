@@ -115,6 +115,8 @@ pub struct PolicySource {
     pub strictness: Strictness,
     /// Whose `x-forwarded-for` is believed.
     pub trusted_proxies: TrustedProxies,
+    /// The protocols besides WebSocket to which an inspected request may upgrade.
+    pub upgrades: Vec<String>,
     /// The external authorizers that CUSTOM policies can name, besides the MeshConfig's.
     pub providers: Providers,
     /// How often remote JWT keys are fetched again.
@@ -143,6 +145,7 @@ impl PolicySource {
             path_normalization: self.path_normalization,
             strictness: self.strictness,
             trusted_proxies: self.trusted_proxies.clone(),
+            upgrades: self.upgrades.clone(),
             providers: Some(self.providers.clone()),
         }
     }
@@ -160,6 +163,7 @@ impl Default for PolicySource {
             path_normalization: PathNormalization::default(),
             strictness: Strictness::default(),
             trusted_proxies: TrustedProxies::default(),
+            upgrades: Vec::new(),
             providers: Providers::default(),
             jwks_refresh: Duration::from_secs(5 * 60),
             kube: None,

@@ -144,7 +144,8 @@ impl ConnectionInfo {
             source: self.source,
             destination: self.destination,
             identity: self.identity.as_ref(),
-            request,
+            // A head that could not be read is empty.
+            request: request.filter(|head| !head.method().is_empty()),
         }
     }
 
@@ -155,14 +156,12 @@ impl ConnectionInfo {
         if !self.reporter.logs_requests() {
             return;
         }
-        // A head that could not be read is empty.
-        let head = head.filter(|head| !head.method().is_empty());
         let log = self.access_log(head);
         log!(
             log,
             Level::INFO,
             "request complete",
-            protocol = head.map(|head| format!("{:?}", head.version)),
+            protocol = log.request.map(|head| format!("{:?}", head.version)),
             status = stats.status,
             grpc_status = stats.grpc_outcome(),
             response_flags = stats.flag.map(ResponseFlag::as_str),

@@ -16,6 +16,7 @@ use super::scalar::{
     Version, Workers,
 };
 use super::strictness::{Network, Principal};
+use super::upgrade::Upgrade;
 use super::{Endpoints, RecordLayer};
 
 pub(super) fn parse(file: &File) -> Result<Document, Diagnostics> {
@@ -153,6 +154,7 @@ pub(super) struct Policy {
     pub(super) path_normalization: PathNormalization,
     pub(super) trusted_proxies: Option<Vec<Network>>,
     pub(super) trusted_proxy_principals: Option<Vec<Principal>>,
+    pub(super) upgrades: Option<Vec<Upgrade>>,
     pub(super) jwks_refresh: Option<Period>,
 }
 

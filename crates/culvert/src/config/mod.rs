@@ -18,6 +18,7 @@ pub(crate) mod strictness;
 mod tests;
 mod traffic;
 mod tuning;
+mod upgrade;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

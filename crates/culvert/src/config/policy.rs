@@ -10,7 +10,7 @@ use culvert_policy::ext_authz::Providers;
 use culvert_yaml::File;
 
 use super::file::{self, Document};
-use super::{Env, egress, kube, strictness};
+use super::{Env, egress, kube, strictness, upgrade};
 
 /// What `policy validate` needs of a proxy's configuration.
 pub(crate) struct PolicySettings {
@@ -77,6 +77,7 @@ pub(super) fn source(
         path_normalization: document.policy.path_normalization,
         strictness,
         trusted_proxies,
+        upgrades: upgrade::resolve(document.policy.upgrades.as_deref(), env)?,
         providers,
         jwks_refresh: document
             .policy

@@ -210,6 +210,29 @@ fn an_upgrade_to_h2c_or_tls_is_not_offered_to_the_application() {
 }
 
 #[test]
+fn a_listed_upgrade_is_judged_and_may_lead_only_to_its_own_protocol() {
+    let pair = Pair::with_variables(
+        &deny_path("/admin"),
+        &[("CULVERT_HTTP_UPGRADES", "SPDY/3.1")],
+    );
+    let spdy = |message: &str| message.replace("websocket", "spdy/3.1");
+    let (mut caller, mut application) = pair.connect();
+    caller.send(spdy(WEBSOCKET_REQUEST).replace("/chat", "/admin"));
+    assert_eq!(caller.message().status(), 403);
+    caller.send(spdy(WEBSOCKET_REQUEST));
+    assert_eq!(application.head().header("upgrade"), Some("spdy/3.1"));
+    application.send(spdy(WEBSOCKET_RESPONSE));
+    assert_eq!(caller.head().status(), 101);
+    converse(&mut caller, &mut application);
+
+    let (mut caller, mut application) = pair.connect();
+    caller.send(spdy(WEBSOCKET_REQUEST));
+    application.head();
+    application.send(WEBSOCKET_RESPONSE);
+    assert_eq!(caller.message().status(), 502);
+}
+
+#[test]
 fn an_application_cannot_switch_to_what_was_not_offered() {
     let pair = Pair::start(&deny_path("/admin"));
     for (request, response) in [

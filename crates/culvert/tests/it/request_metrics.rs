@@ -76,7 +76,7 @@ fn grpc_is_counted_by_its_own_status_and_a_reset_by_its_flag() {
         let (caller, application) = pair.connect();
         let (mut application, mut caller) = (Frames::server(application), Frames::client(caller));
         for stream in [1, 3, 5] {
-            caller.request(stream, "POST", "/echo.Echo/Chat", &[GRPC], stream != 5);
+            caller.request(stream, "POST", "/echo.Echo/Chat", &[GRPC], false);
         }
         application.wire.expect(PREFACE);
         (0..3).for_each(|_| drop(application.next()));
@@ -94,6 +94,40 @@ fn grpc_is_counted_by_its_own_status_and_a_reset_by_its_flag() {
             expect(&pair.server.proxy, &labels, 1);
         }
         expect(&pair.server.proxy, "", 3);
+    }
+}
+
+#[test]
+fn a_request_is_counted_once_when_its_response_ends_whatever_becomes_of_its_upload() {
+    for pair in both_ways("") {
+        let proxy = &pair.server.proxy;
+        let request = "PUT /a HTTP/1.1\r\nHost: app\r\nContent-Length: 9\r\n\r\n";
+        let (mut caller, mut application) = pair.connect();
+        caller.send(request);
+        application.head();
+        application.send("HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n");
+        expect(proxy, "response_code=202 response_flags=-", 1);
+        caller.send("late");
+        application.expect("late");
+        caller.reset();
+
+        let (caller, application) = pair.connect();
+        let (mut application, mut caller) = (Frames::server(application), Frames::client(caller));
+        caller.request(1, "PUT", "/a", &[], false);
+        application.wire.expect(PREFACE);
+        application.next();
+        application.headers(1, &[(":status", "202")], true);
+        expect(proxy, "response_code=202 response_flags=-", 2);
+        let sums = || {
+            ["request_bytes", "request_duration_milliseconds"]
+                .map(|name| proxy.metric(&format!("istio_{name}_sum"), &[]))
+        };
+        let before = sums();
+        caller.data(1, "late", false);
+        caller.reset(1, 8);
+        drop((caller, application));
+        proxy.wait_for_metric("istio_tcp_connections_closed_total", &[], 2.0);
+        assert_eq!((proxy.metric(REQUESTS, &[]), sums()), (2.0, before));
     }
 }
 
@@ -200,4 +234,13 @@ fn a_refusal_is_counted_and_names_its_workload_and_its_request() {
     assert!(line["request_id"].is_string(), "{line}");
     expect(proxy, "response_code=403 response_flags=-", 1);
     assert!(proxy.logged(&["request complete"]).is_empty());
+
+    // So do one that is malformed, and one that the application fails.
+    caller.send("PUT /a HTTP/1.1\r\nHost: app\r\nX-Request-Id: r-2\r\nContent-Length: x\r\n\r\n");
+    proxy.wait_for_log(&["request refused", r#""request_id":"r-2""#]);
+    let (mut caller, mut application) = pair.connect();
+    caller.send("GET /a HTTP/1.1\r\nHost: app\r\nX-Request-Id: r-3\r\n\r\n");
+    application.head();
+    application.send("nonsense\r\n");
+    proxy.wait_for_log(&["the application failed", r#""request_id":"r-3""#]);
 }

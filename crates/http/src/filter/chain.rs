@@ -1,6 +1,7 @@
 //! The order of the filters, and what each outcome means for the request.
 
 use std::fmt::Display;
+use std::mem;
 
 use bytes::Bytes;
 use culvert_ext_authz::Check;
@@ -70,9 +71,10 @@ impl FilterChain {
             head,
             has_body,
             started: now.wall,
-            offers_websocket: false,
+            offers_upgrade: false,
             answer: None,
             has_waited_for_keys: false,
+            is_reported: false,
         }
     }
 
@@ -117,9 +119,7 @@ impl FilterChain {
         let Outcome { upgrade, verdict } = match self.request_filters(request, answer, head) {
             Ok(outcome) => outcome,
             Err(invalid) => {
-                self.info
-                    .access_log(Some(&request.head))
-                    .malformed(&invalid);
+                self.on_malformed(request, &invalid);
                 return Step::Reply(LocalReply::BAD_REQUEST);
             }
         };
@@ -150,8 +150,8 @@ impl FilterChain {
         }
         match upgrade {
             Upgrade::None => {}
-            Upgrade::WebSocket => {
-                request.offers_websocket = true;
+            Upgrade::Offered => {
+                request.offers_upgrade = true;
                 upgrade::to_extended_connect(head);
             }
             Upgrade::Removed(protocol) => log.upgrade_removed(&protocol),
@@ -190,7 +190,7 @@ impl FilterChain {
         head.clone_from(&request.head);
         upgrade::from_extended_connect(head);
         validate::request(head)?;
-        let upgrade = upgrade::keep_only_websocket(head, request.has_body);
+        let upgrade = upgrade::keep_if_allowed(head, request.has_body, &self.engine);
         // The engine's stages are the peer, normalization, CUSTOM, tokens, DENY and ALLOW.
         let verdict = SCRATCH.with_borrow_mut(|scratch| {
             self.engine.check_answered(
@@ -220,10 +220,9 @@ impl FilterChain {
         head: &mut Head,
     ) -> Result<(), LocalReply> {
         debug!(target: SCOPE, request = request.id, status = head.status, "response received");
-        if let Err(error) = upgrade::check_response(head, request.offers_websocket) {
-            self.info
-                .access_log(Some(&request.head))
-                .upstream_failed(&error);
+        let offer = request.offers_upgrade.then_some(&request.head);
+        if let Err(error) = upgrade::check_response(head, offer) {
+            self.on_upstream_error(request, &error);
             return Err(LocalReply::BAD_GATEWAY);
         }
         if let Some(edits) = request.answer.as_ref().and_then(|it| it.edits())
@@ -264,11 +263,18 @@ impl FilterChain {
         self.on_response_trailers(request, head);
     }
 
+    /// Counts and logs a request, unless that was done before. As in Envoy, this is due when its
+    /// response ends, however long its upload goes on and whatever becomes of that.
+    pub(crate) fn on_response_end(&self, request: &mut RequestState, now: Now) {
+        if !mem::replace(&mut request.is_reported, true) {
+            (self.info).request_complete(&request.stats, now.instant, Some(&request.head));
+        }
+    }
+
     /// Notes that a request is over, whether it was answered, refused or cut.
-    pub(crate) fn on_end(&mut self, request: RequestState, now: Now) {
+    pub(crate) fn on_end(&self, mut request: RequestState, now: Now) {
         debug!(target: SCOPE, request = request.id, "request ended");
-        let head = Some(&request.head);
-        (self.info).request_complete(&request.stats, now.instant, head);
+        self.on_response_end(&mut request, now);
         pool::recycle_head(request.head);
     }
 
@@ -298,12 +304,14 @@ impl FilterChain {
     }
 
     /// Reports a request that is refused before policy can be asked.
-    pub(crate) fn on_malformed(&self, why: &dyn Display) {
-        self.info.access_log(None).malformed(why);
+    pub(crate) fn on_malformed(&self, request: &RequestState, why: &dyn Display) {
+        self.info.access_log(Some(&request.head)).malformed(why);
     }
 
     /// Reports a request to which the application gave no usable response.
-    pub(crate) fn on_upstream_error(&self, why: &dyn Display) {
-        self.info.access_log(None).upstream_failed(why);
+    pub(crate) fn on_upstream_error(&self, request: &RequestState, why: &dyn Display) {
+        self.info
+            .access_log(Some(&request.head))
+            .upstream_failed(why);
     }
 }

@@ -21,11 +21,13 @@ pub(crate) struct RequestState {
     /// It is checked again as of this time, so that an unrelated change of policy does not cut a
     /// long request whose token has since expired.
     pub(super) started: SystemTime,
-    /// Whether the application is offered an upgrade to WebSocket.
-    pub(super) offers_websocket: bool,
+    /// Whether the application is offered the upgrade that `head` names.
+    pub(super) offers_upgrade: bool,
     /// What came of asking a CUSTOM policy's provider. Later verdicts use it again.
     pub(super) answer: Option<Box<Answer>>,
     pub(super) has_waited_for_keys: bool,
+    /// Whether it is in the metrics and the log already.
+    pub(super) is_reported: bool,
 }
 
 impl RequestState {

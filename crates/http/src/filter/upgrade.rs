@@ -1,7 +1,8 @@
-//! Lets a connection be upgraded to WebSocket and to nothing else.
+//! Lets a connection be upgraded to WebSocket, and to what else the operator has listed.
 //!
 //! The other protocols (h2c, TLS, SPDY) carry further requests, which no filter would see.
 
+use culvert_policy::Engine;
 use culvert_proto::head::Head;
 use http::Version;
 
@@ -10,7 +11,7 @@ const UPGRADE: &str = "upgrade";
 /// What has become of a request's offer to upgrade.
 pub(super) enum Upgrade {
     None,
-    WebSocket,
+    Offered,
     Removed(Vec<u8>),
 }
 
@@ -18,14 +19,16 @@ pub(super) enum Upgrade {
 #[error("it switched to a protocol that was not offered")]
 pub(super) struct NotOffered;
 
-/// Withdraws every offer to upgrade but WebSocket's.
-pub(super) fn keep_only_websocket(head: &mut Head, has_body: bool) -> Upgrade {
+/// Withdraws every offer to upgrade but one to a single protocol that is allowed.
+pub(super) fn keep_if_allowed(head: &mut Head, has_body: bool, engine: &Engine) -> Upgrade {
     let Some(protocol) = head.get(UPGRADE) else {
         return Upgrade::None;
     };
     let can_upgrade = (!has_body && head.version == Version::HTTP_11) || head.protocol().is_some();
-    if can_upgrade && head.has_only(UPGRADE, "websocket") {
-        return Upgrade::WebSocket;
+    let listed = engine.upgrades().iter().map(String::as_str);
+    if can_upgrade && (["websocket"].into_iter().chain(listed)).any(|it| head.has_only(UPGRADE, it))
+    {
+        return Upgrade::Offered;
     }
     let protocol = protocol.to_vec();
     head.remove(UPGRADE);
@@ -52,8 +55,9 @@ pub(super) fn to_extended_connect(head: &mut Head) {
     }
 }
 
-/// Refuses a 101, unless it accepts an offer of WebSocket.
-pub(super) fn check_response(head: &Head, offers_websocket: bool) -> Result<(), NotOffered> {
-    let is_fine = head.status != 101 || (offers_websocket && head.has_only(UPGRADE, "websocket"));
+/// Refuses a 101, unless it accepts the protocol that the request `offer` names.
+pub(super) fn check_response(head: &Head, offer: Option<&Head>) -> Result<(), NotOffered> {
+    let offered = || str::from_utf8(offer?.get(UPGRADE)?).ok();
+    let is_fine = head.status != 101 || offered().is_some_and(|it| head.has_only(UPGRADE, it));
     is_fine.then_some(()).ok_or(NotOffered)
 }

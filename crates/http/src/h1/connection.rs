@@ -64,8 +64,10 @@ impl Machine for Connection {
             Event::UpstreamFailed(_, kind) => self.on_upstream_end(Some(kind), turn)?,
             Event::ConnectFailed(_, error) => {
                 let why = format_args!("cannot connect to the application: {error}");
-                turn.chain.on_upstream_error(&why);
-                self.set_flag(ResponseFlag::UpstreamConnectionFailure);
+                if let Some(exchange) = &mut self.exchange {
+                    turn.chain.on_upstream_error(&exchange.request, &why);
+                    exchange.set_flag(ResponseFlag::UpstreamConnectionFailure);
+                }
                 self.give_up(LocalReply::UNAVAILABLE, turn);
             }
             Event::Timeout if self.head_deadline.is_some_and(|at| at <= turn.now.instant) => {
@@ -242,6 +244,9 @@ impl Connection {
             self.finish_exchange(turn);
             return Ok(true);
         }
+        if matches!(exchange.stage, Stage::Answered) {
+            turn.chain.on_response_end(&mut exchange.request, turn.now);
+        }
         if exchange.is_uploading()
             && let Err(malformed) = exchange.relay_upload(input, upstream, turn)
         {
@@ -285,7 +290,9 @@ impl Connection {
     }
 
     fn refuse_malformed(&mut self, malformed: Malformed, turn: &mut Turn<'_>) {
-        turn.chain.on_malformed(&malformed);
+        if let Some(exchange) = &self.exchange {
+            turn.chain.on_malformed(&exchange.request, &malformed);
+        }
         if malformed == Malformed::HeadTooLarge {
             turn.hit(Limit::HeaderSize);
             return self.give_up(LocalReply::HEAD_TOO_LARGE, turn);
@@ -350,7 +357,7 @@ impl Connection {
             // Clients know to retry when such a connection dies on them, but not after a 503.
             (Stage::Forwarded(_), _) if !was_used => {
                 turn.chain
-                    .on_upstream_error(&Error::UnfinishedResponse(kind));
+                    .on_upstream_error(&exchange.request, &Error::UnfinishedResponse(kind));
                 self.give_up(LocalReply::UNAVAILABLE, turn);
             }
             _ => {

@@ -37,7 +37,7 @@ pub(super) enum Stage {
     Forwarded(HeadReader),
     Responding(Body),
     Answered,
-    /// Both sides have switched to WebSocket.
+    /// Both sides have switched to WebSocket, or another protocol that is allowed.
     Upgraded,
 }
 
@@ -109,7 +109,7 @@ impl Exchange {
     ) -> Result<(), Failure> {
         while let Stage::Forwarded(reader) = &mut self.stage {
             let head = reader.read(h1::parse_response, input);
-            let Some(mut head) = head.map_err(|error| bad_gateway(error, turn))? else {
+            let Some(mut head) = head.map_err(|error| self.bad_gateway(error, turn))? else {
                 return Ok(());
             };
             match head.status {
@@ -154,7 +154,9 @@ impl Exchange {
         is_draining: bool,
         turn: &mut Turn<'_>,
     ) -> Result<(), Failure> {
-        let (arriving, leaving) = self.frame(head).map_err(|error| bad_gateway(error, turn))?;
+        let (arriving, leaving) = self
+            .frame(head)
+            .map_err(|error| self.bad_gateway(error, turn))?;
         (turn.chain.on_response(&mut self.request, head))
             .map_err(|reply| Failure::Reply(reply.into()))?;
         if head.status == 101 {
@@ -187,6 +189,14 @@ impl Exchange {
             leaving.declare(head)?;
         }
         Ok((arriving, leaving))
+    }
+
+    fn bad_gateway(&self, error: Malformed, turn: &Turn<'_>) -> Failure {
+        if error == Malformed::HeadTooLarge {
+            turn.hit(Limit::HeaderSize);
+        }
+        (turn.chain).on_upstream_error(&self.request, &Error::MalformedResponse(error));
+        Failure::Reply(LocalReply::BAD_GATEWAY.into())
     }
 
     /// Ends the response with a FIN. An upload may go on.
@@ -229,15 +239,6 @@ pub(super) enum Failure {
     Reply(Box<LocalReply>),
     /// The client has had a part, so only a reset can tell it.
     Cut(Error),
-}
-
-fn bad_gateway(error: Malformed, turn: &Turn<'_>) -> Failure {
-    if error == Malformed::HeadTooLarge {
-        turn.hit(Limit::HeaderSize);
-    }
-    turn.chain
-        .on_upstream_error(&Error::MalformedResponse(error));
-    Failure::Reply(LocalReply::BAD_GATEWAY.into())
 }
 
 /// Whether the sender of `head` will use the connection again (RFC 9112, section 9.3).

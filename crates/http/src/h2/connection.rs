@@ -143,6 +143,9 @@ impl Connection {
             }
             return self.remove(id, turn);
         }
+        if stream.download.is_done {
+            turn.chain.on_response_end(&mut stream.request, turn.now);
+        }
         let held = stream.held_bytes();
         self.charged = self.charged - mem::replace(&mut stream.charged, held) + held;
     }

@@ -103,7 +103,7 @@ impl Connection {
             return Ok(());
         };
 
-        turn.chain.on_malformed(&malformed);
+        turn.chain.on_malformed(&stream.request, &malformed);
         stream.route = Route::Local;
         if malformed == Malformed::TooLarge {
             self.reply(id, LocalReply::HEAD_TOO_LARGE, turn);

@@ -276,7 +276,7 @@ impl Connection {
             return self.cut(id, ErrorCode::INTERNAL_ERROR, flag, turn);
         }
         stream.request.stats.set_flag(flag);
-        turn.chain.on_upstream_error(why);
+        turn.chain.on_upstream_error(&stream.request, why);
         let reply = match flag {
             ResponseFlag::UpstreamProtocolError => LocalReply::BAD_GATEWAY,
             _ => LocalReply::UNAVAILABLE,

@@ -19,6 +19,7 @@ pub(crate) struct Compiled {
     pub strictness: Strictness,
     /// `None` if every caller is believed, or no rule reads the remote address.
     pub trusted_proxies: Option<Proxies>,
+    pub upgrades: Box<[String]>,
     pub missing_policy: Option<String>,
     pub peers: PeerModes,
     /// Present if a CUSTOM policy applies.
@@ -85,6 +86,7 @@ pub(crate) fn compile<'a>(
         path_normalization: options.path_normalization,
         strictness: options.strictness,
         trusted_proxies: doubts_forwarded_for.then(|| Proxies::new(options)),
+        upgrades: options.upgrades.as_slice().into(),
         missing_policy: missing.first().map(|key| (*key).to_owned()),
         peers: PeerModes::resolve(resources, workload),
         inspected_ports: ports_of(&Group::ENFORCED, reads_requests).unite(checked_ports),

@@ -28,6 +28,7 @@ impl Serialize for Dump<'_> {
         map.serialize_entry("trustDomainAliases", &*compiled.trust_domain_aliases)?;
         map.serialize_entry("pathNormalization", &name(compiled.path_normalization))?;
         map.serialize_entry("strictness", &name(compiled.strictness))?;
+        map.serialize_entry("upgrades", &*compiled.upgrades)?;
         map.serialize_entry("inspectedPorts", &ports(&compiled.inspected_ports))?;
         let modes = compiled.peers.all().map(
             |(port, mode, source)| json!({"port": port, "mode": name(mode), "source": source}),

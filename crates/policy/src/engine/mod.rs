@@ -117,6 +117,11 @@ impl Engine {
         &self.compiled.trust_domain_aliases
     }
 
+    /// The protocols besides WebSocket to which a request may upgrade.
+    pub fn upgrades(&self) -> &[String] {
+        &self.compiled.upgrades
+    }
+
     /// Whether it refuses an issuer's tokens, for want of its keys.
     pub fn lacks_keys(&self) -> bool {
         self.keys.iter().any(Option::is_none)

@@ -24,6 +24,8 @@ pub struct Options {
     pub strictness: Strictness,
     /// Whose `x-forwarded-for` is believed, under [`Strictness::Strict`].
     pub trusted_proxies: TrustedProxies,
+    /// The protocols besides WebSocket to which an inspected request may upgrade.
+    pub upgrades: Vec<String>,
     /// The external authorizers that CUSTOM policies can name. `None` in a tool that has not been told.
     pub providers: Option<Providers>,
 }
@@ -38,6 +40,7 @@ impl Default for Options {
             path_normalization: PathNormalization::default(),
             strictness: Strictness::default(),
             trusted_proxies: TrustedProxies::default(),
+            upgrades: Vec::new(),
             providers: None,
         }
     }
