@@ -1,13 +1,15 @@
 #!/usr/bin/env python3
-"""Runs h2spec against the HBONE port of a real proxy: h2spec.py CULVERT H2SPEC [ARGS].
+"""Runs h2spec against a real proxy: h2spec.py [--inspected LOADGEN] CULVERT H2SPEC [ARGS].
 
-h2spec has no client certificate, and sends only GET and POST. So it talks to an adapter, which
-adds mutual TLS and turns those requests into CONNECT. Every other byte passes as it was sent.
+h2spec has no client certificate, and sends only GET and POST. So for the HBONE port it talks to an
+adapter, which adds mutual TLS and turns those requests into CONNECT. Every other byte passes as it
+was sent. With --inspected, it talks to a port under a path rule, in front of loadgen's server.
 """
 
 import asyncio
 import contextlib
 import json
+import re
 import ssl
 import subprocess
 import sys
@@ -27,6 +29,21 @@ version: 1
 certDir: certs
 accessLog: false
 inbound: {{listen: "127.0.0.1:0", ports: [{{port: {adapter}, to: "127.0.0.1:{application}"}}]}}
+"""
+INSPECTED_CONFIG = """
+version: 1
+certDir: certs
+accessLog: false
+policies: policy.yaml
+inbound:
+  listen: 127.0.0.1:0
+  ports: [{{port: 80, to: "{application}", plaintext: "127.0.0.1:0"}}]
+"""
+POLICY = """
+apiVersion: security.istio.io/v1
+kind: AuthorizationPolicy
+metadata: {name: admin}
+spec: {action: DENY, rules: [to: [operation: {paths: [/admin]}]]}
 """
 # h2spec's oversized frames assume the smallest limit.
 ENVIRONMENT = {
@@ -98,15 +115,56 @@ def make_certificates(culvert, folder):
     return context
 
 
-async def inbound_port(log):
+async def listening_port(log, listener):
     async for line in log:
         event = json.loads(line)
-        if event.get("listener") == "inbound":
+        if event.get("listener") == listener:
             return int(event["address"].rpartition(":")[2])
     sys.exit("error: the proxy did not start")
 
 
-async def run(folder, culvert, h2spec, *arguments):
+@contextlib.asynccontextmanager
+async def running(*command, **options):
+    process = await asyncio.create_subprocess_exec(*command, **options)
+    try:
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+
+
+def start_proxy(folder, culvert, config):
+    path = folder / "culvert.yaml"
+    path.write_text(config)
+    return running(
+        culvert, "proxy", "--config", path, env=ENVIRONMENT, stdout=subprocess.PIPE
+    )
+
+
+async def run_suite(h2spec, port, *arguments):
+    async with running(h2spec, "--host", HOST, "--port", str(port), *arguments) as it:
+        return await it.wait()
+
+
+async def run_inspected(folder, loadgen, culvert, h2spec, *arguments):
+    make_certificates(culvert, folder)
+    (folder / "policy.yaml").write_text(POLICY)
+    ports = [f"-{it}-port=disabled" for it in ("grpc", "tcp", "udp", "redirect")]
+    command = [loadgen, "server", f"-http-port={HOST}:0", *ports]
+    async with running(*command, stderr=subprocess.PIPE) as server:
+        async for line in server.stderr:
+            if address := re.search(r"listening on tcp ([\d.:]+)", line.decode()):
+                break
+        else:
+            sys.exit("error: loadgen did not start")
+        config = INSPECTED_CONFIG.format(application=address[1])
+        async with start_proxy(folder, culvert, config) as proxy:
+            port = await listening_port(proxy.stdout, "plaintext")
+            return await run_suite(h2spec, port, "--path", "/?size=100", *arguments)
+
+
+async def run_hbone(folder, culvert, h2spec, *arguments):
     context = make_certificates(culvert, folder)
 
     async def adapt(reader, writer):
@@ -115,26 +173,18 @@ async def run(folder, culvert, h2spec, *arguments):
 
     servers = [await asyncio.start_server(it, HOST, 0) for it in (adapt, application)]
     adapter, behind = (server.sockets[0].getsockname()[1] for server in servers)
-    config = folder / "culvert.yaml"
-    config.write_text(CONFIG.format(adapter=adapter, application=behind))
-    proxy = await asyncio.create_subprocess_exec(
-        culvert, "proxy", "--config", config, env=ENVIRONMENT, stdout=subprocess.PIPE
-    )
-    try:
-        hbone = await inbound_port(proxy.stdout)
-        suite = await asyncio.create_subprocess_exec(
-            h2spec, "--host", HOST, "--port", str(adapter), *arguments
-        )
-        return await suite.wait()
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            proxy.kill()
-        await proxy.wait()
+    config = CONFIG.format(adapter=adapter, application=behind)
+    async with start_proxy(folder, culvert, config) as proxy:
+        hbone = await listening_port(proxy.stdout, "inbound")
+        return await run_suite(h2spec, adapter, *arguments)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 3:
+    is_inspected = sys.argv[1:2] == ["--inspected"]
+    run, count = (run_inspected, 2) if is_inspected else (run_hbone, 1)
+    words = sys.argv[1 + is_inspected :]
+    if len(words) <= count:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as name:
-        program = Path(sys.argv[1]).resolve()
-        sys.exit(asyncio.run(run(Path(name), program, *sys.argv[2:])))
+        programs = [Path(word).resolve() for word in words[:count]]
+        sys.exit(asyncio.run(run(Path(name), *programs, *words[count:])))
