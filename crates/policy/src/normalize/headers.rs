@@ -3,6 +3,7 @@
 use culvert_proto::head::Head;
 use foldhash::HashSet;
 use http::{HeaderName, HeaderValue, Version};
+use smallvec::SmallVec;
 
 use super::{BadRequest, RequestIds};
 use crate::Connection;
@@ -84,6 +85,13 @@ pub(crate) fn add_header(
     (request.append(name.as_ref(), value)).map_err(|_| BadRequest::TooManyHeaders)
 }
 
+/// A header's name as the rules keep it.
+pub(crate) fn lower_case(name: &[u8]) -> SmallVec<[u8; 64]> {
+    let mut name = SmallVec::from_slice(name);
+    name.make_ascii_lowercase();
+    name
+}
+
 /// Removes the headers that `Connection` names, and their names with them. Otherwise a client
 /// could have a later hop drop a header that a policy relied on, or that the proxy wrote.
 fn remove_nominated(request: &mut Head) -> Result<(), BadRequest> {
@@ -109,7 +117,7 @@ fn remove_nominated(request: &mut Head) -> Result<(), BadRequest> {
     });
     let names: Option<HashSet<_>> = names.collect();
     let names = names.ok_or(BadRequest::ConnectionHeader)?;
-    request.retain(|field| !names.contains(&*super::lower_case(field.name)));
+    request.retain(|field| !names.contains(&*lower_case(field.name)));
     if options.is_empty() {
         request.remove("connection");
         return Ok(());

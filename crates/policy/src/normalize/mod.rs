@@ -12,10 +12,11 @@ use std::borrow::Cow;
 use culvert_proto::head::Head;
 use http::Version;
 use http::uri::Authority;
-use smallvec::SmallVec;
 
 pub use error::BadRequest;
-pub(crate) use headers::{X_FORWARDED_CLIENT_CERT, X_FORWARDED_FOR, X_FORWARDED_PROTO, add_header};
+pub(crate) use headers::{
+    X_FORWARDED_CLIENT_CERT, X_FORWARDED_FOR, X_FORWARDED_PROTO, add_header, lower_case,
+};
 pub(crate) use id::RequestIds;
 pub use path::PathNormalization;
 pub(crate) use path::{
@@ -78,13 +79,6 @@ pub(crate) fn clean(
         Authority::try_from(host).map_err(|_| BadRequest::Host)?;
     }
     Ok(kind)
-}
-
-/// A header's name as the rules keep it.
-pub(crate) fn lower_case(name: &[u8]) -> SmallVec<[u8; 64]> {
-    let mut name = SmallVec::from_slice(name);
-    name.make_ascii_lowercase();
-    name
 }
 
 pub(crate) fn join_target(mut path: Vec<u8>, query: Option<&[u8]>) -> Vec<u8> {
