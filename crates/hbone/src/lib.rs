@@ -14,6 +14,7 @@ mod client;
 mod driver;
 mod error;
 mod handshake;
+mod placement;
 mod pool;
 mod server;
 mod settings;

@@ -11,8 +11,11 @@ use std::time::{Duration, Instant};
 
 use culvert_net::Tasks;
 use foldhash::HashMap;
+use smallvec::SmallVec;
 use tokio::sync::watch;
+use tokio::time::timeout_at;
 
+use crate::placement::{Placement, place};
 use crate::{Client, ClientTunnel, Request, Response, Stream, StreamError, TunnelError};
 
 /// Tunnels for one key. At 100 streams each, that is more than one address has ports.
@@ -25,6 +28,13 @@ const ATTEMPTS: usize = 3;
 /// return. Whoever has waited for it no longer than this gets another.
 const LATE_IN_DIAL: Duration = Duration::from_secs(5);
 
+/// How long streams wait for a spare tunnel, beyond the two round trips that it takes, before they
+/// share one after all.
+const SPARE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// After a dial has failed, streams share the tunnels that there are for this long.
+const SPARE_BACKOFF: Duration = Duration::from_secs(10);
+
 /// Outbound tunnels by key. The key must hold all that makes two tunnels differ: both identities
 /// and both addresses.
 pub struct Pool<K> {
@@ -36,10 +46,21 @@ pub struct Pool<K> {
 struct Peer {
     /// Oldest first. Filling them in that order lets the spare ones go idle and close.
     tunnels: Vec<Client>,
-    /// The one dial under way. All who wait for it share its result.
-    dial: Option<watch::Receiver<Option<Dialled>>>,
+    /// The one dial for streams that no tunnel has room for. All who wait for it share its result.
+    dial: Option<Dial>,
+    /// Dials for streams that would do better on another tunnel, and until when each is waited for.
+    spares: Vec<(Dial, Instant)>,
+    no_spares_until: Option<Instant>,
 }
 
+impl Peer {
+    fn end_dial(&mut self, dial: &Dial) {
+        self.dial.take_if(|it| it.same_channel(dial));
+        self.spares.retain(|(it, _)| !it.same_channel(dial));
+    }
+}
+
+type Dial = watch::Receiver<Option<Dialled>>;
 type Dialled = Result<Client, Arc<TunnelError>>;
 
 impl<K: Clone + Eq + Hash + 'static> Pool<K> {
@@ -59,11 +80,20 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
         let (mut attempts, mut replacement) = (0, None::<Client>);
         loop {
             let usable = replacement.take().filter(|it| it.0.borrow().can_open());
-            let (client, is_new) = match usable.or_else(|| self.with_room(key)) {
+            let placed = match usable {
+                Some(client) => Some(client),
+                None => self.place(key, &dial).await,
+            };
+            let (client, is_new) = match placed {
                 Some(client) => (client, false),
                 None => {
                     let client = self.new_tunnel(key, &dial).await?;
                     let tunnel = || client.0.borrow();
+                    let load = tunnel().load(Instant::now());
+                    if tunnel().can_open() && load.streams > 0 && load.is_on_long_path() {
+                        // One of those who waited with us has it.
+                        continue;
+                    }
                     if tunnel().is_admitting() && !tunnel().can_open() {
                         if tunnel().has_streams() {
                             // Those who waited with us have filled it.
@@ -117,14 +147,46 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
         self.peers.borrow_mut().clear();
     }
 
-    fn with_room(&self, key: &K) -> Option<Client> {
-        let peers = self.peers.borrow();
-        peers
-            .get(key)?
-            .tunnels
-            .iter()
-            .find(|client| client.0.borrow().can_open())
-            .cloned()
+    /// Picks the best of the tunnels that have room, if any has. First it may wait for a spare.
+    async fn place<F>(&self, key: &K, dial: impl Fn() -> F) -> Option<Client>
+    where
+        F: Future<Output = Result<ClientTunnel, TunnelError>> + 'static,
+    {
+        let (mut may_dial, mut latest) = (true, None);
+        loop {
+            let (best, (mut spare, deadline)) = {
+                let (mut peers, now) = (self.peers.borrow_mut(), Instant::now());
+                let peer = peers.get_mut(key)?;
+                let with_room = || peer.tunnels.iter().filter(|it| it.0.borrow().can_open());
+                let loads: SmallVec<[_; 4]> =
+                    with_room().map(|it| it.0.borrow().load(now)).collect();
+                let Placement { index, grow_to } = place(&loads)?;
+                let best = with_room().nth(index).cloned();
+                let Some(bound) = grow_to else {
+                    return best;
+                };
+
+                let patience = SPARE_PATIENCE + 2 * loads[index].min_rtt;
+                if may_dial
+                    && loads.len() + peer.spares.len() < bound
+                    && peer.tunnels.len() + peer.spares.len() < MAX_TUNNELS
+                    && peer.no_spares_until.is_none_or(|until| until <= now)
+                {
+                    may_dial = false;
+                    let spare = self.spawn_tunnel(key.clone(), Box::pin(dial()));
+                    peer.spares.push((spare, now + patience));
+                }
+                // A spare goes to whoever sees it first, so this may come round again.
+                let awaited = now..*latest.get_or_insert(now + 2 * patience);
+                match peer.spares.iter().rfind(|(_, at)| awaited.contains(at)) {
+                    Some(spare) => (best, spare.clone()),
+                    None => return best,
+                }
+            };
+            if let Ok(Err(_)) = timeout_at(deadline.into(), spare.wait_for(Option::is_some)).await {
+                return best;
+            }
+        }
     }
 
     /// Finds another tunnel, should `client` fall silent. Until there is one, the CONNECT that waits
@@ -209,14 +271,14 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
         &self,
         key: K,
         dial: impl Future<Output = Result<ClientTunnel, TunnelError>> + 'static,
-    ) -> watch::Receiver<Option<Dialled>> {
+    ) -> Dial {
         let (sender, receiver) = watch::channel(None);
         let (peers, tasks) = (self.peers.clone(), self.tasks.clone());
         let update = move |change: &dyn Fn(&mut Peer)| {
             let mut peers = peers.borrow_mut();
             let peer = peers.entry(key.clone()).or_default();
             change(peer);
-            if peer.tunnels.is_empty() && peer.dial.is_none() {
+            if peer.tunnels.is_empty() && peer.dial.is_none() && peer.spares.is_empty() {
                 peers.remove(&key);
             }
         };
@@ -225,13 +287,16 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
             let (client, driver) = match dial.await {
                 Ok(tunnel) => tunnel.start(),
                 Err(error) => {
-                    update(&|peer| peer.dial = None);
+                    update(&|peer| {
+                        peer.end_dial(&sender.subscribe());
+                        peer.no_spares_until = Some(Instant::now() + SPARE_BACKOFF);
+                    });
                     sender.send_replace(Some(Err(Arc::new(error))));
                     return;
                 }
             };
             update(&|peer| {
-                peer.dial = None;
+                peer.end_dial(&sender.subscribe());
                 peer.tunnels.push(client.clone());
             });
             sender.send_replace(Some(Ok(client.clone())));

@@ -16,9 +16,11 @@ pub struct Settings {
     /// (RFC 8446, section 5.5); values past half of that are lowered.
     pub records_per_key: u64,
     /// The largest window that a stream can earn by being read quickly. Windows start at 256 KiB,
-    /// or less if memory is short, and bound what a stalled stream holds.
+    /// or less if memory is short, and pass 4 MiB only on a long path. They bound what a stalled
+    /// stream holds.
     pub stream_window: u32,
-    /// Bytes in flight on a tunnel. Credit returns on arrival, so a stalled stream takes none.
+    /// The most bytes in flight on a tunnel, whose window follows what its link needs. Credit
+    /// returns on arrival, so a stalled stream takes none.
     pub connection_window: u32,
     /// The largest DATA frame accepted. Frames are relayed as they arrive, and never held whole.
     pub max_frame_size: u32,
@@ -65,8 +67,9 @@ impl Default for Settings {
         Self {
             record_layer: RecordLayer::default(),
             records_per_key: 1 << 22,
-            stream_window: h2.stream_window,
-            connection_window: h2.connection_window,
+            // Five times the bandwidth-delay product of 1 Gbit/s and 50 ms.
+            stream_window: 32 << 20,
+            connection_window: 64 << 20,
             max_frame_size: h2.max_frame_size,
             max_inbound_streams: h2.max_inbound_streams,
             max_outbound_streams: h2.max_outbound_streams,

@@ -2,10 +2,13 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use culvert_sys::TcpInfo;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, Interest};
 use tokio::net::TcpStream;
 
 /// The longest pause between retransmissions to a silent peer. TCP's own back-off reaches two
@@ -36,6 +39,21 @@ pub trait Io: AsyncRead + AsyncWrite + Unpin + 'static {
     /// Asks that a reader be woken only once `bytes` have arrived, or the stream has ended.
     fn set_low_water(&mut self, _bytes: usize) -> io::Result<()> {
         Ok(())
+    }
+
+    /// Asks that the stream take no more once `bytes` are unsent.
+    fn set_send_low_water(&mut self, _bytes: usize) {}
+
+    /// Ready once less than half of the [low-water mark](Self::set_send_low_water) is unsent.
+    ///
+    /// A write is no test of that, since Linux adds to its last segment whatever the mark is.
+    fn poll_send_room(&mut self, _cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    /// What the kernel knows of the connection, if it is TCP.
+    fn tcp_info(&self) -> Option<TcpInfo> {
+        None
     }
 
     /// A count that rises as the other side takes bytes, if that can be known.
@@ -77,8 +95,35 @@ impl Io for TcpStream {
         culvert_sys::set_receive_low_water(self.as_fd(), bytes)
     }
 
+    fn set_send_low_water(&mut self, bytes: usize) {
+        // Only latency depends on it.
+        let _ = SockRef::from(&*self).set_tcp_notsent_lowat(bytes.try_into().unwrap_or(u32::MAX));
+    }
+
+    fn poll_send_room(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // Being polled in vain is also what makes the kernel report room later.
+        let has_room = || {
+            let socket = &mut [PollFd::new(&*self, PollFlags::OUT)];
+            match rustix::io::retry_on_intr(|| poll(socket, Some(&Timespec::default())))? {
+                0 => Err(io::ErrorKind::WouldBlock.into()),
+                _ => Ok(()),
+            }
+        };
+        loop {
+            ready!(self.poll_write_ready(cx))?;
+            match self.try_io(Interest::WRITABLE, has_room) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                result => return Poll::Ready(result),
+            }
+        }
+    }
+
+    fn tcp_info(&self) -> Option<TcpInfo> {
+        culvert_sys::tcp_info(self.as_fd()).ok()
+    }
+
     fn delivered(&self) -> Option<u64> {
-        Some(culvert_sys::tcp_info(self.as_fd()).ok()?.bytes_acked)
+        Some(self.tcp_info()?.bytes_acked)
     }
 
     fn unread(&self) -> usize {

@@ -19,8 +19,12 @@ pub struct TcpInfo {
     pub unacked: u32,
     /// The window that the peer last advertised.
     pub send_window: u32,
+    /// The bytes that were written to the socket, and that it has not begun to send.
+    pub unsent: usize,
     /// The smoothed round-trip time.
     pub rtt: Duration,
+    /// The shortest round-trip time of the last few minutes.
+    pub min_rtt: Duration,
 }
 
 /// Reads `TCP_INFO`.
@@ -35,7 +39,10 @@ pub fn tcp_info(socket: BorrowedFd<'_>) -> io::Result<TcpInfo> {
             bytes_acked: info.tcpi_bytes_acked,
             unacked: info.tcpi_unacked,
             send_window: info.tcpi_snd_wnd,
+            unsent: info.tcpi_notsent_bytes as usize,
             rtt: Duration::from_micros(info.tcpi_rtt.into()),
+            // It is `u32::MAX` until there is a sample.
+            min_rtt: Duration::from_micros(info.tcpi_min_rtt.min(info.tcpi_rtt).into()),
         }),
         _ => Err(io::Error::last_os_error()),
     }

@@ -9,6 +9,7 @@ mod clients;
 mod corpus;
 mod deadlines;
 mod egress;
+mod fairness;
 mod node;
 mod node_l7;
 mod oauth2_proxy;

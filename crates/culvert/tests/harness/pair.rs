@@ -73,11 +73,12 @@ impl Server {
         )
         .unwrap();
         let free = SocketAddr::new(ip, 0);
+        let admin = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         let application = Application::bind(free);
         let config = format!(
             "{COMMON}certDir: server\npolicies: policies\nworkload: {{labels: {{app: httpbin}}}}\n\
              inbound: {{listen: '{free}', ports: [{{port: {PORT}, to: '{}', plaintext: '{free}'}}]}}\n\
-             admin: '{free}'\nmetrics: '{free}'\nreadiness: '{free}'\n{settings}\n",
+             admin: '{admin}'\nmetrics: '{free}'\nreadiness: '{free}'\n{settings}\n",
             to.unwrap_or(application.address())
         );
         let mut command = Proxy::configured(&dir.path().join("server.yaml"), &config);

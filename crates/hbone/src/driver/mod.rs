@@ -10,6 +10,7 @@ mod memory;
 mod pressure;
 mod ready;
 mod scratch;
+mod send;
 mod stream_relay;
 mod task;
 #[cfg(test)]

@@ -203,7 +203,13 @@ impl StreamRelay {
         self.state.enqueue_if(SendState::Idle)
     }
 
-    /// Reads from the socket into frames in `out`. Returns true if `out` reached `limit` first.
+    /// The bytes that wait in the socket, as far as it can tell.
+    pub(super) fn unread(&self) -> usize {
+        self.socket.as_ref().map_or(0, |socket| socket.unread())
+    }
+
+    /// Reads from the socket into frames in `out`. Returns true if it may have more, but `out` has
+    /// reached `limit` or the connection has no credit.
     pub(super) fn send(
         &mut self,
         tunnel: &mut TunnelMut<'_>,
@@ -213,7 +219,7 @@ impl StreamRelay {
         while let (Some(socket), SendState::Queued, None) =
             (&mut self.socket, self.state.send, &self.state.peer_gone)
         {
-            if out.len() >= limit {
+            if out.len() >= limit || !tunnel.h2.has_credit() {
                 return true;
             }
             let mut buf = ReadBuf::new(tunnel.h2.payload_space(self.id, out, limit));

@@ -3,9 +3,11 @@
 use std::io::{self, ErrorKind, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Instant;
 
 use culvert_net::Io;
 use culvert_proto::buffer::Buffer;
+use culvert_proto::h2;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::memory::MemoryAccount;
@@ -31,6 +33,39 @@ impl Transport {
         let more = self.fill(cx, scratch);
         self.state.open(scratch)?;
         more
+    }
+
+    /// Fits the windows to the link, after a turn in which `h2` was given `len` bytes.
+    pub(super) fn tune_windows(
+        &mut self,
+        h2: &mut h2::Connection,
+        len: usize,
+        max_window: u32,
+        now: Instant,
+    ) {
+        let is_cut = !self.state.unread.is_empty() || h2.announced() > 0;
+        self.state.note_receive_wait(is_cut, now);
+        if self.state.receive_rate.note_read(len, is_cut, now) {
+            self.measure_round_trip(h2);
+        }
+        let window = self.state.receive_rate.window();
+        h2.set_connection_window(window.min(max_window as usize) as u32);
+    }
+
+    pub(super) fn measure_round_trip(&mut self, h2: &mut h2::Connection) {
+        if let Some(info) = self.socket.tcp_info() {
+            self.state.set_round_trip(&info);
+            h2.set_round_trip(info.min_rtt);
+        }
+    }
+
+    /// Whether the socket is about to run out of bytes to send. If not, `cx` is woken when it is.
+    pub(super) fn has_room(&mut self, cx: &mut Context<'_>) -> io::Result<bool> {
+        let rate = &mut self.state.send_rate;
+        if rate.is_backlogged {
+            rate.is_backlogged = self.socket.poll_send_room(cx)?.is_pending();
+        }
+        Ok(!rate.is_backlogged)
     }
 
     /// Sleeps until `announced` bytes of plaintext can have arrived, if that is many.
@@ -83,6 +118,7 @@ impl Transport {
         cx: &mut Context<'_>,
         scratch: &mut Buffer,
         memory: &mut MemoryAccount,
+        now: Instant,
     ) -> Result<bool, TunnelError> {
         if !scratch.is_empty() {
             self.state.seal(scratch)?;
@@ -90,20 +126,26 @@ impl Transport {
             let written = memory.track(&mut self.state.unsent, |unsent| {
                 write(unsent, &mut *self.socket, cx, batch)
             });
-            self.check(written)?;
+            let written = self.check(written)?;
+            if self.state.send_rate.is_sample_due(now) {
+                let info = self.socket.tcp_info().unwrap_or_default();
+                if let Some(bytes) = self.state.send_rate.sample(&info, written, now) {
+                    self.socket.set_send_low_water(bytes);
+                }
+            }
         }
         Ok(self.state.is_flushed())
     }
 
     /// A server that refuses our certificate sends an alert and closes, and our first write may fail
     /// before the alert has been read. The alert is the error to report.
-    fn check(&mut self, written: io::Result<usize>) -> io::Result<()> {
+    fn check(&mut self, written: io::Result<usize>) -> io::Result<usize> {
         match written.as_ref().map_err(io::Error::kind) {
             Err(ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) if !self.state.is_accepted => {
                 self.state.is_refused = true;
-                Ok(())
+                Ok(0)
             }
-            _ => written.map(drop),
+            _ => written.inspect(|&len| self.state.send_rate.note_written(len)),
         }
     }
 

@@ -11,7 +11,7 @@ use std::task::Context;
 use std::time::{Duration, Instant};
 
 use culvert_net::{Io, Limit};
-use culvert_proto::buffer::{BATCH, Buffer};
+use culvert_proto::buffer::Buffer;
 use culvert_proto::connect::{self, Event, Message};
 use culvert_proto::h2::StreamId;
 use foldhash::HashMap;
@@ -24,11 +24,9 @@ use super::stream_relay::{StreamRelay, TunnelMut};
 use super::transport::Transport;
 use super::write::MAX_SLICES;
 use super::{liveness, pressure};
-use crate::state::{SILENCE, SWEEP_INTERVAL, StreamState, TransportState, TunnelState};
+use crate::placement::Load;
+use crate::state::{SILENCE, SWEEP_INTERVAL, SendState, StreamState, TransportState, TunnelState};
 use crate::{ErrorCode, Request, Response, Settings, StreamError, TunnelError};
-
-/// The batch while memory is tight. What the socket does not take of a batch has to be held.
-const SMALL_BATCH: usize = 32 * 1024;
 
 pub(crate) type SharedTunnel = Rc<RefCell<Tunnel>>;
 
@@ -66,7 +64,7 @@ pub(super) enum Turn {
 /// What other tasks call, between turns.
 impl Tunnel {
     pub(crate) fn new(
-        state: TunnelState,
+        mut state: TunnelState,
         transport: TransportState,
         socket: Box<dyn Io>,
         settings: Arc<Settings>,
@@ -75,12 +73,14 @@ impl Tunnel {
 
         let id = NEXT_ID.fetch_add(1, Relaxed);
         debug!(target: "tunnel", tunnel = id, role = ?state.role, "tunnel established");
+        let mut transport = Transport {
+            state: transport,
+            socket,
+        };
+        transport.measure_round_trip(&mut state.h2);
         Self {
             state,
-            transport: Some(Transport {
-                state: transport,
-                socket,
-            }),
+            transport: Some(transport),
             streams: HashMap::default(),
             id,
             memory: MemoryAccount::new(settings.limits.memory.clone()),
@@ -113,6 +113,16 @@ impl Tunnel {
 
     pub(crate) fn has_streams(&self) -> bool {
         !self.streams.is_empty()
+    }
+
+    pub(crate) fn load(&self, now: Instant) -> Load {
+        let transport = self.transport.as_ref().map(|it| &it.state);
+        Load {
+            streams: self.streams.len(),
+            new_streams: self.state.new_streams(now).min(self.streams.len()),
+            is_congested: transport.is_some_and(|it| it.is_congested(now)),
+            min_rtt: transport.map_or(Duration::ZERO, |it| it.min_rtt),
+        }
     }
 
     /// Whether new streams may still come.
@@ -148,6 +158,7 @@ impl Tunnel {
         let authority = &*request.authority;
         debug!(target: "tunnel", tunnel = self.id, stream = id, authority, "CONNECT sent");
         self.add_stream(id, StreamState::default());
+        self.state.note_opened(now);
         self.ready.wake_task();
         Ok(id)
     }
@@ -163,9 +174,11 @@ impl Tunnel {
     /// Forgets a stream. If it is still open and has no socket, the peer is told `code`.
     pub(super) fn remove(&mut self, id: StreamId, code: ErrorCode) {
         debug!(target: "tunnel", tunnel = self.id, stream = id, "stream closed");
-        let (streams, mut tunnel) = self.split();
-        if let Some(stream) = streams.remove(&id) {
-            stream.abandon(code, &mut tunnel);
+        if let Some(stream) = self.streams.remove(&id) {
+            if stream.state.send == SendState::Queued {
+                self.state.scheduler.remove(id);
+            }
+            stream.abandon(code, &mut self.split().1);
         }
         if self.state.h2.has_queued() || self.streams.is_empty() {
             self.ready.wake_task();
@@ -261,8 +274,12 @@ impl Tunnel {
         }
         dispatched?;
         let more_to_receive = more_to_receive?;
-        if let (Some(transport), false) = (&mut self.transport, more_to_receive) {
-            transport.expect(self.state.h2.announced())?;
+        if let Some(transport) = &mut self.transport {
+            let (h2, max_window) = (&mut self.state.h2, self.settings.connection_window);
+            transport.tune_windows(h2, scratch.len(), max_window, now);
+            if !more_to_receive {
+                transport.expect(h2.announced())?;
+            }
         }
         if self.settings.limits.memory.is_exceeded() {
             self.shed();
@@ -316,9 +333,11 @@ impl Tunnel {
                     continue;
                 }
                 Some(Event::CreditAll) => {
-                    let streams = self.streams.values_mut();
-                    let unblocked = streams.filter_map(|it| it.handle_credit().then_some(it.id));
-                    self.state.send_queue.extend(unblocked);
+                    for stream in self.streams.values_mut() {
+                        if stream.handle_credit() {
+                            self.state.scheduler.wake(stream.id, stream.state.finish);
+                        }
+                    }
                     continue;
                 }
                 Some(Event::GoAway { last }) => {
@@ -381,44 +400,6 @@ impl Tunnel {
         }
     }
 
-    /// Fills a batch and writes it. Returns whether another could follow at once.
-    fn send(
-        &mut self,
-        cx: &mut Context<'_>,
-        scratch: &mut Buffer,
-        now: Instant,
-    ) -> Result<bool, TunnelError> {
-        let transport = self.transport.as_mut().ok_or(TunnelError::Closed)?;
-        if !transport.flush(cx, &mut self.memory)? {
-            return Ok(false);
-        }
-
-        // Responses go before their streams' data, and ends and resets after it.
-        scratch.clear();
-        let out = &mut *scratch;
-        self.state.h2.take_queued(out, BATCH);
-        let limit = match self.settings.limits.memory.is_tight() {
-            true => SMALL_BATCH,
-            false => BATCH,
-        };
-        while out.len() < limit
-            && let Some(id) = self.state.send_queue.pop_front()
-        {
-            self.with_stream(id, now, |stream, tunnel| stream.send(tunnel, out, limit));
-        }
-        self.state.h2.take_queued(out, BATCH);
-
-        let transport = self.transport.as_mut().ok_or(TunnelError::Closed)?;
-        if !transport.send(cx, scratch, &mut self.memory)? {
-            return Ok(false);
-        }
-        let more = self.state.h2.has_queued() || !self.state.send_queue.is_empty();
-        if !more && self.streams.is_empty() && !self.is_admitting() {
-            return Err(TunnelError::Closed);
-        }
-        Ok(more)
-    }
-
     fn sweep(&mut self, now: Instant) {
         let limits = self.settings.limits.clone();
         let (streams, mut tunnel) = self.split();
@@ -473,11 +454,9 @@ impl Tunnel {
         };
         let (h2, memory) = (&mut self.state.h2, &mut self.memory);
         if f(stream, &mut TunnelMut { h2, memory }) {
-            self.state.send_queue.push_back(id);
+            self.state.scheduler.wake(id, stream.state.finish);
         }
-        if self.state.sweep_at.is_none() && stream.state.needs_sweep() {
-            self.state.sweep_at = Some(now + SWEEP_INTERVAL);
-        }
+        self.state.schedule_sweep(&stream.state, now);
     }
 
     fn update(
@@ -492,7 +471,7 @@ impl Tunnel {
         });
     }
 
-    fn split(&mut self) -> (&mut HashMap<StreamId, StreamRelay>, TunnelMut<'_>) {
+    pub(super) fn split(&mut self) -> (&mut HashMap<StreamId, StreamRelay>, TunnelMut<'_>) {
         let (h2, memory) = (&mut self.state.h2, &mut self.memory);
         (&mut self.streams, TunnelMut { h2, memory })
     }

@@ -4,14 +4,19 @@
 //! [driver](crate::driver) keeps those beside this state, and passes the time in. A tunnel can
 //! therefore be taken apart between two turns, and rebuilt around the same sockets.
 
+mod congestion;
 mod liveness;
 mod pressure;
+mod receive_rate;
+mod scheduler;
+mod send_rate;
 mod stream;
 mod transport;
 mod tunnel;
 mod write_buffer;
 
 pub(crate) use liveness::{CHECK_INTERVAL, Liveness, SILENCE};
+pub(crate) use scheduler::Class;
 pub(crate) use stream::{Close, RecvState, SWEEP_INTERVAL, SendState, Stage, StreamState};
 pub(crate) use transport::TransportState;
 pub(crate) use tunnel::TunnelState;

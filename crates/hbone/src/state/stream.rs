@@ -10,6 +10,7 @@ use std::io;
 use std::time::Duration;
 
 use super::WriteBuffer;
+use super::scheduler::FinishTime;
 use crate::{ErrorCode, Response, StreamError};
 
 /// How often streams that no event would wake are looked at.
@@ -19,6 +20,8 @@ pub(crate) const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct StreamState {
     pub(crate) stage: Stage,
     pub(crate) send: SendState,
+    /// How far it has run ahead of its share of the tunnel.
+    pub(crate) finish: FinishTime,
     pub(crate) recv: RecvState,
     /// What the peer has sent and the socket has not taken.
     pub(crate) buffer: WriteBuffer,
@@ -47,7 +50,7 @@ pub(crate) enum SendState {
     /// The socket will wake us.
     #[default]
     Idle,
-    /// In the tunnel's queue of streams to read from.
+    /// In one of the scheduler's queues.
     Queued,
     /// The peer has given no credit.
     Blocked,

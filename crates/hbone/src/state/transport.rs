@@ -1,9 +1,15 @@
 //! The state of a tunnel's own connection: its TLS records, and the bytes on either side of them.
 
+use std::time::{Duration, Instant};
+
 use culvert_proto::buffer::{BATCH, Buffer};
 use culvert_proto::tls::{MAX_PLAINTEXT, MAX_RECORD, Records, TlsError};
+use culvert_sys::TcpInfo;
 
 use super::WriteBuffer;
+use super::congestion::Congestion;
+use super::receive_rate::ReceiveRate;
+use super::send_rate::SendRate;
 
 /// Less than this usually arrives in one piece, and is not worth two system calls to wait for.
 const MIN_LOW_WATER: usize = 64 * 1024;
@@ -21,6 +27,13 @@ pub(crate) struct TransportState {
     pub(crate) is_accepted: bool,
     /// The peer hung up before that. Nothing more is written, and reading will tell why.
     pub(crate) is_refused: bool,
+
+    pub(crate) send_rate: SendRate,
+    pub(crate) receive_rate: ReceiveRate,
+    /// The path's round trip, without its queues.
+    pub(crate) min_rtt: Duration,
+    sending: Congestion,
+    receiving: Congestion,
 }
 
 impl TransportState {
@@ -34,6 +47,11 @@ impl TransportState {
             is_shut_down: false,
             is_accepted: false,
             is_refused: false,
+            send_rate: SendRate::new(),
+            receive_rate: ReceiveRate::new(),
+            min_rtt: Duration::ZERO,
+            sending: Congestion::default(),
+            receiving: Congestion::default(),
         }
     }
 
@@ -68,11 +86,38 @@ impl TransportState {
     ///
     /// A large frame comes in many packets, and a turn for each costs a wake-up, a read and a
     /// write. Records are longer than their plaintext, so this never waits past the frame's end.
+    /// Nor does it wait for more than the link brings in a moment.
     pub(crate) fn low_water_for(&self, announced: usize) -> usize {
-        match announced.saturating_sub(self.unread.len()) {
+        let left = announced.saturating_sub(self.unread.len());
+        match left.min(self.receive_rate.max_low_water()) {
             ..=MIN_LOW_WATER => 1,
             bytes => bytes.min(BATCH),
         }
+    }
+
+    pub(crate) fn set_round_trip(&mut self, info: &TcpInfo) {
+        self.min_rtt = info.min_rtt;
+        self.receive_rate.set_round_trip(info);
+    }
+
+    /// Notes whether a turn has left data waiting for the link.
+    pub(crate) fn note_send_wait(&mut self, is_waiting: bool, now: Instant) {
+        (self.sending).set_waiting(is_waiting && !self.send_rate.is_fast(), now);
+    }
+
+    /// Whether the last turn left data waiting for a link that is not fast.
+    pub(crate) fn is_send_waiting(&self) -> bool {
+        self.sending.is_waiting
+    }
+
+    /// Notes whether a turn has left a record or a frame waiting for its end.
+    pub(crate) fn note_receive_wait(&mut self, is_waiting: bool, now: Instant) {
+        (self.receiving).set_waiting(is_waiting && !self.receive_rate.is_fast(), now);
+    }
+
+    /// Whether data has mostly been waiting for the link, in either direction.
+    pub(crate) fn is_congested(&self, now: Instant) -> bool {
+        self.sending.is_congested(now) || self.receiving.is_congested(now)
     }
 
     /// Whether the next batch may be sent.

@@ -1,25 +1,33 @@
 //! The state that the streams of a tunnel share: its HTTP/2 connection and its timers.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use culvert_proto::Role;
 use culvert_proto::buffer::{BATCH, Buffer};
-use culvert_proto::h2::{self, StreamId};
+use culvert_proto::h2;
 
 use super::Liveness;
+use super::StreamState;
 use super::pressure::PressureState;
+use super::receive_rate::FIRST_CONNECTION_WINDOW;
+use super::scheduler::Scheduler;
+use super::stream::SWEEP_INTERVAL;
 use crate::{Settings, StreamError, TunnelError};
 
 /// How long a peer is given to read why its tunnel failed.
 const ERROR_LINGER: Duration = Duration::from_secs(1);
 
+/// The time in which a new stream shows whether it congests its tunnel.
+const PROBATION: Duration = Duration::from_millis(500);
+
 pub(crate) struct TunnelState {
     pub(crate) role: Role,
     pub(crate) h2: h2::Connection,
     /// Streams whose sockets are to be read, in turn.
-    pub(crate) send_queue: VecDeque<StreamId>,
+    pub(crate) scheduler: Scheduler,
+    /// How many streams we have opened in quick succession, and when the last is no longer new.
+    new_streams: (usize, Instant),
     /// The server has sent GOAWAY.
     pub(crate) peer_is_leaving: bool,
     /// Why the tunnel ended.
@@ -39,10 +47,15 @@ pub(crate) struct TunnelState {
 
 impl TunnelState {
     pub(crate) fn new(role: Role, settings: &Settings, now: Instant) -> Self {
+        let config = h2::Config {
+            connection_window: settings.connection_window.min(FIRST_CONNECTION_WINDOW),
+            ..settings.h2()
+        };
         Self {
             role,
-            h2: h2::Connection::new(role, &settings.h2(), now),
-            send_queue: VecDeque::new(),
+            h2: h2::Connection::new(role, &config, now),
+            scheduler: Scheduler::default(),
+            new_streams: (0, now),
             peer_is_leaving: false,
             error: None,
             liveness: Liveness::default(),
@@ -62,6 +75,23 @@ impl TunnelState {
     /// Whether the tunnel is draining, or will be from its next turn.
     pub(crate) fn is_retiring(&self, now: Instant) -> bool {
         !self.h2.is_admitting() || self.retire_at.is_some_and(|at| at <= now)
+    }
+
+    pub(crate) fn note_opened(&mut self, now: Instant) {
+        self.new_streams = (self.new_streams(now) + 1, now + PROBATION);
+    }
+
+    /// At most how many streams are too new to have shown whether they are busy.
+    pub(crate) fn new_streams(&self, now: Instant) -> usize {
+        let (count, until) = self.new_streams;
+        if now < until { count } else { 0 }
+    }
+
+    /// Sees to it that `stream` is swept, if it needs that.
+    pub(crate) fn schedule_sweep(&mut self, stream: &StreamState, now: Instant) {
+        if self.sweep_at.is_none() && stream.needs_sweep() {
+            self.sweep_at = Some(now + SWEEP_INTERVAL);
+        }
     }
 
     /// Notes that the tunnel has no streams. A client drains if that lasts for `timeout`.

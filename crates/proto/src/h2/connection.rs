@@ -76,6 +76,7 @@ impl Connection {
             first,
             cut: 0,
             max: max_window,
+            round_trip: Duration::ZERO,
         };
         let connection_window = config.connection_window.clamp(DEFAULT_WINDOW, MAX_31_BITS);
         let max_frame_size = config.max_frame_size.clamp(MIN_FRAME_SIZE, MAX_FRAME_SIZE);
@@ -202,6 +203,11 @@ impl Connection {
         window.unwrap_or(0).min(self.send_window).max(0) as usize
     }
 
+    /// Whether the connection's own window lets any stream send.
+    pub fn has_credit(&self) -> bool {
+        self.send_window > 0
+    }
+
     /// Where a stream's next payload should be put, for [`Self::send`] to frame it in place.
     ///
     /// The space is empty if `out` has reached `limit` or the stream has no credit.
@@ -288,6 +294,19 @@ impl Connection {
         for id in Vec::from_iter(self.streams.keys().copied()) {
             self.consume(id, 0, now, |_| false);
         }
+    }
+
+    /// Changes the connection's receive window. Credit that the peer already has stands.
+    pub fn set_connection_window(&mut self, size: u32) {
+        (self.receive_window).resize(size.clamp(DEFAULT_WINDOW, MAX_31_BITS));
+        if let Some(increment) = self.receive_window.take_update() {
+            self.queue.window_update(0, increment);
+        }
+    }
+
+    /// Lets streams' windows grow to cover a path with this round trip.
+    pub fn set_round_trip(&mut self, round_trip: Duration) {
+        self.window_sizes.round_trip = round_trip;
     }
 
     /// How much of what [`Self::consume`] was granted is still in use. It falls as windows shrink

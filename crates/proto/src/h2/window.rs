@@ -11,9 +11,17 @@ pub(super) const DEFAULT_WINDOW: u32 = 65_535;
 /// The window that a stream starts with: all that a stream which is never read can hold.
 pub(super) const FIRST_STREAM_WINDOW: u32 = 256 * 1024;
 
-/// A stream that is read a quarter of its window this quickly is given twice the window. One that
-/// its window holds back is read in bursts, so this works at any round-trip time.
+/// A stream that is read a quarter of its window this quickly is given twice the window. So is one
+/// that is read as much within a round trip.
 const FAST: Duration = Duration::from_millis(100);
+
+/// Up to this size, a window grows whatever the round trip is, to ride out the pauses of both ends.
+/// Beyond it, it grows only while it is less than four times what is read in a round trip.
+const LARGE_WINDOW: u32 = 4 << 20;
+
+/// A connection window below this is being used to keep the peer's queue short. Credit then returns
+/// in smaller steps, since each step goes to one stream while the others wait.
+const SMALL_CONNECTION_WINDOW: u32 = 256 * 1024;
 
 /// A stream that takes this long gives back a quarter of its window.
 const SLOW: Duration = Duration::from_secs(1);
@@ -21,24 +29,40 @@ const SLOW: Duration = Duration::from_secs(1);
 /// The receive window of a connection.
 pub(super) struct ConnectionWindow {
     size: u32,
-    received: u32,
+    /// What the peer may still send. It exceeds `size` for a while after that is lowered.
+    credit: u32,
 }
 
 impl ConnectionWindow {
     pub(super) fn new(size: u32) -> Self {
-        Self { size, received: 0 }
+        Self { size, credit: size }
+    }
+
+    pub(super) fn resize(&mut self, size: u32) {
+        self.size = size;
     }
 
     /// Counts a frame, or returns false if the peer had no credit for it.
     pub(super) fn receive(&mut self, len: u32) -> bool {
-        self.received += len;
-        self.received <= self.size
+        spend(&mut self.credit, len)
     }
 
     /// The credit to return now, if it is worth a frame.
     pub(super) fn take_update(&mut self) -> Option<u32> {
-        (self.received >= self.size / 4).then(|| std::mem::take(&mut self.received))
+        let step = match self.size {
+            ..SMALL_CONNECTION_WINDOW => self.size / 16,
+            _ => self.size / 4,
+        };
+        let increment = self.size.saturating_sub(self.credit);
+        (increment >= step).then(|| {
+            self.credit = self.size;
+            increment
+        })
     }
+}
+
+fn spend(credit: &mut u32, len: u32) -> bool {
+    credit.checked_sub(len).map(|left| *credit = left).is_some()
 }
 
 /// The sizes between which stream windows move.
@@ -48,6 +72,8 @@ pub(super) struct StreamWindowSizes {
     /// What has been taken off every window, to save memory.
     pub(super) cut: u32,
     pub(super) max: u32,
+    /// The path's round trip, without its queues. Zero if that is not known.
+    pub(super) round_trip: Duration,
 }
 
 /// The receive window of a stream.
@@ -76,10 +102,7 @@ impl StreamWindow {
 
     /// Counts a frame, or returns false if the peer had no credit for it.
     pub(super) fn receive(&mut self, len: u32) -> bool {
-        self.credit
-            .checked_sub(len)
-            .map(|left| self.credit = left)
-            .is_some()
+        spend(&mut self.credit, len)
     }
 
     /// Counts bytes as read. Returns the credit to give, if it is worth a frame.
@@ -99,13 +122,14 @@ impl StreamWindow {
         let mut increment = std::mem::take(&mut self.consumed);
         let took = now.saturating_duration_since(std::mem::replace(&mut self.updated, now));
         let growth = self.size.min(sizes.max - sizes.first - self.grown);
-        if took < FAST && growth > 0 && grant(growth as usize) {
+        let is_fast = took < sizes.round_trip || (took < FAST && self.size < LARGE_WINDOW);
+        if is_fast && growth > 0 && grant(growth as usize) {
             self.grown += growth;
             increment += growth;
         } else {
             let loss = self.grown.min(match took {
                 _ if sizes.cut > 0 && took >= FAST => increment,
-                _ if took > SLOW => self.size / 4,
+                _ if took > SLOW.max(sizes.round_trip) => self.size / 4,
                 _ => 0,
             });
             self.grown -= loss;
@@ -130,6 +154,7 @@ mod tests {
         first: 1000,
         cut: 0,
         max: 5000,
+        round_trip: Duration::ZERO,
     };
 
     /// Uses all credit and reads it, `rounds` times, each taking `pace`. The window may
@@ -153,6 +178,39 @@ mod tests {
         assert_eq!(window.size, 5000);
         run(&mut window, 1 << 19, 10, SLOW * 2);
         assert_eq!(window.size, 1000);
+    }
+
+    #[test]
+    fn grows_past_the_bandwidth_delay_product_and_no_further_than_it_needs() {
+        // Bytes and round trips in microseconds, and the window in MiB.
+        for (rate, micros, expected) in [(2000, 50, 4), (125, 50_000, 32), (12, 600_000, 32)] {
+            let sizes = StreamWindowSizes {
+                first: FIRST_STREAM_WINDOW,
+                max: 1 << 30,
+                round_trip: Duration::from_micros(micros),
+                ..SIZES
+            };
+            let mut now = Instant::now();
+            let mut window = StreamWindow::new(sizes, now);
+            for _ in 0..1000 {
+                let len = window.size / 4;
+                now += Duration::from_micros((len / rate).into());
+                assert!(window.receive(len));
+                window.consume(len, sizes, now, |_| true);
+            }
+            assert_eq!(window.size, expected << 20);
+        }
+    }
+
+    #[test]
+    fn a_connection_window_shrinks_by_withholding_credit() {
+        let mut window = ConnectionWindow::new(1 << 20);
+        window.resize(1 << 16);
+        assert!(window.receive(15 << 16) && window.take_update().is_none());
+        assert!(window.receive(1 << 16) && !window.receive(1));
+        assert_eq!(window.take_update(), Some(1 << 16));
+        window.resize(1 << 20);
+        assert_eq!(window.take_update(), Some(15 << 16));
     }
 
     #[test]

@@ -22,6 +22,7 @@ use crate::{Request, Settings, StreamError, TunnelError};
 mod outages;
 mod pressure;
 mod restore;
+mod slow_link;
 mod timers;
 
 struct Pair {

@@ -96,7 +96,7 @@ fn a_peer_that_sends_and_never_reads_is_given_up_too() {
         let (transport, memory) = (&mut pair.server.transport, &mut pair.server.memory);
         let transport = transport.as_mut().unwrap();
         transport
-            .send(&mut cx(), &mut unknown_frame, memory)
+            .send(&mut cx(), &mut unknown_frame, memory, pair.now)
             .unwrap();
         pair.wait(100, &[Role::Client]);
     }
