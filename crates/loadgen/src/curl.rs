@@ -21,7 +21,7 @@ pub(crate) fn command(mut flags: Flags, args: &[String]) -> Result<(), Fatal> {
         (false, false) => Print::HeadToStderr,
     };
     let reply = client::block_on(async {
-        let mut client = Client::new(setup.clone(), target.channel()).printing(print);
+        let mut client = Client::new(setup.clone(), &[target.channel()]).printing(print);
         match (flags.http.stream, flags.request.timeout) {
             (false, _) => target.timed(client.call()).await,
             (true, Some(_)) => target.timed(client.call_with_stdin()).await,

@@ -1,6 +1,6 @@
 //! A Fortio-compatible load generator and echo server, on HdrHistogram.
 //!
-//! The program is [`main`]. The parsers of what a target sends are public too, for the fuzzers.
+//! The program is [`main`]. The parsers of target files and of what a target sends are public too, for the fuzzers.
 
 #[macro_use]
 mod log;
@@ -13,7 +13,9 @@ mod curl;
 mod destination;
 mod grpc;
 mod grpcping;
+mod input;
 mod load;
+pub mod mix;
 mod process;
 mod server;
 mod tls;

@@ -1,62 +1,37 @@
-//! The figures of each endpoint, in a merge of runs that called several.
+//! The figures of each endpoint, in a mix of requests or in a merge of runs that called several.
 
 use std::collections::BTreeMap;
 
-use crate::result::Endpoint;
-use crate::{Figure, RunResult};
+use serde::{Deserialize, Serialize};
 
-impl Endpoint {
-    /// The names of the endpoints that `run` called.
-    pub(crate) fn names(run: &RunResult) -> Vec<String> {
-        match &run.endpoints[..] {
-            [] => vec![name(run)],
-            several => several.iter().map(|it| it.name.clone()).collect(),
-        }
-    }
+use crate::stream::Streams;
+use crate::times::Timings;
 
-    /// The endpoints of all `runs`, in order of name; none if there is only one.
-    pub(crate) fn of(runs: &[&RunResult]) -> Vec<Self> {
-        let mut all = BTreeMap::<String, Self>::new();
-        for endpoint in runs.iter().flat_map(|run| Self::of_one(run)) {
-            (all.entry(endpoint.name.clone()))
-                .and_modify(|sum| sum.add(&endpoint))
-                .or_insert(endpoint);
-        }
-        if all.len() == 1 {
-            all.clear();
-        }
-        all.into_values().collect()
-    }
+/// Each adds a few histograms of some kilobytes to the file.
+pub const MAX_ENDPOINTS: usize = 1_000;
 
-    fn of_one(run: &RunResult) -> Vec<Self> {
-        if !run.endpoints.is_empty() {
-            return run.endpoints.clone();
-        }
-        let packed = |figure: Figure| figure.of(run).histogram().unwrap_or_default().pack();
-        vec![Self {
-            name: name(run),
-            calls: run.calls(),
-            errors: run.errors(),
-            service: packed(Figure::Service),
-            schedule: packed(Figure::Schedule),
-        }]
-    }
-
-    fn add(&mut self, other: &Self) {
-        self.calls = self.calls.saturating_add(other.calls);
-        self.errors = self.errors.saturating_add(other.errors);
-        for (ours, theirs) in [
-            (&mut self.service, &other.service),
-            (&mut self.schedule, &other.schedule),
-        ] {
-            let mut sum = ours.unpack();
-            sum.merge(&theirs.unpack());
-            *ours = sum.pack();
-        }
-    }
-}
-
-pub(crate) fn name(run: &RunResult) -> String {
-    let name = format!("{} {} ({})", run.method(), run.target(), run.protocol());
-    name.trim_start().to_owned()
+/// The calls that share a name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Endpoint {
+    /// As the user gave it, or such as `GET /cart/{id}`.
+    pub name: String,
+    /// In a mix: the method and URL of its first target, if the name is another.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub request: String,
+    /// In a mix: the share of the calls, from 0 to 1, that its weights ask for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share: Option<f64>,
+    /// Calls made, failed ones included.
+    pub calls: u64,
+    /// Calls that failed.
+    pub errors: u64,
+    /// Those by cause.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub error_causes: BTreeMap<String, u64>,
+    /// Latency from the schedule, service time, and the other times that its protocol has.
+    pub times: Timings,
+    /// If its calls are streams.
+    #[serde(rename = "Streaming", skip_serializing_if = "Option::is_none")]
+    pub streams: Option<Streams>,
 }

@@ -5,7 +5,9 @@ use std::time::{Duration, SystemTime};
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::IntervalLogWriterBuilder;
 
-use crate::{Figure, HistogramData, Interval, RunResult, StartTime};
+use crate::{
+    Figure, HistogramData, Interval, RunResult, StartTime, StreamRate, Streams, Timing, Timings,
+};
 
 /// The columns of each latency figure, and their percentiles.
 const PERCENTILES: [(&str, f64); 6] = [
@@ -26,7 +28,7 @@ pub fn runs_csv(results: &[RunResult]) -> String {
             percentile_headings(figure)
         );
     }
-    csv += "\r\n";
+    csv += &timing_headings(&Timing::ALL[2..]);
     for result in results {
         let texts = [
             &result.id,
@@ -60,9 +62,52 @@ pub fn runs_csv(results: &[RunResult]) -> String {
                 histogram.filter(|histogram| histogram.count > 0),
             ));
         }
+        cells.extend(timing_cells(
+            &Timing::ALL[2..],
+            &result.times,
+            result.streams,
+        ));
         csv += &(cells.join(",") + "\r\n");
     }
     csv
+}
+
+/// A row for each endpoint of each run.
+pub fn endpoints_csv(results: &[RunResult]) -> String {
+    let mut csv = "id,endpoint,calls,errors".to_owned() + &timing_headings(&Timing::ALL);
+    for result in results {
+        for endpoint in &result.endpoints {
+            let mut cells = vec![text(&result.id), text(&endpoint.name)];
+            cells.extend([endpoint.calls, endpoint.errors].map(|count| count.to_string()));
+            cells.extend(timing_cells(
+                &Timing::ALL,
+                &endpoint.times,
+                endpoint.streams,
+            ));
+            csv += &(cells.join(",") + "\r\n");
+        }
+    }
+    csv
+}
+
+/// The last headings of a line.
+fn timing_headings(timings: &[Timing]) -> String {
+    let times = timings.iter().map(|it| percentile_headings(it.key()));
+    let rates = StreamRate::ALL.map(|rate| format!(",{}_per_s", rate.key()));
+    String::from_iter(times.chain(rates)) + "\r\n"
+}
+
+fn timing_cells(timings: &[Timing], measured: &Timings, streams: Option<Streams>) -> Vec<String> {
+    let times = timings.iter().flat_map(|&timing| {
+        PERCENTILES
+            .map(|(_, percent)| Some(milliseconds(measured.get(timing)?.percentile(percent)?)))
+    });
+    let rates = StreamRate::ALL.map(|rate| rate.of(&streams?));
+    times.chain(rates).map(optional).collect()
+}
+
+fn milliseconds(seconds: f64) -> f64 {
+    (seconds * 1e9).round() / 1e6
 }
 
 /// A row for each interval of each run.
@@ -140,7 +185,7 @@ fn latency_cells(histogram: Option<&HistogramData>) -> Vec<String> {
         .into_iter()
         .chain(percentiles.iter().map(|entry| entry.value));
     seconds
-        .map(|value| ((value * 1e9).round() / 1e6).to_string())
+        .map(|value| milliseconds(value).to_string())
         .collect()
 }
 

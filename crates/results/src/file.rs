@@ -168,6 +168,12 @@ impl RunResult {
                 return Err(ParseError::Counts(name));
             }
         }
+        if !result.times.add_up() {
+            return Err(ParseError::Counts("Times"));
+        }
+        if !result.endpoints.iter().all(|it| it.times.add_up()) {
+            return Err(ParseError::Counts("Endpoints"));
+        }
         Ok(result)
     }
 

@@ -23,18 +23,27 @@ pub mod redact;
 pub mod report;
 mod request;
 mod result;
+pub mod selector;
+mod sparse;
 pub mod stats;
+mod stream;
 mod summary;
 mod timeline;
+mod times;
+mod timing;
 
 pub use buckets::{Bucket, Buckets, HistogramData, Percentile, Scale};
 pub use details::{Details, GrpcDetails, HttpDetails, RetCodes, SocketDetails};
+pub use endpoint::{Endpoint, MAX_ENDPOINTS};
 pub use file::{FORMAT_VERSION, ParseError, ReadError};
 pub use histogram::{Histogram, Unit};
 pub use moments::Moments;
 pub use packed::Packed;
 pub use result::{
-    Bulk, Endpoint, Generator, Limit, Pods, RunResult, Search, StartTime, Step, Threshold, Verdict,
+    Bulk, Generator, Limit, Pods, RunResult, Search, StartTime, Step, Threshold, Verdict,
 };
-pub use summary::Figure;
+pub use sparse::SparseHistogram;
+pub use stream::{StreamRate, Streams};
 pub use timeline::{Interval, Timeline, TimelineRecorder};
+pub use times::{Times, Timings};
+pub use timing::{Figure, Timing};

@@ -1,11 +1,13 @@
 //! HdrHistogram's standard V2 encoding, in which histograms are kept and saved.
 
-use std::io::Read;
+use std::io::{Read, Write};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use flate2::Compression;
 use flate2::read::ZlibDecoder;
-use hdrhistogram::serialization::{Deserializer, Serializer, V2DeflateSerializer, V2Serializer};
+use flate2::write::ZlibEncoder;
+use hdrhistogram::serialization::{Deserializer, Serializer, V2Serializer};
 
 type Hdr = hdrhistogram::Histogram<u64>;
 
@@ -31,6 +33,18 @@ impl Packed {
             .serialize(hdr, &mut bytes)
             .expect("counts are below 2^63, and a vector takes any write");
         Self(bytes)
+    }
+
+    /// Takes the form that is saved, so that saving it many times costs little.
+    pub(crate) fn compress(&mut self) {
+        if self.0.starts_with(&COMPRESSED_COOKIE) {
+            return;
+        }
+        let mut deflater = ZlibEncoder::new(Vec::new(), Compression::default());
+        let deflated = deflater.write_all(&self.0).and_then(|()| deflater.finish());
+        let deflated = deflated.expect("a vector takes any write");
+        let length = (deflated.len() as u32).to_be_bytes();
+        self.0 = [&COMPRESSED_COOKIE, &length, &deflated[..]].concat();
     }
 
     pub(crate) fn decode(&self) -> Hdr {
@@ -80,11 +94,9 @@ impl PartialEq for Packed {
 
 impl serde::Serialize for Packed {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut bytes = Vec::new();
-        V2DeflateSerializer::new()
-            .serialize(&self.decode(), &mut bytes)
-            .map_err(serde::ser::Error::custom)?;
-        serializer.serialize_str(&STANDARD.encode(bytes))
+        let mut packed = self.clone();
+        packed.compress();
+        serializer.serialize_str(&STANDARD.encode(packed.0))
     }
 }
 

@@ -13,17 +13,22 @@ impl RunResult {
                     _ if http.disable_keep_alive => "HTTP/1.1 without keep-alive",
                     _ => "HTTP/1.1",
                 };
-                version.to_owned()
+                match self.streams {
+                    Some(_) => format!("events over {version}"),
+                    None => version.to_owned(),
+                }
             }
             Details::Grpc(_) => "gRPC".to_owned(),
+            _ if self.target().starts_with("ws") => "WebSocket".to_owned(),
             _ if self.bulk.is_some() => format!("{} in bulk", self.run_type),
             _ => self.run_type.clone(),
         }
     }
 
-    /// The HTTP or gRPC method. Other protocols have none.
-    pub(crate) fn method(&self) -> String {
+    /// The HTTP or gRPC method. Other protocols have none, and nor has a mix.
+    pub fn method(&self) -> String {
         match &self.details {
+            _ if !self.endpoints.is_empty() => String::new(),
             Details::Http(http) if self.run_type == "HTTP" => match &*http.method_override {
                 "" if http.payload.is_empty() && http.content_type.is_empty() => "GET".to_owned(),
                 "" => "POST".to_owned(),

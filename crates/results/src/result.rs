@@ -8,11 +8,13 @@ use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
 use serde::{Deserialize, Serialize};
 
-use crate::Packed;
 use crate::buckets::HistogramData;
 use crate::details::{Details, RetCodes};
+use crate::endpoint::Endpoint;
 use crate::null::null_as_default;
+use crate::stream::Streams;
 use crate::timeline::Timeline;
+use crate::times::Timings;
 
 /// One run of loadgen or of Fortio.
 ///
@@ -92,6 +94,15 @@ pub struct RunResult {
     /// Their latency from the schedule.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub success_schedule_histogram: Option<HistogramData>,
+    /// The times that only some protocols have, such as that to the first byte.
+    #[serde(default, skip_serializing_if = "Timings::is_empty")]
+    pub times: Timings,
+    /// If the calls are streams. `Streams` is one of Fortio's keys.
+    #[serde(default, rename = "Streaming", skip_serializing_if = "Option::is_none")]
+    pub streams: Option<Streams>,
+    /// What was asked of each reply. With any, a status does not tell whether its call succeeded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<String>,
     /// `closed`, or the open loop's `even` or `poisson`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arrivals: Option<String>,
@@ -128,7 +139,7 @@ pub struct RunResult {
     /// In a merge: a name for each run that is in it, those of earlier merges included.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<String>,
-    /// In a merge of runs that called different endpoints: the figures of each.
+    /// In a mix of requests, or a merge of runs that called different endpoints: the figures of each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub endpoints: Vec<Endpoint>,
     /// The run over time.
@@ -144,6 +155,9 @@ impl RunResult {
 
     /// Calls that failed.
     pub fn errors(&self) -> u64 {
+        if !self.checks.is_empty() {
+            return self.errors_duration_histogram.count;
+        }
         let succeeded = |code: &str| match &self.details {
             Details::Http(_) => matches!(code.parse(), Ok(200..=299 | 418)),
             Details::Grpc(_) => code == "SERVING",
@@ -333,6 +347,15 @@ pub struct Step {
     pub verdict: Verdict,
     /// Whether it ran to its end, was valid and met every threshold, and no longer trial refuted it.
     pub passed: bool,
+    /// As in the whole result, but without HDR data.
+    #[serde(default, skip_serializing_if = "Timings::is_empty")]
+    pub times: Timings,
+    /// If the calls are streams.
+    #[serde(default, rename = "Streaming", skip_serializing_if = "Option::is_none")]
+    pub streams: Option<Streams>,
+    /// In a mix: the figures of each endpoint, without HDR data.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub endpoints: Vec<Endpoint>,
 }
 
 /// The outcome of a search for the highest rate.
@@ -379,20 +402,4 @@ impl fmt::Display for Pods {
             self.count
         )
     }
-}
-
-/// The calls of a merge that had one method, target and protocol.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Endpoint {
-    /// Such as `GET http://shop/cart (HTTP/1.1)`.
-    pub name: String,
-    /// Calls made, failed ones included.
-    pub calls: u64,
-    /// Calls that failed.
-    pub errors: u64,
-    /// Their service time.
-    pub service: Packed,
-    /// Their latency from the schedule.
-    pub schedule: Packed,
 }

@@ -2,16 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::{HistogramData, Interval, Packed, RunResult};
-
-/// One of the two views of a call's latency.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Figure {
-    /// From the moment that the call was due. It includes any wait behind a slow call.
-    Schedule,
-    /// From the moment that the call was sent: what Fortio reports.
-    Service,
-}
+use crate::{Figure, HistogramData, Interval, Packed, RunResult};
 
 impl Figure {
     /// The truest figure that all of `results` have. Runs are never compared on different ones.

@@ -69,6 +69,7 @@ impl Command {
                 &[
                     "Load",
                     "Beyond Fortio",
+                    "Mix and checks",
                     "Output",
                     "Export",
                     "Request",

@@ -9,8 +9,9 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 
 use super::{Fatal, value};
-use crate::load::{Arrivals, Rule};
+use crate::load::{Arrivals, Rules};
 use crate::log::LogFlags;
+use crate::mix::{MixFlags, Placeholders};
 use crate::server::ServerFlags;
 use crate::tools::ToolFlags;
 
@@ -22,6 +23,8 @@ pub(crate) struct Flags {
     pub(crate) load: LoadFlags,
     #[command(flatten)]
     pub(crate) extra: ExtraFlags,
+    #[command(flatten)]
+    pub(crate) mix: MixFlags,
     #[command(flatten)]
     pub(crate) output: OutputFlags,
     #[command(flatten)]
@@ -48,6 +51,21 @@ pub(crate) struct Flags {
     /// Istio's benchmark passes it. Replies of any size are read through one buffer.
     #[arg(long, hide = true, value_parser = value::int::<i64>)]
     httpbufferkb: Option<i64>,
+    /// Set for a run that was asked for over HTTP. Its labels have no default, and it must not
+    /// read the server's environment.
+    #[arg(skip)]
+    pub(crate) is_remote: bool,
+}
+
+impl Flags {
+    pub(crate) fn placeholders(&self) -> Placeholders {
+        Placeholders {
+            reads_environment: !self.is_remote,
+            has_targets: !self.mix.targets.is_empty(),
+            has_data: !self.mix.data.is_empty(),
+            ..Placeholders::default()
+        }
+    }
 }
 
 #[derive(Clone, Debug, Args)]
@@ -115,9 +133,9 @@ pub(crate) struct ExtraFlags {
     /// Find the highest rate in this range that meets every -threshold, in trials of -t, and confirm it in a longer one
     #[arg(long, value_name = "min:max", value_parser = value::rate_range)]
     pub(crate) qps_search: Option<[f64; 2]>,
-    /// Exit with 3 unless this holds: 'p99<20ms', 'errors<0.1%', 'qps>990', valid; may be repeated
-    #[arg(long = "threshold", value_name = "rule", value_delimiter = ',')]
-    pub(crate) thresholds: Vec<Rule>,
+    /// Exit with 3 unless this holds: 'p99<20ms', 'p99{name:search}<50ms', 'errors<0.1%', 'qps>990', valid; may be repeated
+    #[arg(long = "threshold", value_name = "rule")]
+    pub(crate) thresholds: Vec<Rules>,
     /// Send as many bytes as a tcp:// target takes, and report Gbit/s
     #[arg(long)]
     pub(crate) bulk: bool,
@@ -141,9 +159,6 @@ pub(crate) struct OutputFlags {
     /// Text to keep in the result; by default the target and this host's name
     #[arg(long, value_name = "text", default_value = "")]
     pub(crate) labels: String,
-    /// Set for REST runs, whose labels have no default.
-    #[arg(skip)]
-    pub(crate) keep_empty_labels: bool,
     /// A number to keep in the result and its file name
     #[arg(long, value_name = "number", default_value = "0", value_parser = value::int::<i64>)]
     pub(crate) runid: i64,
@@ -178,7 +193,7 @@ impl OutputFlags {
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Request")]
 pub(crate) struct RequestFlags {
-    /// An HTTP header or gRPC metadata; may be repeated
+    /// An HTTP header or gRPC metadata, or @path for a file of them; {env:NAME} is that variable; may be repeated
     #[arg(long = "H", value_name = "key:value", value_parser = value::header)]
     pub(crate) headers: Vec<(String, String)>,
     /// The body to send; for HTTP, {uuid} in it or in the URL changes with every call

@@ -27,7 +27,7 @@ pub(crate) fn parse(words: impl Iterator<Item = OsString>) -> Result<Invocation,
         "-version" | "--version" => Command::Version,
         _ => find_command(&name)?,
     };
-    let line = syntax::parse(words, command.takes_flags_anywhere())?;
+    let line = syntax::parse(words, command.takes_flags_anywhere(), false)?;
     crate::log::init(&line.flags.log);
     for flag in line.ignored {
         log!(
@@ -48,12 +48,12 @@ pub(crate) fn parse(words: impl Iterator<Item = OsString>) -> Result<Invocation,
 }
 
 impl Flags {
-    /// Parses and checks the flags of `load` for `target`, such as `["-qps=100", "-uniform"]`.
+    /// Parses and checks the flags of a run that was asked for over HTTP, such as `["-qps=100", "-uniform"]`.
     pub(crate) fn parse(
         words: impl IntoIterator<Item = impl Into<OsString>>,
         target: &str,
     ) -> Result<Self, Fatal> {
-        let line = syntax::parse(words.into_iter().map(Into::into), false)?;
+        let line = syntax::parse(words.into_iter().map(Into::into), false, true)?;
         if let Some(word) = line.args.first() {
             return Err(Fatal::usage(format!("{word:?} is not a flag")));
         }

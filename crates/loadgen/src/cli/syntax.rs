@@ -9,6 +9,7 @@ use clap::{Arg, ArgAction, Args, FromArgMatches};
 
 use super::fatal::program;
 use super::{Fatal, Flags, value};
+use crate::input;
 
 /// Fortio's flags that mean nothing here, and whether each takes a value.
 const IGNORED: &[(&str, bool)] = &[
@@ -51,6 +52,7 @@ pub(super) fn is_switch(arg: &Arg) -> bool {
 pub(super) fn parse(
     mut words: impl Iterator<Item = OsString>,
     flags_anywhere: bool,
+    is_remote: bool,
 ) -> Result<Line, Fatal> {
     let declared = declared();
     let (mut rewritten, mut args, mut ignored) = (Vec::new(), Vec::new(), Vec::new());
@@ -89,6 +91,13 @@ pub(super) fn parse(
         if let Some(arg) = known {
             given.retain(|earlier| earlier.get_id() != arg.get_id());
             given.extend((!is_default(arg, &value)).then(|| arg.clone()));
+            if let Some(path) = value.to_str().and_then(|value| value.strip_prefix('@'))
+                && name == "H"
+                && !is_remote
+            {
+                rewritten.extend(header_flags(path)?);
+                continue;
+            }
             let mut flag = OsString::from(format!("--{name}="));
             flag.push(value);
             rewritten.push(flag);
@@ -100,13 +109,28 @@ pub(super) fn parse(
         word.into_string()
             .map_err(|word| Fatal::usage(format!("the argument {word:?} is not UTF-8")))
     });
+    let mut flags = resolve(declared, rewritten).map_err(|error| invalid(&error))?;
+    flags.is_remote = is_remote;
     Ok(Line {
-        flags: resolve(declared, rewritten).map_err(|error| invalid(&error))?,
+        flags,
         args: args.collect::<Result<_, _>>()?,
         given,
         ignored,
         wants_help,
     })
+}
+
+/// curl's `-H @path`: a flag for each line. A message does not quote the line, which may be a secret.
+fn header_flags(path: &str) -> anyhow::Result<Vec<OsString>> {
+    let text = input::text(path)?;
+    let lines = input::lines(&text).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    let flag = |(number, line)| match value::header(line) {
+        Ok(_) => Ok(format!("--H={line}").into()),
+        Err(why) => anyhow::bail!("{path}: line {number}: {why}"),
+    };
+    let flags = lines.map(flag).collect::<anyhow::Result<Vec<_>>>()?;
+    anyhow::ensure!(!flags.is_empty(), "{path} has no header");
+    Ok(flags)
 }
 
 /// Scripts spell defaults out, as in `-keepalive=True`, whether or not the flag applies.

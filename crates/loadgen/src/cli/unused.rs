@@ -161,6 +161,7 @@ impl Line<'_> {
                 "with -n, -bulk or -start-at, which make no warm-up calls",
             ),
             "a" if !output.json.is_empty() => Some(Unused::Harmless("has no effect with -json")),
+            "endpoints-csv" => when(self.flags.mix.targets.is_empty(), "without -targets"),
             "data-dir" => when(!output.auto_save, "without -a"),
             "access-log-format" => when(
                 output.access_log_file.is_empty(),
@@ -172,14 +173,22 @@ impl Line<'_> {
 
     /// The flags that depend on the protocol.
     fn in_call(&self, name: &str) -> Option<Unused> {
-        let Flags { request, tls, .. } = self.flags;
+        let Flags {
+            request, tls, mix, ..
+        } = self.flags;
         // Any other number of targets is an error of its own.
-        let [target] = self.args else { return None };
+        let target = match self.args {
+            [target] => target,
+            [] if !mix.targets.is_empty() => "",
+            _ => return None,
+        };
         let target = target.trim_start().to_ascii_lowercase();
         let scheme = target.split_once("://").map_or("", |(scheme, _)| scheme);
         let is_grpc = self.flags.grpc.grpc || self.command == Command::Grpcping;
         let is_http = !is_grpc && !matches!(scheme, "tcp" | "udp" | "mongodb");
         let may_use_tls = scheme == "https"
+            || !mix.targets.is_empty()
+            || target.starts_with("{env:")
             || (is_grpc && !tls.cacert.is_empty())
             || (is_http && self.flags.http.follow_redirects)
             || (scheme == "mongodb" && target.ends_with("tls=true"));
@@ -204,11 +213,19 @@ impl Line<'_> {
             | "stream"
             | "curl-stdout-headers"
             | "abort-on"
+            | "targets"
+            | "expect-status"
+            | "expect-body"
+            | "expect-json"
+            | "data"
                 if !is_http =>
             {
                 when(true, "except on HTTP calls")
             }
             "H" | "user" => when(!is_http && !is_grpc, "except on HTTP and gRPC calls"),
+            "har-hosts" => when(mix.targets.is_empty(), "without -targets"),
+            "data-order" | "data-part" => when(mix.data.is_empty(), "without -data"),
+            "data-seed" => when(!mix.is_random(), "without -data-order random"),
             "timeout" => when(scheme == "udp", "on UDP calls; use -udp-timeout"),
             "udp-timeout" => when(scheme != "udp", "except on UDP calls"),
             "k" | "cacert" | "cert" | "key" if !may_use_tls => {

@@ -34,7 +34,7 @@ pub(crate) struct Route {
     resolver: Resolver,
     keep_address: bool,
     unix_socket: Option<String>,
-    hbone: Option<Hbone>,
+    hbone: Option<Arc<Hbone>>,
     /// The HTTP proxy that is asked for a tunnel, and the target.
     connect_through: Option<(Proxy, Url)>,
     tls: Option<(TlsConnector, ServerName<'static>)>,
@@ -43,19 +43,36 @@ pub(crate) struct Route {
 impl Route {
     /// With `alpn`, connections use TLS and offer those protocols.
     pub(super) fn new(flags: &Flags, url: &Url, alpn: Option<&[&[u8]]>) -> anyhow::Result<Self> {
+        Self::beside(&[], flags, url, alpn)
+    }
+
+    /// The same, with the certificates that `others` of the same run have read.
+    fn beside(
+        others: &[Arc<Self>],
+        flags: &Flags,
+        url: &Url,
+        alpn: Option<&[&[u8]]>,
+    ) -> anyhow::Result<Self> {
         let connection = &flags.connection;
         let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
         let host = given(&connection.resolve).unwrap_or(url.host.clone());
         let secure = |alpn| {
             let name = ServerName::try_from(url.host.clone());
             let name = name.with_context(|| format!("{:?} is not a valid TLS name", url.host))?;
-            anyhow::Ok((crate::tls::client(&flags.tls, alpn)?.into(), name))
+            let connector = match others.iter().find_map(|other| other.tls.as_ref()) {
+                Some((connector, _)) => connector.clone(),
+                None => crate::tls::client(&flags.tls, alpn)?.into(),
+            };
+            anyhow::Ok((connector, name))
         };
         Ok(Self {
             resolver: Resolver::new(connection, &host, url.port),
             keep_address: connection.no_reresolve,
             unix_socket: given(&connection.unix_socket),
-            hbone: Hbone::new(flags)?,
+            hbone: match others.first() {
+                Some(other) => other.hbone.clone(),
+                None => Hbone::new(flags)?.map(Arc::new),
+            },
             connect_through: None,
             tls: alpn.map(secure).transpose()?,
         })
@@ -63,11 +80,12 @@ impl Route {
 
     /// The same, but by way of the HTTP proxy that the environment names, if it applies.
     pub(super) fn for_http(
+        others: &[Arc<Self>],
         flags: &Flags,
         url: &Url,
         alpn: Option<&[&[u8]]>,
     ) -> anyhow::Result<Self> {
-        let mut route = Self::new(flags, url, alpn)?;
+        let mut route = Self::beside(others, flags, url, alpn)?;
         if let Some(proxy) = proxy::choose(flags, url)? {
             route.resolver = Resolver::new(&flags.connection, &proxy.host, proxy.port);
             route.connect_through = url.is_secure().then(|| (proxy, url.clone()));
@@ -115,7 +133,7 @@ pub(crate) struct Dialer {
     route: Arc<Route>,
     address: Cell<Option<SocketAddr>>,
     shared: Rc<SharedDialState>,
-    pub(crate) usage: RefCell<ConnectionStats>,
+    pub(crate) usage: Rc<RefCell<ConnectionStats>>,
 }
 
 impl Dialer {
@@ -124,7 +142,15 @@ impl Dialer {
             route,
             address: Cell::new(None),
             shared,
-            usage: RefCell::default(),
+            usage: Rc::default(),
+        }
+    }
+
+    /// A dialer for another origin of a mix, whose connections count with this one's.
+    pub(super) fn toward(&self, route: Arc<Route>) -> Self {
+        Self {
+            usage: self.usage.clone(),
+            ..Self::new(route, self.shared.clone())
         }
     }
 

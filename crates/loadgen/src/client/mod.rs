@@ -6,6 +6,7 @@ mod dial;
 mod echo;
 pub(crate) mod grpc;
 mod handshake;
+mod headers;
 pub(crate) mod http;
 pub(crate) mod mongodb;
 mod outcome;
@@ -23,7 +24,7 @@ use tokio::runtime::{Builder, LocalOptions};
 
 pub(crate) use self::dial::{ConnectionStats, Dialer, Route, SharedDialState};
 pub use self::outcome::{Cause, Failure};
-pub(crate) use self::outcome::{Outcome, Reply};
+pub(crate) use self::outcome::{Marks, Outcome, Reply};
 pub(crate) use self::target::{Client, Protocol, Target};
 pub(crate) use self::url::Url;
 

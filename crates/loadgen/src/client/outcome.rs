@@ -7,8 +7,23 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
+use crate::clock::Nanos;
 use crate::grpc::Status;
 use crate::grpc::health::ServingStatus;
+use crate::mix::Miss;
+
+/// What is known of a call however it ends, even if it is given up.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Marks {
+    /// Its position among those of `-targets`.
+    pub(crate) endpoint: u16,
+    /// The bytes of an HTTP reply's body, as they came.
+    pub(crate) received: u64,
+    /// When an HTTP reply began, unless that was when the call ended.
+    pub(crate) first_byte: Option<Nanos>,
+    /// When the call ended, if the client has worked on it since.
+    pub(crate) ended: Option<Nanos>,
+}
 
 /// An answer from the target.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +48,8 @@ impl From<Outcome> for Reply {
 pub(crate) enum Outcome {
     /// A whole HTTP reply, with its status.
     Http(u16),
+    /// The same where the user's checks decide, and the one that it missed.
+    Checked(u16, Option<Miss>),
     /// A gRPC reply. Methods other than the health check count as serving.
     Grpc(ServingStatus),
     /// The bytes came back, or in bulk, went out.
@@ -44,14 +61,17 @@ impl Outcome {
     pub(crate) fn is_success(self) -> bool {
         matches!(
             self,
-            Self::Http(200..=299 | 418) | Self::Grpc(ServingStatus::Serving) | Self::Carried
+            Self::Http(200..=299 | 418)
+                | Self::Checked(_, None)
+                | Self::Grpc(ServingStatus::Serving)
+                | Self::Carried
         )
     }
 
     /// Fortio's HTTP code, in which any transport failure is -1.
     pub(crate) fn http_code(self) -> i32 {
         match self {
-            Self::Http(status) => status.into(),
+            Self::Http(status) | Self::Checked(status, _) => status.into(),
             _ => -1,
         }
     }
@@ -61,6 +81,9 @@ impl Outcome {
         let dashed = |name: &str| format!("grpc-{}", name.to_lowercase().replace('_', "-"));
         match self {
             Self::Http(status) if !self.is_success() => Some(format!("http-{status}").into()),
+            Self::Checked(status, Some(Miss::Status)) => Some(format!("http-{status}").into()),
+            Self::Checked(_, Some(Miss::Body)) => Some("expect-body".into()),
+            Self::Checked(_, Some(Miss::Json)) => Some("expect-json".into()),
             Self::Grpc(status) if !self.is_success() => Some(dashed(status.name()).into()),
             Self::Failed(Cause::Status(code)) => {
                 Some(dashed(Status::new(code.into(), "").code_name()).into())
@@ -135,8 +158,6 @@ pub struct Failure {
     pub cause: Cause,
     /// Whether the server has said that it did nothing with the call.
     pub(super) is_unprocessed: bool,
-    /// The bytes of the reply's body that had come, where the caller has noted them.
-    pub(crate) received: u64,
     detail: Box<str>,
 }
 
@@ -146,13 +167,8 @@ impl Failure {
         Self {
             cause,
             is_unprocessed: false,
-            received: 0,
             detail: detail.to_string().into(),
         }
-    }
-
-    pub(crate) fn after_receiving(self, received: u64) -> Self {
-        Self { received, ..self }
     }
 
     /// The `error` that a stream got in place of a reply. `h2` gives the server's GOAWAY only to the

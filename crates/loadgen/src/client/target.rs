@@ -1,6 +1,5 @@
 //! The target of a run, and a client for whichever protocol it speaks.
 
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -8,13 +7,14 @@ use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
-use culvert_results::redact;
+use culvert_results::{Endpoint, Timing, redact};
 
 use super::dial::{Dialer, Route};
-use super::outcome::{Failure, Reply};
+use super::outcome::{Failure, Marks, Reply};
 use super::url::{self, Url};
 use super::{bulk, echo, grpc, http, mongodb};
 use crate::cli::{Flags, RequestFlags};
+use crate::input::{self, MAX_FILE};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -26,7 +26,8 @@ const MAX_DATAGRAM: usize = 65_507;
 /// What to call and how, checked and built once for all workers.
 pub(crate) struct Target {
     pub(crate) protocol: Protocol,
-    pub(crate) route: Arc<Route>,
+    /// One, or in a mix one for each origin.
+    pub(crate) routes: Vec<Arc<Route>>,
     pub(crate) payload: Bytes,
     pub(crate) timeout: Duration,
 }
@@ -45,12 +46,32 @@ impl Target {
     /// Picks the protocol as Fortio does: by `-grpc`, or else by the scheme.
     pub(crate) fn new(flags: &Flags, target: &str) -> anyhow::Result<Self> {
         let payload = payload(&flags.request)?;
-        let url = match flags.grpc.grpc {
-            true => Url::parse_grpc(target),
-            false => Url::parse(target),
-        };
-        let url = url.with_context(|| format!("bad target {:?}", redact::url(target)))?;
         let mut timeout = flags.request.timeout.filter(|timeout| !timeout.is_zero());
+        let bad_target = || format!("bad target {:?}", redact::url(target));
+        let filled = flags.placeholders().fill(target).with_context(bad_target)?;
+        if !flags.grpc.grpc && !flags.extra.bulk && Url::is_http(&filled) {
+            let setup = http::Setup::new(flags, target, &payload)?;
+            let mut routes = Vec::new();
+            for url in &setup.requests.origins {
+                routes.push(Arc::new(Route::for_http(
+                    &routes,
+                    flags,
+                    url,
+                    setup.alpn_for(url),
+                )?));
+            }
+            return Ok(Self {
+                protocol: Protocol::Http(Arc::new(setup)),
+                routes,
+                payload,
+                timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+            });
+        }
+        let url = match flags.grpc.grpc {
+            true => Url::parse_grpc(&filled),
+            false => Url::parse(&filled),
+        };
+        let url = url.with_context(bad_target)?;
         anyhow::ensure!(
             !flags.extra.bulk || url.scheme == url::Scheme::Tcp,
             "-bulk needs a target of the form tcp://host:port"
@@ -60,7 +81,7 @@ impl Target {
                 timeout.get_or_insert(DEFAULT_GRPC_TIMEOUT + flags.grpc.grpc_ping_delay);
                 let secure = url.is_secure() || !flags.tls.cacert.is_empty();
                 let setup = grpc::Setup::new(flags, &url, secure, &payload)?;
-                let route = Route::for_http(flags, &url, secure.then_some(&[b"h2"]))?;
+                let route = Route::for_http(&[], flags, &url, secure.then_some(&[b"h2"]))?;
                 (Protocol::Grpc(Arc::new(setup)), route)
             }
             url::Scheme::Tcp if flags.extra.bulk => {
@@ -94,18 +115,38 @@ impl Target {
                     Route::new(flags, &url, secure.then_some(&[]))?,
                 )
             }
-            url::Scheme::Http | url::Scheme::Https => {
-                let setup = http::Setup::new(flags, &url, &payload)?;
-                let route = Route::for_http(flags, &url, setup.alpn())?;
-                (Protocol::Http(Arc::new(setup)), route)
-            }
+            url::Scheme::Http | url::Scheme::Https => unreachable!("HTTP was taken above"),
         };
         Ok(Self {
             protocol,
-            route: Arc::new(route),
+            routes: vec![Arc::new(route)],
             payload,
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
         })
+    }
+
+    /// Those of `-targets`, without figures.
+    pub(crate) fn endpoints(&self) -> &[Endpoint] {
+        match &self.protocol {
+            Protocol::Http(setup) => &setup.requests.endpoints,
+            _ => &[],
+        }
+    }
+
+    /// The checks on replies, in words.
+    pub(crate) fn checks(&self) -> Vec<String> {
+        match &self.protocol {
+            Protocol::Http(setup) => setup.requests.checks.clone(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether its calls have `timing`.
+    pub(crate) fn measures(&self, timing: Timing) -> bool {
+        matches!(
+            (timing, &self.protocol),
+            (Timing::Call(_), _) | (Timing::FirstByte, Protocol::Http(_))
+        )
     }
 
     /// Whether several workers can share a connection.
@@ -123,13 +164,15 @@ impl Target {
         dialer: &Rc<Dialer>,
         workers: std::ops::Range<usize>,
     ) -> Vec<Client> {
-        let channel = Rc::new(http::Channel::new(dialer.clone()));
+        let others = self.routes[1..]
+            .iter()
+            .map(|route| Rc::new(dialer.toward(route.clone())));
+        let dialers = [dialer.clone()].into_iter().chain(others);
+        let channels = Vec::from_iter(dialers.map(|dialer| Rc::new(http::Channel::new(dialer))));
         let client = |worker| match &self.protocol {
-            Protocol::Http(setup) => {
-                Client::Http(http::Client::new(setup.clone(), channel.clone()))
-            }
+            Protocol::Http(setup) => Client::Http(http::Client::new(setup.clone(), &channels)),
             Protocol::Grpc(setup) => {
-                Client::Grpc(grpc::Client::new(setup.clone(), channel.clone()))
+                Client::Grpc(grpc::Client::new(setup.clone(), channels[0].clone()))
             }
             Protocol::Tcp => Client::Tcp(echo::Tcp::new(dialer.clone(), &self.payload, worker)),
             Protocol::Udp => Client::Udp(echo::Udp::new(dialer.clone(), &self.payload, worker)),
@@ -143,7 +186,7 @@ impl Target {
 
     /// A connection for a command that makes a few calls and reports no connection times.
     pub(crate) fn channel(&self) -> Rc<http::Channel> {
-        let dialer = Dialer::new(self.route.clone(), Rc::default());
+        let dialer = Dialer::new(self.routes[0].clone(), Rc::default());
         Rc::new(http::Channel::new(Rc::new(dialer)))
     }
 
@@ -179,11 +222,12 @@ impl Client {
         }
     }
 
-    /// The bytes of an HTTP reply's body that the last call got, however it ended.
-    pub(crate) fn received(&self) -> u64 {
+    /// What is known of the last call, however it ended.
+    #[inline]
+    pub(crate) fn take_marks(&mut self) -> Marks {
         match self {
-            Self::Http(client) => client.received.get(),
-            _ => 0,
+            Self::Http(client) => client.take_marks(),
+            _ => Marks::default(),
         }
     }
 
@@ -198,18 +242,10 @@ impl Client {
 
 /// The file beats the size, which beats the text.
 pub(super) fn payload(flags: &RequestFlags) -> anyhow::Result<Bytes> {
-    /// It is held in memory, and `/dev/zero` is a file too.
-    const MAX_FILE: u64 = 1 << 30;
     let path = &flags.payload_file;
     let mut payload = Vec::new();
     if !path.is_empty() {
-        let read = |file| io::Read::read_to_end(&mut io::Read::take(file, MAX_FILE), &mut payload);
-        let length = std::fs::File::open(path).and_then(read);
-        let length = length.with_context(|| format!("cannot read -payload-file {path}"))?;
-        anyhow::ensure!(
-            (length as u64) < MAX_FILE,
-            "-payload-file {path} must be under 1 GiB"
-        );
+        payload = input::bytes(path).context("-payload-file")?;
     } else if let Ok(size @ 1..) = u64::try_from(flags.payload_size) {
         let cap = (u64::from(flags.maxpayloadsizekb) << 10).min(MAX_FILE);
         if size > cap {

@@ -5,6 +5,8 @@ use std::net::Ipv6Addr;
 use anyhow::{Context, bail, ensure};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
+use crate::mix::Template;
+
 const GRPC_PORT: u16 = 8079;
 /// What a request line cannot carry. Everything else is sent as it was typed.
 const UNSENDABLE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
@@ -67,6 +69,31 @@ impl Url {
         })
     }
 
+    /// An HTTP URL whose path ends before the first placeholder, and the whole path.
+    pub(super) fn parse_template(template: &Template) -> anyhow::Result<(Self, Template)> {
+        let (start, rest) = template.split_url();
+        let start = String::from_utf8_lossy(start);
+        let after_scheme = split_scheme(&start).map_or(&*start, |(_, rest)| rest);
+        ensure!(
+            rest.fixed().is_some() || after_scheme.contains(['/', '?']),
+            "only the path and the query can differ from call to call; put a / after the host"
+        );
+        let url = Self::parse(&start)?;
+        ensure!(
+            matches!(url.scheme, Scheme::Http | Scheme::Https),
+            "it is not HTTP"
+        );
+        let mut path = Template::literal(url.path.clone());
+        path.append(&rest);
+        Ok((url, path))
+    }
+
+    /// The scheme, the host and the port.
+    pub(crate) fn origin(&self) -> String {
+        let scheme = if self.is_secure() { "https" } else { "http" };
+        format!("{scheme}://{}", self.authority)
+    }
+
     /// `host` (port 8079), `host:port`, `http://host` or `https://host`.
     pub(crate) fn parse_grpc(text: &str) -> anyhow::Result<Self> {
         let text = text.strip_prefix("dns:///").unwrap_or(text);
@@ -102,7 +129,7 @@ impl Url {
     /// Where a `Location` header leads from here.
     pub(crate) fn join(&self, location: &str) -> anyhow::Result<Self> {
         let scheme = if self.is_secure() { "https:" } else { "http:" };
-        let origin = format!("{scheme}//{}", self.authority);
+        let origin = self.origin();
         let path = self.path.split('?').next().unwrap_or("/");
         let mut url = Self::parse(&match location.bytes().next() {
             _ if split_scheme(location).is_some() => location.to_owned(),
@@ -122,9 +149,14 @@ impl Url {
         Ok(url)
     }
 
-    /// Whether `text` leaves out the scheme, so that `http://` is assumed.
+    pub(super) fn is_http(text: &str) -> bool {
+        let scheme = split_scheme(text).map_or("http", |(scheme, _)| scheme);
+        matches!(&*scheme.to_ascii_lowercase(), "http" | "https")
+    }
+
+    /// Whether `text` leaves out the scheme, so that `http://` is assumed. A variable may hold it.
     pub(crate) fn lacks_scheme(text: &str) -> bool {
-        split_scheme(text).is_none()
+        split_scheme(text).is_none() && !text.starts_with("{env:")
     }
 }
 

@@ -79,13 +79,8 @@ mod tests {
             let service = (latency(index) * 1e6) as Nanos;
             backlog.record(&Sample {
                 end: index * 10 * MILLISECOND + service,
-                wait: 0,
-                lateness: 0,
                 service,
-                sleep: None,
-                worker: 0,
-                index,
-                reply: Outcome::Http(200).into(),
+                ..Sample::of(Outcome::Http(200))
             });
         }
         backlog.growth().is_some()

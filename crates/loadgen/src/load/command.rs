@@ -9,10 +9,11 @@ use crate::cli::{self, Fatal, Flags};
 use crate::log;
 
 pub(crate) fn command(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
-    let plan = Plan::new(
-        flags,
-        cli::one_target(args, "a URL, or host:port with -grpc")?,
-    )?;
+    let target = match args {
+        [] if !flags.mix.targets.is_empty() => "",
+        _ => cli::one_target(args, "a URL, host:port with -grpc, or a file in -targets")?,
+    };
+    let plan = Plan::new(flags, target)?;
     let outputs = Outputs::check(&plan)?;
     let access_log = AccessLog::open(&plan)?;
     let stop = Stop::new();

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use culvert_results::{Buckets, Figure, Histogram, Scale};
 
 use super::recorder::{Drops, Sample};
+use super::tally::Tally;
 use crate::client::Outcome;
 use crate::clock::{self, Nanos};
 
@@ -31,6 +32,10 @@ pub(super) struct Counters {
     pub(super) sleeps: Buckets,
     pub(super) overdue_sleeps: u64,
     pub(super) outcomes: BTreeMap<Outcome, u64>,
+    /// The other times of all calls together.
+    whole: Tally,
+    /// For each endpoint of `-targets`.
+    endpoints: Vec<Tally>,
     pub(super) dropped: Drops,
     pub(super) elapsed: Nanos,
     /// The processor time of all threads.
@@ -48,7 +53,7 @@ struct Successes {
 }
 
 impl Counters {
-    pub(super) fn new(paced: bool) -> Self {
+    pub(super) fn new(paced: bool, endpoints: usize) -> Self {
         Self {
             paced,
             service: Histogram::new(),
@@ -62,6 +67,8 @@ impl Counters {
             sleeps: Buckets::new(SLEEP_SCALE),
             overdue_sleeps: 0,
             outcomes: BTreeMap::new(),
+            whole: Tally::default(),
+            endpoints: vec![Tally::default(); endpoints],
             dropped: Drops::default(),
             elapsed: 0,
             cpu: 0,
@@ -83,6 +90,11 @@ impl Counters {
         self.sizes.record(reply.size);
         self.head_sizes.record(reply.head_size.into());
         *self.outcomes.entry(reply.outcome).or_default() += 1;
+        self.whole.record_moments(sample);
+        if let Some(tally) = self.endpoints.get_mut(usize::from(sample.endpoint)) {
+            tally.record_call(sample);
+            tally.record_moments(sample);
+        }
         if self.paced {
             self.schedule.record(sample.latency());
             self.wait.record(sample.wait);
@@ -123,6 +135,10 @@ impl Counters {
         for (outcome, count) in &other.outcomes {
             *self.outcomes.entry(*outcome).or_default() += count;
         }
+        self.whole.merge(&other.whole);
+        for (ours, theirs) in self.endpoints.iter_mut().zip(&other.endpoints) {
+            ours.merge(theirs);
+        }
         self.dropped.add(other.dropped);
         self.elapsed += other.elapsed;
         self.cpu += other.cpu;
@@ -158,6 +174,19 @@ impl Counters {
 
     pub(super) fn calls(&self) -> u64 {
         self.service.count()
+    }
+
+    /// That of one endpoint, or of the whole run.
+    pub(super) fn tally(&self, endpoint: Option<usize>) -> &Tally {
+        endpoint.map_or(&self.whole, |number| &self.endpoints[number])
+    }
+
+    /// Those of one endpoint, or of the whole run.
+    pub(super) fn calls_and_errors(&self, endpoint: Option<usize>) -> (u64, u64) {
+        match endpoint.map(|number| &self.endpoints[number]) {
+            Some(tally) => (tally.calls, tally.errors()),
+            None => (self.calls(), self.errors.count()),
+        }
     }
 
     /// Calls per second.

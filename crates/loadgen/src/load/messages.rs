@@ -1,7 +1,7 @@
 //! The messages between the collector and the threads of a run.
 
 use super::schedule::Schedule;
-use crate::client::{Failure, Reply};
+use crate::client::{Failure, Marks, Reply};
 use crate::clock::Nanos;
 
 #[derive(Clone, Copy)]
@@ -16,7 +16,7 @@ pub(super) enum ThreadCommand {
 pub(super) enum Event {
     /// A batch is ready. This is no answer.
     Samples,
-    WarmedUp(Vec<Result<Reply, Failure>>),
+    WarmedUp(Vec<(Result<Reply, Failure>, Marks)>),
     Ran(ThreadUsage),
 }
 

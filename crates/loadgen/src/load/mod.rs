@@ -16,10 +16,12 @@ mod plan;
 mod progress;
 mod recorder;
 mod result;
+mod rule;
 mod schedule;
 mod search;
 mod session;
 mod stop;
+mod tally;
 mod text;
 mod thread;
 mod threads;
@@ -32,9 +34,9 @@ use culvert_results::RunResult;
 pub(crate) use self::command::command;
 pub(crate) use self::output::Outputs;
 pub(crate) use self::plan::Plan;
+pub(crate) use self::rule::Rules;
 pub(crate) use self::schedule::Arrivals;
 pub(crate) use self::stop::Stop;
-pub(crate) use self::threshold::Rule;
 
 /// Runs `plan` to its end or until `stop`, and prints only log lines. It blocks.
 pub(crate) fn run(plan: &Plan, stop: &Stop) -> anyhow::Result<RunResult> {

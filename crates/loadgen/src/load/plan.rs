@@ -6,7 +6,9 @@ use std::time::Duration;
 use anyhow::{bail, ensure};
 use culvert_results::{RunResult, Scale, StartTime, redact};
 
+use super::rule::Rule;
 use super::schedule::{Arrivals, Pacing};
+use super::threshold::{self, Judge};
 use crate::cli::{Fatal, Flags};
 use crate::client::{Protocol, Target, Url};
 
@@ -16,6 +18,10 @@ const MAX_WORKERS: usize = 100_000;
 const DEFAULT_IN_FLIGHT: usize = 256;
 /// An open loop's threads do not share their free workers, so it takes a thread only for this rate.
 const OPEN_RATE_PER_THREAD: f64 = 10_000.0;
+/// A step saves about a kilobyte for each endpoint, and a result must stay under 64 MiB.
+const MAX_STEP_ROWS: usize = 20_000;
+/// A mix is known by its origins, or beyond this by their number.
+const MAX_SHOWN_ORIGINS: usize = 5;
 
 /// A run, checked and ready.
 pub(crate) struct Plan {
@@ -36,6 +42,7 @@ pub(crate) struct Plan {
     pub(super) threads: usize,
     pub(super) pacing: Pacing,
     pub(super) rates: Rates,
+    pub(super) rules: Vec<Rule>,
 }
 
 /// In calls per second.
@@ -70,20 +77,34 @@ impl Plan {
         let (load, output) = (&flags.load, &flags.output);
         let percentiles = output.percentile_list()?;
         let target = Target::new(flags, given)?;
-        let as_given = redact::url(given);
+        let as_given = match &target.protocol {
+            Protocol::Http(setup) if !flags.mix.targets.is_empty() => {
+                origins(&setup.requests.origins)
+            }
+            _ => redact::url(given),
+        };
         let mut shown = as_given.clone();
-        if matches!(target.protocol, Protocol::Http(_)) && Url::lacks_scheme(given) {
+        if matches!(target.protocol, Protocol::Http(_)) && Url::lacks_scheme(&as_given) {
             log!(Warning, "Assuming http:// on missing scheme for '{shown}'");
             shown.insert_str(0, "http://");
         }
         let labels = match &*output.labels {
-            "" if !output.keep_empty_labels => default_labels(&shown),
+            "" if !flags.is_remote => default_labels(&shown),
             labels => labels.to_owned(),
         };
 
         let rates = rates(flags)?;
+        let rules = Vec::from_iter(flags.extra.thresholds.iter().flat_map(|it| it.0.clone()));
+        threshold::check_measurable(&rules, &target)?;
+        if matches!(&rates, Rates::Steps(it) if it.len() * target.endpoints().len() > MAX_STEP_ROWS)
+        {
+            let limit = format!("steps times endpoints can be {MAX_STEP_ROWS}");
+            return Err(Fatal::usage(
+                limit + "; take fewer steps, or give targets the same name",
+            ));
+        }
         let (connections, streams, workers) = workers(flags, &target)?;
-        reserve_descriptors(workers.div_ceil(streams))?;
+        reserve_descriptors(workers.div_ceil(streams) * target.routes.len())?;
         let threads = match (flags.extra.arrivals, rates.highest()) {
             (Arrivals::Closed, _) => connections,
             (_, Some(rate)) => connections.min((rate / OPEN_RATE_PER_THREAD).ceil() as usize),
@@ -118,7 +139,15 @@ impl Plan {
                 stretch: matches!(rates, Rates::One(_)),
             },
             rates,
+            rules,
         })
+    }
+
+    pub(super) fn judge(&self) -> Judge<'_> {
+        Judge {
+            rules: &self.rules,
+            endpoints: self.target.endpoints(),
+        }
     }
 
     /// The `ID` that the result will have.
@@ -204,6 +233,15 @@ fn reserve_descriptors(connections: usize) -> anyhow::Result<()> {
          lower -c or raise `ulimit -n`"
     );
     Ok(())
+}
+
+fn origins(urls: &[Url]) -> String {
+    let mut origins = Vec::from_iter(urls.iter().map(Url::origin));
+    origins.sort_unstable();
+    match origins.len() {
+        ..=MAX_SHOWN_ORIGINS => origins.join(" "),
+        count => format!("{} and {} other origins", origins[0], count - 1),
+    }
 }
 
 fn default_labels(target: &str) -> String {

@@ -13,7 +13,7 @@ const BATCH: usize = 2048;
 const LIMIT: usize = 32 * BATCH;
 
 /// One call.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Sample {
     pub(super) end: Nanos,
     /// How long after it was due even a perfect generator would have had a worker free for it.
@@ -26,12 +26,38 @@ pub(super) struct Sample {
     pub(super) worker: usize,
     pub(super) index: u64,
     pub(super) reply: Reply,
+    /// Its position among those of `-targets`.
+    pub(super) endpoint: u16,
+    /// For HTTP: when the reply began, or when the call failed without one.
+    pub(super) first_byte: Option<Nanos>,
 }
 
 impl Sample {
     /// From when the call was due to its end.
     pub(super) fn latency(&self) -> Nanos {
         self.wait + self.lateness + self.service
+    }
+
+    /// From when the call was due to an `instant` within it.
+    pub(super) fn since_due(&self, instant: Nanos) -> Nanos {
+        self.latency()
+            .saturating_sub(self.end.saturating_sub(instant))
+    }
+
+    #[cfg(test)]
+    pub(super) fn of(outcome: crate::client::Outcome) -> Self {
+        Self {
+            end: 0,
+            wait: 0,
+            lateness: 0,
+            service: 0,
+            sleep: None,
+            worker: 0,
+            index: 0,
+            reply: outcome.into(),
+            endpoint: 0,
+            first_byte: None,
+        }
     }
 }
 

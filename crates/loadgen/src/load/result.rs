@@ -6,16 +6,16 @@ use std::time::Duration;
 use base64::Engine;
 use culvert_results::redact::{self, REDACTED};
 use culvert_results::{
-    Bulk, Details, FORMAT_VERSION, Figure, Generator, GrpcDetails, Histogram, HistogramData,
-    HttpDetails, RetCodes, RunResult, Scale, SocketDetails, Step, Unit, go,
+    Bulk, Details, Endpoint, FORMAT_VERSION, Figure, Generator, GrpcDetails, Histogram,
+    HistogramData, HttpDetails, RetCodes, RunResult, Scale, SocketDetails, Step, Unit, go,
 };
 
+use super::Plan;
 use super::counters::Counters;
 use super::measurement::Measured;
 use super::plan::Rates;
 use super::stop::Reason;
 use super::thread::Connections;
-use super::{Plan, threshold};
 use crate::client::grpc::{self, Call};
 use crate::client::{Cause, ConnectionStats, Outcome, Protocol, http};
 use crate::clock;
@@ -51,12 +51,6 @@ pub(super) fn build(
         (None, None) if schedule.rate.is_some() => "until stop".into(),
         (None, None) => String::new(),
     };
-    let mut error_causes = BTreeMap::new();
-    for (outcome, count) in &counters.outcomes {
-        if let Some(cause) = outcome.cause() {
-            *error_causes.entry(cause.into_owned()).or_default() += count;
-        }
-    }
     let (run_type, details) = details(plan, &counters, connections);
     let bytes = total(connections, |usage| usage.delivered);
     RunResult {
@@ -85,9 +79,12 @@ pub(super) fn build(
         lateness_histogram: Some(durations(plan, &counters.lateness)),
         success_duration_histogram: Some(durations(plan, counters.successes(Figure::Service))),
         success_schedule_histogram: Some(durations(plan, counters.successes(Figure::Schedule))),
+        times: counters.tally(None).export(&plan.percentiles),
+        checks: plan.target.checks(),
+        endpoints: endpoints(plan, &counters),
         arrivals: Some(pacing.arrivals.name().into()),
         dropped: Some(counters.dropped.calls),
-        error_causes: Some(error_causes),
+        error_causes: Some(causes(&counters.outcomes)),
         verdict: Some(verdict),
         generator: Some(Generator {
             threads: plan.threads as u64,
@@ -107,6 +104,35 @@ pub(super) fn build(
     }
 }
 
+fn causes(outcomes: &BTreeMap<Outcome, u64>) -> BTreeMap<String, u64> {
+    let mut causes = BTreeMap::new();
+    for (outcome, count) in outcomes {
+        if let Some(cause) = outcome.cause() {
+            *causes.entry(cause.into_owned()).or_default() += count;
+        }
+    }
+    causes
+}
+
+fn endpoints(plan: &Plan, counters: &Counters) -> Vec<Endpoint> {
+    let fill = |(number, endpoint): (usize, &Endpoint)| {
+        let tally = counters.tally(Some(number));
+        Endpoint {
+            calls: tally.calls,
+            errors: tally.errors(),
+            error_causes: causes(&tally.failures),
+            times: tally.export(&plan.percentiles),
+            ..endpoint.clone()
+        }
+    };
+    plan.target
+        .endpoints()
+        .iter()
+        .enumerate()
+        .map(fill)
+        .collect()
+}
+
 /// What cut the run short, and where.
 fn unfinished(plan: &Plan, reason: Reason, steps: &[Step]) -> String {
     let (number, rate) = (steps.len(), steps.last().map_or(0.0, |step| step.rate));
@@ -124,7 +150,7 @@ fn unfinished(plan: &Plan, reason: Reason, steps: &[Step]) -> String {
 pub(super) fn step(plan: &Plan, measured: &Measured) -> Step {
     let counters = &measured.counters;
     let errors_allowed = !matches!(plan.rates, Rates::Search(_))
-        || !threshold::has_too_many_failures(&plan.flags.extra.thresholds, counters);
+        || !plan.judge().has_too_many_failures(counters, None);
     let within_limits = measured.thresholds.iter().all(|threshold| threshold.passed);
     // A step saves no HDR data, and its row in a report shows these two whatever `-p` says.
     let mut percentiles = plan.percentiles.clone();
@@ -135,7 +161,16 @@ pub(super) fn step(plan: &Plan, measured: &Measured) -> Step {
     );
     let durations =
         |histogram: &Histogram| histogram.export(Unit::Seconds, plan.scale, &percentiles);
+    let (mut times, mut endpoints) = (
+        counters.tally(None).export(&plan.percentiles),
+        endpoints(plan, counters),
+    );
+    times.drop_hdr();
+    endpoints.iter_mut().for_each(|it| it.times.drop_hdr());
     Step {
+        times,
+        streams: None,
+        endpoints,
         rate: measured.schedule.rate.unwrap_or(0.0),
         achieved: counters.rate(),
         calls: counters.calls(),
@@ -159,7 +194,9 @@ fn total(connections: &Connections, of: impl Fn(&ConnectionStats) -> u64) -> u64
 /// An outcome's key in `RetCodes`, which is also its `details` in the access log.
 pub(super) fn ret_code(protocol: &Protocol, outcome: Outcome) -> String {
     let text = match (protocol, outcome) {
-        (Protocol::Http(_), _) | (_, Outcome::Http(_)) => return outcome.http_code().to_string(),
+        (Protocol::Http(_), _) | (_, Outcome::Http(_) | Outcome::Checked(..)) => {
+            return outcome.http_code().to_string();
+        }
         (_, Outcome::Grpc(status)) => status.name(),
         (Protocol::Grpc(_), _) => "ERROR",
         (_, Outcome::Carried) => "OK",

@@ -16,8 +16,8 @@ use super::schedule::{Pacing, Schedule};
 use super::search::{self, Searcher};
 use super::stop::Reason;
 use super::threads::Threads;
-use super::{Plan, Stop, result, text, threshold, verdict};
-use crate::client::{self, Outcome, Protocol};
+use super::{Plan, Stop, result, text, verdict};
+use crate::client::{self, Failure, Marks, Outcome, Protocol, Reply};
 use crate::clock::{self, MILLISECOND, Nanos};
 
 /// For the command, the start of each rate and a progress bar go to standard error, and a stop
@@ -91,7 +91,12 @@ async fn preflight(plan: &Plan, stop: &Stop) -> anyhow::Result<()> {
         match &target.protocol {
             Protocol::Grpc(setup) => setup.reflect(target).await,
             _ if plan.flags.load.allow_initial_errors => Ok(()),
-            _ => Ok(target.timed(target.route.check_name()).await?),
+            _ => {
+                for route in &target.routes {
+                    target.timed(route.check_name()).await?;
+                }
+                Ok(())
+            }
         }
     };
     tokio::select! {
@@ -147,7 +152,7 @@ impl Session<'_> {
                 if !plan.flags.load.allow_initial_errors && !self.stop.is_stopped() {
                     results
                         .iter()
-                        .try_for_each(|result| check_first_call(plan, result))?;
+                        .try_for_each(|(result, marks)| check_first_call(plan, result, marks))?;
                 }
             }
         }
@@ -185,7 +190,7 @@ impl Session<'_> {
         if self.narrate {
             text::starting(self.plan, &schedule, self.access_log.as_ref());
         }
-        let mut counters = Counters::new(rate.is_some());
+        let mut counters = Counters::new(rate.is_some(), self.plan.target.endpoints().len());
         let wall = StartTime::now();
         let start = start_soon(&schedule);
         let mut backlog = Backlog::new(&schedule, start);
@@ -255,11 +260,7 @@ impl Session<'_> {
                 .stop
                 .reason()
                 .filter(|&reason| has_end || reason != Reason::Asked),
-            thresholds: threshold::check_all(
-                &self.plan.flags.extra.thresholds,
-                &counters,
-                &verdict,
-            ),
+            thresholds: self.plan.judge().check_all(&counters, &verdict),
             verdict,
             schedule,
             counters,
@@ -296,8 +297,7 @@ impl Session<'_> {
             all.verdict = step.verdict.clone();
             all.verdict.explanation += &format!(" That was at {} calls a second.", step.rate);
         }
-        let rules = &self.plan.flags.extra.thresholds;
-        let overall = threshold::check_all(rules, &all.counters, &all.verdict);
+        let overall = self.plan.judge().check_all(&all.counters, &all.verdict);
         for (by_step, overall) in all.thresholds.iter_mut().zip(overall) {
             if by_step.passed {
                 *by_step = overall;
@@ -349,14 +349,25 @@ fn start_soon(schedule: &Schedule) -> Nanos {
 }
 
 /// Whether a run may follow this warm-up call. As in Fortio, TCP and UDP always may, and so may
-/// a health check that finds the service not serving.
+/// a health check that finds the service not serving. In a mix, any reply will do, since
+/// chance decides which targets come first. A missed check is left for the run to count.
 fn check_first_call(
     plan: &Plan,
-    result: &Result<client::Reply, client::Failure>,
+    result: &Result<Reply, Failure>,
+    marks: &Marks,
 ) -> anyhow::Result<()> {
-    let shown = &plan.shown;
+    let endpoint = plan.target.endpoints().get(usize::from(marks.endpoint));
+    let shown = endpoint.map_or(&plan.shown, |it| &it.name);
     let error = match (&plan.target.protocol, result) {
-        (Protocol::Http(_), Ok(reply)) if !reply.outcome.is_success() => {
+        (
+            _,
+            Ok(
+                reply @ Reply {
+                    outcome: Outcome::Http(_),
+                    ..
+                },
+            ),
+        ) if !reply.outcome.is_success() && endpoint.is_none() => {
             anyhow!(
                 "error {} for {shown} ({} bytes)",
                 reply.outcome.http_code(),
@@ -365,7 +376,7 @@ fn check_first_call(
         }
         (Protocol::Http(_), Err(failure)) => {
             let code = Outcome::Failed(failure.cause).http_code();
-            let size = failure.received;
+            let size = marks.received;
             anyhow!("error {code} for {shown} ({size} bytes): {failure}")
         }
         (Protocol::Grpc(_), Err(failure)) => anyhow!("rpc error for {shown}: {failure}"),

@@ -17,7 +17,9 @@ use super::recorder::Recorder;
 use super::schedule::Schedule;
 use super::worker::{Shared, Worker};
 use super::{Plan, Stop};
-use crate::client::{self, ConnectionStats, Dialer, Failure, Protocol, Reply, SharedDialState};
+use crate::client::{
+    self, ConnectionStats, Dialer, Failure, Marks, Protocol, Reply, SharedDialState,
+};
 use crate::clock::{self, Clock, Nanos};
 
 /// What calls in flight are given after a stop. Kubernetes allows 30 s before it kills.
@@ -55,6 +57,8 @@ impl Thread<'_> {
             recorder: self.recorder.clone(),
             stop: self.stop.clone(),
             timeout: plan.target.timeout,
+            is_http,
+            endpoints: Vec::from_iter(plan.target.endpoints().iter().map(|it| it.name.clone())),
             abort_on: Some(plan.flags.load.abort_on).filter(|&code| code != 0 && is_http),
             log_errors: plan.flags.output.log_errors,
             logged: Cell::default(),
@@ -65,7 +69,7 @@ impl Thread<'_> {
         let (mut dialers, mut workers) = (Vec::new(), Vec::new());
         let connections = plan.pacing.workers.div_ceil(plan.streams);
         for connection in (self.shard.index..connections).step_by(self.shard.of) {
-            let dialer = Rc::new(Dialer::new(plan.target.route.clone(), common.clone()));
+            let dialer = Rc::new(Dialer::new(plan.target.routes[0].clone(), common.clone()));
             let first = connection * plan.streams;
             let ids = first..(first + plan.streams).min(plan.pacing.workers);
             let clients = ids.clone().zip(plan.target.clients(&dialer, ids));
@@ -107,7 +111,7 @@ impl Thread<'_> {
         &self,
         workers: &mut Vec<Worker>,
         which: Option<usize>,
-    ) -> Vec<Result<Reply, Failure>> {
+    ) -> Vec<(Result<Reply, Failure>, Marks)> {
         let (streams, connections) = (self.plan.streams, self.plan.connections);
         let chosen = workers.extract_if(.., |worker| {
             let connection = worker.id / streams;

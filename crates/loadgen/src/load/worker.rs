@@ -12,8 +12,9 @@ use super::Stop;
 use super::recorder::{Recorder, Sample};
 use super::schedule::Schedule;
 use super::stop::Reason;
-use crate::client::{Cause, Client, Failure, Outcome, Reply};
+use crate::client::{Cause, Client, Failure, Marks, Outcome, Reply};
 use crate::clock::{self, Alarm, Clock, Nanos, SECOND};
+use crate::mix::Miss;
 
 /// For each thread. All failures are counted; a log of every one would slow the run.
 const LOGGED_PER_SECOND: u32 = 20;
@@ -24,6 +25,9 @@ pub(super) struct Shared {
     pub(super) recorder: Arc<Recorder>,
     pub(super) stop: Stop,
     pub(super) timeout: Duration,
+    pub(super) is_http: bool,
+    /// The names of the endpoints of `-targets`.
+    pub(super) endpoints: Vec<String>,
     pub(super) abort_on: Option<i32>,
     pub(super) log_errors: bool,
     /// The current second, and the failures logged in it.
@@ -52,10 +56,10 @@ impl Worker {
     }
 
     /// Makes one call that is not recorded.
-    pub(super) async fn warm_up(&mut self) -> Result<Reply, Failure> {
+    pub(super) async fn warm_up(&mut self) -> (Result<Reply, Failure>, Marks) {
         let (start, alarm) = (clock::now(), &mut Alarm::default());
         let result = self.shared.timed(alarm, start, self.client.call()).await;
-        result.map_err(|failure| failure.after_receiving(self.client.received()))
+        (result, self.client.take_marks())
     }
 
     /// Calls back to back.
@@ -145,8 +149,9 @@ impl Worker {
     }
 
     #[inline]
-    fn note(&self, call: Call, result: Result<Reply, Failure>) -> Nanos {
-        let end = clock::now();
+    fn note(&mut self, call: Call, result: Result<Reply, Failure>) -> Nanos {
+        let (now, marks) = (clock::now(), self.client.take_marks());
+        let end = marks.ended.unwrap_or(now);
         let reply = match &result {
             Ok(reply) => *reply,
             Err(failure) => Outcome::Failed(failure.cause).into(),
@@ -160,9 +165,11 @@ impl Worker {
             worker: self.id,
             index: call.index,
             reply,
+            endpoint: marks.endpoint,
+            first_byte: self.shared.is_http.then(|| marks.first_byte.unwrap_or(end)),
         });
         if !reply.outcome.is_success() {
-            self.log_failure(&result, end);
+            self.log_failure(&result, marks.endpoint, end);
         }
         if let Some(code) = self.shared.abort_on
             && code == reply.outcome.http_code()
@@ -171,26 +178,31 @@ impl Worker {
             log!(Info, {"code": code}, "Aborted run because of http code");
             self.shared.stop.stop_for(Reason::AbortOn);
         }
-        end
+        now
     }
 
     #[cold]
-    fn log_failure(&self, result: &Result<Reply, Failure>, now: Nanos) {
+    fn log_failure(&self, result: &Result<Reply, Failure>, endpoint: u16, now: Nanos) {
         let (second, logged) = self.shared.logged.get();
         let logged = if second == now / SECOND { logged } else { 0 };
         if logged == LOGGED_PER_SECOND || !self.shared.log_errors {
             return;
         }
         self.shared.logged.set((now / SECOND, logged + 1));
-        match result {
+        let name = self.shared.endpoints.get(usize::from(endpoint));
+        let place = name.map_or(String::new(), |name| format!(" for {name}"));
+        match result.as_ref().map(|reply| reply.outcome) {
             Err(failure) => {
-                log!(Error, {"cause": failure.cause.name(), "thread": self.id}, "{failure}");
+                log!(Error, {"cause": failure.cause.name(), "thread": self.id}, "{failure}{place}");
             }
-            Ok(reply) => {
-                if let Outcome::Http(code) = reply.outcome {
-                    log!(Warning, {"code": code, "thread": self.id}, "Non ok http code");
-                }
+            Ok(Outcome::Http(code) | Outcome::Checked(code, Some(Miss::Status))) => {
+                log!(Warning, {"code": code, "thread": self.id}, "Non ok http code{place}");
             }
+            Ok(outcome @ Outcome::Checked(code, _)) => {
+                let cause = outcome.cause();
+                log!(Warning, {"cause": cause, "code": code, "thread": self.id}, "A reply missed a check{place}");
+            }
+            Ok(_) => {}
         }
     }
 }

@@ -11,6 +11,9 @@ pub(crate) struct ToolFlags {
     /// Write a CSV file with a row for each interval of time
     #[arg(long, value_name = "path", default_value = "")]
     pub(super) timeline_csv: String,
+    /// Write a CSV file with a row for each endpoint of a mix or a merge
+    #[arg(long, value_name = "path", default_value = "")]
+    pub(crate) endpoints_csv: String,
     /// Write an HdrHistogram interval log of latency from the schedule
     #[arg(long, value_name = "path", default_value = "")]
     pub(super) hdr_log: String,
@@ -20,7 +23,7 @@ pub(crate) struct ToolFlags {
     /// Exit with 3 if a run is worse than the first by more than this: 10%, or a list such as p99=10%,p50=200us,qps=5%,errors=1%; may be repeated
     #[arg(long, value_name = "limits", help_heading = "compare")]
     pub(crate) max_regression: Vec<Limits>,
-    /// Let -max-regression judge runs that differ in these: target, protocol, method, payload, rate, workers, pacing
+    /// Let -max-regression judge runs that differ in these: target, protocol, method, payload, rate, workers, pacing, mix, checks
     #[arg(
         long,
         value_name = "settings",

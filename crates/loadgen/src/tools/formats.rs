@@ -10,6 +10,7 @@ pub(crate) enum Format {
     Html,
     Csv,
     TimelineCsv,
+    EndpointsCsv,
     IntervalLog(Figure),
 }
 
@@ -21,6 +22,7 @@ impl Format {
             (Self::Html, "-html", &*flags.output.html),
             (Self::Csv, "-csv", &tools.csv),
             (Self::TimelineCsv, "-timeline-csv", &tools.timeline_csv),
+            (Self::EndpointsCsv, "-endpoints-csv", &tools.endpoints_csv),
             (
                 Self::IntervalLog(Figure::Schedule),
                 "-hdr-log",
@@ -40,6 +42,7 @@ impl Format {
             Self::Html => report::html(results),
             Self::Csv => export::runs_csv(results),
             Self::TimelineCsv => export::timeline_csv(results),
+            Self::EndpointsCsv => export::endpoints_csv(results),
             Self::IntervalLog(figure) => results
                 .iter()
                 .map(|result| export::interval_log(result, figure))

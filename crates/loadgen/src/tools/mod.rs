@@ -43,7 +43,7 @@ pub(crate) fn export(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
         left_out,
     } = Inputs::read(args, BadFile::LeaveOut)?;
     for (format, flag, _) in Format::requested(flags)
-        .filter(|(format, ..)| !matches!(format, Format::Html | Format::Csv))
+        .filter(|(format, ..)| !matches!(format, Format::Html | Format::Csv | Format::EndpointsCsv))
     {
         if let Some((path, _)) = paths
             .iter()
@@ -61,6 +61,11 @@ pub(crate) fn export(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
                 "{flag} takes one result; to join several, use `merge` with {flag}"
             )));
         }
+    }
+    if !flags.tools.endpoints_csv.is_empty() && results.iter().all(|it| it.endpoints.is_empty()) {
+        let problem =
+            "no result has endpoints for -endpoints-csv, as a run of -targets has; use -csv";
+        return Err(Fatal::new(1, problem));
     }
     let outputs = Format::requested(flags).map(|(format, flag, path)| match format {
         Format::Html => (flag, path, report::html_without(&results, &left_out)),
@@ -87,7 +92,9 @@ pub(crate) fn merge(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
             "The runs were not all going at once, by their own clocks; the rate is over the time that any was"
         );
     }
-    if let count @ 1.. = merged.endpoints.len() {
+    if let count @ 1.. = merged.endpoints.len()
+        && results.iter().any(|part| part.endpoints.len() != count)
+    {
         log!(
             Warning,
             "The runs called {count} different endpoints; the result and its report have a row for each"

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::metric::Metric;
-use crate::{Figure, go};
+use crate::{Figure, StreamRate, Timing, go, selector};
 
 /// A candidate that fails fast has fine latencies, so errors are limited even when nobody asks.
 const DEFAULT_ERROR_RISE: f64 = 0.001;
@@ -22,7 +22,7 @@ pub(super) enum Tolerance {
 
 impl Tolerance {
     pub(super) fn is_exceeded(self, metric: Metric, baseline: f64, candidate: f64) -> bool {
-        let loss = if matches!(metric, Metric::Rate | Metric::HighestRate) {
+        let loss = if metric.is_better_higher() {
             baseline - candidate
         } else {
             candidate - baseline
@@ -38,7 +38,14 @@ impl Tolerance {
 
 /// The allowed regressions: `10%`, or a list such as `p99=10%,service.p50=200us,qps=5%,errors=1%`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Limits(Vec<(Metric, Tolerance)>);
+pub struct Limits(Vec<Limit>);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Limit {
+    metric: Metric,
+    tolerance: Tolerance,
+    endpoint: Option<String>,
+}
 
 /// Text that is not a list of limits.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -50,31 +57,43 @@ pub struct LimitError(String);
 impl Limits {
     /// All of `lists` as one, if there are any.
     pub fn join(lists: &[Self]) -> Option<Self> {
-        let all = lists.iter().flat_map(|list| &list.0).copied();
+        let all = lists.iter().flat_map(|list| &list.0).cloned();
         (!lists.is_empty()).then(|| Self(all.collect()))
     }
 
-    /// The limits, implied ones too, with plain percentiles on `figure`: the one that all the
-    /// runs have.
-    pub(super) fn on(&self, figure: Figure) -> impl Iterator<Item = (Metric, Tolerance)> {
-        let given = self.0.iter().map(move |&(metric, tolerance)| match metric {
-            Metric::Latency(Figure::Schedule, percent) => {
-                (Metric::Latency(figure, percent), tolerance)
+    /// The endpoints that limits name, [`selector::EACH`] included.
+    pub(super) fn endpoints(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|limit| limit.endpoint.as_deref())
+    }
+
+    /// The limits on `endpoint` or on the whole run, implied ones too, with plain percentiles on
+    /// `figure`: the one that all the runs have.
+    pub(super) fn on(&self, figure: Figure, endpoint: Option<&str>) -> Vec<(Metric, Tolerance)> {
+        let applies = |limit: &&Limit| match limit.endpoint.as_deref() {
+            Some(selector::EACH) => endpoint.is_some(),
+            named => named == endpoint,
+        };
+        let mut limits = Vec::from_iter(self.0.iter().filter(applies).map(|it| match it.metric {
+            Metric::Latency(Timing::Call(Figure::Schedule), percent) => {
+                (Metric::Latency(Timing::Call(figure), percent), it.tolerance)
             }
-            _ => (metric, tolerance),
-        });
-        let implied = [
-            (Metric::Errors, Tolerance::Absolute(DEFAULT_ERROR_RISE)),
-            (Metric::Dropped, Tolerance::Absolute(DEFAULT_DROP_RISE)),
-        ];
-        let is_open = |limit: &(Metric, _)| self.0.iter().all(|own| own.0 != limit.0);
-        given.chain(implied.into_iter().filter(is_open))
+            metric => (metric, it.tolerance),
+        }));
+        for (metric, rise) in [
+            (Metric::Errors, DEFAULT_ERROR_RISE),
+            (Metric::Dropped, DEFAULT_DROP_RISE),
+        ] {
+            if endpoint.is_none() && limits.iter().all(|own| own.0 != metric) {
+                limits.push((metric, Tolerance::Absolute(rise)));
+            }
+        }
+        limits
     }
 
     /// The limits on what a search found, which are those on the rate if there are any.
     pub(super) fn on_highest_rate(&self) -> Vec<(Metric, Tolerance)> {
-        let given = self.0.iter().filter(|limit| limit.0 == Metric::Rate);
-        let mut limits = Vec::from_iter(given.map(|limit| (Metric::HighestRate, limit.1)));
+        let given = (self.0.iter()).filter(|it| it.metric == Metric::Rate && it.endpoint.is_none());
+        let mut limits = Vec::from_iter(given.map(|it| (Metric::HighestRate, it.tolerance)));
         if limits.is_empty() {
             limits.push((
                 Metric::HighestRate,
@@ -90,11 +109,20 @@ impl FromStr for Limits {
 
     fn from_str(text: &str) -> Result<Self, LimitError> {
         let mut limits = Vec::new();
-        for entry in text.split(',').map(str::trim) {
-            let (names, amount) = entry.split_once('=').unwrap_or(("p50 p99 qps", entry));
+        for entry in selector::split_list(text) {
+            let bad = || LimitError(entry.to_owned());
+            let (before, endpoint, after) = selector::split_endpoint(entry).ok_or_else(bad)?;
+            let plain = [before, after].concat();
+            let (names, amount) = plain.split_once('=').unwrap_or(("p50 p99 qps", &plain));
             for name in names.trim().split(' ') {
-                limits
-                    .push(limit(name, amount.trim()).ok_or_else(|| LimitError(entry.to_owned()))?);
+                let (metric, tolerance) = limit(name, amount.trim())
+                    .filter(|(metric, _)| *metric != Metric::Dropped || endpoint.is_none())
+                    .ok_or_else(bad)?;
+                limits.push(Limit {
+                    metric,
+                    tolerance,
+                    endpoint: endpoint.map(str::to_owned),
+                });
             }
         }
         Ok(Self(limits))
@@ -102,34 +130,26 @@ impl FromStr for Limits {
 }
 
 fn limit(name: &str, amount: &str) -> Option<(Metric, Tolerance)> {
-    let number = |text: &str| {
-        text.parse()
-            .ok()
-            .filter(|value: &f64| value.is_finite() && *value >= 0.0)
-    };
-    let share = amount
-        .strip_suffix('%')
-        .and_then(number)
+    let share = (amount.strip_suffix('%'))
+        .and_then(|number| number.parse().ok())
+        .filter(|percent: &f64| percent.is_finite() && *percent >= 0.0)
         .map(|percent| percent / 100.0);
-    let (figure, percentile) = name
-        .strip_prefix("service.")
-        .map_or((Figure::Schedule, name), |rest| (Figure::Service, rest));
-    let metric = match (name, percentile) {
-        ("errors", _) => return Some((Metric::Errors, Tolerance::Absolute(share?))),
-        ("dropped", _) => return Some((Metric::Dropped, Tolerance::Absolute(share?))),
-        ("qps", _) => return Some((Metric::Rate, Tolerance::Relative(share?))),
-        (_, "max") => Metric::Latency(figure, 100.0),
-        _ => Metric::Latency(
-            figure,
-            number(percentile.strip_prefix('p')?).filter(|percent| *percent <= 100.0)?,
-        ),
-    };
-    let time = || {
-        Some(Tolerance::Absolute(
-            go::parse_duration(amount).ok()?.as_secs_f64(),
-        ))
-    };
-    Some((metric, share.map(Tolerance::Relative).or_else(time)?))
+    Some(match name {
+        "errors" => (Metric::Errors, Tolerance::Absolute(share?)),
+        "dropped" => (Metric::Dropped, Tolerance::Absolute(share?)),
+        "qps" => (Metric::Rate, Tolerance::Relative(share?)),
+        _ if let Some(rate) = StreamRate::named(name) => {
+            (Metric::Stream(rate), Tolerance::Relative(share?))
+        }
+        _ => {
+            let (timing, percent) = selector::time(name)?;
+            let tolerance = match share {
+                Some(share) => Tolerance::Relative(share),
+                None => Tolerance::Absolute(go::parse_duration(amount).ok()?.as_secs_f64()),
+            };
+            (Metric::Latency(timing, percent?), tolerance)
+        }
+    })
 }
 
 #[cfg(test)]

@@ -1,34 +1,80 @@
 //! The figures that runs are compared on, and where in a run each is read.
 
 use crate::format::{self, Unit};
-use crate::{Figure, HistogramData, RunResult, Step};
+use crate::{Endpoint, Figure, HistogramData, RunResult, Step, StreamRate, Streams, Timing};
 
 /// Something that runs are compared on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Metric {
-    Latency(Figure, f64),
+    Latency(Timing, f64),
     /// The same for the calls that succeeded.
-    SuccessLatency(Figure, f64),
+    SuccessLatency(Timing, f64),
     Rate,
     /// What a search found.
     HighestRate,
+    Stream(StreamRate),
     Errors,
     Dropped,
 }
 
+/// The calls of a run that a figure covers.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Scope {
+    /// The rate of the step, or `None` for the whole run.
+    pub(super) rate: Option<f64>,
+    pub(super) endpoint: Option<String>,
+}
+
 impl Metric {
-    /// The figure of the whole run, or of its step at `rate`.
-    pub(super) fn of(self, run: &RunResult, rate: Option<f64>) -> Option<f64> {
-        match rate {
-            None => self.of_run(run),
-            Some(rate) => self.of_step(step_at(run, rate)?),
+    pub(super) fn of(self, run: &RunResult, scope: &Scope) -> Option<f64> {
+        let step = match scope.rate {
+            Some(rate) => Some(step_at(run, rate)?),
+            None => None,
+        };
+        let (calls, rate, times, streams, endpoints) = match step {
+            Some(it) => (it.calls, it.achieved, &it.times, it.streams, &it.endpoints),
+            None => (
+                run.calls(),
+                run.actual_qps,
+                &run.times,
+                run.streams,
+                &run.endpoints,
+            ),
+        };
+        let endpoint = match &scope.endpoint {
+            Some(name) => Some(endpoints.iter().find(|it| it.name == *name)?),
+            None => None,
+        };
+        let (own_calls, times, streams) = match endpoint {
+            Some(it) => (it.calls, &it.times, it.streams),
+            None => (calls, times, streams),
+        };
+        let is_cut = streams.is_some_and(|it: Streams| it.hides_latency(own_calls));
+        match (self, endpoint) {
+            (Self::Stream(rate), _) => rate.of(&streams?),
+            (Self::Latency(Timing::Call(_), _) | Self::SuccessLatency(Timing::Call(_), _), _)
+                if is_cut =>
+            {
+                None
+            }
+            (Self::Latency(timing, percent), _) if let Some(times) = times.get(timing) => {
+                times.percentile(percent)
+            }
+            (Self::SuccessLatency(timing, percent), _) if let Some(times) = times.get(timing) => {
+                times.successes().percentile(percent)
+            }
+            (Self::Rate, Some(_)) => Some(rate * share(own_calls, calls)?),
+            (Self::Errors, Some(Endpoint { errors, .. })) => share(*errors, own_calls),
+            (_, Some(_)) => None,
+            (_, None) => step.map_or_else(|| self.of_run(run), |step| self.of_step(step)),
         }
     }
 
+    /// The figures that Fortio's keys and the first of ours hold.
     fn of_run(self, run: &RunResult) -> Option<f64> {
         match self {
-            Self::Latency(figure, percent) => figure.of(run).percentile(percent),
-            Self::SuccessLatency(figure, percent) => match figure.of_successes(run) {
+            Self::Latency(Timing::Call(figure), percent) => figure.of(run).percentile(percent),
+            Self::SuccessLatency(Timing::Call(figure), percent) => match figure.of_successes(run) {
                 Some(successes) => successes.percentile(percent),
                 None => {
                     let failed = &run.errors_duration_histogram;
@@ -41,44 +87,49 @@ impl Metric {
             Self::HighestRate => run.search.as_ref()?.highest_rate,
             Self::Errors => share(run.errors(), run.calls()),
             Self::Dropped => share(run.dropped?, run.dropped?.saturating_add(run.calls())),
+            Self::Latency(..) | Self::SuccessLatency(..) | Self::Stream(_) => None,
         }
     }
 
     fn of_step(self, step: &Step) -> Option<f64> {
         match self {
-            Self::Latency(Figure::Schedule, percent) => saved(&step.schedule, percent),
-            Self::Latency(Figure::Service, percent) => saved(&step.service, percent),
-            Self::SuccessLatency(figure, percent) if step.errors == 0 => {
-                Self::Latency(figure, percent).of_step(step)
+            Self::Latency(Timing::Call(Figure::Schedule), percent) => {
+                saved(&step.schedule, percent)
             }
-            Self::SuccessLatency(..) | Self::HighestRate => None,
+            Self::Latency(Timing::Call(Figure::Service), percent) => saved(&step.service, percent),
+            Self::SuccessLatency(timing, percent) if step.errors == 0 => {
+                Self::Latency(timing, percent).of_step(step)
+            }
             Self::Rate => Some(step.achieved),
             Self::Errors => share(step.errors, step.calls),
             Self::Dropped => share(step.dropped, step.dropped.saturating_add(step.calls)),
+            _ => None,
         }
     }
 
     pub(super) fn unit(self) -> Unit {
         match self {
             Self::Latency(..) | Self::SuccessLatency(..) => Unit::Seconds,
-            Self::Rate | Self::HighestRate => Unit::PerSecond,
+            Self::Rate | Self::HighestRate | Self::Stream(_) => Unit::PerSecond,
             Self::Errors | Self::Dropped => Unit::Share,
         }
     }
 
+    pub(super) fn is_better_higher(self) -> bool {
+        self.unit() == Unit::PerSecond
+    }
+
     pub(super) fn name(self) -> String {
         match self {
-            Self::Latency(Figure::Schedule, percent) => {
-                format!("{} from schedule", format::percentile(percent))
+            Self::Latency(timing, percent) => {
+                format!("{} {}", format::percentile(percent), timing.name())
             }
-            Self::Latency(Figure::Service, percent) => {
-                format!("{} service time", format::percentile(percent))
-            }
-            Self::SuccessLatency(figure, percent) => {
-                format!("{} of successes", Self::Latency(figure, percent).name())
+            Self::SuccessLatency(timing, percent) => {
+                format!("{} of successes", Self::Latency(timing, percent).name())
             }
             Self::Rate => "rate".to_owned(),
             Self::HighestRate => "highest rate".to_owned(),
+            Self::Stream(rate) => rate.key().to_owned(),
             Self::Errors => "errors".to_owned(),
             Self::Dropped => "dropped".to_owned(),
         }

@@ -5,18 +5,22 @@ mod metric;
 mod settings;
 mod table;
 
+use std::collections::HashSet;
+
 use self::limit::Tolerance;
 pub use self::limit::{LimitError, Limits};
-use self::metric::Metric;
+use self::metric::{Metric, Scope};
 pub use self::settings::Setting;
 use crate::stats::Estimate;
-use crate::{Figure, RunResult};
+use crate::{Figure, RunResult, StreamRate, Timing, selector};
 
 const PERCENTILES: [f64; 5] = [50.0, 90.0, 99.0, 99.9, 100.0];
 /// Every step has these saved.
 const STEP_PERCENTILES: [f64; 2] = [50.0, 99.0];
 /// With a larger share of failed calls, the latency of all calls says little about the successes.
 const FEW_ERRORS: f64 = 0.01;
+/// With more endpoints, only the figures that a limit is on get a row.
+const FEW_ENDPOINTS: usize = 30;
 
 /// One column: a run, or repeats of a run, of which the median counts.
 #[derive(Clone, Debug)]
@@ -53,8 +57,7 @@ pub struct Comparison {
 #[derive(Debug)]
 struct Row {
     metric: Metric,
-    /// The rate of the step that it is read in, or `None` for the whole run.
-    rate: Option<f64>,
+    scope: Scope,
     /// Each side's figure, and whether it broke a limit.
     cells: Vec<(Option<Estimate>, bool)>,
 }
@@ -76,10 +79,10 @@ impl Comparison {
         let limits = gate.map(|gate| &gate.limits);
         if runs.iter().all(|run| run.search.is_some()) {
             let limits = limits.map(Limits::on_highest_rate).unwrap_or_default();
-            comparison.add_row(sides, Metric::HighestRate, None, &limits);
+            comparison.add_row(sides, Metric::HighestRate, &Scope::default(), &limits);
         }
         if runs.iter().any(|run| run.steps.is_empty()) {
-            comparison.add_rows(sides, None, limits);
+            comparison.add_scopes(sides, None, limits);
             return comparison;
         }
         let rates = metric::shared_rates(&runs);
@@ -88,7 +91,7 @@ impl Comparison {
             comparison.add_caveat(gate.is_some(), text.to_owned());
         }
         for rate in rates {
-            comparison.add_rows(sides, Some(rate), limits);
+            comparison.add_scopes(sides, Some(rate), limits);
         }
         comparison
     }
@@ -115,6 +118,7 @@ impl Comparison {
                 let Some(other) = values.find(|value| *value != expected) else {
                     continue;
                 };
+                let (other, expected) = settings::difference(&other, &expected);
                 let mut text = format!(
                     "{name} differs in its {setting}: {other}, where the baseline has {expected}."
                 );
@@ -127,46 +131,87 @@ impl Comparison {
         }
     }
 
-    /// Adds the figures of the whole runs, or of their steps at `rate`.
-    fn add_rows(&mut self, sides: &[Side], rate: Option<f64>, limits: Option<&Limits>) {
+    /// Adds the figures of the whole runs or of their steps at `rate`, and then each endpoint's.
+    fn add_scopes(&mut self, sides: &[Side], rate: Option<f64>, limits: Option<&Limits>) {
+        let mut scope = Scope {
+            rate,
+            endpoint: None,
+        };
+        self.add_rows(sides, &scope, limits, true);
+        let runs = sides.iter().flat_map(|side| &side.runs);
+        let called = runs.flat_map(|run| &run.endpoints).map(|it| &*it.name);
+        let (mut names, mut seen) = (Vec::from_iter(called), HashSet::new());
+        // A limit that matches no endpoint gets a row too, which then cannot be measured.
+        let has_none = names.is_empty();
+        let named = limits.into_iter().flat_map(Limits::endpoints);
+        names.extend(named.filter(|&name| name != selector::EACH || has_none));
+        names.retain(|name| seen.insert(*name));
+        for name in &names {
+            scope.endpoint = Some((*name).to_owned());
+            self.add_rows(sides, &scope, limits, names.len() <= FEW_ENDPOINTS);
+        }
+    }
+
+    /// Adds the figures that a limit is on, and `with_usual` those that a reader looks for.
+    fn add_rows(
+        &mut self,
+        sides: &[Side],
+        scope: &Scope,
+        limits: Option<&Limits>,
+        with_usual: bool,
+    ) {
         let runs = || sides.iter().flat_map(|side| &side.runs);
+        let all_have = |metric: &Metric| runs().all(|run| metric.of(run, scope).is_some());
         let figure = Figure::shared_by(runs());
-        let mut limits = Vec::from_iter(limits.iter().flat_map(|limits| limits.on(figure)));
-        let mut metrics = vec![Metric::Rate, Metric::Errors];
+        let endpoint = scope.endpoint.as_deref();
+        let mut limits = limits.map_or(Vec::new(), |limits| limits.on(figure, endpoint));
+        let latency = |timing| move |percent| Metric::Latency(timing, percent);
+        let (call, service) = (Timing::Call(figure), Timing::Call(Figure::Service));
+        let mut metrics = Vec::from_iter(endpoint.is_none().then_some(Metric::Rate));
+        metrics.push(Metric::Errors);
         // Fortio does not count its drops.
         match runs().all(|run| run.dropped.is_some()) {
-            true => metrics.push(Metric::Dropped),
+            true => metrics.extend(endpoint.is_none().then_some(Metric::Dropped)),
             false => limits.retain(|limit| limit.0 != Metric::Dropped),
         }
-        let latency = |figure| move |percent| Metric::Latency(figure, percent);
-        match rate {
-            Some(_) => metrics.extend(STEP_PERCENTILES.map(latency(figure))),
-            None => metrics.extend(
-                [figure, Figure::Service]
-                    .into_iter()
-                    .flat_map(|figure| PERCENTILES.map(latency(figure))),
+        match (scope.rate, endpoint) {
+            (None, None) => metrics.extend(
+                [call, service]
+                    .map(|it| PERCENTILES.map(latency(it)))
+                    .concat(),
             ),
+            _ => metrics.extend(STEP_PERCENTILES.map(latency(call))),
         }
+        let is_usual = |timing: &Timing| match timing {
+            Timing::Call(_) => false,
+            Timing::FirstByte => scope.rate.is_none() && endpoint.is_none(),
+            _ => true,
+        };
+        let others = Timing::ALL.into_iter().filter(is_usual);
+        let others = others.flat_map(|timing| STEP_PERCENTILES.map(latency(timing)));
+        metrics.extend(
+            others
+                .chain(StreamRate::ALL.map(Metric::Stream))
+                .filter(all_have),
+        );
         // Failures that come fast would hide successes that have slowed.
-        if runs().any(|run| Metric::Errors.of(run, rate) > Some(FEW_ERRORS)) {
-            let of_successes = |figure, percent| {
-                let metric = Metric::SuccessLatency(figure, percent);
-                match runs().all(|run| metric.of(run, rate).is_some()) {
-                    true => metric,
-                    false => Metric::SuccessLatency(Figure::Service, percent),
-                }
+        if runs().any(|run| Metric::Errors.of(run, scope) > Some(FEW_ERRORS)) {
+            let of_successes = |timing, percent| match Metric::SuccessLatency(timing, percent) {
+                metric if timing != call || all_have(&metric) => metric,
+                _ => Metric::SuccessLatency(service, percent),
             };
-            metrics.extend(STEP_PERCENTILES.map(|percent| of_successes(figure, percent)));
+            metrics.extend(STEP_PERCENTILES.map(|percent| of_successes(call, percent)));
             for (metric, tolerance) in limits.clone() {
-                if let Metric::Latency(figure, percent) = metric {
-                    limits.push((of_successes(figure, percent), tolerance));
+                if let Metric::Latency(timing, percent) = metric {
+                    limits.push((of_successes(timing, percent), tolerance));
                 }
             }
         }
+        metrics.retain(|_| with_usual);
         metrics.extend(limits.iter().map(|limit| limit.0));
         for (index, &metric) in metrics.iter().enumerate() {
             if !metrics[..index].contains(&metric) {
-                self.add_row(sides, metric, rate, &limits);
+                self.add_row(sides, metric, scope, &limits);
             }
         }
     }
@@ -175,17 +220,18 @@ impl Comparison {
         &mut self,
         sides: &[Side],
         metric: Metric,
-        rate: Option<f64>,
+        scope: &Scope,
         limits: &[(Metric, Tolerance)],
     ) {
         // A run that lacks the figure is not left out of the median, which would then flatter.
         let estimate = |side: &Side| {
-            let values: Option<Vec<_>> = side.runs.iter().map(|run| metric.of(run, rate)).collect();
+            let values: Option<Vec<_>> =
+                side.runs.iter().map(|run| metric.of(run, scope)).collect();
             Estimate::median(&values?)
         };
         let mut row = Row {
             metric,
-            rate,
+            scope: scope.clone(),
             cells: sides.iter().map(|side| (estimate(side), false)).collect(),
         };
         let limits = Vec::from_iter(limits.iter().filter(|limit| limit.0 == metric));
@@ -193,7 +239,7 @@ impl Comparison {
             let name = &side.name;
             row.cells[index].1 = match (row.cells[0].0, row.cells[index].0) {
                 (_, None) => {
-                    let why = why_unmeasured(side, metric, rate);
+                    let why = why_unmeasured(side, metric, scope);
                     self.obstacles
                         .push(format!("{name} has no {}: {why}.", row.name()));
                     true
@@ -219,19 +265,21 @@ impl Comparison {
     }
 }
 
-fn why_unmeasured(side: &Side, metric: Metric, rate: Option<f64>) -> &'static str {
-    match metric {
-        Metric::HighestRate => "its search held no rate",
-        _ if side
-            .runs
-            .iter()
-            .any(|run| Metric::Errors.of(run, rate).is_none()) =>
-        {
-            "it made no calls"
+fn why_unmeasured(side: &Side, metric: Metric, scope: &Scope) -> &'static str {
+    let any = |test: &dyn Fn(&RunResult) -> bool| side.runs.iter().any(test);
+    let lacks = |metric: Metric| any(&|run| metric.of(run, scope).is_none());
+    let is_named = |run: &RunResult, name: &str| run.endpoints.iter().any(|it| it.name == name);
+    match (metric, scope.endpoint.as_deref()) {
+        (Metric::HighestRate, _) => "its search held no rate",
+        (_, Some(name)) if any(&|run| !is_named(run, name)) => "it has no such endpoint",
+        _ if lacks(Metric::Errors) => "it made no calls",
+        (Metric::Latency(timing, _), _) if !lacks(Metric::Latency(timing, 100.0)) => {
+            "a step keeps only the percentiles that its run was given in -p"
         }
-        Metric::SuccessLatency(..) => {
+        (Metric::Latency(Timing::Call(_), _), _) => "its streams were cut at the end of the run",
+        (Metric::SuccessLatency(..), _) => {
             "too many calls failed, and it does not time the others apart"
         }
-        _ => "a step keeps only the percentiles that its run was given in -p",
+        _ => "its kind of call, or the program that ran it, does not have that figure",
     }
 }

@@ -12,6 +12,8 @@ use crate::{Details, RunResult, go};
 const ENOUGH: f64 = 0.9;
 /// So few calls are no load, whatever share of a small run they are.
 const FEW_CALLS: u64 = 10;
+/// Between the items of a setting that is a list.
+const AND: &str = " and ";
 
 /// A part of the load in which two runs can differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,10 +32,14 @@ pub enum Setting {
     Workers,
     /// The arrivals, `-uniform`, `-jitter` and `-nocatchup`.
     Pacing,
+    /// The endpoints of a mix, and their shares.
+    Mix,
+    /// What was asked of each reply.
+    Checks,
 }
 
 impl Setting {
-    pub(super) const ALL: [Self; 7] = [
+    pub(super) const ALL: [Self; 9] = [
         Self::Target,
         Self::Protocol,
         Self::Method,
@@ -41,6 +47,8 @@ impl Setting {
         Self::Rate,
         Self::Workers,
         Self::Pacing,
+        Self::Mix,
+        Self::Checks,
     ];
 
     /// Its value in `run`, in words that are equal if the values are.
@@ -53,6 +61,8 @@ impl Setting {
             Self::Rate => rate(run),
             Self::Workers => run.num_threads.to_string(),
             Self::Pacing => run.pacing(),
+            Self::Mix => mix(run),
+            Self::Checks => run.checks.join(AND),
         };
         if value.is_empty() {
             "none".to_owned()
@@ -72,6 +82,8 @@ impl fmt::Display for Setting {
             Self::Rate => "rate",
             Self::Workers => "workers",
             Self::Pacing => "pacing",
+            Self::Mix => "mix",
+            Self::Checks => "checks",
         })
     }
 }
@@ -92,9 +104,34 @@ impl FromStr for Setting {
     }
 }
 
+/// What to show of two values that differ: of long lists, the first items that do.
+pub(super) fn difference(ours: &str, theirs: &str) -> (String, String) {
+    const READABLE: usize = 200;
+    let same = ours.split(AND).zip(theirs.split(AND));
+    let same = same.take_while(|(ours, theirs)| ours == theirs).count();
+    let show = |list: &str| match list.split(AND).nth(same) {
+        _ if ours.len().max(theirs.len()) <= READABLE => list.to_owned(),
+        item => item.unwrap_or("nothing more").to_owned(),
+    };
+    (show(ours), show(theirs))
+}
+
+fn mix(run: &RunResult) -> String {
+    let mut items = Vec::from_iter(run.endpoints.iter().filter_map(|it| {
+        let share = go::float_digits(it.share? * 100.0, 4);
+        Some(
+            format!("{share}% {} {}", it.name, it.request)
+                .trim_end()
+                .to_owned(),
+        )
+    }));
+    items.sort_unstable();
+    items.join(AND)
+}
+
 fn target(run: &RunResult) -> String {
-    if !run.endpoints.is_empty() {
-        return Vec::from_iter(run.endpoints.iter().map(|it| &*it.name)).join(" and ");
+    if run.endpoints.iter().any(|it| it.share.is_none()) {
+        return Vec::from_iter(run.endpoints.iter().map(|it| &*it.name)).join(AND);
     }
     let given = run.target().trim_end_matches('/');
     let (url, route) = match &run.details {

@@ -9,10 +9,13 @@ use crate::page::{Cell, Html, Table, Tone};
 
 impl Row {
     pub(super) fn name(&self) -> String {
-        match self.rate {
-            Some(rate) => format!("{} at {rate}/s", self.metric.name()),
-            None => self.metric.name(),
-        }
+        let endpoint = self
+            .scope
+            .endpoint
+            .iter()
+            .map(|name| format!(" for {name}"));
+        let rate = self.scope.rate.map(|rate| format!(" at {rate}/s"));
+        self.metric.name() + &String::from_iter(endpoint.chain(rate))
     }
 
     pub(super) fn value(&self, index: usize) -> String {
@@ -85,11 +88,11 @@ impl fmt::Display for Comparison {
                 .max()
                 .unwrap_or(0)
         };
+        let widths = Vec::from_iter((0..lines[0].len()).map(width));
         for line in &lines {
-            let padded = line
-                .iter()
-                .enumerate()
-                .map(|(column, cell)| format!("{cell:width$}", width = width(column) + 3));
+            let padded = line.iter().enumerate().map(|(column, cell)| {
+                format!("{cell:width$}", width = widths[column].min(200) + 3)
+            });
             writeln!(f, "{}", printable(padded.collect::<String>().trim_end()))?;
         }
         for (kind, _, text) in self.remarks() {

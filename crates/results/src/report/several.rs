@@ -7,7 +7,7 @@ use crate::format::{self, Unit};
 use crate::page::{Cell, Html, Page, Table, Tone};
 use crate::stats::Estimate;
 use crate::summary::distinct_titles;
-use crate::{Figure, RunResult};
+use crate::{Figure, RunResult, Timing};
 
 const PERCENTILES: [f64; 5] = [50.0, 90.0, 99.0, 99.9, 100.0];
 
@@ -70,6 +70,21 @@ pub(super) fn append(page: &mut Page, results: &[RunResult]) {
                 .series(latency),
             LineChart::over_time("Calls per second", Unit::PerSecond).series(rate),
         ]));
+    }
+    if results.iter().any(|result| result.streams.is_some()) {
+        let timings = [Timing::FirstEvent, Timing::Gap].map(|timing| {
+            let title = format!("{}, 99th percentile", tables::heading(timing));
+            runs.bars(&title, Unit::Seconds, |result| {
+                result.times.get(timing)?.successes().percentile(99.0)
+            })
+        });
+        page.section("Streams").push(Html::grid(timings));
+    }
+    if results.iter().any(|result| !result.endpoints.is_empty()) {
+        page.section("Endpoints");
+        for (name, result) in runs.iter().filter(|(_, it)| !it.endpoints.is_empty()) {
+            page.push(Html::folded(name, tables::endpoints(result, figure)));
+        }
     }
     if results.iter().any(|result| result.errors() > 0) {
         page.section("Errors").push(runs.errors());

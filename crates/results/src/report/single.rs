@@ -2,10 +2,10 @@
 
 use super::notes::{FORTIO_CAVEAT, warnings};
 use super::{charts, tables};
-use crate::chart::{LineChart, Series};
+use crate::chart::{LineChart, Series, curve_percentiles};
 use crate::format::{self, Unit};
 use crate::page::{Html, Page, Tile, Tone};
-use crate::{Figure, RunResult, Step};
+use crate::{Figure, RunResult, Step, Timing};
 
 pub(super) fn append(page: &mut Page, result: &RunResult) {
     let figure = Figure::shared_by([result]);
@@ -36,6 +36,7 @@ pub(super) fn append(page: &mut Page, result: &RunResult) {
         steps(page, result);
     }
     latency(page, result, figure);
+    timings(page, result);
     if !result.timeline.is_empty() {
         over_time(page, result, figure);
     }
@@ -159,7 +160,70 @@ fn latency(page: &mut Page, result: &RunResult, figure: Figure) {
         &result.errors_duration_histogram,
     ));
     rows.retain(|(_, histogram)| histogram.count > 0);
-    page.push(tables::percentiles(result, &rows));
+    let columns = rows
+        .iter()
+        .map(|(name, it)| ((*name).to_owned(), it.min, it.avg));
+    let at = |column: usize, percent| rows[column].1.percentile(percent);
+    page.push(tables::percentiles(result, &Vec::from_iter(columns), at));
+}
+
+fn timings(page: &mut Page, result: &RunResult) {
+    let measured = || {
+        result
+            .times
+            .iter()
+            .map(|(timing, it)| (timing, it.successes()))
+    };
+    if measured().all(|(_, times)| times.count == 0) {
+        return;
+    }
+    let Some(streams) = &result.streams else {
+        page.push(tables::timings(result));
+        return;
+    };
+    let rate = |rate| Unit::PerSecond.format(rate);
+    let at = |percent| {
+        let times = result.times.get(Timing::FirstEvent);
+        tables::seconds(times.and_then(|it| it.successes().percentile(percent)))
+    };
+    let total = |count| format!("{} in all", format::count(count));
+    let mut tiles = vec![
+        Tile::new(
+            "First event, median",
+            at(50.0),
+            format!("p99 is {}", at(99.0)),
+        ),
+        Tile::new(
+            "Events",
+            rate(streams.events_per_second),
+            total(streams.events),
+        ),
+    ];
+    tiles.extend((streams.output_tokens > 0).then(|| {
+        Tile::new(
+            "Output tokens",
+            rate(streams.tokens_per_second),
+            total(streams.output_tokens),
+        )
+    }));
+    let good = format!("{} good calls", format::count(streams.good_calls));
+    tiles.push(Tile::new("Goodput", rate(streams.goodput), good));
+    let curves = measured().map(|(timing, times)| {
+        let points = curve_percentiles(times.count).into_iter();
+        let points = points.filter_map(|percent| Some((percent, times.percentile(percent)?)));
+        Series::new(tables::heading(timing), points)
+    });
+    page.section("Streams")
+        .push(Html::tiles(tiles))
+        .push(Html::paragraph(
+            "These are the times of the calls that succeeded. The first byte and the first event \
+             count from when a call was due.",
+        ));
+    for caveat in streams.caveats() {
+        page.push(Html::notice(Tone::Warning, "Note:", &caveat));
+    }
+    page.push(LineChart::percentiles("Stream times by percentile").series(curves))
+        .push(tables::timings(result));
 }
 
 fn over_time(page: &mut Page, result: &RunResult, figure: Figure) {

@@ -5,38 +5,57 @@ use std::collections::BTreeMap;
 use super::notes::started;
 use crate::format::{self, MISSING, Unit};
 use crate::page::{Cell, Html, Table, Tone};
-use crate::{Details, Figure, HistogramData, Limit, RunResult, go};
+use crate::{Details, Figure, Limit, RunResult, Timing, go};
 
 pub(super) fn seconds(value: Option<f64>) -> String {
     value.map_or(MISSING.to_owned(), |value| Unit::Seconds.format(value))
 }
 
-/// A row for each histogram, at the percentiles that the run asked for.
-pub(super) fn percentiles(result: &RunResult, rows: &[(&str, &HistogramData)]) -> Table {
-    let asked = result
-        .duration_histogram
-        .percentiles
-        .iter()
-        .map(|entry| entry.percentile);
-    let columns: Vec<f64> = asked.take(12).chain([100.0]).collect();
-    let headings = ["Figure", "min", "mean"].map(String::from);
-    let mut table = Table::new(
-        headings
-            .into_iter()
-            .chain(columns.iter().map(|percent| format::percentile(*percent))),
-    );
-    for (name, histogram) in rows {
-        let values = histogram
-            .percentiles_at(&columns)
-            .into_iter()
-            .map(|entry| entry.value);
-        let cells = [histogram.min, histogram.avg]
-            .into_iter()
-            .chain(values)
-            .map(|value| Cell::number(Unit::Seconds.format(value)));
-        table.row([Cell::text(*name)].into_iter().chain(cells));
+/// A column for each distribution, which `at` reads, so that a narrow window shows every percentile
+/// that the run asked for. Each column has a name, its smallest value and its mean.
+pub(super) fn percentiles(
+    result: &RunResult,
+    columns: &[(String, f64, f64)],
+    at: impl Fn(usize, f64) -> Option<f64>,
+) -> Table {
+    let mut table = Table::new([""].into_iter().chain(columns.iter().map(|it| &*it.0)));
+    let mut row = |name: &str, value: &dyn Fn(usize) -> Option<f64>| {
+        let cells = (0..columns.len()).map(|column| Cell::number(seconds(value(column))));
+        table.row([Cell::text(name)].into_iter().chain(cells));
+    };
+    row("min", &|column| Some(columns[column].1));
+    row("mean", &|column| Some(columns[column].2));
+    let asked = result.duration_histogram.percentiles.iter().take(12);
+    for percent in asked.map(|entry| entry.percentile).chain([100.0]) {
+        row(&format::percentile(percent), &|column| at(column, percent));
     }
     table
+}
+
+/// The times that only some protocols have, of the calls that succeeded.
+pub(super) fn timings(result: &RunResult) -> Table {
+    let all = Vec::from_iter(
+        result
+            .times
+            .iter()
+            .map(|(timing, it)| (timing, it.successes())),
+    );
+    let all = Vec::from_iter(all.into_iter().filter(|(_, times)| times.count > 0));
+    let columns = all
+        .iter()
+        .map(|(timing, it)| (heading(*timing), it.min, it.avg));
+    percentiles(result, &Vec::from_iter(columns), |column, percent| {
+        all[column].1.percentile(percent)
+    })
+}
+
+/// Such as `First event (ttft)`.
+pub(super) fn heading(timing: Timing) -> String {
+    let (first, rest) = timing.name().split_at(1);
+    match timing.key() {
+        key if key == timing.name() => format!("{}{rest}", first.to_uppercase()),
+        key => format!("{}{rest} ({key})", first.to_uppercase()),
+    }
 }
 
 /// Counts, largest first, with their share of all calls.
@@ -61,15 +80,9 @@ pub(super) fn counts(heading: &str, counts: &BTreeMap<String, u64>, calls: u64) 
 }
 
 pub(super) fn steps(result: &RunResult) -> Table {
-    let mut table = Table::new([
-        "Requested",
-        "Achieved",
-        "p50",
-        "p99",
-        "Errors",
-        "Dropped",
-        "Outcome",
-    ]);
+    let first_event = result.streams.map(|_| "ttft p99");
+    let headings = ["Requested", "Achieved", "p50", "p99", "Errors", "Dropped"];
+    let mut table = Table::new(headings.into_iter().chain(first_event).chain(["Outcome"]));
     for (index, step) in result.steps.iter().enumerate() {
         let outcome = match (step.passed, step.verdict.limit) {
             (true, _) => "Held",
@@ -88,31 +101,42 @@ pub(super) fn steps(result: &RunResult) -> Table {
             format::count(step.dropped),
         ];
         let outcome = Cell::text(outcome).tone(if step.passed { Tone::Good } else { Tone::Bad });
-        table.row(figures.map(Cell::number).into_iter().chain([outcome]));
+        let times = step.times.get(Timing::FirstEvent);
+        let first_event = first_event.map(|_| seconds(times.and_then(|it| it.percentile(99.0))));
+        let figures = figures.into_iter().chain(first_event).map(Cell::number);
+        table.row(figures.chain([outcome]));
     }
     table
 }
 
-/// A row for each endpoint of a merge.
+/// A row for each endpoint.
 pub(super) fn endpoints(result: &RunResult, figure: Figure) -> Table {
-    let mut table = Table::new(["Endpoint", "Calls", "Errors", "p50", "p90", "p99", "max"]);
+    let mut columns = Vec::from_iter(
+        [50.0, 90.0, 99.0, 100.0]
+            .map(|percent| (format::percentile(percent), Timing::Call(figure), percent)),
+    );
+    let others = result.times.iter().map(|(timing, _)| timing);
+    columns.extend(others.map(|timing| (format!("{} p99", timing.key()), timing, 99.0)));
+    let headings = ["Endpoint", "Calls", "Errors"].into_iter();
+    let mut table = Table::new(headings.chain(columns.iter().map(|it| &*it.0)));
     for endpoint in &result.endpoints {
-        let histogram = match figure {
-            Figure::Schedule => endpoint.schedule.unpack(),
-            Figure::Service => endpoint.service.unpack(),
-        };
-        let latency = |percent| {
-            seconds((histogram.count() > 0).then(|| histogram.percentile(percent) as f64 / 1e9))
-        };
-        let counts = [endpoint.calls, endpoint.errors].map(format::count);
-        let figures = counts
-            .into_iter()
-            .chain([50.0, 90.0, 99.0, 100.0].map(latency));
-        table.row(
-            [Cell::text(&endpoint.name)]
-                .into_iter()
-                .chain(figures.map(Cell::number)),
-        );
+        let causes = endpoint.error_causes.keys().map(String::as_str);
+        let mut errors = Cell::number(format::count(endpoint.errors));
+        if endpoint.errors > 0 {
+            errors = errors
+                .tone(Tone::Bad)
+                .note(Vec::from_iter(causes).join(", "));
+        }
+        let counts = [
+            Cell::text(&endpoint.name).note(&endpoint.request),
+            Cell::number(format::count(endpoint.calls)),
+            errors,
+        ];
+        let times = columns.iter().map(|(_, timing, percent)| {
+            let times = endpoint.times.get(*timing);
+            Cell::number(seconds(times.and_then(|it| it.percentile(*percent))))
+        });
+        table.row(counts.into_iter().chain(times));
     }
     table
 }
@@ -145,9 +169,10 @@ pub(super) fn settings(result: &RunResult) -> Html {
         ),
         ("Workers", format::count(result.num_threads)),
         ("Pacing", result.pacing()),
+        ("Checks", result.checks.join("; ")),
     ];
-    if !result.endpoints.is_empty() {
-        facts.retain(|(name, _)| !["Protocol", "Method"].contains(name));
+    if result.endpoints.iter().any(|it| it.share.is_none()) {
+        facts.retain(|(name, _)| *name != "Protocol");
     }
     facts.extend(result.pods.iter().map(|pods| ("Pods", pods.to_string())));
     match &result.details {

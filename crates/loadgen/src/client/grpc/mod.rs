@@ -10,7 +10,8 @@ use bytes::Bytes;
 use http::{Method, StatusCode};
 use prost::Message;
 
-use super::http::{Channel, Headers};
+use super::headers::Headers;
+use super::http::Channel;
 use super::resend::Resends;
 use super::{Cause, Failure, Outcome, Reply, Url};
 use crate::cli::Flags;
@@ -68,7 +69,7 @@ impl Setup {
             (Call::Custom(service.into(), method.into()), path, None)
         };
 
-        let mut metadata = Headers::from_flags(flags, url)?;
+        let mut metadata = Headers::fixed(flags, url)?;
         metadata.remove("content-length");
         metadata.remove("content-type");
         let mut headers = metadata.clone();

@@ -3,101 +3,131 @@
 pub mod parser;
 mod receiver;
 mod request;
+mod requests;
 mod setup;
-mod template;
 mod v1;
 mod v2;
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::{Arc, Once};
 
 pub(crate) use self::receiver::Print;
-use self::receiver::Receiver;
-pub(crate) use self::request::Headers;
+use self::receiver::{Reading, Receiver};
 use self::request::Prepared;
+use self::requests::Entry;
 pub(crate) use self::setup::Setup;
 pub(crate) use self::v2::Channel;
 use self::v2::Opened;
 use super::dial::Stream;
 use super::resend::Resends;
-use super::{Cause, Dialer, Failure, Reply, Route, Url, proxy};
+use super::{Cause, Dialer, Failure, Marks, Reply, Route, Url, proxy};
+use crate::mix::Row;
 
 /// Go's limit.
 const MAX_REDIRECTS: usize = 10;
 
 pub(crate) struct Client {
     setup: Arc<Setup>,
-    origin: Origin,
-    /// The other origin that a redirect last led to.
-    elsewhere: Option<Box<(Url, Origin)>>,
-    print: Option<Print>,
-    /// The bytes of the latest reply's body. They outlive a call that is given up.
-    pub(super) received: Cell<u64>,
+    origins: Origins,
+    reading: Reading,
 }
 
 impl Client {
-    pub(crate) fn new(setup: Arc<Setup>, channel: Rc<Channel>) -> Self {
+    /// There is a channel for each origin of the requests.
+    pub(crate) fn new(setup: Arc<Setup>, channels: &[Rc<Channel>]) -> Self {
         Self {
             setup,
-            origin: Origin::new(channel),
-            elsewhere: None,
-            print: None,
-            received: Cell::new(0),
+            origins: Origins {
+                known: channels.iter().cloned().map(Origin::new).collect(),
+                elsewhere: None,
+            },
+            reading: Reading::default(),
         }
     }
 
     /// Makes the client print each reply, as `curl` does.
-    pub(crate) fn printing(self, print: Print) -> Self {
-        let print = Some(print);
-        Self { print, ..self }
+    pub(crate) fn printing(mut self, print: Print) -> Self {
+        self.reading.print = Some(print);
+        self
+    }
+
+    #[inline]
+    pub(super) fn take_marks(&mut self) -> Marks {
+        std::mem::take(&mut self.reading.marks)
     }
 
     pub(crate) async fn call(&mut self) -> Result<Reply, Failure> {
         let setup = &*self.setup;
-        let mut receiver = Receiver::new(setup, self.print, &self.received);
-        self.origin
-            .call(setup, &setup.prepared, &mut receiver)
+        let (entry, row) = setup.requests.next();
+        self.reading.marks.endpoint = entry.endpoint;
+        let mut receiver = Receiver::new(setup, &entry.checks, &mut self.reading);
+        let origin = &mut self.origins.known[entry.origin];
+        origin
+            .call(setup, &entry.prepared, row, &mut receiver)
             .await?;
-        match receiver.redirect() {
-            None => receiver.finish(),
-            Some(redirect) => Box::pin(self.follow(redirect)).await,
+        if let Some(redirect) = receiver.redirect() {
+            Box::pin(
+                self.origins
+                    .follow(setup, entry, row, redirect, &mut receiver),
+            )
+            .await?;
         }
+        receiver.finish()
     }
 
     /// Makes the call over HTTP/2, with standard input as its body.
     pub(crate) async fn call_with_stdin(&mut self) -> Result<Reply, Failure> {
-        let exchange = self.origin.channel.exchange().await?;
-        let mut receiver = Receiver::new(&self.setup, self.print, &self.received);
-        v2::stream_stdin(exchange, &self.setup.prepared, &mut receiver).await?;
+        let (entry, row) = self.setup.requests.next();
+        let exchange = self.origins.known[entry.origin].channel.exchange().await?;
+        let mut receiver = Receiver::new(&self.setup, &entry.checks, &mut self.reading);
+        v2::stream_stdin(exchange, entry.prepared.for_h2(row)?.0, &mut receiver).await?;
         receiver.finish()
     }
+}
 
-    async fn follow(&mut self, mut redirect: (u16, String)) -> Result<Reply, Failure> {
-        let setup = &*self.setup;
-        let home = &setup.prepared.request;
+/// A worker's connections.
+struct Origins {
+    /// To the origins of the requests.
+    known: Vec<Origin>,
+    /// To the other one that a redirect last led to.
+    elsewhere: Option<Box<(Url, Origin)>>,
+}
+
+impl Origins {
+    async fn follow(
+        &mut self,
+        setup: &Setup,
+        entry: &Entry,
+        row: Row<'_>,
+        mut redirect: (u16, String),
+        receiver: &mut Receiver<'_>,
+    ) -> Result<(), Failure> {
         let unusable = |e| Failure::new(Cause::Redirect, format!("cannot follow a redirect: {e}"));
-        let mut request = home.clone();
+        let mut request = entry.prepared.request.clone();
         for _ in 0..MAX_REDIRECTS {
-            let prepared = request.redirected(redirect.0, &redirect.1);
+            let prepared = request.redirected(row, redirect.0, &redirect.1);
             let prepared = prepared.and_then(|request| {
                 let proxy = proxy::choose(setup.flags_for(&request.url), &request.url)?;
                 request.prepare(proxy)
             });
             let prepared = prepared.map_err(unusable)?;
             let url = &prepared.request.url;
-            let origin = match &mut self.elsewhere {
-                _ if url.same_origin(&home.url) => &mut self.origin,
-                Some(known) if known.0.same_origin(url) => &mut known.1,
-                slot => {
+            let known = setup
+                .requests
+                .origins
+                .iter()
+                .position(|it| it.same_origin(url));
+            let origin = match (known, &mut self.elsewhere) {
+                (Some(index), _) => &mut self.known[index],
+                (None, Some(last)) if last.0.same_origin(url) => &mut last.1,
+                (None, slot) => {
                     let origin = Origin::elsewhere(setup, url).map_err(unusable)?;
                     &mut slot.insert(Box::new((url.clone(), origin))).1
                 }
             };
-            let mut receiver = Receiver::new(setup, self.print, &self.received);
-            origin.call(setup, &prepared, &mut receiver).await?;
+            origin.call(setup, &prepared, row, receiver).await?;
             match receiver.redirect() {
-                None => return receiver.finish(),
+                None => return Ok(()),
                 Some(next) => (redirect, request) = (next, prepared.request),
             }
         }
@@ -111,7 +141,7 @@ struct Origin {
     channel: Rc<Channel>,
     kept: Option<Stream>,
     calls_left: u64,
-    /// Where a request with `{uuid}` is filled in.
+    /// Where a request with placeholders is filled in.
     scratch: Vec<u8>,
 }
 
@@ -126,7 +156,7 @@ impl Origin {
     }
 
     fn elsewhere(setup: &Setup, url: &Url) -> anyhow::Result<Self> {
-        let route = Route::for_http(setup.flags_for(url), url, setup.alpn_for(url))?;
+        let route = Route::for_http(&[], setup.flags_for(url), url, setup.alpn_for(url))?;
         let dialer = Dialer::new(Arc::new(route), Rc::default());
         Ok(Self::new(Rc::new(Channel::new(Rc::new(dialer)))))
     }
@@ -135,6 +165,7 @@ impl Origin {
         &mut self,
         setup: &Setup,
         prepared: &Prepared,
+        row: Row<'_>,
         receiver: &mut Receiver<'_>,
     ) -> Result<(), Failure> {
         let mut kept = self.kept.take();
@@ -156,7 +187,7 @@ impl Origin {
                                 Opened::H2(exchange) => exchange,
                                 Opened::Refused(stream) => break fall_back(stream),
                             };
-                            match v2::call(exchange, prepared, receiver).await {
+                            match v2::call(exchange, prepared.for_h2(row)?, receiver).await {
                                 Ok(()) => return Ok(()),
                                 Err(failure) => resends.after(failure).await?,
                             }
@@ -165,7 +196,7 @@ impl Origin {
                 }
             }
         };
-        let wire = prepared.wire.render(&mut self.scratch);
+        let wire = prepared.for_h1(row, &mut self.scratch);
         let parser = parser::Parser::new(prepared.request.method == http::Method::HEAD);
         let reusable = v1::call(&mut stream, wire, setup.half_close, parser, receiver).await?;
         self.calls_left -= 1;

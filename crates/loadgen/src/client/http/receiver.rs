@@ -1,6 +1,5 @@
-//! What is done with a reply of either HTTP version: count it, unzip it, print it.
+//! What is done with a reply of either HTTP version: count it, unzip it, check it, print it.
 
-use std::cell::Cell;
 use std::io::{self, Write};
 
 use flate2::write::GzDecoder;
@@ -8,7 +7,9 @@ use httparse::Header;
 
 use super::Setup;
 use super::parser::Events;
-use crate::client::{Cause, Failure, Outcome, Reply};
+use crate::client::{Cause, Failure, Marks, Outcome, Reply};
+use crate::clock;
+use crate::mix::{Checks, Inspector, Miss};
 
 /// A small body can unzip to a thousand times its size, which must not outlast the timeout.
 const MAX_UNZIPPED: u64 = 256 << 20;
@@ -22,34 +23,49 @@ pub(crate) enum Print {
     HeadToStdout,
 }
 
+/// What a client keeps from one reply to the next. It outlives a call that is given up.
+#[derive(Default)]
+pub(super) struct Reading {
+    pub(super) print: Option<Print>,
+    pub(super) marks: Marks,
+    inspector: Inspector,
+}
+
 pub(super) struct Receiver<'a> {
     setup: &'a Setup,
-    print: Option<Print>,
-    /// The bytes of the body so far, as they came.
-    received: &'a Cell<u64>,
+    checks: &'a Checks,
+    reading: &'a mut Reading,
     status: u16,
     location: Option<String>,
     head_size: usize,
     /// For HTTP/1: every byte of the reply.
     pub(super) wire_size: u64,
-    body: Body,
-    gunzip: Option<Box<GzDecoder<Body>>>,
+    /// The bytes of the body, unzipped.
+    length: u64,
+    gunzip: Option<Box<GzDecoder<Vec<u8>>>>,
 }
 
 impl<'a> Receiver<'a> {
-    pub(super) fn new(setup: &'a Setup, print: Option<Print>, received: &'a Cell<u64>) -> Self {
-        received.set(0);
+    #[inline]
+    pub(super) fn new(setup: &'a Setup, checks: &'a Checks, reading: &'a mut Reading) -> Self {
+        (reading.marks.received, reading.marks.first_byte) = (0, None);
         Self {
             setup,
-            print,
-            received,
+            checks,
+            reading,
             status: 0,
             location: None,
             head_size: 0,
             wire_size: 0,
-            body: Body::default(),
+            length: 0,
             gunzip: None,
         }
+    }
+
+    /// Notes that the reply has begun. One that ends in the same read needs no time of its own.
+    #[inline]
+    pub(super) fn mark_first_byte(&mut self) {
+        self.reading.marks.first_byte.get_or_insert_with(clock::now);
     }
 
     /// Takes the final status. `header` looks up a header by its name in lower case.
@@ -58,11 +74,13 @@ impl<'a> Receiver<'a> {
         if self.setup.follow.is_some() && matches!(status, 301..=303 | 307 | 308) {
             self.location = header("location").map(|text| String::from_utf8_lossy(text).into());
         }
-        self.body.print = self.print.is_some() && self.location.is_none();
-        if self.setup.gunzip
+        if self.checks.read_body() {
+            self.reading.inspector.reset();
+        }
+        if (self.setup.gunzip || self.checks.read_body())
             && header("content-encoding").is_some_and(|name| name.eq_ignore_ascii_case(b"gzip"))
         {
-            self.gunzip = Some(Box::new(GzDecoder::new(self.body)));
+            self.gunzip = Some(Box::new(GzDecoder::new(Vec::new())));
         }
     }
 
@@ -70,25 +88,85 @@ impl<'a> Receiver<'a> {
         Outcome::Http(self.status).is_success()
     }
 
-    /// With `-L`: the status and the location of a redirect.
+    /// With `-L`: the status and the location of a redirect. The next reply may then be taken.
+    #[inline]
     pub(super) fn redirect(&mut self) -> Option<(u16, String)> {
-        Some((self.status, self.location.take()?))
+        let location = self.location.take()?;
+        (self.reading.marks.received, self.reading.marks.first_byte) = (0, None);
+        (self.length, self.gunzip) = (0, None);
+        Some((self.status, location))
     }
 
+    #[inline]
     pub(super) fn finish(mut self) -> Result<Reply, Failure> {
         // A reply without a body, as to HEAD, may still name an encoding.
-        if let Some(gunzip) = self.gunzip.filter(|_| self.received.get() > 0) {
-            self.body = gunzip.finish().map_err(bad_gzip)?;
+        if let Some(gunzip) = self
+            .gunzip
+            .take()
+            .filter(|_| self.reading.marks.received > 0)
+        {
+            self.take(&gunzip.finish().map_err(bad_gzip)?)?;
         }
         let (size, head_size) = match self.setup.standard {
-            true => (self.body.length, 0),
+            true => (self.length, 0),
             false => (self.wire_size, self.head_size as u32),
         };
         Ok(Reply {
-            outcome: Outcome::Http(self.status),
+            outcome: self.judge(),
             size,
             head_size,
         })
+    }
+
+    #[inline]
+    fn judge(&mut self) -> Outcome {
+        let (checks, status) = (self.checks, self.status);
+        let miss = match checks.allow(status) {
+            None if !checks.read_body() || !self.is_success() => return Outcome::Http(status),
+            Some(false) => Some(Miss::Status),
+            _ if !checks.read_body() => None,
+            _ => {
+                // Parsing is the generator's work, and no part of the target's time.
+                self.reading.marks.ended = checks.parse_body().then(clock::now);
+                self.reading.inspector.miss(checks)
+            }
+        };
+        Outcome::Checked(status, miss)
+    }
+
+    /// Takes the next bytes of the unzipped body.
+    #[inline]
+    fn take(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+        self.length += bytes.len() as u64;
+        if self.location.is_some() {
+            return Ok(());
+        }
+        if self.reading.print.is_some() {
+            print(bytes);
+        }
+        if self.checks.read_body() {
+            self.reading.inspector.take(self.checks, bytes);
+        }
+        Ok(())
+    }
+
+    fn unzip(&mut self, gunzip: &mut GzDecoder<Vec<u8>>, mut bytes: &[u8]) -> Result<(), Failure> {
+        while !bytes.is_empty() {
+            match gunzip
+                .write(bytes)
+                .and_then(|taken| gunzip.flush().map(|()| taken))
+            {
+                Ok(0) => return Err(bad_gzip("bytes follow its end")),
+                Ok(taken) => bytes = &bytes[taken..],
+                Err(error) => return Err(bad_gzip(error)),
+            }
+            self.take(gunzip.get_ref())?;
+            gunzip.get_mut().clear();
+        }
+        match self.length > MAX_UNZIPPED {
+            true => Err(bad_gzip("it is larger than 256 MiB")),
+            false => Ok(()),
+        }
     }
 }
 
@@ -99,7 +177,7 @@ impl Events for Receiver<'_> {
             let found = headers.iter().find(|h| h.name.eq_ignore_ascii_case(name));
             found.map(|header| header.value)
         });
-        match self.print {
+        match self.reading.print {
             None | Some(Print::NoHead) => {}
             Some(Print::HeadToStderr) if self.is_success() => drop(io::stderr().write_all(raw)),
             Some(_) => print(raw),
@@ -108,42 +186,12 @@ impl Events for Receiver<'_> {
 
     #[inline]
     fn body(&mut self, bytes: &[u8]) -> Result<(), Failure> {
-        self.received.update(|length| length + bytes.len() as u64);
-        let Some(gunzip) = &mut self.gunzip else {
-            self.body.take(bytes);
-            return Ok(());
+        self.reading.marks.received += bytes.len() as u64;
+        let Some(mut gunzip) = self.gunzip.take() else {
+            return self.take(bytes);
         };
-        gunzip.write_all(bytes).map_err(bad_gzip)
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-struct Body {
-    length: u64,
-    print: bool,
-}
-
-impl Body {
-    #[inline]
-    fn take(&mut self, bytes: &[u8]) {
-        self.length += bytes.len() as u64;
-        if self.print {
-            print(bytes);
-        }
-    }
-}
-
-/// Takes the unzipped body.
-impl Write for Body {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.length > MAX_UNZIPPED {
-            return Err(io::Error::other("it is larger than 256 MiB"));
-        }
-        self.take(bytes);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
+        self.unzip(&mut gunzip, bytes)?;
+        self.gunzip = Some(gunzip);
         Ok(())
     }
 }
@@ -154,6 +202,6 @@ fn print(bytes: &[u8]) {
     let _ = stdout.write_all(bytes).and_then(|()| stdout.flush());
 }
 
-fn bad_gzip(error: io::Error) -> Failure {
-    Failure::new(Cause::Protocol, format!("cannot unzip the body: {error}"))
+fn bad_gzip(why: impl std::fmt::Display) -> Failure {
+    Failure::new(Cause::Protocol, format!("cannot unzip the body: {why}"))
 }

@@ -1,123 +1,28 @@
 //! The request, built once in the forms that HTTP/1 and HTTP/2 send.
 
-use anyhow::{Context, ensure};
-use base64::Engine;
+use std::io::Write;
+
+use anyhow::{Context as _, ensure};
 use bytes::Bytes;
 use culvert_http_proxy::Proxy;
-use http::uri::{Authority, PathAndQuery, Scheme};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+use http::header::CONTENT_LENGTH;
+use http::uri::PathAndQuery;
+use http::{HeaderName, HeaderValue, Method, Uri};
 
-use super::template::Template;
 use crate::cli::Flags;
-use crate::client::Url;
-
-/// RFC 9113, section 8.2.2, and `Host`, which becomes the authority.
-const NOT_IN_H2: [&str; 6] = [
-    "connection",
-    "host",
-    "keep-alive",
-    "proxy-connection",
-    "transfer-encoding",
-    "upgrade",
-];
-
-/// Header fields in the order given, with names in lower case.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Headers(pub(crate) Vec<(String, String)>);
-
-impl Headers {
-    /// What HTTP and gRPC have in common: Fortio's user agent, `-H` and `-user`.
-    pub(crate) fn from_flags(flags: &Flags, url: &Url) -> anyhow::Result<Self> {
-        let mut headers = Self::default();
-        headers.set(
-            "user-agent",
-            format!("fortio.org/fortio-{}", crate::VERSION),
-        );
-        for (name, value) in &flags.request.headers {
-            let name = name.to_ascii_lowercase();
-            match &*name {
-                "user-agent" if value.is_empty() => headers.remove(&name),
-                "host" if value.trim().is_empty() => headers.remove(&name),
-                "user-agent" | "host" | "content-type" => headers.set(&name, value.trim()),
-                _ => headers.0.push((name, value.trim().to_owned())),
-            }
-        }
-        let credentials = match &*flags.request.user {
-            "" if headers.get("authorization").is_some() => None,
-            "" => url
-                .credentials
-                .as_ref()
-                .map(|given| match given.contains(':') {
-                    true => given.clone(),
-                    false => format!("{given}:"),
-                }),
-            user => {
-                ensure!(user.contains(':'), "-user must have the form user:password");
-                Some(user.to_owned())
-            }
-        };
-        if let Some(credentials) = credentials {
-            let encoded = base64::engine::general_purpose::STANDARD.encode(credentials);
-            headers.set("authorization", format!("Basic {encoded}"));
-        }
-        Ok(headers)
-    }
-
-    pub(crate) fn get(&self, name: &str) -> Option<&str> {
-        let found = self.0.iter().find(|(other, _)| other == name);
-        found.map(|(_, value)| &**value)
-    }
-
-    pub(crate) fn set(&mut self, name: &str, value: impl Into<String>) {
-        self.remove(name);
-        self.0.push((name.to_owned(), value.into()));
-    }
-
-    pub(crate) fn remove(&mut self, name: &str) {
-        self.0.retain(|(other, _)| other != name);
-    }
-
-    fn set_if_absent(&mut self, name: &str, value: impl Into<String>) {
-        if self.get(name).is_none() {
-            self.set(name, value);
-        }
-    }
-
-    /// The head of an HTTP/2 request for `path` at `url`'s host.
-    pub(crate) fn h2_head(
-        &self,
-        method: Method,
-        secure: bool,
-        url: &Url,
-        path: &[u8],
-    ) -> anyhow::Result<http::Request<()>> {
-        let host = self.get("host").unwrap_or(&url.authority);
-        let authority = Authority::try_from(host).with_context(|| format!("bad host {host:?}"))?;
-        let mut fields = HeaderMap::new();
-        for (name, value) in &self.0 {
-            if !NOT_IN_H2.contains(&&**name) && (name != "te" || value == "trailers") {
-                fields.try_append(HeaderName::try_from(name)?, HeaderValue::try_from(value)?)?;
-            }
-        }
-        let mut head = http::Request::new(());
-        *head.method_mut() = method;
-        *head.version_mut() = http::Version::HTTP_2;
-        *head.headers_mut() = fields;
-        *head.uri_mut() = Uri::builder()
-            .scheme(if secure { Scheme::HTTPS } else { Scheme::HTTP })
-            .authority(authority)
-            .path_and_query(path)
-            .build()
-            .context("the path cannot be sent over HTTP/2")?;
-        Ok(head)
-    }
-}
+use crate::client::headers::{Headers, canonical, is_allowed_in_h2};
+use crate::client::{Cause, Failure, Url};
+use crate::mix::{Context, Placeholders, Row, Spec, Template};
 
 #[derive(Clone)]
 pub(super) struct Request {
     pub(super) method: Method,
+    /// Its path ends before the first placeholder.
     pub(super) url: Url,
+    path: Template,
     pub(super) headers: Headers,
+    /// The headers that have placeholders.
+    varying: Vec<(HeaderName, Template)>,
     /// As given, without the default for a body.
     pub(super) content_type: String,
     body: Template,
@@ -126,28 +31,77 @@ pub(super) struct Request {
 }
 
 impl Request {
-    pub(super) fn new(flags: &Flags, url: &Url, payload: &Bytes) -> anyhow::Result<Self> {
+    /// Adds what the flags say to `spec`, whose URL is whole and whose body is `body`.
+    pub(super) fn new(
+        flags: &Flags,
+        spec: &Spec,
+        body: &Bytes,
+        placeholders: &mut Placeholders,
+    ) -> anyhow::Result<Self> {
         let http = &flags.http;
-        let mut headers = Headers::from_flags(flags, url)?;
+        let mut parse = |text: Bytes, context| match spec.is_recorded && context != Context::Header
+        {
+            true => Ok(Template::literal(text)),
+            false => placeholders.parse(&text, context, &spec.place),
+        };
+        let (url, path) = Url::parse_template(&parse(spec.url.clone().into(), Context::Url)?)?;
+        let mut headers = Headers::from_flags(flags, &url)?;
         if !http.content_type.is_empty() {
             HeaderValue::try_from(&http.content_type)
                 .context("-content-type cannot hold control characters")?;
             headers.set("content-type", &http.content_type);
         }
+        headers.replace(spec.headers.iter().filter(|_| !spec.is_recorded));
         let content_type = headers.get("content-type").unwrap_or_default().to_owned();
-        let body = Template::new(if http.stream { &[] } else { payload });
-        if body.len() > 0 {
+        let mut varying = Vec::new();
+        for (name, value) in std::mem::take(&mut headers.0) {
+            let template = parse(value.into(), Context::Header)?;
+            match template.fixed() {
+                Some(value) => headers
+                    .0
+                    .push((name, String::from_utf8_lossy(value).into())),
+                None => {
+                    let is_free = is_allowed_in_h2(&name) && !name.starts_with("content-");
+                    ensure!(is_free, "the header {name} cannot differ from call to call");
+                    varying.push((HeaderName::try_from(name)?, template));
+                }
+            }
+        }
+        // A flag brings a fresh token or cookie in place of the recorded one.
+        let is_given = |name: &str| match name {
+            "authorization" if !flags.request.user.is_empty() => true,
+            "content-type" if !content_type.is_empty() => true,
+            _ => (flags.request.headers.iter()).any(|given| given.0.eq_ignore_ascii_case(name)),
+        };
+        headers.replace((spec.headers.iter()).filter(|it| spec.is_recorded && !is_given(&it.0)));
+
+        let is_form = (headers.get("content-type"))
+            .is_some_and(|it| it.starts_with("application/x-www-form-urlencoded"));
+        let body = match (http.stream, is_form) {
+            (true, _) => Template::default(),
+            (_, true) => parse(body.clone(), Context::Form)?,
+            (_, false) => parse(body.clone(), Context::Body)?,
+        };
+        let is_empty = body.length() == Some(0);
+        // Fortio gives a body a type, and vegeta does not.
+        if !is_empty && flags.mix.targets.is_empty() {
             headers.set_if_absent("content-type", "application/octet-stream");
         }
-        let has_body = headers.get("content-type").is_some();
-        let method = match &*http.method {
-            "" if has_body || http.stream => Method::POST,
-            "" => Method::GET,
-            name => name.parse().with_context(|| format!("bad -X {name:?}"))?,
+        let has_body =
+            !is_empty || (spec.method.is_empty() && headers.get("content-type").is_some());
+        let method = match (&*spec.method, &*http.method) {
+            ("", "") if has_body || http.stream => Method::POST,
+            ("", "") => Method::GET,
+            ("", name) => name.parse().with_context(|| format!("bad -X {name:?}"))?,
+            (name, _) => name.parse().context("the method is not valid")?,
         };
         let expects_body = matches!(method, Method::POST | Method::PUT | Method::PATCH);
-        if (has_body || expects_body) && !http.stream {
-            headers.set_if_absent("content-length", body.len().to_string());
+        match body.length() {
+            None => headers.remove("content-length"),
+            Some(length) if (has_body || expects_body) && !http.stream => {
+                headers.set_if_absent("content-length", length.to_string());
+            }
+            Some(_) => {}
         }
         if http.compression {
             headers.set_if_absent("accept-encoding", "gzip");
@@ -158,8 +112,10 @@ impl Request {
         }
         Ok(Self {
             method,
-            url: url.clone(),
+            url,
+            path,
             headers,
+            varying,
             content_type,
             body,
             http10: http.http10 && !h2,
@@ -172,8 +128,23 @@ impl Request {
         !self.http10 && !connection.is_some_and(|value| value.eq_ignore_ascii_case("close"))
     }
 
+    /// Asks for no encoding but gzip, which is the only one that can be read.
+    pub(super) fn accept_only_readable(&mut self) {
+        match self.headers.get("accept-encoding") {
+            Some(list) if list.contains("gzip") => self.headers.set("accept-encoding", "gzip"),
+            Some(list) if list != "identity" => self.headers.remove("accept-encoding"),
+            _ => {}
+        }
+    }
+
     /// The request to make after a redirect, by Go's rules.
-    pub(super) fn redirected(mut self, status: u16, location: &str) -> anyhow::Result<Self> {
+    pub(super) fn redirected(
+        mut self,
+        row: Row<'_>,
+        status: u16,
+        location: &str,
+    ) -> anyhow::Result<Self> {
+        self.url.path = String::from_utf8_lossy(&self.path.render(row)).into();
         let url = self.url.join(location)?;
         if !matches!(status, 307 | 308) && self.method != Method::HEAD {
             self.method = Method::GET;
@@ -185,19 +156,20 @@ impl Request {
         if downgraded || !url.host.eq_ignore_ascii_case(&self.url.host) {
             for name in ["authorization", "cookie", "host", "proxy-authorization"] {
                 self.headers.remove(name);
+                self.varying.retain(|(other, _)| other != name);
             }
         }
-        Ok(Self { url, ..self })
+        let path = Template::literal(url.path.clone());
+        Ok(Self { url, path, ..self })
     }
 
     /// `proxy` is the HTTP proxy on the way, which reads the request unless that is in TLS.
     pub(super) fn prepare(self, proxy: Option<Proxy>) -> anyhow::Result<Prepared> {
-        let path = Template::new(self.url.path.as_bytes());
         let host = self.headers.get("host").unwrap_or(&self.url.authority);
         let minor = if self.http10 { 0 } else { 1 };
-        let mut rest = format!(" HTTP/1.{minor}\r\nHost: {host}\r\n");
+        let mut fields = format!(" HTTP/1.{minor}\r\nHost: {host}\r\n");
         for (name, value) in self.headers.0.iter().filter(|(name, _)| name != "host") {
-            rest += &format!("{}: {value}\r\n", canonical(name));
+            fields += &format!("{}: {value}\r\n", canonical(name));
         }
         let mut start = format!("{} ", self.method);
         if let Some(proxy) = proxy.filter(|_| !self.url.is_secure()) {
@@ -205,22 +177,33 @@ impl Request {
             if let Some(value) = proxy.authorization
                 && self.headers.get("proxy-authorization").is_none()
             {
-                rest += &format!("Proxy-Authorization: {}\r\n", value.to_str()?);
+                fields += &format!("Proxy-Authorization: {}\r\n", value.to_str()?);
             }
         }
-        let start = Template::literal(start);
-        let rest = Template::literal(rest + "\r\n");
-        let (url, secure) = (&self.url, self.url.is_secure());
+        let mut wire = Template::literal(start);
+        wire.append(&self.path);
+        wire.append(&Template::literal(fields));
+        for (name, value) in &self.varying {
+            wire.append(&Template::literal(format!(
+                "{}: ",
+                canonical(name.as_str())
+            )));
+            wire.append(value);
+            wire.append(&Template::literal("\r\n"));
+        }
+        let is_whole = self.body.length().is_some();
+        if is_whole {
+            wire.append(&Template::literal("\r\n"));
+            wire.append(&self.body);
+        }
+        let head = self.h2.then(|| {
+            let path = self.path.render(Row::default());
+            (self.headers).h2_head(self.method.clone(), self.url.is_secure(), &self.url, &path)
+        });
         Ok(Prepared {
-            wire: Template::concat(&[&start, &path, &rest, &self.body]),
-            head: match self.h2 {
-                true => {
-                    self.headers
-                        .h2_head(self.method.clone(), secure, url, &path.render_owned())?
-                }
-                false => http::Request::default(),
-            },
-            path,
+            wire,
+            is_whole,
+            head: head.transpose()?.map(Box::new),
             request: self,
         })
     }
@@ -228,33 +211,64 @@ impl Request {
 
 pub(super) struct Prepared {
     pub(super) request: Request,
-    /// The whole HTTP/1 request.
-    pub(super) wire: Template,
-    head: http::Request<()>,
-    path: Template,
+    /// The HTTP/1 request, up to its length if that differs from call to call.
+    wire: Template,
+    is_whole: bool,
+    head: Option<Box<http::Request<()>>>,
 }
 
 impl Prepared {
-    /// The head and the body of one HTTP/2 call.
-    pub(super) fn for_h2(&self) -> (http::Request<()>, Bytes) {
-        let mut head = self.head.clone();
-        if self.path.varies() {
-            let mut parts = head.uri().clone().into_parts();
-            parts.path_and_query = PathAndQuery::from_maybe_shared(self.path.render_owned()).ok();
-            *head.uri_mut() = Uri::from_parts(parts).expect("it was valid with other UUIDs");
+    /// The bytes of one HTTP/1 call. `scratch` is used only if they vary.
+    #[inline]
+    pub(super) fn for_h1<'a>(&'a self, row: Row<'_>, scratch: &'a mut Vec<u8>) -> &'a [u8] {
+        if let Some(bytes) = self.wire.fixed().filter(|_| self.is_whole) {
+            return bytes;
         }
-        (head, self.request.body.render_owned())
+        scratch.clear();
+        if self.is_whole {
+            self.wire.write(row, scratch);
+            return scratch;
+        }
+        self.request.body.write(row, scratch);
+        let length = scratch.len();
+        self.wire.write(row, scratch);
+        let _ = write!(scratch, "Content-Length: {length}\r\n\r\n");
+        scratch.rotate_left(length);
+        scratch
     }
-}
 
-/// `x-request-id` as Go sends it: `X-Request-Id`.
-fn canonical(name: &str) -> String {
-    let mut starts_word = true;
-    let cased = name
-        .chars()
-        .map(|c| match std::mem::replace(&mut starts_word, c == '-') {
-            true => c.to_ascii_uppercase(),
-            false => c,
-        });
-    cased.collect()
+    /// The head and the body of one HTTP/2 call.
+    pub(super) fn for_h2(&self, row: Row<'_>) -> Result<(http::Request<()>, Bytes), Failure> {
+        let request = &self.request;
+        let head = self.head.as_deref();
+        let mut head = head.expect("the run is one of HTTP/2").clone();
+        let body = request.body.render(row);
+        let mut fill = || -> Result<(), http::Error> {
+            if request.path.fixed().is_none() {
+                let mut parts = head.uri().clone().into_parts();
+                let path = PathAndQuery::from_maybe_shared(request.path.render(row))?;
+                parts.path_and_query = Some(path);
+                *head.uri_mut() = Uri::from_parts(parts)?;
+            }
+            for (name, value) in &request.varying {
+                let value = HeaderValue::from_maybe_shared(value.render(row))?;
+                head.headers_mut().append(name, value);
+            }
+            if !self.is_whole {
+                head.headers_mut().insert(CONTENT_LENGTH, body.len().into());
+            }
+            Ok(())
+        };
+        let unfit = |error| format!("this row's request cannot be sent over HTTP/2: {error}");
+        fill().map_err(|error| Failure::new(Cause::Protocol, unfit(error)))?;
+        Ok((head, body))
+    }
+
+    /// About how much memory it takes.
+    pub(super) fn size(&self) -> usize {
+        self.wire
+            .length()
+            .or(self.request.body.length())
+            .unwrap_or(0)
+    }
 }

@@ -1,16 +1,16 @@
-//! The request and the options of an HTTP run.
+//! The requests and the options of an HTTP run.
 
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
-use super::request::{Prepared, Request};
+use super::requests::Requests;
 use crate::cli::Flags;
-use crate::client::{Url, proxy};
+use crate::client::Url;
 
-/// The request and the options, shared by all workers.
+/// The requests and the options, shared by all workers.
 pub(crate) struct Setup {
-    pub(super) prepared: Prepared,
+    pub(crate) requests: Requests,
     pub(crate) h2: bool,
     /// Whether to count sizes as Fortio's standard client does, not as its default one.
     pub(crate) standard: bool,
@@ -26,15 +26,19 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub(crate) fn new(flags: &Flags, url: &Url, payload: &Bytes) -> anyhow::Result<Self> {
+    pub(crate) fn new(flags: &Flags, url: &str, payload: &Bytes) -> anyhow::Result<Self> {
         let http = &flags.http;
-        let request = Request::new(flags, url, payload)?;
-        let keep_alive = request.keeps_alive();
+        let requests = Requests::new(flags, url, payload)?;
+        let each = || requests.entries.iter().map(|entry| &entry.prepared.request);
+        let keep_alive = each().any(|request| request.keeps_alive());
         let h2 = http.h2 || http.stream;
         Ok(Self {
             h2,
             standard: http.stdclient || h2 || http.follow_redirects,
-            content_type: request.content_type.clone(),
+            content_type: match &requests.entries[..] {
+                [only] => only.prepared.request.content_type.clone(),
+                _ => String::new(),
+            },
             gunzip: http.compression,
             half_close: http.halfclose && !keep_alive,
             lifetime: match http.connection_reuse {
@@ -47,16 +51,12 @@ impl Setup {
                 for_other_hosts.connection.resolve.clear();
                 Box::new([flags.clone(), for_other_hosts])
             }),
-            prepared: request.prepare(proxy::choose(flags, url)?)?,
+            requests,
         })
     }
 
     /// The protocols to offer in TLS, or `None` for plain text.
-    pub(crate) fn alpn(&self) -> Option<&'static [&'static [u8]]> {
-        self.alpn_for(&self.prepared.request.url)
-    }
-
-    pub(super) fn alpn_for(&self, url: &Url) -> Option<&'static [&'static [u8]]> {
+    pub(crate) fn alpn_for(&self, url: &Url) -> Option<&'static [&'static [u8]]> {
         url.is_secure().then_some(match self.h2 {
             true => &[b"h2", b"http/1.1"],
             false => &[],
@@ -66,10 +66,8 @@ impl Setup {
     /// The flags for `url`, to which a redirect has led.
     pub(super) fn flags_for(&self, url: &Url) -> &Flags {
         let [home, other] = self.follow.as_deref().expect("only -L follows redirects");
-        match url
-            .host
-            .eq_ignore_ascii_case(&self.prepared.request.url.host)
-        {
+        let mut origins = self.requests.origins.iter();
+        match origins.any(|origin| url.host.eq_ignore_ascii_case(&origin.host)) {
             true => home,
             false => other,
         }

@@ -39,6 +39,9 @@ pub(super) async fn call(
                     return Poll::Ready(Err(Failure::new(Cause::Truncated, detail)));
                 }
                 parser.push(bytes, receiver)?;
+                if !parser.is_done() {
+                    receiver.mark_first_byte();
+                }
             }
             Poll::Ready(Ok(()))
         })

@@ -16,7 +16,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::parser::Events;
 use super::receiver::Receiver;
-use super::request::Prepared;
 use crate::client::dial::Stream;
 use crate::client::{Cause, Dialer, Failure};
 
@@ -197,10 +196,9 @@ impl Drop for Exchange {
 
 pub(super) async fn call(
     mut exchange: Exchange,
-    prepared: &Prepared,
+    (head, body): (http::Request<()>, Bytes),
     receiver: &mut Receiver<'_>,
 ) -> Result<(), Failure> {
-    let (head, body) = prepared.for_h2();
     let response = exchange.send(head, body).await?;
     receive(&exchange, response, receiver).await
 }
@@ -208,10 +206,10 @@ pub(super) async fn call(
 /// Sends standard input as the body, while the reply is read.
 pub(super) async fn stream_stdin(
     mut exchange: Exchange,
-    prepared: &Prepared,
+    head: http::Request<()>,
     receiver: &mut Receiver<'_>,
 ) -> Result<(), Failure> {
-    let (response, stream) = exchange.sender.send_request(prepared.for_h2().0, false)?;
+    let (response, stream) = exchange.sender.send_request(head, false)?;
     let receiving = async { receive(&exchange, exchange.answer(response).await?, receiver).await };
     tokio::select! {
         received = receiving => received,
@@ -245,6 +243,7 @@ async fn receive(
     receiver: &mut Receiver<'_>,
 ) -> Result<(), Failure> {
     let (head, mut body) = response.into_parts();
+    receiver.mark_first_byte();
     let header = |name: &str| head.headers.get(name).map(http::HeaderValue::as_bytes);
     receiver.begin(head.status.as_u16(), header);
     exchange.read(&mut body, |piece| receiver.body(piece)).await

@@ -4,15 +4,16 @@
 //! `avg`, and a percentile followed by `%`.
 
 use culvert_results::go::float;
-use culvert_results::{Details, Figure, HistogramData, Limit, RunResult, Step};
+use culvert_results::{Details, Figure, HistogramData, Limit, RunResult, Step, Times, Timing};
 
-use crate::load::Plan;
+use crate::load::{Plan, threshold};
 use crate::log::{Level, enabled};
 
 pub(super) fn write(text: &mut String, plan: &Plan, result: &RunResult) {
     if result.calls() > 0 && result.bulk.is_none() {
         figures(text, result);
     }
+    endpoints(text, result);
     let causes = result.error_causes.iter().flatten();
     let causes: Vec<_> = causes
         .map(|(cause, count)| format!("{cause} {count}"))
@@ -82,9 +83,9 @@ pub(super) fn write(text: &mut String, plan: &Plan, result: &RunResult) {
     if let Some(why) = &result.unfinished {
         put!(text, "The run is unfinished. {why}");
     }
-    for (rule, threshold) in plan.flags.extra.thresholds.iter().zip(&result.thresholds) {
+    for (rule, threshold) in plan.rules.iter().zip(&result.thresholds) {
         let outcome = if threshold.passed { "passed" } else { "FAILED" };
-        let measured = rule.describe(threshold.measured, result);
+        let measured = threshold::describe(rule, threshold.measured, result);
         put!(text, "Threshold {}: {outcome} ({measured})", threshold.rule);
     }
 }
@@ -124,6 +125,75 @@ fn figures(text: &mut String, result: &RunResult) {
         }
         row("generator's lateness", lateness);
     }
+    let mut row = |name: &str, times: &Times| {
+        let percentiles = service
+            .percentiles
+            .iter()
+            .map(|p| p.percentile)
+            .chain([100.0]);
+        put!(
+            text,
+            "  {name:20}{}",
+            columns(percentiles.map(|p| cell(Some(times), p)))
+        );
+    };
+    for (timing, times) in result.times.iter() {
+        row(timing.name(), times);
+        if (1..times.count).contains(&times.successes().count) {
+            row("  successes alone", times.successes());
+        }
+    }
+}
+
+/// A row for each endpoint, or of very many, for those with the most failures or the highest p99.
+fn endpoints(text: &mut String, result: &RunResult) {
+    const MAX_ROWS: usize = 100;
+    const LATENCY: Timing = Timing::Call(Figure::Schedule);
+    let mut shown = Vec::from_iter(&result.endpoints);
+    if shown.is_empty() {
+        return;
+    }
+    if shown.len() > MAX_ROWS {
+        shown.sort_by_cached_key(|it| {
+            let p99 = it
+                .times
+                .get(LATENCY)
+                .and_then(|times| times.percentile(99.0));
+            std::cmp::Reverse((it.errors, (p99.unwrap_or(0.0) * 1e9) as u64))
+        });
+    }
+    let heads = ["calls", "failures", "p50 ms", "p90 ms", "p99 ms", "max ms"].map(String::from);
+    let others = Vec::from_iter(result.times.iter().map(|(timing, _)| timing));
+    let more = others.iter().map(|timing| format!("{} p99", timing.key()));
+    put!(
+        text,
+        "Endpoints, with latency from the schedule:\n{}",
+        columns(heads.into_iter().chain(more))
+    );
+    for endpoint in shown.iter().take(MAX_ROWS) {
+        let counts = [endpoint.calls, endpoint.errors].map(|count| count.to_string());
+        let latency = [50.0, 90.0, 99.0, 100.0].map(|p| cell(endpoint.times.get(LATENCY), p));
+        let more = others
+            .iter()
+            .map(|&timing| cell(endpoint.times.get(timing), 99.0));
+        put!(
+            text,
+            "{}  {}",
+            columns(counts.into_iter().chain(latency).chain(more)),
+            endpoint.name
+        );
+    }
+    if let more @ 1.. = shown.len().saturating_sub(MAX_ROWS) {
+        put!(
+            text,
+            "Another {more} did better; -json, -html and -endpoints-csv have them all"
+        );
+    }
+}
+
+fn cell(times: Option<&Times>, percentile: f64) -> String {
+    let value = times.and_then(|times| times.percentile(percentile));
+    value.map_or("-".into(), milliseconds)
 }
 
 fn steps(text: &mut String, result: &RunResult) {

@@ -115,7 +115,13 @@ pub(super) fn report(plan: &Plan, finished: &Finished) -> String {
     }
     latencies(&mut text, result);
     match &result.details {
-        Details::Http(details) => http(&mut text, result, details, &finished.connections.usage),
+        Details::Http(details) => http(
+            &mut text,
+            result,
+            details,
+            &finished.connections.usage,
+            plan.target.routes.len(),
+        ),
         Details::Grpc(details) => {
             let method = match result.run_type.starts_with("Custom") {
                 true => "Custom gRPC Method",
@@ -218,6 +224,7 @@ fn http(
     result: &RunResult,
     details: &HttpDetails,
     usage: &[(usize, ConnectionStats)],
+    origins: usize,
 ) {
     if enabled(Level::Warning) {
         sockets(text, usage);
@@ -239,7 +246,7 @@ fn http(
         text,
         "Sockets used: {} (for perfect keepalive, would be {})",
         details.socket_count,
-        usage.len()
+        usage.len() * origins
     );
     let (uniform, jitter, catch_up) = (result.uniform, result.jitter, !result.no_catch_up);
     put!(

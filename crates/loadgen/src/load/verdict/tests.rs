@@ -21,7 +21,7 @@ impl Run {
             catch_up: true,
             stretch: true,
         };
-        let mut counters = Counters::new(true);
+        let mut counters = Counters::new(true, 0);
         counters.elapsed = 10 * SECOND;
         let schedule = Schedule::new(pacing, Some(100.0));
         Self { schedule, counters }
@@ -36,14 +36,11 @@ impl Run {
         let [wait, lateness, service] = times.map(|time| time * MILLISECOND);
         for index in 0..count {
             self.counters.record(&Sample {
-                end: 0,
                 wait,
                 lateness,
                 service,
-                sleep: None,
-                worker: 0,
                 index,
-                reply: outcome.into(),
+                ..Sample::of(outcome)
             });
         }
         self

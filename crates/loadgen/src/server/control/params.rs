@@ -46,7 +46,13 @@ const SWITCHES: [&str; 9] = [
     "ping",
 ];
 /// Likewise, where each value counts.
-const LISTS: [&str; 2] = ["H", "threshold"];
+const LISTS: [&str; 5] = [
+    "H",
+    "threshold",
+    "expect-status",
+    "expect-body",
+    "expect-json",
+];
 /// The keys that are read in ways of their own. Fortio's form sends the last four.
 const OTHERS: [&str; 14] = [
     "url",
@@ -253,7 +259,6 @@ impl Params {
         flags.tls.insecure = insecure;
         flags.load.gomaxprocs = server.load.gomaxprocs;
         flags.output.data_dir.clone_from(&server.output.data_dir);
-        flags.output.keep_empty_labels = true;
         flags.output.auto_save = self.is_on("save")?;
         Ok((flags, target))
     }

@@ -1,11 +1,13 @@
 //! `load`, `curl` and `grpcping`, run against loadgen's own server and against scripted ones.
 
+mod checks;
 mod command_line;
 mod extensions;
 mod failures;
 mod fortio;
 mod handshakes;
 mod http;
+mod mix;
 mod mock;
 mod protocols;
 mod proxies;
@@ -48,6 +50,26 @@ fn load(flags: &str) -> Value {
 #[track_caller]
 fn calls(count: u32, flags: &str) -> Value {
     load(&format!("-qps 0 -c 1 -n {count} {flags}"))
+}
+
+/// A directory that holds `files`.
+fn directory_with(files: &[(&str, &str)]) -> TempDir {
+    let directory = TempDir::new().unwrap();
+    for (name, content) in files {
+        std::fs::write(directory.path().join(name), content).unwrap();
+    }
+    directory
+}
+
+/// The result and the report of a run in `directory` that ends with status `code`.
+#[track_caller]
+fn load_at(directory: &TempDir, flags: &str, code: i32) -> (Value, String) {
+    let (json, report) = run_at(
+        directory.path(),
+        &format!("load -json - -timeout 60s {flags}"),
+        code,
+    );
+    (serde_json::from_str(&json).unwrap(), report)
 }
 
 fn every_server() -> Server {

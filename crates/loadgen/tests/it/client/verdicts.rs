@@ -118,7 +118,7 @@ fn successes_have_figures_of_their_own_which_a_merge_keeps() {
         let line = format!("load {flags} {}", shedding().url());
         let (_, text) = run_at(directory.path(), &line, 0);
         assert_contains(&text, "  from the schedule ");
-        assert_eq!(text.matches("successes alone").count(), 2, "{text}");
+        assert_eq!(text.matches("successes alone").count(), 3, "{text}");
         assert!(!text.contains("socket used"), "{text}");
     }
     let (json, _) = run_at(directory.path(), "merge a b", 0);

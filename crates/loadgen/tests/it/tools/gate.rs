@@ -46,6 +46,9 @@ fn save_steps(directory: &TempDir, name: &str, steps: &[(f64, u64)], highest: Op
             service: latency.clone(),
             schedule: latency,
             verdict,
+            times: Default::default(),
+            streams: None,
+            endpoints: Vec::new(),
             passed: highest.is_none_or(|highest| rate <= highest),
         });
     }

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use base64::Engine;
 use culvert_results::{
-    Details, Histogram, HistogramData, HttpDetails, Limit, RunResult, Scale, TimelineRecorder,
-    Unit, Verdict,
+    Details, Figure, Histogram, HistogramData, HttpDetails, Limit, RunResult, Scale,
+    TimelineRecorder, Timing, Unit, Verdict,
 };
 use hdrhistogram::serialization::Deserializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
@@ -165,7 +165,13 @@ fn a_merge_of_several_endpoints_has_a_row_for_each() {
     let all = merged(&directory, &["two.json", "slow.json"]);
     assert_eq!([all.target(), &all.labels], ["2 endpoints"; 2]);
     let rows = all.endpoints.iter().map(|row| {
-        let p99 = row.service.unpack().percentile(99.0) as f64 / 1e6;
+        let p99 = row
+            .times
+            .get(Timing::Call(Figure::Service))
+            .unwrap()
+            .percentile(99.0)
+            .unwrap()
+            * 1e3;
         (&*row.name, row.calls, row.errors, p99.round())
     });
     assert_eq!(

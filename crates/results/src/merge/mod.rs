@@ -1,17 +1,19 @@
 //! Joining the results of several generators into the result that one would have had.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod endpoints;
+mod sums;
+
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use self::sums::{sum, sum_counts};
 use crate::{
-    Bulk, Details, Endpoint, Generator, HistogramData, Limit, RunResult, Scale, Timeline, Verdict,
-    go,
+    Bulk, Details, Generator, HistogramData, Limit, MAX_ENDPOINTS, RunResult, Scale, Streams,
+    Timeline, Timings, Verdict, go,
 };
 
 /// Keeps the names of a merge's runs under a megabyte.
 const MAX_RUNS: usize = 10_000;
-/// Each adds two histograms of a few kilobytes to the file.
-const MAX_ENDPOINTS: usize = 1_000;
 
 /// Why results cannot be merged.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -62,9 +64,11 @@ pub fn merge(
     let (starts, duration) = place_in_time(&parts);
     let at_once = |amount: &dyn Fn(&RunResult) -> f64| peak(&parts, &starts, amount);
     let requested_qps = at_once(&|part| part.requested_qps.parse().unwrap_or(f64::INFINITY));
-    let endpoints = Endpoint::of(&parts);
+    let endpoints = endpoints::merge(&parts, percentiles, duration);
+    let is_one_load = (parts.iter())
+        .all(|part| part.target() == first.target() && part.endpoints.len() == endpoints.len());
     // No one part's target, nor labels that may name it, can stand for several endpoints.
-    let several = (!endpoints.is_empty()).then(|| format!("{} endpoints", endpoints.len()));
+    let several = (!is_one_load).then(|| format!("{} endpoints", endpoints.len()));
     let mut details = details(&parts, scale, percentiles);
     if let Some(several) = &several {
         details.target_mut().clone_from(several);
@@ -91,6 +95,13 @@ pub fn merge(
             .flat_map(|part| &part.bulk)
             .map(|bulk| bulk.bytes))
     });
+
+    let mut times = Vec::from_iter(parts.iter().map(|part| &part.times));
+    // A figure that covers only some of the generators would pass for that of all.
+    if parts.iter().any(|it| it.times.is_empty() && it.calls() > 0) {
+        times.clear();
+    }
+    let checks = BTreeSet::from_iter(parts.iter().flat_map(|part| &part.checks));
 
     Ok(RunResult {
         run_type: first.run_type.clone(),
@@ -130,6 +141,9 @@ pub fn merge(
         lateness_histogram: join(|part| part.lateness_histogram.as_ref()),
         success_duration_histogram: join(|part| part.success_duration_histogram.as_ref()),
         success_schedule_histogram: join(|part| part.success_schedule_histogram.as_ref()),
+        times: Timings::merge(&times, percentiles),
+        streams: Streams::merge(parts.iter().flat_map(|part| &part.streams), duration),
+        checks: checks.into_iter().cloned().collect(),
         arrivals: first
             .arrivals
             .clone()
@@ -184,10 +198,13 @@ fn check(parts: &[RunResult]) -> Result<(), MergeError> {
     })?;
     let (mut seen, mut endpoints) = (BTreeSet::new(), BTreeSet::new());
     for (index, part) in parts.iter().enumerate() {
-        endpoints.extend(Endpoint::names(part));
+        endpoints.extend(endpoints::names(part));
         let problem = if !has_all_counts(part) {
             "it has only Fortio's coarse buckets, which cannot be merged without loss; run with loadgen, or use `compare` or `report`"
-        } else if part.run_type != first.run_type || part.bulk.is_some() != first.bulk.is_some() {
+        } else if part.run_type != first.run_type
+            || part.bulk.is_some() != first.bulk.is_some()
+            || part.streams.is_some() != first.streams.is_some()
+        {
             "it is another kind of run than the first file; merge each kind on its own"
         } else if !part.steps.is_empty() {
             "the steps of a stepped run or a search cannot be merged; run each rate on its own"
@@ -324,17 +341,4 @@ fn verdict(parts: &[&RunResult]) -> Option<Verdict> {
             ..verdicts[0].clone()
         }),
     }
-}
-
-fn sum(counts: impl Iterator<Item = u64>) -> u64 {
-    counts.fold(0, u64::saturating_add)
-}
-
-fn sum_counts<'a>(maps: impl Iterator<Item = &'a BTreeMap<String, u64>>) -> BTreeMap<String, u64> {
-    let mut total = BTreeMap::<String, u64>::new();
-    for (key, count) in maps.flatten() {
-        let entry = total.entry(key.clone()).or_default();
-        *entry = entry.saturating_add(*count);
-    }
-    total
 }
