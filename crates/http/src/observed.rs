@@ -81,6 +81,10 @@ impl<E: Io> Io for Observed<E> {
     fn delivered(&self) -> Option<u64> {
         self.io.delivered()
     }
+
+    fn unread(&self) -> usize {
+        self.io.unread()
+    }
 }
 
 impl<E: Io> AsyncRead for Observed<E> {

@@ -55,6 +55,10 @@ impl Io for Pipe {
     fn delivered(&self) -> Option<u64> {
         Some(self.channels.borrow()[self.side].read)
     }
+
+    fn unread(&self) -> usize {
+        self.channels.borrow()[1 - self.side].bytes.len()
+    }
 }
 
 impl AsyncRead for Pipe {

@@ -64,6 +64,7 @@ impl Transport {
         let rate = &mut self.state.send_rate;
         if rate.is_backlogged {
             rate.is_backlogged = self.socket.poll_send_room(cx)?.is_pending();
+            rate.has_waited |= rate.is_backlogged;
         }
         Ok(!rate.is_backlogged)
     }

@@ -2,6 +2,9 @@
 //!
 //! Nothing can overtake what has been written to the socket. So it is given only what it sends in a
 //! short *target* time, and the rest waits in the [scheduler](super::scheduler).
+//!
+//! On a busy machine the thread may come back later than that, and find the link idle. As in Linux's
+//! byte queue limits, the socket is then given a *reserve*, which grows until that stops.
 
 use std::time::{Duration, Instant};
 
@@ -20,7 +23,16 @@ const MIN_BUDGET: usize = 2 * 1024;
 
 /// The socket is refilled before it has less than this. TCP sends two segments at a time, and with
 /// less than one more left, Linux takes the sender for the limit. BBR then never lowers its rate.
-const MIN_UNSENT: usize = 3 * 1460;
+const MIN_UNSENT: usize = 3 * SEGMENT;
+
+/// The payload of a packet on Ethernet.
+const SEGMENT: usize = 1460;
+
+/// The largest reserve, in budgets.
+const MAX_RESERVE: usize = 32;
+
+/// The time in which a reserve that is not needed falls by about two thirds.
+const RESERVE_DECAY: Duration = Duration::from_secs(1);
 
 /// The budget until something is known of the link: about TCP's initial window.
 const FIRST_BUDGET: usize = 16 * 1024;
@@ -39,10 +51,14 @@ pub(crate) struct SendRate {
     /// The bytes that the socket sends in the target time.
     budget: usize,
     target: Duration,
+    /// What the socket holds beyond the budget.
+    reserve: usize,
     /// The socket's `TCP_NOTSENT_LOWAT`, or zero if that has not been set.
     low_water: usize,
     /// The socket has enough to send. No stream is read until it reports room.
     pub(crate) is_backlogged: bool,
+    /// Whether streams have been kept waiting for that since the last sample.
+    pub(crate) has_waited: bool,
 
     sampled_at: Option<Instant>,
     /// Written since then.
@@ -63,8 +79,10 @@ impl SendRate {
         Self {
             budget: FIRST_BUDGET,
             target: MIN_TARGET,
+            reserve: 0,
             low_water: 0,
             is_backlogged: false,
+            has_waited: false,
             sampled_at: None,
             unsampled: 0,
             period: None,
@@ -105,10 +123,11 @@ impl SendRate {
     ) -> Option<usize> {
         self.target = MIN_TARGET.max(info.min_rtt / TARGETS_PER_RTT);
         self.measure(info.unsent, last_write, now);
-        (self.sampled_at, self.unsampled) = (Some(now), 0);
+        self.resize_reserve(info, last_write, now);
+        (self.sampled_at, self.unsampled, self.has_waited) = (Some(now), 0, false);
 
         // Linux reports room once less than half of the mark is unsent.
-        let wanted = 2 * self.budget.max(MIN_UNSENT);
+        let wanted = 2 * (self.budget.max(MIN_UNSENT) + self.reserve);
         let is_stale = wanted.abs_diff(self.low_water) > self.low_water / 4;
         if is_stale {
             self.low_water = wanted;
@@ -142,6 +161,19 @@ impl SendRate {
             unsent_at_start: unsent,
             written: 0,
         });
+    }
+
+    fn resize_reserve(&mut self, info: &TcpInfo, last_write: usize, now: Instant) {
+        let age = self.since_sample(now).saturating_add(RESERVE_DECAY);
+        self.reserve = scale(self.reserve, RESERVE_DECAY, age);
+
+        // What was left of earlier writes, and what fills the path. One ACK may have been delayed.
+        let left = (info.unsent + info.unacked as usize * SEGMENT).saturating_sub(last_write);
+        let needed = scale(self.budget, info.min_rtt, self.target) + 2 * SEGMENT;
+        if self.has_waited && info.unsent <= last_write && left <= needed {
+            let most = (MAX_RESERVE * self.budget).min(MAX_BUDGET);
+            self.reserve = (2 * self.reserve + self.budget).min(most);
+        }
     }
 
     fn since_sample(&self, now: Instant) -> Duration {

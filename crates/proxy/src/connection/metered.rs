@@ -84,6 +84,10 @@ impl<E: Io> Io for Metered<E> {
     fn delivered(&self) -> Option<u64> {
         self.endpoint.delivered()
     }
+
+    fn unread(&self) -> usize {
+        self.endpoint.unread()
+    }
 }
 
 impl<E: Io> AsyncRead for Metered<E> {

@@ -98,6 +98,9 @@ struct Downloads {
     socket: Socket,
     /// Bytes a millisecond, from the server to the client.
     rate: usize,
+    /// The server's thread runs in only one of so many milliseconds.
+    turn_every: usize,
+    elapsed: usize,
     quiet: Apps,
     /// With the bytes that each has received.
     busy: Vec<(Apps, usize)>,
@@ -120,6 +123,8 @@ impl Downloads {
             pair,
             socket,
             rate,
+            turn_every: 1,
+            elapsed: 0,
             quiet,
             busy,
         }
@@ -130,13 +135,14 @@ impl Downloads {
         const PIECE: usize = 32 * 1024;
         static PAYLOAD: [u8; PIECE] = [0; PIECE];
 
-        self.pair.now += MS;
+        (self.pair.now, self.elapsed) = (self.pair.now + MS, self.elapsed + 1);
+        let has_core = self.elapsed.is_multiple_of(self.turn_every);
         let mut space = [0; PIECE];
         for start in (0..self.rate).step_by(PIECE) {
             for (apps, _) in &mut self.busy {
                 while write(&mut apps.server, &PAYLOAD) > 0 {}
             }
-            while self.pair.turn(Role::Server) == Turn::Busy {}
+            while has_core && self.pair.turn(Role::Server) == Turn::Busy {}
 
             let unsent = &mut self.socket.queue.borrow_mut().unsent;
             let len = (self.rate - start).min(PIECE).min(unsent.len());
@@ -187,7 +193,7 @@ impl Downloads {
 
 #[test]
 fn a_small_message_overtakes_downloads_that_share_a_full_link_evenly() {
-    for (mbits, count, millis) in [(1, 1, 2000), (1, 32, 6000), (10, 90, 1500), (100, 16, 200)] {
+    for (mbits, count, millis) in [(1, 1, 2000), (1, 32, 6000), (10, 90, 2500), (100, 16, 200)] {
         let mut link = Downloads::start(mbits * MBIT, count);
         link.run(millis);
         link.busy.iter_mut().for_each(|(_, received)| *received = 0);
@@ -207,6 +213,28 @@ fn a_small_message_overtakes_downloads_that_share_a_full_link_evenly() {
         let all: usize = link.busy.iter().map(|(_, received)| received).sum();
         assert!(all >= took * link.rate * 95 / 100);
     }
+}
+
+#[test]
+fn a_small_message_does_not_wait_for_the_first_turn_of_new_downloads() {
+    let mut link = Downloads::start(MBIT, 90);
+    link.run(400);
+    assert!(link.time_small_message() <= link.allowance());
+}
+
+#[test]
+fn a_thread_that_comes_late_keeps_the_link_full_and_the_queue_shortens_afterwards() {
+    let mut link = Downloads::start(20 * MBIT, 1);
+    link.run(200);
+    link.turn_every = 20;
+    link.run(300);
+    let before = link.busy[0].1;
+    link.run(1000);
+    assert!(link.busy[0].1 - before >= 1000 * link.rate * 95 / 100);
+
+    link.turn_every = 1;
+    link.run(4000);
+    assert!(link.time_small_message() <= link.allowance());
 }
 
 #[test]
