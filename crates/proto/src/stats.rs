@@ -55,8 +55,7 @@ impl RequestStats {
 
     /// Notes the value of a `grpc-status` in the response.
     pub fn set_grpc_status(&mut self, value: &[u8]) {
-        let number = str::from_utf8(value).ok().and_then(|it| it.parse().ok());
-        self.grpc_status = Some(number.unwrap_or(GRPC_UNKNOWN));
+        self.grpc_status = Some(grpc_status(value));
     }
 
     /// The status that a gRPC client saw. A response with none gets the one that gRPC gives its HTTP
@@ -74,6 +73,12 @@ impl RequestStats {
         };
         self.is_grpc.then_some(status)
     }
+}
+
+/// The number in a `grpc-status` field.
+pub(crate) fn grpc_status(value: &[u8]) -> u32 {
+    let number = str::from_utf8(value).ok().and_then(|it| it.parse().ok());
+    number.unwrap_or(GRPC_UNKNOWN)
 }
 
 /// Envoy's response flags, as far as they can arise here.

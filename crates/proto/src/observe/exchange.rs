@@ -43,8 +43,9 @@ impl Exchanges {
         self.detail != Detail::Requests
     }
 
+    /// The room for one request is kept, and counts as a part of the connection.
     pub(super) fn held_bytes(&self) -> usize {
-        self.open.capacity() * size_of::<Exchange>() + self.head_bytes
+        self.open.capacity().saturating_sub(1) * size_of::<Exchange>() + self.head_bytes
     }
 
     /// Reports the request in `turn.head`, which took `wire_bytes`.
@@ -62,6 +63,9 @@ impl Exchanges {
             let is_kept = self.detail == Detail::OutcomesWithHeads;
             let head = is_kept.then(|| Box::new(turn.head.clone()));
             self.head_bytes += head.as_deref().map_or(0, size);
+            if self.open.is_empty() {
+                self.open.reserve_exact(1);
+            }
             self.open.push_back(Exchange {
                 stream,
                 stats,
@@ -104,7 +108,7 @@ impl Exchanges {
             (turn.on_event)(Event::Complete(&exchange.stats, head));
         }
         if self.open.is_empty() {
-            self.open = VecDeque::new();
+            self.open.shrink_to(1);
         }
     }
 

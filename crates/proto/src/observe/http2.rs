@@ -11,7 +11,7 @@ use crate::Role;
 use crate::h1::MAX_RESPONSE_HEAD_BYTES;
 use crate::h2::{FrameHead, FramePart, FrameScanner, HpackDecoder, StreamId, flag, kind};
 use crate::head::Head;
-use crate::stats::ResponseFlag;
+use crate::stats::{self, ResponseFlag};
 
 const FRAME_HEAD_BYTES: usize = 9;
 
@@ -115,9 +115,7 @@ impl Http2 {
         if stats.status == 0 && (200..1000).contains(&answer.status) {
             stats.status = answer.status;
         }
-        if let Some(value) = &answer.grpc_status {
-            stats.set_grpc_status(value);
-        }
+        stats.grpc_status = answer.grpc_status.or(stats.grpc_status);
         if part.is_last && frame.has(flag::END_STREAM) {
             exchanges.end(index, None, turn);
         }
@@ -200,7 +198,7 @@ fn add_field(head: &mut Head, name: &[u8], value: &[u8]) {
 #[derive(Default)]
 struct Answer {
     status: u16,
-    grpc_status: Option<Vec<u8>>,
+    grpc_status: Option<u32>,
 }
 
 impl Answer {
@@ -210,7 +208,7 @@ impl Answer {
                 let status = str::from_utf8(value).ok().and_then(|it| it.parse().ok());
                 self.status = status.unwrap_or(0);
             }
-            b"grpc-status" => self.grpc_status = Some(value.to_vec()),
+            b"grpc-status" => self.grpc_status = Some(stats::grpc_status(value)),
             _ => {}
         }
     }
