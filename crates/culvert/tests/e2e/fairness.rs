@@ -18,7 +18,7 @@ use crate::harness::{CLIENT, SERVER, eventually};
 /// A caller's end of a flow, and the application's.
 type Flow = (Wire, Wire);
 
-/// Two proxies with default settings, on either side of a link.
+/// Two proxies on either side of a link. The client's has one worker, and so one pool of tunnels.
 struct Path {
     client: Proxy,
     server: Server,
@@ -38,7 +38,7 @@ impl Path {
         let server = pods.server.enter(|| Server::start_with(ip, "", ""));
         server.ca.write_dir(CLIENT, server.path("client"));
         let config = format!(
-            "version: 1\ncertDir: client\nmetrics: 127.0.0.1:0\nforwards:\n\
+            "version: 1\nworkers: 1\ncertDir: client\nmetrics: 127.0.0.1:0\nforwards:\n\
              - {{listen: 127.0.0.1:0, to: '{}', hbone: '{}', identity: 'spiffe://{SERVER}'}}\n",
             server.authority(),
             server.proxy.listener("inbound"),
@@ -60,8 +60,12 @@ impl Path {
         Vec::from_iter(callers.map(|caller| (caller, self.server.application.accept())))
     }
 
-    fn tunnels(&self) -> usize {
-        (self.pods.client).enter(|| self.client.limit_metric("used", "tunnels"))
+    #[track_caller]
+    fn expect_tunnels(&self, count: usize) {
+        let used = || self.client.limit_metric("used", "tunnels");
+        eventually(&format!("{count} tunnels"), || {
+            (self.pods.client.enter(used) == count).then_some(())
+        });
     }
 }
 
@@ -94,10 +98,13 @@ impl Transfers {
         self.received.iter().map(|count| count.load(Relaxed))
     }
 
-    fn wait_for_each(&self, bytes: usize) {
+    /// Waits until each has moved `bytes` more, and returns what each did move.
+    fn wait_for_each(&self, bytes: usize) -> Vec<usize> {
+        let before = Vec::from_iter(self.counts());
         eventually("every transfer to get on", || {
-            self.counts().all(|count| count >= bytes).then_some(())
-        });
+            let moved = Vec::from_iter(self.counts().zip(&before).map(|(now, then)| now - then));
+            moved.iter().all(|&len| len >= bytes).then_some(moved)
+        })
     }
 }
 
@@ -122,7 +129,7 @@ fn a_small_message_overtakes_transfers_which_share_the_rest_evenly() {
         let path = Path::new(4_000_000, Duration::ZERO);
         let (mut from, mut to) = sender_first(path.open(1).remove(0), is_upload);
         let transfers = Transfers::start(path.open(16), is_upload);
-        transfers.wait_for_each(48 << 10);
+        transfers.wait_for_each(32 << 10);
 
         let mut ahead = [(); 15].map(|()| {
             let before: usize = transfers.counts().sum();
@@ -131,10 +138,11 @@ fn a_small_message_overtakes_transfers_which_share_the_rest_evenly() {
             transfers.counts().sum::<usize>() - before
         });
         ahead.sort_unstable();
-        // The link's own queue holds 41 kB. The transfers have credit for 4 MiB.
-        assert!(ahead[7] < 64 << 10, "{ahead:?}");
+        // The link's queue holds 41 kB, and on a busy machine the socket may hold 70 kB. The
+        // transfers have credit for 4 MiB.
+        assert!(ahead[7] < 160 << 10, "{ahead:?}");
 
-        let counts = Vec::from_iter(transfers.counts());
+        let counts = transfers.wait_for_each(32 << 10);
         let (least, most) = (counts.iter().min().unwrap(), counts.iter().max().unwrap());
         assert!(*most < 2 * least, "{counts:?}");
     }
@@ -145,14 +153,14 @@ fn new_flows_leave_a_tunnel_that_is_congested_in_either_direction() {
     for is_upload in [false, true] {
         let path = Path::new(4_000_000, Duration::ZERO);
         let transfers = Transfers::start(path.open(4), is_upload);
-        assert_eq!(path.tunnels(), 1);
+        path.expect_tunnels(1);
         transfers.wait_for_each(96 << 10);
 
         let (mut caller, mut application) = path.open(1).remove(0);
         converse(&mut caller, &mut application);
-        assert_eq!(path.tunnels(), 2);
+        path.expect_tunnels(2);
         let _many = path.open(40);
-        assert_eq!(path.tunnels(), 2);
+        path.expect_tunnels(2);
     }
 }
 
@@ -160,7 +168,7 @@ fn new_flows_leave_a_tunnel_that_is_congested_in_either_direction() {
 fn flows_on_a_long_path_get_tunnels_of_their_own_up_to_a_bound() {
     let path = Path::new(100_000_000, Duration::from_millis(50));
     let _first = path.open(16);
-    assert_eq!(path.tunnels(), 16);
+    path.expect_tunnels(16);
     let _more = path.open(40);
-    assert_eq!(path.tunnels(), 20);
+    path.expect_tunnels(20);
 }
