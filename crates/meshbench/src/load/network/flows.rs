@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use culvert_netns::Shape;
 
 use super::ends::{Direction, Ends, Flow};
 use super::probes::{Probes, Schedule};
@@ -15,6 +16,9 @@ use crate::plane::Variant;
 /// Time for the link's queue to fill. A delay adds round trips, in which windows grow.
 const WARM_UP: Duration = Duration::from_millis(500);
 const WARM_UP_ROUND_TRIPS: u32 = 20;
+/// A rate adds the time for this many bits, in which TCP repairs what it lost in finding that rate.
+/// Data held up by those losses would count as throughput above the link's.
+const WARM_UP_BITS: f64 = 3e6;
 /// The buffers on the way count as full once they take in less than this in one step.
 const SETTLED_BYTES: u64 = 4 << 20;
 const SETTLING_STEP: Duration = Duration::from_millis(250);
@@ -48,7 +52,7 @@ impl Flows {
                 Direction::Upload => shared.flows[index].send(&stream),
             });
         }
-        warm_up(&ends, 2 * testbed.shape().delay)?;
+        warm_up(&ends, testbed.shape())?;
         testbed.start_measuring()?;
         let flows = &ends.shared.flows;
         let counts = || Vec::from_iter(flows.iter().map(|flow| flow.bytes.load(Relaxed)));
@@ -90,7 +94,7 @@ impl Flows {
 }
 
 /// Proxies fill their buffers as fast as the cores allow, and requests would show that and not the link.
-fn warm_up(ends: &Ends, round_trip: Duration) -> Result<()> {
+fn warm_up(ends: &Ends, link: Shape) -> Result<()> {
     let buffered = || -> u64 {
         let of = |flow: &Flow| {
             flow.written
@@ -99,10 +103,9 @@ fn warm_up(ends: &Ends, round_trip: Duration) -> Result<()> {
         };
         ends.shared.flows.iter().map(of).sum()
     };
-    ends.wait(
-        Instant::now() + WARM_UP + round_trip * WARM_UP_ROUND_TRIPS,
-        || false,
-    )?;
+    let for_rate = link.rate.map_or(0.0, |rate| WARM_UP_BITS / rate as f64);
+    let for_link = 2 * link.delay * WARM_UP_ROUND_TRIPS + Duration::from_secs_f64(for_rate);
+    ends.wait(Instant::now() + WARM_UP + for_link, || false)?;
     for _ in 0..MAX_SETTLING_STEPS {
         let before = buffered();
         ends.wait(Instant::now() + SETTLING_STEP, || false)?;
