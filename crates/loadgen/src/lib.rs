@@ -23,6 +23,7 @@ mod tools;
 
 pub use self::app::main;
 pub use self::client::http::parser as http1;
+pub use self::client::http::sse;
 pub use self::client::mongodb::bson;
 pub use self::client::{Cause, Failure};
 pub use self::grpc::{Deframer, Status, frame};

@@ -70,6 +70,8 @@ impl Command {
                     "Load",
                     "Beyond Fortio",
                     "Mix and checks",
+                    "Streams",
+                    "gRPC types",
                     "Output",
                     "Export",
                     "Request",

@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 
 use super::{Fatal, value};
-use crate::load::{Arrivals, Rules};
+use crate::load::{Arrivals, Bound, Rules};
 use crate::log::LogFlags;
 use crate::mix::{MixFlags, Placeholders};
 use crate::server::ServerFlags;
@@ -25,6 +25,8 @@ pub(crate) struct Flags {
     pub(crate) extra: ExtraFlags,
     #[command(flatten)]
     pub(crate) mix: MixFlags,
+    #[command(flatten)]
+    pub(crate) stream: StreamFlags,
     #[command(flatten)]
     pub(crate) output: OutputFlags,
     #[command(flatten)]
@@ -141,6 +143,53 @@ pub(crate) struct ExtraFlags {
     pub(crate) bulk: bool,
 }
 
+const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "Streams")]
+pub(crate) struct StreamFlags {
+    /// Read each reply as server-sent events, and time them
+    #[arg(long)]
+    pub(crate) sse: bool,
+    /// Fail a stream unless its last event has this type, or this text in its data
+    #[arg(long, value_name = "text", default_value = "")]
+    pub(crate) sse_last: String,
+    /// Fail a stream that is silent for this long; 0 is never
+    #[arg(long, value_name = "duration", default_value = "30s", value_parser = value::duration)]
+    pub(crate) stream_idle_timeout: Duration,
+    /// End each stream after this many events, or where the client streams, messages sent
+    #[arg(long, value_name = "count", default_value = "0", value_parser = value::int::<u64>)]
+    pub(crate) stream_call_count: u64,
+    /// End each stream after this long
+    #[arg(long, value_name = "duration", default_value = "0", value_parser = value::duration)]
+    pub(crate) stream_call_duration: Duration,
+    /// The time between the messages that a gRPC client streams
+    #[arg(long, value_name = "duration", default_value = "0", value_parser = value::duration)]
+    pub(crate) stream_interval: Duration,
+    /// Count only calls within these bounds as goodput, such as ttft:500ms,tpot:50ms,e2el:10s
+    #[arg(long, value_name = "bounds", value_delimiter = ',')]
+    pub(crate) goodput: Vec<Bound>,
+}
+
+impl StreamFlags {
+    /// One that was given, of those for any kind of stream.
+    pub(crate) fn any_given(&self) -> Option<&'static str> {
+        let all = [
+            (
+                "-stream-idle-timeout",
+                self.stream_idle_timeout != DEFAULT_IDLE_TIMEOUT,
+            ),
+            ("-stream-call-count", self.stream_call_count > 0),
+            (
+                "-stream-call-duration",
+                !self.stream_call_duration.is_zero(),
+            ),
+            ("-goodput", !self.goodput.is_empty()),
+        ];
+        all.into_iter().find(|it| it.1).map(|it| it.0)
+    }
+}
+
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Output")]
 pub(crate) struct OutputFlags {
@@ -211,7 +260,7 @@ pub(crate) struct RequestFlags {
     /// Basic authentication
     #[arg(long, value_name = "user:password", default_value = "")]
     pub(crate) user: String,
-    /// The time allowed for each call (default 3s; for gRPC, 10s plus -grpc-ping-delay)
+    /// The time allowed for each call (default 3s; for gRPC, 10s plus -grpc-ping-delay; for a stream, any)
     #[arg(long, value_name = "duration", value_parser = value::long_duration)]
     pub(crate) timeout: Option<Duration>,
     /// The time allowed for each UDP call
@@ -275,7 +324,7 @@ pub(crate) struct GrpcFlags {
     /// The service whose health is checked, or that the server reports as healthy
     #[arg(long, value_name = "name", default_value = "")]
     pub(crate) healthservice: String,
-    /// For load: call this unary method, found by reflection, with -payload as JSON
+    /// For load: call this method, with -payload as JSON: a message, or an array of them
     #[arg(long, value_name = "service/method", default_value = "")]
     pub(crate) grpc_method: String,
     /// Workers on each gRPC or HTTP/2 connection, each with one stream
@@ -287,6 +336,58 @@ pub(crate) struct GrpcFlags {
     /// Compress every message with gzip
     #[arg(long)]
     pub(crate) grpc_compression: bool,
+    /// Short for -grpc and -grpc-method, which also takes package.Service.Method
+    #[arg(
+        long,
+        value_name = "method",
+        default_value = "",
+        help_heading = "gRPC types"
+    )]
+    pub(crate) call: String,
+    /// Take the method's types from this .proto file, and not by reflection
+    #[arg(
+        long,
+        value_name = "path",
+        default_value = "",
+        help_heading = "gRPC types"
+    )]
+    pub(crate) proto: String,
+    /// Take them from this descriptor set
+    #[arg(
+        long,
+        value_name = "path",
+        default_value = "",
+        help_heading = "gRPC types"
+    )]
+    pub(crate) protoset: String,
+    /// Where else to look for the imports of -proto
+    #[arg(
+        long,
+        value_name = "directories",
+        value_delimiter = ',',
+        help_heading = "gRPC types"
+    )]
+    pub(crate) import_paths: Vec<String>,
+}
+
+impl GrpcFlags {
+    /// Turns ghz's `-call` into Fortio's flags.
+    pub(super) fn expand_call(&mut self) -> Result<(), Fatal> {
+        if self.call.is_empty() {
+            return Ok(());
+        }
+        if !self.grpc_method.is_empty() || self.ping {
+            return Err(Fatal::flag(
+                "give only one of -call, -grpc-method and -ping",
+            ));
+        }
+        self.grpc = true;
+        self.grpc_method = match self.call.rsplit_once('.') {
+            Some((service, method)) if !self.call.contains('/') => format!("{service}/{method}"),
+            _ => self.call.clone(),
+        };
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, Args)]

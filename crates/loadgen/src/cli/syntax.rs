@@ -111,6 +111,7 @@ pub(super) fn parse(
     });
     let mut flags = resolve(declared, rewritten).map_err(|error| invalid(&error))?;
     flags.is_remote = is_remote;
+    flags.grpc.expand_call()?;
     Ok(Line {
         flags,
         args: args.collect::<Result<_, _>>()?,

@@ -185,8 +185,11 @@ impl Line<'_> {
         let target = target.trim_start().to_ascii_lowercase();
         let scheme = target.split_once("://").map_or("", |(scheme, _)| scheme);
         let is_grpc = self.flags.grpc.grpc || self.command == Command::Grpcping;
-        let is_http = !is_grpc && !matches!(scheme, "tcp" | "udp" | "mongodb");
-        let may_use_tls = scheme == "https"
+        let is_http = !is_grpc && !matches!(scheme, "tcp" | "udp" | "mongodb" | "ws" | "wss");
+        let is_websocket = !is_grpc && matches!(scheme, "ws" | "wss");
+        let has_method = is_grpc && !self.flags.grpc.grpc_method.is_empty();
+        let (sse, proto) = (self.flags.stream.sse, &self.flags.grpc.proto);
+        let may_use_tls = matches!(scheme, "https" | "wss")
             || !mix.targets.is_empty()
             || target.starts_with("{env:")
             || (is_grpc && !tls.cacert.is_empty())
@@ -200,7 +203,28 @@ impl Line<'_> {
             {
                 Some(Unused::Refused("is for gRPC; add -grpc"))
             }
+            "proto" | "protoset" if !has_method => when(true, "without -call or -grpc-method"),
+            "protoset" => when(!proto.is_empty(), "with -proto"),
+            "import-paths" => when(proto.is_empty(), "without -proto"),
+            "sse-last" => when(!sse, "without -sse"),
+            "stream-interval" => when(
+                !has_method,
+                "except on a gRPC method that the client streams to",
+            ),
+            "stream-idle-timeout" | "stream-call-count" | "stream-call-duration" | "goodput" => {
+                when(
+                    !sse && !has_method,
+                    "except with -sse, or on a gRPC method that streams",
+                )
+            }
+            "data" if has_method => None,
+            "H" | "user" | "data" | "expect-body" | "expect-json" | "connection-reuse"
+                if is_websocket =>
+            {
+                None
+            }
             "X"
+            | "sse"
             | "content-type"
             | "h2"
             | "http1.0"

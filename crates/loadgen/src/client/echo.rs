@@ -14,7 +14,7 @@ use super::transport::with_buffer;
 use super::{Cause, Dialer, Failure, Outcome, Reply};
 
 /// The user's payload, or else Fortio's 24 bytes with the worker's and the call's numbers.
-struct Message {
+pub(super) struct Message {
     payload: Bytes,
     worker: usize,
     calls: u64,
@@ -22,7 +22,7 @@ struct Message {
 }
 
 impl Message {
-    fn new(payload: &Bytes, worker: usize) -> Self {
+    pub(super) fn new(payload: &Bytes, worker: usize) -> Self {
         Self {
             payload: payload.clone(),
             worker,
@@ -31,7 +31,7 @@ impl Message {
         }
     }
 
-    fn next(&mut self) -> &[u8] {
+    pub(super) fn next(&mut self) -> &[u8] {
         if !self.payload.is_empty() {
             return &self.payload;
         }

@@ -8,8 +8,10 @@ pub(crate) mod grpc;
 mod handshake;
 mod headers;
 pub(crate) mod http;
+mod meter;
 pub(crate) mod mongodb;
 mod outcome;
+mod payload;
 pub(crate) mod proxy;
 mod resend;
 mod resolve;
@@ -17,14 +19,16 @@ mod target;
 mod transport;
 mod tunnel;
 mod url;
+mod websocket;
 
 use std::io;
 
 use tokio::runtime::{Builder, LocalOptions};
 
 pub(crate) use self::dial::{ConnectionStats, Dialer, Route, SharedDialState};
+pub(crate) use self::meter::{Observation, Observer};
 pub use self::outcome::{Cause, Failure};
-pub(crate) use self::outcome::{Marks, Outcome, Reply};
+pub(crate) use self::outcome::{Marks, Outcome, Reply, StreamMarks};
 pub(crate) use self::target::{Client, Protocol, Target};
 pub(crate) use self::url::Url;
 

@@ -23,6 +23,36 @@ pub(crate) struct Marks {
     pub(crate) first_byte: Option<Nanos>,
     /// When the call ended, if the client has worked on it since.
     pub(crate) ended: Option<Nanos>,
+    pub(crate) stream: Option<Box<StreamMarks>>,
+}
+
+/// What a stream has brought.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct StreamMarks {
+    /// Those with content.
+    pub(crate) events: u64,
+    /// When the first of them came, and the last.
+    pub(crate) first: Option<Nanos>,
+    pub(crate) last: Nanos,
+    /// Whether it is a language model's reply, and the counts that its server gave.
+    pub(crate) is_of_tokens: bool,
+    pub(crate) input_tokens: Option<u64>,
+    pub(crate) output_tokens: Option<u64>,
+    /// Whether the end of the run closed it.
+    pub(crate) is_cut: bool,
+}
+
+impl StreamMarks {
+    pub(crate) fn tokens(&self) -> Option<u64> {
+        self.is_of_tokens
+            .then(|| self.output_tokens.unwrap_or(self.events))
+    }
+
+    /// A reply that came in one event says nothing about the pace of its tokens.
+    pub(crate) fn per_token(&self) -> Option<Nanos> {
+        let later_tokens = self.tokens().filter(|_| self.events > 1)?.checked_sub(1)?;
+        (self.last - self.first?).checked_div(later_tokens)
+    }
 }
 
 /// An answer from the target.
@@ -119,6 +149,12 @@ pub enum Cause {
     Protocol,
     /// An echo differed from what was sent.
     Mismatch,
+    /// A stream of events sent an error.
+    ErrorEvent,
+    /// It had no event with content.
+    NoEvents,
+    /// The server did not agree to speak WebSocket.
+    Upgrade,
     /// Redirects led nowhere.
     Redirect,
     /// A gRPC status other than OK.
@@ -143,6 +179,9 @@ impl Cause {
             Self::Truncated => "truncated",
             Self::Protocol => "protocol",
             Self::Mismatch => "mismatch",
+            Self::ErrorEvent => "error-event",
+            Self::NoEvents => "no-events",
+            Self::Upgrade => "upgrade",
             Self::Redirect => "redirect",
             Self::Status(_) => "grpc",
             Self::Resources => "resources",

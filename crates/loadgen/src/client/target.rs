@@ -10,9 +10,10 @@ use bytes::Bytes;
 use culvert_results::{Endpoint, Timing, redact};
 
 use super::dial::{Dialer, Route};
+use super::meter::Observer;
 use super::outcome::{Failure, Marks, Reply};
 use super::url::{self, Url};
-use super::{bulk, echo, grpc, http, mongodb};
+use super::{bulk, echo, grpc, http, mongodb, websocket};
 use crate::cli::{Flags, RequestFlags};
 use crate::input::{self, MAX_FILE};
 
@@ -29,13 +30,17 @@ pub(crate) struct Target {
     /// One, or in a mix one for each origin.
     pub(crate) routes: Vec<Arc<Route>>,
     pub(crate) payload: Bytes,
-    pub(crate) timeout: Duration,
+    /// For any call but a stream.
+    timeout: Duration,
+    /// Only a `-timeout` that was given bounds a stream.
+    stream_timeout: Option<Duration>,
 }
 
 #[derive(Clone)]
 pub(crate) enum Protocol {
     Http(Arc<http::Setup>),
     Grpc(Arc<grpc::Setup>),
+    WebSocket(Arc<websocket::Setup>),
     Tcp,
     Udp,
     Bulk,
@@ -47,6 +52,7 @@ impl Target {
     pub(crate) fn new(flags: &Flags, target: &str) -> anyhow::Result<Self> {
         let payload = payload(&flags.request)?;
         let mut timeout = flags.request.timeout.filter(|timeout| !timeout.is_zero());
+        let stream_timeout = timeout;
         let bad_target = || format!("bad target {:?}", redact::url(target));
         let filled = flags.placeholders().fill(target).with_context(bad_target)?;
         if !flags.grpc.grpc && !flags.extra.bulk && Url::is_http(&filled) {
@@ -65,6 +71,7 @@ impl Target {
                 routes,
                 payload,
                 timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+                stream_timeout,
             });
         }
         let url = match flags.grpc.grpc {
@@ -83,6 +90,11 @@ impl Target {
                 let setup = grpc::Setup::new(flags, &url, secure, &payload)?;
                 let route = Route::for_http(&[], flags, &url, secure.then_some(&[b"h2"]))?;
                 (Protocol::Grpc(Arc::new(setup)), route)
+            }
+            url::Scheme::Ws | url::Scheme::Wss => {
+                let setup = websocket::Setup::new(flags, &url, &payload)?;
+                let route = Route::new(flags, &url, url.is_secure().then_some(&[]))?;
+                (Protocol::WebSocket(Arc::new(setup)), route)
             }
             url::Scheme::Tcp if flags.extra.bulk => {
                 (Protocol::Bulk, Route::new(flags, &url, None)?)
@@ -122,7 +134,25 @@ impl Target {
             routes: vec![Arc::new(route)],
             payload,
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+            stream_timeout,
         })
+    }
+
+    /// The time allowed for a call of a run, if that is bounded.
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        if self.is_stream() {
+            self.stream_timeout
+        } else {
+            Some(self.timeout)
+        }
+    }
+
+    pub(crate) fn is_stream(&self) -> bool {
+        match &self.protocol {
+            Protocol::Http(setup) => setup.events.is_some(),
+            Protocol::Grpc(setup) => setup.is_stream(),
+            _ => false,
+        }
     }
 
     /// Those of `-targets`, without figures.
@@ -137,16 +167,21 @@ impl Target {
     pub(crate) fn checks(&self) -> Vec<String> {
         match &self.protocol {
             Protocol::Http(setup) => setup.requests.checks.clone(),
+            Protocol::WebSocket(setup) => setup.checks.describe().collect(),
             _ => Vec::new(),
         }
     }
 
     /// Whether its calls have `timing`.
     pub(crate) fn measures(&self, timing: Timing) -> bool {
-        matches!(
-            (timing, &self.protocol),
-            (Timing::Call(_), _) | (Timing::FirstByte, Protocol::Http(_))
-        )
+        let is_http = matches!(self.protocol, Protocol::Http(_));
+        match timing {
+            Timing::Call(_) => true,
+            Timing::FirstByte => is_http,
+            Timing::FirstEvent | Timing::Gap => self.is_stream(),
+            Timing::PerToken => is_http && self.is_stream(),
+            Timing::Handshake => matches!(self.protocol, Protocol::WebSocket(_)),
+        }
     }
 
     /// Whether several workers can share a connection.
@@ -154,7 +189,7 @@ impl Target {
         match &self.protocol {
             Protocol::Http(setup) => setup.h2,
             Protocol::Grpc(_) => true,
-            Protocol::Tcp | Protocol::Udp | Protocol::Bulk | Protocol::Mongodb => false,
+            _ => false,
         }
     }
 
@@ -162,6 +197,7 @@ impl Target {
     pub(crate) fn clients(
         &self,
         dialer: &Rc<Dialer>,
+        observer: &Rc<Observer>,
         workers: std::ops::Range<usize>,
     ) -> Vec<Client> {
         let others = self.routes[1..]
@@ -170,10 +206,18 @@ impl Target {
         let dialers = [dialer.clone()].into_iter().chain(others);
         let channels = Vec::from_iter(dialers.map(|dialer| Rc::new(http::Channel::new(dialer))));
         let client = |worker| match &self.protocol {
-            Protocol::Http(setup) => Client::Http(http::Client::new(setup.clone(), &channels)),
-            Protocol::Grpc(setup) => {
-                Client::Grpc(grpc::Client::new(setup.clone(), channels[0].clone()))
+            Protocol::Http(setup) => {
+                Client::Http(http::Client::new(setup.clone(), &channels).observed(observer))
             }
+            Protocol::Grpc(setup) => Client::Grpc(
+                grpc::Client::new(setup.clone(), channels[0].clone()).observed(observer),
+            ),
+            Protocol::WebSocket(setup) => Client::WebSocket(websocket::Client::new(
+                setup.clone(),
+                dialer.clone(),
+                observer.clone(),
+                worker,
+            )),
             Protocol::Tcp => Client::Tcp(echo::Tcp::new(dialer.clone(), &self.payload, worker)),
             Protocol::Udp => Client::Udp(echo::Udp::new(dialer.clone(), &self.payload, worker)),
             Protocol::Bulk => Client::Bulk(bulk::Client::new(dialer.clone(), &self.payload)),
@@ -204,6 +248,7 @@ impl Target {
 pub(crate) enum Client {
     Http(http::Client),
     Grpc(grpc::Client),
+    WebSocket(websocket::Client),
     Tcp(echo::Tcp),
     Udp(echo::Udp),
     Bulk(bulk::Client),
@@ -215,6 +260,7 @@ impl Client {
         match self {
             Self::Http(client) => client.call().await,
             Self::Grpc(client) => client.call().await,
+            Self::WebSocket(client) => client.call().await,
             Self::Tcp(client) => client.call().await,
             Self::Udp(client) => client.call().await,
             Self::Bulk(client) => client.call().await,
@@ -227,7 +273,16 @@ impl Client {
     pub(crate) fn take_marks(&mut self) -> Marks {
         match self {
             Self::Http(client) => client.take_marks(),
+            Self::Grpc(client) => client.take_marks(),
             _ => Marks::default(),
+        }
+    }
+
+    /// The `failure` of the last call, with what only the client knows of its cause.
+    pub(crate) fn explain(&self, failure: Failure) -> Failure {
+        match self {
+            Self::WebSocket(client) => client.explain(failure),
+            _ => failure,
         }
     }
 

@@ -15,6 +15,8 @@ const UNSENDABLE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').
 pub(crate) enum Scheme {
     Http,
     Https,
+    Ws,
+    Wss,
     Tcp,
     Udp,
     Mongodb,
@@ -44,10 +46,12 @@ impl Url {
         let (scheme, default_port) = match &*name.to_ascii_lowercase() {
             "http" => (Scheme::Http, Some(80)),
             "https" => (Scheme::Https, Some(443)),
+            "ws" => (Scheme::Ws, Some(80)),
+            "wss" => (Scheme::Wss, Some(443)),
             "tcp" => (Scheme::Tcp, None),
             "udp" => (Scheme::Udp, None),
             "mongodb" => (Scheme::Mongodb, Some(27017)),
-            _ => bail!("the scheme must be http, https, tcp, udp or mongodb"),
+            _ => bail!("the scheme must be http, https, ws, wss, tcp, udp or mongodb"),
         };
         let rest = rest.split('#').next().unwrap_or(rest);
         let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
@@ -118,7 +122,7 @@ impl Url {
     }
 
     pub(crate) fn is_secure(&self) -> bool {
-        self.scheme == Scheme::Https
+        matches!(self.scheme, Scheme::Https | Scheme::Wss)
     }
 
     pub(crate) fn same_origin(&self, other: &Self) -> bool {

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use culvert_results::{Buckets, Figure, Histogram, Scale};
 
-use super::recorder::{Drops, Sample};
+use super::goodput::Bound;
+use super::recorder::{Batch, Drops, Sample};
 use super::tally::Tally;
-use crate::client::Outcome;
+use crate::client::{Observation, Outcome};
 use crate::clock::{self, Nanos};
 
 /// Fortio's, in which the first bucket holds the calls that were more than 1 ms overdue.
@@ -33,7 +34,7 @@ pub(super) struct Counters {
     pub(super) overdue_sleeps: u64,
     pub(super) outcomes: BTreeMap<Outcome, u64>,
     /// The other times of all calls together.
-    whole: Tally,
+    pub(super) whole: Tally,
     /// For each endpoint of `-targets`.
     endpoints: Vec<Tally>,
     pub(super) dropped: Drops,
@@ -103,6 +104,28 @@ impl Counters {
         if let Some(sleep) = sample.sleep.map(|sleep| sleep as f64 / 1e9) {
             self.sleeps.record(sleep);
             self.overdue_sleeps += u64::from(sleep <= SLEEP_SCALE.offset);
+        }
+    }
+
+    /// Records what the streams of `batch` have beside their samples.
+    pub(super) fn record_streams(&mut self, batch: &Batch, goodput: &[Bound]) {
+        let mut in_both = |endpoint: u16, record: &dyn Fn(&mut Tally)| {
+            record(&mut self.whole);
+            self.endpoints
+                .get_mut(usize::from(endpoint))
+                .into_iter()
+                .for_each(record);
+        };
+        for observation in &batch.observations {
+            if let Observation::Event { endpoint, gap } = *observation {
+                in_both(endpoint, &|tally| tally.record_event(gap));
+            }
+        }
+        for sample in &batch.samples {
+            if sample.reply.outcome.is_success() && goodput.iter().all(|bound| bound.holds(sample))
+            {
+                in_both(sample.endpoint, &|tally| tally.streams.good_calls += 1);
+            }
         }
     }
 

@@ -8,6 +8,7 @@ mod access_log;
 mod backlog;
 mod command;
 mod counters;
+mod goodput;
 mod measurement;
 mod messages;
 mod open_loop;
@@ -32,6 +33,7 @@ mod worker;
 use culvert_results::RunResult;
 
 pub(crate) use self::command::command;
+pub(crate) use self::goodput::Bound;
 pub(crate) use self::output::Outputs;
 pub(crate) use self::plan::Plan;
 pub(crate) use self::rule::Rules;

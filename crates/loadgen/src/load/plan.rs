@@ -96,6 +96,16 @@ impl Plan {
         let rates = rates(flags)?;
         let rules = Vec::from_iter(flags.extra.thresholds.iter().flat_map(|it| it.0.clone()));
         threshold::check_measurable(&rules, &target)?;
+        if flags
+            .stream
+            .goodput
+            .iter()
+            .any(|bound| !target.measures(bound.timing))
+        {
+            return Err(Fatal::usage(
+                "-goodput cannot bound tpot, since only -sse counts tokens",
+            ));
+        }
         if matches!(&rates, Rates::Steps(it) if it.len() * target.endpoints().len() > MAX_STEP_ROWS)
         {
             let limit = format!("steps times endpoints can be {MAX_STEP_ROWS}");

@@ -1,10 +1,10 @@
 //! How a thread's samples reach the collector.
 
 use std::sync::mpsc::Sender;
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::messages::Event;
-use crate::client::Reply;
+use crate::client::{Observation, Reply, StreamMarks};
 use crate::clock::Nanos;
 
 /// Small enough to be still in the processor's cache when the collector reads it.
@@ -30,6 +30,7 @@ pub(super) struct Sample {
     pub(super) endpoint: u16,
     /// For HTTP: when the reply began, or when the call failed without one.
     pub(super) first_byte: Option<Nanos>,
+    pub(super) stream: Option<Box<StreamMarks>>,
 }
 
 impl Sample {
@@ -57,6 +58,7 @@ impl Sample {
             reply: outcome.into(),
             endpoint: 0,
             first_byte: None,
+            stream: None,
         }
     }
 }
@@ -83,7 +85,14 @@ impl Drops {
 #[derive(Default)]
 pub(super) struct Batch {
     pub(super) samples: Vec<Sample>,
+    pub(super) observations: Vec<Observation>,
     pub(super) dropped: Drops,
+}
+
+impl Batch {
+    fn len(&self) -> usize {
+        self.samples.len() + self.observations.len()
+    }
 }
 
 /// Written by one thread, and emptied by the collector.
@@ -106,15 +115,24 @@ impl Recorder {
     pub(super) fn record(&self, sample: Sample) {
         let mut batch = self.batch.lock().unwrap_or_else(PoisonError::into_inner);
         batch.samples.push(sample);
-        match batch.samples.len() {
+        self.hand_over(batch);
+    }
+
+    pub(super) fn observe(&self, observation: Observation) {
+        let mut batch = self.batch.lock().unwrap_or_else(PoisonError::into_inner);
+        batch.observations.push(observation);
+        self.hand_over(batch);
+    }
+
+    /// Calls the collector for a batch that is full, and waits for it if that is overdue.
+    #[inline]
+    fn hand_over(&self, batch: MutexGuard<'_, Batch>) {
+        match batch.len() {
             BATCH => {
                 drop(batch);
                 let _ = self.collector.send(Event::Samples);
             }
-            LIMIT.. => drop(
-                self.emptied
-                    .wait_while(batch, |batch| !batch.samples.is_empty()),
-            ),
+            LIMIT.. => drop(self.emptied.wait_while(batch, |batch| batch.len() > 0)),
             _ => {}
         }
     }
@@ -141,10 +159,11 @@ impl Recorder {
     /// Moves everything to the end of `all`.
     pub(super) fn empty_into(&self, all: &mut Batch) {
         let mut batch = self.batch.lock().unwrap_or_else(PoisonError::into_inner);
-        if batch.samples.len() >= LIMIT {
+        if batch.len() >= LIMIT {
             self.emptied.notify_one();
         }
         all.samples.append(&mut batch.samples);
+        all.observations.append(&mut batch.observations);
         all.dropped.add(std::mem::take(&mut batch.dropped));
     }
 }

@@ -7,7 +7,7 @@ use base64::Engine;
 use culvert_results::redact::{self, REDACTED};
 use culvert_results::{
     Bulk, Details, Endpoint, FORMAT_VERSION, Figure, Generator, GrpcDetails, Histogram,
-    HistogramData, HttpDetails, RetCodes, RunResult, Scale, SocketDetails, Step, Unit, go,
+    HistogramData, HttpDetails, RetCodes, RunResult, Scale, SocketDetails, Step, Streams, Unit, go,
 };
 
 use super::Plan;
@@ -80,6 +80,7 @@ pub(super) fn build(
         success_duration_histogram: Some(durations(plan, counters.successes(Figure::Service))),
         success_schedule_histogram: Some(durations(plan, counters.successes(Figure::Schedule))),
         times: counters.tally(None).export(&plan.percentiles),
+        streams: streams(plan, &counters, None),
         checks: plan.target.checks(),
         endpoints: endpoints(plan, &counters),
         arrivals: Some(pacing.arrivals.name().into()),
@@ -114,6 +115,13 @@ fn causes(outcomes: &BTreeMap<Outcome, u64>) -> BTreeMap<String, u64> {
     causes
 }
 
+fn streams(plan: &Plan, counters: &Counters, endpoint: Option<usize>) -> Option<Streams> {
+    let counts = counters.tally(endpoint).streams;
+    plan.target
+        .is_stream()
+        .then(|| counts.over(counters.elapsed))
+}
+
 fn endpoints(plan: &Plan, counters: &Counters) -> Vec<Endpoint> {
     let fill = |(number, endpoint): (usize, &Endpoint)| {
         let tally = counters.tally(Some(number));
@@ -122,6 +130,7 @@ fn endpoints(plan: &Plan, counters: &Counters) -> Vec<Endpoint> {
             errors: tally.errors(),
             error_causes: causes(&tally.failures),
             times: tally.export(&plan.percentiles),
+            streams: streams(plan, counters, Some(number)),
             ..endpoint.clone()
         }
     };
@@ -169,7 +178,7 @@ pub(super) fn step(plan: &Plan, measured: &Measured) -> Step {
     endpoints.iter_mut().for_each(|it| it.times.drop_hdr());
     Step {
         times,
-        streams: None,
+        streams: streams(plan, counters, None),
         endpoints,
         rate: measured.schedule.rate.unwrap_or(0.0),
         achieved: counters.rate(),
@@ -223,7 +232,7 @@ fn details(plan: &Plan, counters: &Counters, connections: &Connections) -> (Stri
             return ("HTTP".into(), Details::Http(Box::new(details)));
         }
         Protocol::Grpc(setup) => return grpc_details(plan, setup, ret_codes),
-        Protocol::Tcp | Protocol::Bulk | Protocol::Mongodb => true,
+        Protocol::Tcp | Protocol::WebSocket(_) | Protocol::Bulk | Protocol::Mongodb => true,
         Protocol::Udp => false,
     };
     let details = SocketDetails {
@@ -286,7 +295,7 @@ fn http_details(
         allow_half_close: flags.http.halfclose,
         follow_redirects: flags.http.follow_redirects,
         resolve: flags.connection.resolve.clone(),
-        timeout: clock::nanos(plan.target.timeout) as i64,
+        timeout: plan.target.timeout().map_or(0, clock::nanos) as i64,
         user_credentials: if flags.request.user.is_empty() {
             ""
         } else {

@@ -2,11 +2,11 @@
 
 use std::str::FromStr;
 
-use culvert_results::{Timing, go, selector};
+use culvert_results::{StreamRate, Timing, go, selector};
 
 use crate::cli::value;
 
-const FORMS: &str = "expected a rule such as p99<20ms, service.p50<1ms, ttfb.p99<10ms, mean<5ms, max<1s, \
+const FORMS: &str = "expected a rule such as p99<20ms, service.p50<1ms, ttft.p99<500ms, mean<5ms, max<1s, \
                      'p99{name:search}<50ms', errors<0.1%, dropped<1%, qps>990 or valid";
 
 /// The value of one flag: rules between commas.
@@ -32,6 +32,7 @@ pub(super) enum Measure {
     Errors,
     Dropped,
     Rate,
+    Stream(StreamRate),
     Valid,
 }
 
@@ -75,6 +76,7 @@ impl FromStr for Rule {
             "errors" => Measure::Errors,
             "dropped" => Measure::Dropped,
             "qps" => Measure::Rate,
+            _ if let Some(rate) = StreamRate::named(name) => Measure::Stream(rate),
             _ => {
                 let (timing, percentile) = selector::time(name).ok_or(FORMS)?;
                 Measure::Time(timing, percentile)
@@ -96,7 +98,7 @@ impl FromStr for Rule {
                     .ok_or("expected a percentage, such as 0.1%")?;
                 value::float(number)?
             }
-            Measure::Rate | Measure::Valid => value::float(limit)?,
+            Measure::Rate | Measure::Stream(_) | Measure::Valid => value::float(limit)?,
         };
         if sign == "<" && limit <= 0.0 {
             return Err(format!("nothing is below zero; write {name}<=0"));

@@ -16,7 +16,7 @@ use super::schedule::{Pacing, Schedule};
 use super::search::{self, Searcher};
 use super::stop::Reason;
 use super::threads::Threads;
-use super::{Plan, Stop, result, text, verdict};
+use super::{Plan, Stop, result, text, threshold, verdict};
 use crate::client::{self, Failure, Marks, Outcome, Protocol, Reply};
 use crate::clock::{self, MILLISECOND, Nanos};
 
@@ -30,6 +30,8 @@ pub(super) fn run(
     is_command: bool,
 ) -> anyhow::Result<Finished> {
     client::block_on(preflight(plan, stop)).context("cannot start a runtime")??;
+    // Only now is it known whether a method found by reflection streams.
+    threshold::check_measurable(&plan.rules, &plan.target)?;
     std::thread::scope(|scope| {
         let mut session = Session {
             plan,
@@ -217,6 +219,9 @@ impl Session<'_> {
                         !sample.reply.outcome.is_success(),
                     );
                 }
+                if self.plan.target.is_stream() {
+                    counters.record_streams(batch, &self.plan.flags.stream.goodput);
+                }
                 if batch.dropped.calls > 0 {
                     counters.dropped.add(batch.dropped);
                     history.timeline.record_dropped(
@@ -244,6 +249,7 @@ impl Session<'_> {
                 .busiest_or_starved
                 .max(thread_usage.cpu + thread_usage.starved);
         }
+        counters.whole.set_handshakes(&self.threads.handshakes);
         history.length = start + counters.elapsed - history.start;
         let verdict = match self.plan.flags.extra.bulk {
             true => verdict::assess_bulk(&schedule, &counters),
@@ -284,6 +290,7 @@ impl Session<'_> {
             let step = self.measure(self.plan.pacing, Some(rate), Some(all.history))?;
             steps.push(result::step(self.plan, &step));
             all.counters.merge(&step.counters);
+            all.counters.whole.set_handshakes(&self.threads.handshakes);
             all.schedule.workers = all.schedule.workers.max(step.schedule.workers);
             all.history = step.history;
             all.cut = step.cut;
@@ -379,6 +386,7 @@ fn check_first_call(
             let size = marks.received;
             anyhow!("error {code} for {shown} ({size} bytes): {failure}")
         }
+        (Protocol::WebSocket(_), Err(failure)) => anyhow!("error for {shown}: {failure}"),
         (Protocol::Grpc(_), Err(failure)) => anyhow!("rpc error for {shown}: {failure}"),
         _ => return Ok(()),
     };

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use culvert_results::{Figure, Histogram, SparseHistogram, Times, Timing, Timings};
+use culvert_results::{Figure, Histogram, SparseHistogram, Streams, Times, Timing, Timings};
 
 use super::recorder::Sample;
-use crate::client::Outcome;
+use crate::client::{Outcome, StreamMarks};
+use crate::clock::Nanos;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tally {
     pub(super) calls: u64,
     pub(super) failures: BTreeMap<Outcome, u64>,
+    pub(super) streams: Streams,
     /// By [`Timing::index`]: the times of the calls that succeeded, and of those that failed.
     times: [[SparseHistogram; 2]; Timing::ALL.len()],
 }
@@ -34,6 +36,41 @@ impl Tally {
         if let Some(first_byte) = sample.first_byte {
             self.record(Timing::FirstByte, sample, sample.since_due(first_byte));
         }
+        if let Some(stream) = &sample.stream {
+            self.record_stream(sample, stream);
+        }
+    }
+
+    fn record_stream(&mut self, sample: &Sample, stream: &StreamMarks) {
+        let is_success = sample.reply.outcome.is_success();
+        // A call that failed before its first event had waited at least that long for it.
+        if let Some(first) = stream.first.or((!is_success).then_some(sample.end)) {
+            self.record(Timing::FirstEvent, sample, sample.since_due(first));
+        }
+        if !is_success {
+            return;
+        }
+        if let Some(time) = stream.per_token() {
+            self.record(Timing::PerToken, sample, time);
+        }
+        self.streams.add(&Streams {
+            output_tokens: stream.tokens().unwrap_or(0),
+            input_tokens: stream.input_tokens.unwrap_or(0),
+            without_usage: (stream.is_of_tokens && stream.output_tokens.is_none()).into(),
+            cut: stream.is_cut.into(),
+            ..Streams::default()
+        });
+    }
+
+    pub(super) fn record_event(&mut self, gap: Option<Nanos>) {
+        self.streams.events += 1;
+        if let Some(gap) = gap {
+            self.times[Timing::Gap.index()][0].record(gap);
+        }
+    }
+
+    pub(super) fn set_handshakes(&mut self, times: &SparseHistogram) {
+        self.times[Timing::Handshake.index()][0].clone_from(times);
     }
 
     #[inline]
@@ -43,6 +80,7 @@ impl Tally {
 
     pub(super) fn merge(&mut self, other: &Self) {
         self.calls += other.calls;
+        self.streams.add(&other.streams);
         for (outcome, count) in &other.failures {
             *self.failures.entry(*outcome).or_default() += count;
         }

@@ -18,12 +18,14 @@ use super::schedule::Schedule;
 use super::worker::{Shared, Worker};
 use super::{Plan, Stop};
 use crate::client::{
-    self, ConnectionStats, Dialer, Failure, Marks, Protocol, Reply, SharedDialState,
+    self, ConnectionStats, Dialer, Failure, Marks, Observer, Protocol, Reply, SharedDialState,
 };
 use crate::clock::{self, Clock, Nanos};
 
-/// What calls in flight are given after a stop. Kubernetes allows 30 s before it kills.
+/// What calls in flight are given after a stop, and streams that may be endless after the run. Kubernetes allows 30 s before it kills.
 const GRACE: Duration = Duration::from_secs(5);
+/// How long the stream of a warm-up call is read.
+const WARM_UP_STREAM: Nanos = clock::SECOND;
 
 /// What became of a thread's connections.
 #[derive(Default)]
@@ -56,14 +58,18 @@ impl Thread<'_> {
             clock: Clock::start()?,
             recorder: self.recorder.clone(),
             stop: self.stop.clone(),
-            timeout: plan.target.timeout,
+            timeout: plan.target.timeout().unwrap_or(Duration::MAX),
             is_http,
             endpoints: Vec::from_iter(plan.target.endpoints().iter().map(|it| it.name.clone())),
             abort_on: Some(plan.flags.load.abort_on).filter(|&code| code != 0 && is_http),
             log_errors: plan.flags.output.log_errors,
             logged: Cell::default(),
         });
-        spawn_local(drain_on_stop(shared.clone()));
+        let recorder = self.recorder.clone();
+        let observer = Rc::new(Observer::new(move |observation| {
+            recorder.observe(observation)
+        }));
+        spawn_local(drain_on_stop(shared.clone(), observer.clone()));
 
         let common = Rc::<SharedDialState>::default();
         let (mut dialers, mut workers) = (Vec::new(), Vec::new());
@@ -72,7 +78,9 @@ impl Thread<'_> {
             let dialer = Rc::new(Dialer::new(plan.target.routes[0].clone(), common.clone()));
             let first = connection * plan.streams;
             let ids = first..(first + plan.streams).min(plan.pacing.workers);
-            let clients = ids.clone().zip(plan.target.clients(&dialer, ids));
+            let clients = ids
+                .clone()
+                .zip(plan.target.clients(&dialer, &observer, ids));
             workers.extend(clients.map(|(id, client)| Worker::new(id, shared.clone(), client)));
             dialers.push((connection, dialer));
         }
@@ -80,6 +88,7 @@ impl Thread<'_> {
         while let Some(command) = self.commands.recv().await {
             let event = match command {
                 ThreadCommand::WarmUp(which) => {
+                    observer.close_from(clock::now() + WARM_UP_STREAM, true);
                     Event::WarmedUp(self.warm_up(&mut workers, which).await)
                 }
                 ThreadCommand::Run(schedule, start) => {
@@ -87,6 +96,8 @@ impl Thread<'_> {
                     for (_, dialer) in &dialers {
                         dialer.usage.borrow_mut().delivered = 0;
                     }
+                    let end = start.saturating_add(schedule.time_limit().unwrap_or(Nanos::MAX));
+                    observer.close_from(end.saturating_add(clock::nanos(GRACE)), false);
                     let (cpu, starved) = (clock::thread_cpu(), run_queue_time());
                     self.run(&shared, &mut workers, schedule, start).await;
                     Event::Ran(ThreadUsage {
@@ -164,9 +175,10 @@ async fn join_all<T>(tasks: Vec<JoinHandle<T>>) -> Vec<T> {
     outputs
 }
 
-async fn drain_on_stop(shared: Rc<Shared>) {
+async fn drain_on_stop(shared: Rc<Shared>, observer: Rc<Observer>) {
     shared.stop.stopped().await;
     shared.clock.cancel_sleep();
+    observer.close_from(clock::now(), false);
     tokio::time::sleep(GRACE).await;
     shared.clock.expire();
 }

@@ -6,6 +6,7 @@ use std::thread::{Builder, Scope, ScopedJoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use culvert_results::SparseHistogram;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use super::messages::{Event, ThreadCommand};
@@ -13,6 +14,7 @@ use super::open_loop::Shard;
 use super::recorder::{Batch, Drops, Recorder};
 use super::thread::{Connections, Thread};
 use super::{Plan, Stop};
+use crate::client::Observation;
 
 /// How often samples are collected at least. Each time costs a wake-up.
 const TICK: Duration = Duration::from_millis(200);
@@ -22,6 +24,8 @@ pub(super) struct Threads<'scope> {
     events: mpsc::Receiver<Event>,
     stop: Stop,
     batch: Batch,
+    /// Those of all WebSockets so far, most of which are opened in the warm-up.
+    pub(super) handshakes: SparseHistogram,
 }
 
 struct ThreadHandle<'scope> {
@@ -65,6 +69,7 @@ impl<'scope> Threads<'scope> {
             events,
             stop: stop.clone(),
             batch: Batch::default(),
+            handshakes: SparseHistogram::default(),
         })
     }
 
@@ -93,6 +98,11 @@ impl<'scope> Threads<'scope> {
             }
             collect(&self.batch);
             self.batch.samples.clear();
+            for observation in self.batch.observations.drain(..) {
+                if let Observation::Handshake(time) = observation {
+                    self.handshakes.record(time);
+                }
+            }
             self.batch.dropped = Drops::default();
         }
         Ok(answers)

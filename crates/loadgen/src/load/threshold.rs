@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use anyhow::{bail, ensure};
 use culvert_results::format::Unit;
-use culvert_results::{Endpoint, Histogram, RunResult, Threshold, Timing, Verdict, go};
+use culvert_results::{Endpoint, Histogram, RunResult, StreamRate, Threshold, Timing, Verdict, go};
 
 use super::counters::Counters;
 use super::rule::{Measure, Rule};
@@ -25,7 +25,13 @@ pub(super) fn check_measurable(rules: &[Rule], target: &Target) -> anyhow::Resul
             let names = Vec::from_iter(endpoints.iter().take(20).map(|it| &it.name));
             bail!("-threshold {text} names no endpoint; there are {names:?}");
         }
-        if let Measure::Time(timing, _) = rule.measure {
+        let needed = match rule.measure {
+            Measure::Time(timing, _) => Some(timing),
+            Measure::Stream(StreamRate::Tokens) => Some(Timing::PerToken),
+            Measure::Stream(_) => Some(Timing::FirstEvent),
+            _ => None,
+        };
+        if let Some(timing) = needed {
             ensure!(
                 target.measures(timing),
                 "-threshold {text} cannot be checked, since this kind of call has no {}",
@@ -103,9 +109,12 @@ impl Judge<'_> {
         let percent = |part: u64, whole: u64| 100.0 * part as f64 / whole as f64;
         let (calls, errors) = counters.calls_and_errors(endpoint);
         let is_failing = || errors == calls || self.has_too_many_failures(counters, endpoint);
+        let streams = counters.tally(endpoint).streams;
         match rule.measure {
             _ if calls == 0 => None,
-            Measure::Time(..) | Measure::Rate if is_failing() => None,
+            Measure::Time(..) | Measure::Rate | Measure::Stream(_) if is_failing() => None,
+            Measure::Time(Timing::Call(_), _) if streams.hides_latency(calls) => None,
+            Measure::Stream(rate) => rate.of(&streams.over(counters.elapsed)),
             Measure::Time(timing, _)
                 if timing.is_from_schedule() && counters.dropped_share() > TOLERATED =>
             {
@@ -165,6 +174,7 @@ pub(super) fn describe(rule: &Rule, measured: Option<f64>, result: &RunResult) -
             format!("{} percent", go::float_digits(value, 4))
         }
         (Measure::Rate, Some(value)) => format!("{value:.1} calls a second"),
+        (Measure::Stream(_), Some(value)) => format!("{value:.1} a second"),
         (Measure::Valid, Some(0.0)) => "not valid".into(),
         (Measure::Valid, Some(_)) => "valid".into(),
     }
@@ -183,6 +193,11 @@ fn why_unmeasured(rule: &Rule, result: &RunResult) -> &'static str {
     match (errors, is_schedule && result.dropped > Some(0)) {
         _ if result.unfinished.is_some() => "the run is unfinished",
         _ if named().any(|it| it.calls == 0) => "an endpoint got no call",
+        _ if matches!(rule.measure, Measure::Time(Timing::Call(_), _))
+            && result.streams.is_some_and(|it| it.cut > 0) =>
+        {
+            "streams were cut at the end of the run, so their whole time is not known"
+        }
         _ if errors == calls => "no call succeeded",
         (0, false) if result.steps.is_empty() => "no call had that figure",
         (0, false) => "a step made no call with that figure",

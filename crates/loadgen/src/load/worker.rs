@@ -59,7 +59,10 @@ impl Worker {
     pub(super) async fn warm_up(&mut self) -> (Result<Reply, Failure>, Marks) {
         let (start, alarm) = (clock::now(), &mut Alarm::default());
         let result = self.shared.timed(alarm, start, self.client.call()).await;
-        (result, self.client.take_marks())
+        (
+            result.map_err(|failure| self.client.explain(failure)),
+            self.client.take_marks(),
+        )
     }
 
     /// Calls back to back.
@@ -152,6 +155,7 @@ impl Worker {
     fn note(&mut self, call: Call, result: Result<Reply, Failure>) -> Nanos {
         let (now, marks) = (clock::now(), self.client.take_marks());
         let end = marks.ended.unwrap_or(now);
+        let result = result.map_err(|failure| self.client.explain(failure));
         let reply = match &result {
             Ok(reply) => *reply,
             Err(failure) => Outcome::Failed(failure.cause).into(),
@@ -167,6 +171,7 @@ impl Worker {
             reply,
             endpoint: marks.endpoint,
             first_byte: self.shared.is_http.then(|| marks.first_byte.unwrap_or(end)),
+            stream: marks.stream,
         });
         if !reply.outcome.is_success() {
             self.log_failure(&result, marks.endpoint, end);

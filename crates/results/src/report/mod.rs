@@ -51,7 +51,10 @@ fn heading(results: &[RunResult]) -> (String, String) {
     };
     let subtitle = format!(
         "{} load on {}, {}",
-        result.run_type,
+        match result.protocol() {
+            name if name == "WebSocket" => name,
+            _ => result.run_type.clone(),
+        },
         result.target(),
         started(result)
     );

@@ -1,24 +1,29 @@
-//! The gRPC client: unary calls, straight on HTTP/2.
+//! The gRPC client, straight on HTTP/2.
 
+mod method;
+mod proto;
 mod reflect;
+mod reply;
+mod stream;
 
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 
-use anyhow::Context;
 use bytes::Bytes;
-use http::{Method, StatusCode};
 use prost::Message;
 
+use self::method::{Method, Wanted};
+use self::reply::invalid;
 use super::headers::Headers;
 use super::http::Channel;
+use super::meter::{Ending, Limits, Meter, Observer};
 use super::resend::Resends;
-use super::{Cause, Failure, Outcome, Reply, Url};
+use super::{Cause, Failure, Marks, Outcome, Reply, Url};
 use crate::cli::Flags;
 use crate::clock;
+use crate::grpc;
 use crate::grpc::health::{self, HealthCheckRequest, HealthCheckResponse, ServingStatus};
 use crate::grpc::ping::{self, PingMessage};
-use crate::grpc::{self, Deframer, Status};
 
 /// The method and its request, shared by all workers.
 pub(crate) struct Setup {
@@ -27,15 +32,16 @@ pub(crate) struct Setup {
     pub(crate) metadata: Headers,
     head: http::Request<()>,
     gzip: bool,
-    /// Framed. That of a custom method is known only after [`Self::reflect`].
-    request: OnceLock<Bytes>,
+    /// That of a ping or a health check, framed.
+    request: Bytes,
+    /// A custom method, which without `-proto` or `-protoset` is known only after [`Self::reflect`].
+    method: OnceLock<Method>,
 }
 
 pub(crate) enum Call {
     Ping(PingMessage),
     Health,
-    /// `package.Service` and `Method`.
-    Custom(String, String),
+    Custom(Box<Wanted>),
 }
 
 impl Setup {
@@ -45,7 +51,7 @@ impl Setup {
         secure: bool,
         payload: &[u8],
     ) -> anyhow::Result<Self> {
-        let options = &flags.grpc;
+        let (options, method) = (&flags.grpc, OnceLock::new());
         let (call, path, request) = if options.ping {
             let message = PingMessage {
                 seq: 0,
@@ -54,19 +60,18 @@ impl Setup {
                 delay_nanos: clock::nanos(options.grpc_ping_delay) as i64,
             };
             let request = message.encode_to_vec();
-            (Call::Ping(message), ping::PATH.into(), Some(request))
+            (Call::Ping(message), ping::PATH.into(), request)
         } else if options.grpc_method.is_empty() {
             let service = options.healthservice.clone();
             let request = HealthCheckRequest { service }.encode_to_vec();
-            (Call::Health, health::CHECK_PATH.into(), Some(request))
+            (Call::Health, health::CHECK_PATH.into(), request)
         } else {
-            let name = &options.grpc_method;
-            let parts = name.trim_start_matches('/').split_once('/');
-            let (service, method) = parts.with_context(|| {
-                format!("-grpc-method {name:?} must have the form package.Service/Method")
-            })?;
-            let path = format!("/{service}/{method}");
-            (Call::Custom(service.into(), method.into()), path, None)
+            let wanted = Box::new(Wanted::new(flags, payload)?);
+            if let Some(types) = proto::types(options)? {
+                let _ = method.set(wanted.resolve(&types)?);
+            }
+            let path = wanted.path();
+            (Call::Custom(wanted), path, Vec::new())
         };
 
         let mut metadata = Headers::fixed(flags, url)?;
@@ -81,14 +86,26 @@ impl Setup {
             headers.set("grpc-accept-encoding", "gzip");
         }
         encode_binary(&mut headers);
-        let request = request.map(|request| OnceLock::from(grpc::frame(&request, gzip)));
         Ok(Self {
             call,
             metadata,
-            head: headers.h2_head(Method::POST, secure, url, path.as_bytes())?,
+            head: headers.h2_head(http::Method::POST, secure, url, path.as_bytes())?,
             gzip,
-            request: request.unwrap_or_default(),
+            request: grpc::frame(&request, gzip),
+            method,
         })
+    }
+
+    fn custom(&self) -> Option<(&Wanted, &Method)> {
+        match &self.call {
+            Call::Custom(wanted) => Some((wanted, self.method.get()?)),
+            _ => None,
+        }
+    }
+
+    /// Whether the method streams, or until reflection has told, may do so.
+    pub(super) fn is_stream(&self) -> bool {
+        matches!(self.call, Call::Custom(_)) && self.method.get().is_none_or(Method::is_stream)
     }
 }
 
@@ -114,19 +131,54 @@ fn encode_binary(headers: &mut Headers) {
 pub(crate) struct Client {
     setup: Arc<Setup>,
     channel: Rc<Channel>,
+    /// For a method that streams.
+    meter: Option<Box<Meter>>,
 }
 
 impl Client {
     pub(crate) fn new(setup: Arc<Setup>, channel: Rc<Channel>) -> Self {
-        Self { setup, channel }
+        Self {
+            setup,
+            channel,
+            meter: None,
+        }
+    }
+
+    /// For a method that streams, makes the client report the messages that come.
+    pub(super) fn observed(mut self, observer: &Rc<Observer>) -> Self {
+        if let Some((wanted, method)) = self.setup.custom().filter(|it| it.1.is_stream()) {
+            let limits = match method.sends_stream {
+                // The count and the duration are then of what is sent.
+                true => Limits {
+                    count: None,
+                    duration: None,
+                    ..wanted.limits
+                },
+                false => wanted.limits,
+            };
+            self.meter = Some(Box::new(Meter::new(observer.clone(), limits)));
+        }
+        self
+    }
+
+    pub(super) fn take_marks(&self) -> Marks {
+        Marks {
+            stream: self
+                .meter
+                .as_ref()
+                .map(|meter| Box::new(meter.marks.take())),
+            ..Marks::default()
+        }
     }
 
     pub(crate) async fn call(&self) -> Result<Reply, Failure> {
-        let request = self
-            .setup
-            .request
-            .get()
-            .expect("reflection comes before any call");
+        let request = match (self.setup.custom(), &self.meter) {
+            (Some((wanted, method)), Some(meter)) => {
+                return Box::pin(self.stream(wanted, method, meter)).await;
+            }
+            (Some((wanted, method)), None) => &method.message(wanted)?,
+            (None, _) => &self.setup.request,
+        };
         let reply = self.unary(&self.setup.head, request).await?;
         let status = match self.setup.call {
             Call::Ping(_) => decode::<PingMessage>(reply).map(|_| ServingStatus::Serving)?,
@@ -136,6 +188,45 @@ impl Client {
         Ok(Outcome::Grpc(status).into())
     }
 
+    async fn stream(
+        &self,
+        wanted: &Wanted,
+        method: &Method,
+        meter: &Meter,
+    ) -> Result<Reply, Failure> {
+        let take = |_| {
+            let now = clock::now();
+            meter.active.update(|active| active.max(now));
+            meter.event(now);
+            Ok(())
+        };
+        let head = &self.setup.head;
+        let call = async {
+            match method.sends_stream {
+                true => {
+                    stream::call(
+                        &self.channel,
+                        head,
+                        wanted,
+                        &method.messages(wanted)?,
+                        meter,
+                        take,
+                    )
+                    .await
+                }
+                false => self.send(head, &method.message(wanted)?, take).await,
+            }
+        };
+        match (meter.watch(0, call).await?, meter.marks.get().events) {
+            (Ending::ByClient, 0) => Err(Failure::new(
+                Cause::NoEvents,
+                "the stream's time was up before its first message",
+            )),
+            (_, 0 | 2..) if !method.receives_stream => Err(invalid("not one message")),
+            _ => Ok(Outcome::Grpc(ServingStatus::Serving).into()),
+        }
+    }
+
     pub(crate) async fn ping(&self, message: &PingMessage) -> Result<PingMessage, Failure> {
         let request = grpc::frame(&message.encode_to_vec(), self.setup.gzip);
         decode(self.unary(&self.setup.head, &request).await?)
@@ -143,6 +234,22 @@ impl Client {
 
     /// Sends one framed message, and returns the one that answers it.
     async fn unary(&self, head: &http::Request<()>, request: &Bytes) -> Result<Bytes, Failure> {
+        let mut reply = None;
+        let take = |message| match reply.replace(message) {
+            None => Ok(()),
+            Some(_) => Err(invalid("more than one message")),
+        };
+        self.send(head, request, take).await?;
+        reply.ok_or_else(|| invalid("no message"))
+    }
+
+    /// Sends one framed message, and gives `take` each that answers it.
+    async fn send(
+        &self,
+        head: &http::Request<()>,
+        request: &Bytes,
+        take: impl FnMut(Bytes) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
         let mut resends = Resends::default();
         let (exchange, response) = loop {
             let mut exchange = self.channel.exchange().await?;
@@ -151,65 +258,10 @@ impl Client {
                 Err(failure) => resends.after(failure).await?,
             }
         };
-        let (head, mut body) = response.into_parts();
-        let (mut deframer, mut reply) = (Deframer::default(), None);
-        let mut status = Status::from_headers(&head.headers);
-        if status.is_none() {
-            if head.status != StatusCode::OK {
-                return Err(from_http(head.status).into());
-            }
-            exchange
-                .read(&mut body, |piece| {
-                    deframer.push(piece);
-                    while let Some(message) = deframer
-                        .next_message()
-                        .map_err(|status| invalid(&status.message))?
-                    {
-                        if reply.replace(message).is_some() {
-                            return Err(invalid("more than one message"));
-                        }
-                    }
-                    Ok(())
-                })
-                .await?;
-            status = body
-                .trailers()
-                .await?
-                .as_ref()
-                .and_then(Status::from_headers);
-        }
-        match status {
-            None => Err(invalid("no grpc-status")),
-            Some(status) if status.code != Status::OK => Err(status.into()),
-            Some(_) if !deframer.is_empty() => Err(Failure::ended(true)),
-            Some(_) => reply.ok_or_else(|| invalid("no message")),
-        }
+        reply::read(&exchange, response, take).await
     }
 }
 
 fn decode<T: Message + Default>(message: Bytes) -> Result<T, Failure> {
     T::decode(message).map_err(|error| invalid(&error.to_string()))
-}
-
-fn invalid(why: &str) -> Failure {
-    Failure::new(
-        Cause::Protocol,
-        format!("the reply is not valid gRPC: {why}"),
-    )
-}
-
-/// gRPC's mapping for a reply that has only an HTTP status, as one from a proxy may.
-fn from_http(status: StatusCode) -> Status {
-    const PERMISSION_DENIED: u32 = 7;
-    const UNAVAILABLE: u32 = 14;
-    const UNAUTHENTICATED: u32 = 16;
-    let code = match status.as_u16() {
-        400 => Status::INTERNAL,
-        401 => UNAUTHENTICATED,
-        403 => PERMISSION_DENIED,
-        404 => Status::UNIMPLEMENTED,
-        429 | 502..=504 => UNAVAILABLE,
-        _ => Status::UNKNOWN,
-    };
-    Status::new(code, format!("HTTP status {status}"))
 }

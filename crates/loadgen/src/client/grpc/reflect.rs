@@ -1,4 +1,4 @@
-//! Turning `-payload`'s JSON into a method's request, with types from the server's reflection.
+//! A service's types from the server's reflection.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,8 +7,8 @@ use anyhow::{Context, bail, ensure};
 use http::Uri;
 use http::uri::PathAndQuery;
 use prost::Message;
+use prost_reflect::DescriptorPool;
 use prost_reflect::prost_types::FileDescriptorProto;
-use prost_reflect::{DescriptorPool, DynamicMessage};
 
 use super::{Call, Client, Setup, decode};
 use crate::client::{Cause, Failure, Target};
@@ -21,36 +21,6 @@ use crate::grpc::{self, Status};
 /// Far more than any service imports. They end the dialogue with a server that invents files.
 const MAX_FILES: usize = 1000;
 const MAX_BYTES: usize = 64 << 20;
-
-/// The encoded request for `service`'s `method`.
-async fn request(
-    client: &Client,
-    target: &Target,
-    service: &str,
-    method: &str,
-) -> anyhow::Result<Vec<u8>> {
-    let pool = types(client, target, service).await;
-    let pool = pool.with_context(|| format!("cannot get the types of {service} by reflection"))?;
-    let found = pool.get_service_by_name(service);
-    let found = found.with_context(|| format!("the server does not describe {service}"))?;
-    let Some(method) = found.methods().find(|found| found.name() == method) else {
-        let names: Vec<_> = found.methods().map(|m| m.name().to_owned()).collect();
-        bail!("{service} has no method {method:?}; it has {names:?}");
-    };
-    ensure!(
-        !method.is_client_streaming() && !method.is_server_streaming(),
-        "{} streams; -grpc-method takes a unary method",
-        method.full_name()
-    );
-    let (json, _, is_malformed) = encoding_rs::UTF_8.decode(&target.payload);
-    ensure!(!is_malformed, "the payload is not UTF-8 text, so not JSON");
-    let json = Some(json.trim()).filter(|json| !json.is_empty());
-    let mut json = serde_json::Deserializer::from_str(json.unwrap_or("{}"));
-    let message = DynamicMessage::deserialize(method.input(), &mut json)
-        .and_then(|message| json.end().map(|()| message))
-        .with_context(|| format!("the payload is not JSON for {}", method.input().full_name()))?;
-    Ok(message.encode_to_vec())
-}
 
 /// The file that defines `service`, and all that it imports.
 async fn types(client: &Client, target: &Target, service: &str) -> anyhow::Result<DescriptorPool> {
@@ -122,13 +92,14 @@ async fn ask(
 }
 
 impl Setup {
-    /// For a custom method: asks the server for its types, and encodes the payload.
+    /// For a custom method that no file describes: asks the server for its types.
     pub(crate) async fn reflect(self: &Arc<Self>, target: &Target) -> anyhow::Result<()> {
-        if let Call::Custom(service, method) = &self.call {
-            let client = Client::new(self.clone(), target.channel());
-            let request = request(&client, target, service, method).await?;
-            self.request
-                .get_or_init(|| grpc::frame(&request, self.gzip));
+        if let (Call::Custom(wanted), None) = (&self.call, self.method.get()) {
+            let (client, service) = (Client::new(self.clone(), target.channel()), &wanted.service);
+            let types = types(&client, target, service).await.with_context(|| {
+                format!("cannot get the types of {service} by reflection, in place of -proto or -protoset")
+            })?;
+            let _ = self.method.set(wanted.resolve(&types)?);
         }
         Ok(())
     }

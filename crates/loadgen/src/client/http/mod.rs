@@ -1,16 +1,20 @@
 //! The HTTP client: which version, when to reconnect, and where redirects lead.
 
+mod events;
 pub mod parser;
 mod receiver;
 mod request;
 mod requests;
 mod setup;
+pub mod sse;
+mod tokens;
 mod v1;
 mod v2;
 
 use std::rc::Rc;
 use std::sync::{Arc, Once};
 
+use self::events::EventReader;
 pub(crate) use self::receiver::Print;
 use self::receiver::{Reading, Receiver};
 use self::request::Prepared;
@@ -18,7 +22,9 @@ use self::requests::Entry;
 pub(crate) use self::setup::Setup;
 pub(crate) use self::v2::Channel;
 use self::v2::Opened;
+pub(super) use self::v2::{Exchange, has_room};
 use super::dial::Stream;
+use super::meter::{Meter, Observer};
 use super::resend::Resends;
 use super::{Cause, Dialer, Failure, Marks, Reply, Route, Url, proxy};
 use crate::mix::Row;
@@ -51,8 +57,22 @@ impl Client {
         self
     }
 
+    /// With `-sse`, makes the client read events and report them.
+    pub(super) fn observed(mut self, observer: &Rc<Observer>) -> Self {
+        self.reading.events = self.setup.events.clone().map(|(limits, last)| {
+            Box::new(EventReader::new(
+                Rc::new(Meter::new(observer.clone(), limits)),
+                last,
+            ))
+        });
+        self
+    }
+
     #[inline]
     pub(super) fn take_marks(&mut self) -> Marks {
+        if let Some(events) = &self.reading.events {
+            self.reading.marks.stream = Some(Box::new(events.meter.marks.take()));
+        }
         std::mem::take(&mut self.reading.marks)
     }
 
@@ -60,7 +80,15 @@ impl Client {
         let setup = &*self.setup;
         let (entry, row) = setup.requests.next();
         self.reading.marks.endpoint = entry.endpoint;
+        let meter = self
+            .reading
+            .events
+            .as_ref()
+            .map(|events| events.meter.clone());
         let mut receiver = Receiver::new(setup, &entry.checks, &mut self.reading);
+        if let Some(meter) = meter {
+            return Box::pin(self.origins.stream(setup, entry, row, &meter, receiver)).await;
+        }
         let origin = &mut self.origins.known[entry.origin];
         origin
             .call(setup, &entry.prepared, row, &mut receiver)
@@ -94,6 +122,30 @@ struct Origins {
 }
 
 impl Origins {
+    async fn stream(
+        &mut self,
+        setup: &Setup,
+        entry: &Entry,
+        row: Row<'_>,
+        meter: &Meter,
+        mut receiver: Receiver<'_>,
+    ) -> Result<Reply, Failure> {
+        let call = async {
+            self.known[entry.origin]
+                .call(setup, &entry.prepared, row, &mut receiver)
+                .await?;
+            match receiver.redirect() {
+                Some(redirect) => {
+                    self.follow(setup, entry, row, redirect, &mut receiver)
+                        .await
+                }
+                None => Ok(()),
+            }
+        };
+        let ending = meter.watch(entry.endpoint, call).await?;
+        receiver.finish_stream(ending)
+    }
+
     async fn follow(
         &mut self,
         setup: &Setup,

@@ -6,7 +6,9 @@ use flate2::write::GzDecoder;
 use httparse::Header;
 
 use super::Setup;
+use super::events::EventReader;
 use super::parser::Events;
+use crate::client::meter::Ending;
 use crate::client::{Cause, Failure, Marks, Outcome, Reply};
 use crate::clock;
 use crate::mix::{Checks, Inspector, Miss};
@@ -29,6 +31,7 @@ pub(super) struct Reading {
     pub(super) print: Option<Print>,
     pub(super) marks: Marks,
     inspector: Inspector,
+    pub(super) events: Option<Box<EventReader>>,
 }
 
 pub(super) struct Receiver<'a> {
@@ -77,6 +80,9 @@ impl<'a> Receiver<'a> {
         if self.checks.read_body() {
             self.reading.inspector.reset();
         }
+        if let Some(events) = &mut self.reading.events {
+            events.begin();
+        }
         if (self.setup.gunzip || self.checks.read_body())
             && header("content-encoding").is_some_and(|name| name.eq_ignore_ascii_case(b"gzip"))
         {
@@ -95,6 +101,31 @@ impl<'a> Receiver<'a> {
         (self.reading.marks.received, self.reading.marks.first_byte) = (0, None);
         (self.length, self.gunzip) = (0, None);
         Some((self.status, location))
+    }
+
+    /// The reader of events, unless the reply is an error or a redirect, which have none.
+    #[inline]
+    fn events(&mut self) -> Option<&mut EventReader> {
+        (self.reading.events.as_deref_mut()).filter(|_| matches!(self.status, 200..=299))
+    }
+
+    /// As [`Self::finish`], for a stream.
+    pub(super) fn finish_stream(mut self, ending: Ending) -> Result<Reply, Failure> {
+        if self.status == 0 {
+            return Err(Failure::new(
+                Cause::Timeout,
+                "the stream's time was up before its reply began",
+            ));
+        }
+        if ending == Ending::ByClient {
+            self.gunzip = None;
+            self.wire_size = self.head_size as u64 + self.reading.marks.received;
+        }
+        // An unexpected status is the better cause.
+        if self.checks.allow(self.status) != Some(false) {
+            self.events().map_or(Ok(()), |events| events.end(ending))?;
+        }
+        self.finish()
     }
 
     #[inline]
@@ -147,7 +178,7 @@ impl<'a> Receiver<'a> {
         if self.checks.read_body() {
             self.reading.inspector.take(self.checks, bytes);
         }
-        Ok(())
+        self.events().map_or(Ok(()), |events| events.take(bytes))
     }
 
     fn unzip(&mut self, gunzip: &mut GzDecoder<Vec<u8>>, mut bytes: &[u8]) -> Result<(), Failure> {
@@ -163,7 +194,8 @@ impl<'a> Receiver<'a> {
             self.take(gunzip.get_ref())?;
             gunzip.get_mut().clear();
         }
-        match self.length > MAX_UNZIPPED {
+        // A stream may go on for ever, and what one piece can unzip to is bounded.
+        match self.length > MAX_UNZIPPED && self.reading.events.is_none() {
             true => Err(bad_gzip("it is larger than 256 MiB")),
             false => Ok(()),
         }

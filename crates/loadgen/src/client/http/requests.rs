@@ -166,7 +166,15 @@ impl Builder<'_> {
             true => self.checks.clone(),
             false => Arc::new(self.checks.and(&spec.checks)?),
         };
-        if checks.read_body() {
+        let is_stream = self.flags.stream.sse;
+        ensure!(
+            !(is_stream && checks.parse_body()),
+            "a stream of events is not JSON, so expect-json cannot hold; use -expect-body or -sse-last"
+        );
+        if is_stream {
+            request.headers.set_if_absent("accept", "text/event-stream");
+        }
+        if checks.read_body() || is_stream {
             request.accept_only_readable();
         }
         let known = self

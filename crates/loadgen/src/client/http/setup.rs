@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::requests::Requests;
 use crate::cli::Flags;
 use crate::client::Url;
+use crate::client::meter::Limits;
 
 /// The requests and the options, shared by all workers.
 pub(crate) struct Setup {
@@ -17,6 +18,8 @@ pub(crate) struct Setup {
 
     /// As the user gave it.
     pub(crate) content_type: String,
+    /// With `-sse`: when to end a stream, and `-sse-last`.
+    pub(in crate::client) events: Option<(Limits, String)>,
     pub(super) gunzip: bool,
     pub(super) half_close: bool,
     /// How many calls a connection serves.
@@ -39,7 +42,9 @@ impl Setup {
                 [only] => only.prepared.request.content_type.clone(),
                 _ => String::new(),
             },
-            gunzip: http.compression,
+            events: (flags.stream.sse)
+                .then(|| (Limits::new(&flags.stream), flags.stream.sse_last.clone())),
+            gunzip: http.compression || flags.stream.sse,
             half_close: http.halfclose && !keep_alive,
             lifetime: match http.connection_reuse {
                 _ if !keep_alive => Some(1..=1),

@@ -139,7 +139,20 @@ impl Exchange {
         self.answer(response).await
     }
 
-    async fn answer(&self, response: ResponseFuture) -> Result<Response<RecvStream>, Failure> {
+    /// Sends the head of a request whose body follows bit by bit.
+    pub(in crate::client) fn start(
+        &mut self,
+        head: http::Request<()>,
+    ) -> Result<(ResponseFuture, SendStream<Bytes>), Failure> {
+        self.sender
+            .send_request(head, false)
+            .map_err(Failure::unanswered)
+    }
+
+    pub(in crate::client) async fn answer(
+        &self,
+        response: ResponseFuture,
+    ) -> Result<Response<RecvStream>, Failure> {
         let response = response.await;
         let stream_was_reset = |error: &h2::Error| error.is_reset() && error.is_remote();
         if response.as_ref().err().is_none_or(stream_was_reset) {
@@ -209,7 +222,7 @@ pub(super) async fn stream_stdin(
     head: http::Request<()>,
     receiver: &mut Receiver<'_>,
 ) -> Result<(), Failure> {
-    let (response, stream) = exchange.sender.send_request(head, false)?;
+    let (response, stream) = exchange.start(head)?;
     let receiving = async { receive(&exchange, exchange.answer(response).await?, receiver).await };
     tokio::select! {
         received = receiving => received,
@@ -223,11 +236,8 @@ pub(super) async fn stream_stdin(
 async fn send_stdin(mut stream: SendStream<Bytes>) -> io::Result<()> {
     let (mut stdin, mut buffer) = (tokio::io::stdin(), vec![0; 16 << 10]);
     loop {
-        stream.reserve_capacity(buffer.len());
-        while stream.capacity() == 0 {
-            if !matches!(poll_fn(|cx| stream.poll_capacity(cx)).await, Some(Ok(_))) {
-                return Ok(());
-            }
+        if !has_room(&mut stream, buffer.len()).await {
+            return Ok(());
         }
         let length = stdin.read(&mut buffer).await?;
         let piece = Bytes::copy_from_slice(&buffer[..length]);
@@ -235,6 +245,17 @@ async fn send_stdin(mut stream: SendStream<Bytes>) -> io::Result<()> {
             return Ok(());
         }
     }
+}
+
+/// Waits until some of `length` bytes can be sent, which bounds what is queued. False if none ever can.
+pub(in crate::client) async fn has_room(stream: &mut SendStream<Bytes>, length: usize) -> bool {
+    stream.reserve_capacity(length);
+    while stream.capacity() == 0 {
+        if !matches!(poll_fn(|cx| stream.poll_capacity(cx)).await, Some(Ok(_))) {
+            return false;
+        }
+    }
+    true
 }
 
 async fn receive(

@@ -13,6 +13,7 @@ pub(super) fn write(text: &mut String, plan: &Plan, result: &RunResult) {
     if result.calls() > 0 && result.bulk.is_none() {
         figures(text, result);
     }
+    streams(text, result);
     endpoints(text, result);
     let causes = result.error_causes.iter().flatten();
     let causes: Vec<_> = causes
@@ -145,6 +146,36 @@ fn figures(text: &mut String, result: &RunResult) {
     }
 }
 
+fn streams(text: &mut String, result: &RunResult) {
+    let Some(streams) = &result.streams else {
+        return;
+    };
+    put!(
+        text,
+        "Events: {}, {:.1} a second",
+        streams.events,
+        streams.events_per_second
+    );
+    if streams.output_tokens > 0 {
+        let (output, input, rate) = (
+            streams.output_tokens,
+            streams.input_tokens,
+            streams.tokens_per_second,
+        );
+        put!(text, "Tokens: {output} out, {rate:.1} a second; {input} in");
+    }
+    put!(
+        text,
+        "Goodput: {:.2} calls a second, {} of {}",
+        streams.goodput,
+        streams.good_calls,
+        result.calls()
+    );
+    streams
+        .caveats()
+        .for_each(|caveat| put!(text, "Note: {caveat}"));
+}
+
 /// A row for each endpoint, or of very many, for those with the most failures or the highest p99.
 fn endpoints(text: &mut String, result: &RunResult) {
     const MAX_ROWS: usize = 100;
@@ -206,7 +237,12 @@ fn steps(text: &mut String, result: &RunResult) {
     put!(
         text,
         "Steps, with latency from the schedule:\n{}",
-        columns(heads.map(Into::into))
+        columns(
+            heads
+                .into_iter()
+                .chain(result.streams.map(|_| "ttft p99"))
+                .map(Into::into)
+        )
     );
     for (index, step) in result.steps.iter().enumerate() {
         let at = |percentile| {
@@ -233,7 +269,14 @@ fn steps(text: &mut String, result: &RunResult) {
             None if result.steps[index + 1..].iter().any(is_repeat) => "not confirmed".into(),
             None => "failed".into(),
         };
-        put!(text, "{}  {outcome}", columns(cells));
+        let first_event = step
+            .streams
+            .map(|_| cell(step.times.get(Timing::FirstEvent), 99.0));
+        put!(
+            text,
+            "{}  {outcome}",
+            columns(cells.into_iter().chain(first_event))
+        );
     }
 }
 

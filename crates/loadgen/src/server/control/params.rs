@@ -10,7 +10,7 @@ use crate::cli::{Flags, value};
 use crate::server::http::Query;
 
 /// Keys that are flags of the same name. None names a file: callers must not reach the disk.
-const VALUES: [&str; 21] = [
+const VALUES: [&str; 27] = [
     "c",
     "n",
     "p",
@@ -32,9 +32,15 @@ const VALUES: [&str; 21] = [
     "abort-on",
     "payload-size",
     "grpc-method",
+    "sse-last",
+    "stream-idle-timeout",
+    "stream-call-count",
+    "stream-call-duration",
+    "stream-interval",
+    "goodput",
 ];
 /// Likewise, where `on` is true.
-const SWITCHES: [&str; 9] = [
+const SWITCHES: [&str; 10] = [
     "jitter",
     "uniform",
     "nocatchup",
@@ -44,6 +50,7 @@ const SWITCHES: [&str; 9] = [
     "sequential-warmup",
     "log-errors",
     "ping",
+    "sse",
 ];
 /// Likewise, where each value counts.
 const LISTS: [&str; 5] = [

@@ -2,9 +2,11 @@
 
 mod checks;
 mod command_line;
+mod events;
 mod extensions;
 mod failures;
 mod fortio;
+mod grpc_streams;
 mod handshakes;
 mod http;
 mod mix;
@@ -17,6 +19,7 @@ mod secure;
 mod stops;
 mod unused_flags;
 mod verdicts;
+mod websocket;
 
 use std::path::Path;
 

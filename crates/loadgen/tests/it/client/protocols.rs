@@ -32,7 +32,7 @@ fn any_unary_method_is_found_by_reflection() {
             "servise",
         ),
         ("grpc.health.v1.Health/Chek", "\"Check\""),
-        ("grpc.health.v1.Health/Watch", "unary"),
+        ("grpc.health.v1.Health/Check -stream-call-count 2", "unary"),
         ("no.Such/Method", "no.Such"),
         ("Check", "package.Service/Method"),
     ] {

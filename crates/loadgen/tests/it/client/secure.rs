@@ -83,7 +83,7 @@ fn certificates_are_checked_both_ways() {
 }
 
 /// A proxy that relays to `allowed` addresses, and answers 401 for any other.
-fn hbone_proxy(credentials: Arc<Credentials>, allowed: [SocketAddr; 3]) -> SocketAddr {
+fn hbone_proxy(credentials: Arc<Credentials>, allowed: [SocketAddr; 5]) -> SocketAddr {
     let listener = std::net::TcpListener::bind(FREE).unwrap();
     let address = listener.local_addr().unwrap();
     listener.set_nonblocking(true).unwrap();
@@ -125,7 +125,11 @@ fn load_goes_through_an_hbone_port_under_a_checked_identity() {
     let (ca, directory, server) = (TestCa::new(), TempDir::new().unwrap(), every_server());
     ca.write_dir("cluster.local/ns/shop/sa/load", &directory);
     let [http, grpc, tcp] = ["http-echo", "grpc", "tcp-echo"].map(|name| server.address(name));
-    let proxy = hbone_proxy(ca.credentials(PROXY), [http, grpc, tcp]);
+    let websocket = super::websocket::echo().address;
+    let events = super::events::serve(&[(0, "data: a\n\n")]).address;
+    let mix = directory.path().join("mix");
+    fs::write(&mix, format!("http://{http}/\nhttp://{events}/")).unwrap();
+    let proxy = hbone_proxy(ca.credentials(PROXY), [http, grpc, tcp, websocket, events]);
     let through = format!(
         "-hbone {proxy} -cert-dir {} -hbone-identity {PROXY}",
         directory.path().display()
@@ -136,6 +140,10 @@ fn load_goes_through_an_hbone_port_under_a_checked_identity() {
         format!("-keepalive=false http://{http}/"),
         format!("-h2 http://{http}/"),
         format!("-grpc {grpc}"),
+        format!("-call grpc.health.v1.Health.Watch -stream-call-count 1 {grpc}"),
+        format!("-targets {}", mix.display()),
+        format!("-sse http://{events}/"),
+        format!("ws://{websocket}/"),
         format!("tcp://{tcp}"),
         format!("-bulk tcp://{tcp}"),
     ] {
