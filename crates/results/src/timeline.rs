@@ -125,7 +125,7 @@ impl Timeline {
 }
 
 /// Builds a [`Timeline`] from calls that arrive in order of their end.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct TimelineRecorder {
     closed: Vec<Interval>,
     width: u64,
@@ -167,6 +167,15 @@ impl TimelineRecorder {
     pub fn record_dropped(&mut self, at: u64, count: u64) {
         self.advance(at);
         self.dropped = self.dropped.saturating_add(count);
+    }
+
+    /// Brings the past intervals into their saved form, so that saving a copy costs little however
+    /// often that is done.
+    pub fn compress(&mut self) {
+        for interval in &mut self.closed {
+            interval.service.compress();
+            interval.schedule.iter_mut().for_each(Packed::compress);
+        }
     }
 
     /// Ends the timeline `elapsed` after its start.

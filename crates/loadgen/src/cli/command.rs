@@ -71,6 +71,7 @@ impl Command {
                     "Beyond Fortio",
                     "Mix and checks",
                     "Streams",
+                    "Watching",
                     "gRPC types",
                     "Output",
                     "Export",

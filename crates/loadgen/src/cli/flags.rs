@@ -12,7 +12,7 @@ use super::{Fatal, value};
 use crate::load::{Arrivals, Bound, Rules};
 use crate::log::LogFlags;
 use crate::mix::{MixFlags, Placeholders};
-use crate::server::ServerFlags;
+use crate::server::{Port, ServerFlags};
 use crate::tools::ToolFlags;
 
 pub(crate) const DEFAULT_PERCENTILES: &str = "50,75,90,99,99.9";
@@ -27,6 +27,8 @@ pub(crate) struct Flags {
     pub(crate) mix: MixFlags,
     #[command(flatten)]
     pub(crate) stream: StreamFlags,
+    #[command(flatten)]
+    pub(crate) watch: WatchFlags,
     #[command(flatten)]
     pub(crate) output: OutputFlags,
     #[command(flatten)]
@@ -188,6 +190,23 @@ impl StreamFlags {
         ];
         all.into_iter().find(|it| it.1).map(|it| it.0)
     }
+}
+
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "Watching")]
+pub(crate) struct WatchFlags {
+    /// Serve the run's metrics for Prometheus at this address
+    #[arg(long, value_name = "host:port", default_value = "disabled")]
+    pub(crate) prometheus_addr: Port,
+    /// Print a line of figures this often
+    #[arg(long, value_name = "duration", default_value = "0", value_parser = value::duration)]
+    pub(crate) progress: Duration,
+    /// Stop as soon as the calls so far break a -threshold
+    #[arg(long)]
+    pub(crate) abort_on_fail: bool,
+    /// How long each rate runs before -abort-on-fail judges it
+    #[arg(long, value_name = "duration", default_value = "5s", value_parser = value::duration)]
+    pub(crate) abort_delay: Duration,
 }
 
 #[derive(Clone, Debug, Args)]

@@ -7,7 +7,7 @@ use clap::Arg;
 
 use super::fatal::program;
 use super::{Command, Fatal, Flags};
-use crate::load::Arrivals;
+use crate::load::{Arrivals, Rules};
 use crate::tools::Format;
 
 /// The flags that only get a warning. Fortio's others choose the kind of call or name an output,
@@ -161,6 +161,14 @@ impl Line<'_> {
                 "with -n, -bulk or -start-at, which make no warm-up calls",
             ),
             "a" if !output.json.is_empty() => Some(Unused::Harmless("has no effect with -json")),
+            "abort-on-fail" if extra.qps_search.is_some() => {
+                when(true, "with -qps-search, whose trials are meant to fail")
+            }
+            "abort-on-fail" => when(
+                !extra.thresholds.iter().any(Rules::can_break_early),
+                "without a -threshold that is an upper limit, or valid",
+            ),
+            "abort-delay" => when(!self.flags.watch.abort_on_fail, "without -abort-on-fail"),
             "endpoints-csv" => when(self.flags.mix.targets.is_empty(), "without -targets"),
             "data-dir" => when(!output.auto_save, "without -a"),
             "access-log-format" => when(

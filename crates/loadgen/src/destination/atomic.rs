@@ -51,6 +51,11 @@ pub(crate) fn is_replaced(path: &Path) -> bool {
     matches!(Target::of(path), Ok(Target::Existing(..)))
 }
 
+/// Whether [`write`] would make or replace a file, so that it can be done again.
+pub(crate) fn is_file(path: &Path) -> bool {
+    matches!(Target::of(path), Ok(Target::New(_) | Target::Existing(..)))
+}
+
 /// What a path leads to.
 enum Target {
     /// Standard output or error, whose position in a file the shell shares.

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use culvert_results::{ParseError, RunResult};
 
 use self::atomic::links;
-pub(crate) use self::atomic::{check_writable, is_replaced, write, write_new};
+pub(crate) use self::atomic::{check_writable, is_file, is_replaced, write, write_new};
 use crate::cli::Fatal;
 
 /// Where a flag sends its output.

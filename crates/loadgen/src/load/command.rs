@@ -1,12 +1,15 @@
 //! The `load` command.
 
+use std::sync::Arc;
+
 use anyhow::Context;
 
 use super::access_log::{self, AccessLog};
 use super::output::Outputs;
-use super::{Plan, Stop, session, text};
+use super::{Live, Plan, Stop, session, text};
 use crate::cli::{self, Fatal, Flags};
 use crate::log;
+use crate::server::{self, Port};
 
 pub(crate) fn command(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
     let target = match args {
@@ -16,20 +19,26 @@ pub(crate) fn command(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
     let plan = Plan::new(flags, target)?;
     let outputs = Outputs::check(&plan)?;
     let access_log = AccessLog::open(&plan)?;
+    let port = &flags.watch.prometheus_addr;
+    let live = (*port != Port::Disabled).then(|| Arc::new(Live::with_metrics(&plan)));
+    if let Some(live) = live.clone() {
+        server::serve_metrics(port, move || live.metrics_text())?;
+    }
     let stop = Stop::new();
     stop.on_signals().context("cannot watch for signals")?;
 
     text::banner(&plan);
-    let finished = session::run(&plan, &stop, access_log, true).map_err(|error| {
-        for line in outputs.stale() {
-            log::plain(&format!("{line}\n"));
-        }
-        log::plain(&format!(
-            "Aborting because of {}\n",
-            log::printable(&format!("{error:#}"))
-        ));
-        Fatal::new(1, "")
-    })?;
+    let finished = session::run(&plan, &stop, &outputs, live.as_deref(), access_log, true)
+        .map_err(|error| {
+            for line in outputs.stale() {
+                log::plain(&format!("{line}\n"));
+            }
+            log::plain(&format!(
+                "Aborting because of {}\n",
+                log::printable(&format!("{error:#}"))
+            ));
+            Fatal::new(1, "")
+        })?;
     log::plain(&text::report(&plan, &finished));
 
     let mut result = finished.result;

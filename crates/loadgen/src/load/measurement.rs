@@ -32,6 +32,7 @@ pub(super) struct Measured {
 }
 
 /// When a measurement began, and how it has gone since.
+#[derive(Clone)]
 pub(super) struct RunHistory {
     pub(super) start_time: StartTime,
     pub(super) start: Nanos,

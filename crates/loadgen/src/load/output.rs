@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use culvert_results::RunResult;
 
@@ -20,6 +21,7 @@ struct Output {
     format: Option<Format>,
     /// `-` is standard output.
     path: PathBuf,
+    has_checkpoint: AtomicBool,
 }
 
 const AUTO_SAVE: &str = "-data-dir";
@@ -39,7 +41,12 @@ impl Outputs {
         let others = Format::requested(&plan.flags)
             .map(|(format, flag, path)| (Some(format), flag, path.into()));
         let all = json.into_iter().chain(others);
-        let outputs = Vec::from_iter(all.map(|(format, flag, path)| Output { flag, format, path }));
+        let outputs = Vec::from_iter(all.map(|(format, flag, path)| Output {
+            flag,
+            format,
+            path,
+            has_checkpoint: AtomicBool::new(false),
+        }));
         let access_log = (!flags.access_log_file.is_empty()).then(|| Destination {
             flag: "-access-log-file",
             path: flags.access_log_file.as_ref(),
@@ -61,6 +68,23 @@ impl Outputs {
             destination::check_writable(&output.path).map_err(|error| output.unwritable(&error))?;
         }
         Ok(Self(outputs))
+    }
+
+    /// The first that is a file, which is the JSON if that is one.
+    fn for_checkpoints(&self) -> Option<&Output> {
+        (self.0.iter()).find(|it| it.path != Path::new("-") && destination::is_file(&it.path))
+    }
+
+    pub(super) fn takes_checkpoints(&self) -> bool {
+        self.for_checkpoints().is_some()
+    }
+
+    /// Saves the `result` so far.
+    pub(super) fn checkpoint(&self, result: &RunResult) -> io::Result<()> {
+        let output = self.for_checkpoints().ok_or(ErrorKind::NotFound)?;
+        destination::write(&output.checkpoint_path(), output.render(result))?;
+        output.has_checkpoint.store(true, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Writes all that can be written. Under `-a` the result's `ID` may change.
@@ -130,14 +154,29 @@ impl Output {
         }
     }
 
-    fn write(&mut self, result: &mut RunResult) -> Result<(), Fatal> {
-        let mut content = match self.format {
+    /// Callers of the REST API take a result in the data directory for the end of its run.
+    fn checkpoint_path(&self) -> PathBuf {
+        match self.flag {
+            AUTO_SAVE => self.path.with_added_extension("partial"),
+            _ => self.path.clone(),
+        }
+    }
+
+    fn render(&self, result: &RunResult) -> String {
+        match self.format {
             Some(format) => format.render(std::slice::from_ref(result)),
             None => result.to_json(),
-        };
+        }
+    }
+
+    fn write(&mut self, result: &mut RunResult) -> Result<(), Fatal> {
+        let (mut content, checkpoint) = (self.render(result), self.checkpoint_path());
         let place = if self.flag == AUTO_SAVE {
             write_unique(&mut self.path, &mut content, result)
                 .map_err(|error| self.unwritable(&error))?;
+            if *self.has_checkpoint.get_mut() {
+                let _ = std::fs::remove_file(checkpoint);
+            }
             self.path.strip_prefix("./").unwrap_or(&self.path)
         } else if self.path == Path::new("-") {
             cli::print(&content)?;
@@ -155,6 +194,12 @@ impl Output {
     }
 
     fn stale(&self) -> Option<String> {
+        if self.has_checkpoint.load(Ordering::Relaxed) {
+            return Some(format!(
+                "{} has only a part of this run.",
+                self.checkpoint_path().display()
+            ));
+        }
         let is_stale = self.flag != AUTO_SAVE
             && self.path != Path::new("-")
             && destination::is_replaced(&self.path);

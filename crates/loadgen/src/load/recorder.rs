@@ -3,7 +3,9 @@
 use std::sync::mpsc::Sender;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-use super::messages::Event;
+use culvert_results::Timing;
+
+use super::messages::{Event, ThreadUsage};
 use crate::client::{Observation, Reply, StreamMarks};
 use crate::clock::Nanos;
 
@@ -37,6 +39,23 @@ impl Sample {
     /// From when the call was due to its end.
     pub(super) fn latency(&self) -> Nanos {
         self.wait + self.lateness + self.service
+    }
+
+    /// Gives `take` each time that it has beside those of the whole call.
+    #[inline]
+    pub(super) fn moments(&self, mut take: impl FnMut(Timing, Nanos)) {
+        if let Some(first_byte) = self.first_byte {
+            take(Timing::FirstByte, self.since_due(first_byte));
+        }
+        let Some(stream) = &self.stream else { return };
+        let is_success = self.reply.outcome.is_success();
+        // A call that failed before its first event had waited at least that long for it.
+        if let Some(first) = stream.first.or((!is_success).then_some(self.end)) {
+            take(Timing::FirstEvent, self.since_due(first));
+        }
+        if let Some(time) = stream.per_token().filter(|_| is_success) {
+            take(Timing::PerToken, time);
+        }
     }
 
     /// From when the call was due to an `instant` within it.
@@ -86,6 +105,8 @@ impl Drops {
 pub(super) struct Batch {
     pub(super) samples: Vec<Sample>,
     pub(super) observations: Vec<Observation>,
+    /// What each thread had used of its schedule when it last said so.
+    pub(super) usages: Vec<ThreadUsage>,
     pub(super) dropped: Drops,
 }
 
@@ -137,6 +158,13 @@ impl Recorder {
         }
     }
 
+    pub(super) fn set_usage(&self, usage: ThreadUsage) {
+        self.batch
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .usages = vec![usage];
+    }
+
     pub(super) fn record_dropped(&self, count: u64) {
         self.record_overdue(count, 0, 0);
     }
@@ -164,6 +192,7 @@ impl Recorder {
         }
         all.samples.append(&mut batch.samples);
         all.observations.append(&mut batch.observations);
+        all.usages.extend(&batch.usages);
         all.dropped.add(std::mem::take(&mut batch.dropped));
     }
 }

@@ -153,7 +153,12 @@ fn unfinished(plan: &Plan, reason: Reason, steps: &[Step]) -> String {
         ),
         Rates::Search(_) => format!(" in the search's trial of {rate} calls a second"),
     };
-    format!("It was ended by {}{place}.", reason.name())
+    match reason {
+        Reason::Checkpoint => {
+            format!("It was saved while it ran{place}, and is still running or was killed.")
+        }
+        _ => format!("It was ended by {}{place}.", reason.name()),
+    }
 }
 
 pub(super) fn step(plan: &Plan, measured: &Measured) -> Step {

@@ -41,6 +41,11 @@ impl Rule {
         self.allowed[0]
     }
 
+    /// A rate that is still low may yet be made up by the calls in flight.
+    pub(super) fn can_break_early(&self) -> bool {
+        self.is_upper_limit() || self.measure == Measure::Valid
+    }
+
     pub(super) fn allows(&self, measured: f64) -> bool {
         let order = measured.partial_cmp(&self.limit);
         order.is_some_and(|order| self.allowed[(order as i8 + 1) as usize])
@@ -49,6 +54,12 @@ impl Rule {
     /// Whether it is on the endpoint called `name`, alone or among others.
     pub(super) fn names(&self, name: &str) -> bool {
         (self.endpoint.as_deref()).is_some_and(|own| own == name || own == selector::EACH)
+    }
+}
+
+impl Rules {
+    pub(crate) fn can_break_early(&self) -> bool {
+        self.0.iter().any(Rule::can_break_early)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::clock::{self, Nanos, SECOND};
+use crate::clock::{self, MILLISECOND, Nanos, SECOND};
 
 /// What decides when a call is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -78,6 +78,11 @@ impl Schedule {
             .exactly
             .map_or(0, |exactly| exactly as i64 - planned as i64);
         schedule
+    }
+
+    /// An instant by which the threads will have woken and set up their workers.
+    pub(super) fn start_soon(&self) -> Nanos {
+        clock::now() + 2 * MILLISECOND + 5_000 * self.workers as Nanos
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -180,7 +185,6 @@ impl Slots {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::clock::MILLISECOND;
 
     fn pacing(workers: usize, seconds: u64, exactly: Option<u64>) -> Pacing {
         Pacing {

@@ -3,22 +3,22 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use culvert_results::{RunResult, StartTime};
+use culvert_results::RunResult;
 
 use super::access_log::AccessLog;
-use super::backlog::Backlog;
-use super::counters::Counters;
+use super::checkpoint::{Checkpoints, Earlier};
 use super::measurement::{Finished, Measured, RunHistory};
 use super::messages::{Event, ThreadCommand};
 use super::plan::Rates;
 use super::progress::Progress;
+use super::recording::Recording;
 use super::schedule::{Pacing, Schedule};
 use super::search::{self, Searcher};
 use super::stop::Reason;
 use super::threads::Threads;
-use super::{Plan, Stop, result, text, threshold, verdict};
+use super::watch::Watch;
+use super::{Live, Outputs, Plan, Stop, result, text, threshold};
 use crate::client::{self, Failure, Marks, Outcome, Protocol, Reply};
-use crate::clock::{self, MILLISECOND, Nanos};
 
 /// For the command, the start of each rate and a progress bar go to standard error, and a stop
 /// before the measured part is an error, so that an empty result never replaces an earlier one. The
@@ -26,6 +26,8 @@ use crate::clock::{self, MILLISECOND, Nanos};
 pub(super) fn run(
     plan: &Plan,
     stop: &Stop,
+    outputs: &Outputs,
+    live: Option<&Live>,
     access_log: Option<AccessLog>,
     is_command: bool,
 ) -> anyhow::Result<Finished> {
@@ -33,7 +35,10 @@ pub(super) fn run(
     // Only now is it known whether a method found by reflection streams.
     threshold::check_measurable(&plan.rules, &plan.target)?;
     std::thread::scope(|scope| {
+        let checkpoints =
+            Checkpoints::start(scope, plan, outputs).context("cannot start a thread")?;
         let mut session = Session {
+            watch: Watch::new(plan, stop, live, checkpoints),
             plan,
             stop,
             threads: Threads::start(scope, plan, stop)?,
@@ -49,7 +54,7 @@ pub(super) fn run(
         }
         let (mut steps, mut search) = (Vec::new(), None);
         let measured = match &plan.rates {
-            Rates::One(rate) => session.measure(plan.pacing, *rate, None)?,
+            Rates::One(rate) => session.measure(plan.pacing, *rate, None, Earlier::default())?,
             Rates::Steps(rates) => session.steps(rates, &mut steps)?,
             Rates::Search(range) => {
                 session.search(search.insert(Searcher::new(*range)), &mut steps)?
@@ -127,6 +132,7 @@ struct Session<'a> {
     plan: &'a Plan,
     stop: &'a Stop,
     threads: Threads<'a>,
+    watch: Watch<'a>,
     access_log: Option<AccessLog>,
     narrate: bool,
 }
@@ -165,7 +171,7 @@ impl Session<'_> {
                 ..plan.pacing
             };
             let schedule = Schedule::new(pacing, plan.rates.first());
-            let start = start_soon(&schedule);
+            let start = schedule.start_soon();
             let mut progress = self
                 .narrate
                 .then(|| Progress::new("warm-up", &schedule, start))
@@ -187,17 +193,19 @@ impl Session<'_> {
         pacing: Pacing,
         rate: Option<f64>,
         history: Option<RunHistory>,
+        earlier: Earlier<'_>,
     ) -> anyhow::Result<Measured> {
         let schedule = Schedule::new(pacing, rate);
         if self.narrate {
             text::starting(self.plan, &schedule, self.access_log.as_ref());
         }
-        let mut counters = Counters::new(rate.is_some(), self.plan.target.endpoints().len());
-        let wall = StartTime::now();
-        let start = start_soon(&schedule);
-        let mut backlog = Backlog::new(&schedule, start);
-        let mut history =
-            history.unwrap_or_else(|| RunHistory::new(wall, start, self.plan, &schedule));
+        let mut recording = Recording::new(self.plan, schedule, history);
+        let start = recording.start;
+        recording
+            .counters
+            .whole
+            .set_handshakes(&self.threads.handshakes);
+        self.watch.begin(&recording);
         let mut progress = self
             .narrate
             .then(|| Progress::new("load", &schedule, start))
@@ -205,73 +213,26 @@ impl Session<'_> {
         let events = self
             .threads
             .broadcast(ThreadCommand::Run(schedule, start), |batch| {
-                for sample in &batch.samples {
-                    counters.record(sample);
-                    if let Some(backlog) = &mut backlog {
-                        backlog.record(sample);
-                    }
-                    let at = sample.end.saturating_sub(history.start);
-                    let latency = counters.paced.then(|| sample.latency());
-                    history.timeline.record(
-                        at,
-                        sample.service,
-                        latency,
-                        !sample.reply.outcome.is_success(),
-                    );
-                }
-                if self.plan.target.is_stream() {
-                    counters.record_streams(batch, &self.plan.flags.stream.goodput);
-                }
-                if batch.dropped.calls > 0 {
-                    counters.dropped.add(batch.dropped);
-                    history.timeline.record_dropped(
-                        clock::now().saturating_sub(history.start),
-                        batch.dropped.calls,
-                    );
-                }
+                recording.record(batch);
                 self.access_log
                     .iter_mut()
                     .for_each(|log| log.write(&batch.samples));
                 progress
                     .iter_mut()
                     .for_each(|progress| progress.update(batch));
+                self.watch.observe(batch, &mut recording, earlier);
             })?;
-        for event in events {
-            let Event::Ran(thread_usage) = event else {
-                continue;
-            };
-            counters.elapsed = counters
-                .elapsed
-                .max(thread_usage.ended.saturating_sub(start));
-            counters.cpu += thread_usage.cpu;
-            counters.busiest = counters.busiest.max(thread_usage.cpu);
-            counters.busiest_or_starved = counters
-                .busiest_or_starved
-                .max(thread_usage.cpu + thread_usage.starved);
-        }
-        counters.whole.set_handshakes(&self.threads.handshakes);
-        history.length = start + counters.elapsed - history.start;
-        let verdict = match self.plan.flags.extra.bulk {
-            true => verdict::assess_bulk(&schedule, &counters),
-            false => verdict::assess(&schedule, &counters),
-        };
-        let verdict = match backlog.and_then(|backlog| backlog.growth()) {
-            Some(growth) if verdict.valid => verdict::growing_backlog(growth),
-            _ => verdict,
-        };
-        // A run with neither a time nor a count is meant to end when it is asked to.
-        let has_end = schedule.pacing.duration.is_some() || schedule.pacing.exactly.is_some();
-        Ok(Measured {
-            cut: self
-                .stop
-                .reason()
-                .filter(|&reason| has_end || reason != Reason::Asked),
-            thresholds: self.plan.judge().check_all(&counters, &verdict),
-            verdict,
-            schedule,
-            counters,
-            history,
-        })
+        let usages = Vec::from_iter(events.into_iter().filter_map(|event| match event {
+            Event::Ran(usage) => Some(usage),
+            _ => None,
+        }));
+        let end = usages.iter().map(|usage| usage.ended).max();
+        recording.set_usage(end.unwrap_or(start), &usages, true);
+        recording
+            .counters
+            .whole
+            .set_handshakes(&self.threads.handshakes);
+        Ok(recording.finish(self.stop.reason()))
     }
 
     /// Runs each rate in turn, and joins them into one measurement. The first step that fails a
@@ -281,16 +242,25 @@ impl Session<'_> {
         rates: &[f64],
         steps: &mut Vec<culvert_results::Step>,
     ) -> anyhow::Result<Measured> {
-        let mut all = self.measure(self.plan.pacing, rates.first().copied(), None)?;
+        let mut all = self.measure(
+            self.plan.pacing,
+            rates.first().copied(),
+            None,
+            Earlier::default(),
+        )?;
         steps.push(result::step(self.plan, &all));
         for &rate in rates.iter().skip(1) {
             if all.cut.is_some() {
                 break;
             }
-            let step = self.measure(self.plan.pacing, Some(rate), Some(all.history))?;
+            let earlier = Earlier {
+                steps,
+                counters: Some(&all.counters),
+                search: None,
+            };
+            let step = self.measure(self.plan.pacing, Some(rate), Some(all.history), earlier)?;
             steps.push(result::step(self.plan, &step));
             all.counters.merge(&step.counters);
-            all.counters.whole.set_handshakes(&self.threads.handshakes);
             all.schedule.workers = all.schedule.workers.max(step.schedule.workers);
             all.history = step.history;
             all.cut = step.cut;
@@ -329,7 +299,12 @@ impl Session<'_> {
             if trial.is_long {
                 pacing.duration = pacing.duration.map(|t| t.saturating_mul(search::LONG));
             }
-            let measured = self.measure(pacing, Some(trial.rate), None)?;
+            let earlier = Earlier {
+                steps,
+                counters: None,
+                search: Some(&searcher.found),
+            };
+            let measured = self.measure(pacing, Some(trial.rate), None, earlier)?;
             let step = result::step(self.plan, &measured);
             cut = measured.cut;
             // A stop says nothing about the rate.
@@ -348,11 +323,6 @@ impl Session<'_> {
         let best = best.expect("a search makes at least one trial");
         Ok(Measured { cut, ..best })
     }
-}
-
-/// An instant by which the threads will have woken and set up their workers.
-fn start_soon(schedule: &Schedule) -> Nanos {
-    clock::now() + 2 * MILLISECOND + 5_000 * schedule.workers as Nanos
 }
 
 /// Whether a run may follow this warm-up call. As in Fortio, TCP and UDP always may, and so may

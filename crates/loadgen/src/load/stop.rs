@@ -19,6 +19,10 @@ pub(super) enum Reason {
     Asked,
     /// A call had the status of `-abort-on`.
     AbortOn,
+    /// The calls so far broke a threshold.
+    AbortOnFail,
+    /// It has not ended, and this is a copy of its figures.
+    Checkpoint,
 }
 
 impl Reason {
@@ -26,6 +30,8 @@ impl Reason {
         match self {
             Self::Asked => "a stop",
             Self::AbortOn => "-abort-on",
+            Self::AbortOnFail => "-abort-on-fail",
+            Self::Checkpoint => "a checkpoint",
         }
     }
 }

@@ -33,26 +33,15 @@ impl Tally {
     /// Records the moments within a call.
     #[inline]
     pub(super) fn record_moments(&mut self, sample: &Sample) {
-        if let Some(first_byte) = sample.first_byte {
-            self.record(Timing::FirstByte, sample, sample.since_due(first_byte));
-        }
-        if let Some(stream) = &sample.stream {
-            self.record_stream(sample, stream);
+        sample.moments(|timing, time| self.record(timing, sample, time));
+        if let Some(stream) = &sample.stream
+            && sample.reply.outcome.is_success()
+        {
+            self.count_stream(stream);
         }
     }
 
-    fn record_stream(&mut self, sample: &Sample, stream: &StreamMarks) {
-        let is_success = sample.reply.outcome.is_success();
-        // A call that failed before its first event had waited at least that long for it.
-        if let Some(first) = stream.first.or((!is_success).then_some(sample.end)) {
-            self.record(Timing::FirstEvent, sample, sample.since_due(first));
-        }
-        if !is_success {
-            return;
-        }
-        if let Some(time) = stream.per_token() {
-            self.record(Timing::PerToken, sample, time);
-        }
+    fn count_stream(&mut self, stream: &StreamMarks) {
         self.streams.add(&Streams {
             output_tokens: stream.tokens().unwrap_or(0),
             input_tokens: stream.input_tokens.unwrap_or(0),
@@ -84,10 +73,14 @@ impl Tally {
         for (outcome, count) in &other.failures {
             *self.failures.entry(*outcome).or_default() += count;
         }
+        let handshakes = std::mem::take(&mut self.times[Timing::Handshake.index()][0]);
         let theirs = other.times.as_flattened();
         for (ours, theirs) in self.times.as_flattened_mut().iter_mut().zip(theirs) {
             ours.merge(theirs);
         }
+        // Each stretch has all the handshakes up to its end.
+        let later = [&handshakes, &other.times[Timing::Handshake.index()][0]];
+        self.set_handshakes(later[usize::from(later[1].count() > later[0].count())]);
     }
 
     pub(super) fn errors(&self) -> u64 {

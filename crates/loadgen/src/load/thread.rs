@@ -24,6 +24,8 @@ use crate::clock::{self, Clock, Nanos};
 
 /// What calls in flight are given after a stop, and streams that may be endless after the run. Kubernetes allows 30 s before it kills.
 const GRACE: Duration = Duration::from_secs(5);
+/// How often a thread says how busy it is, for the verdict so far.
+const USAGE_PERIOD: Duration = Duration::from_secs(1);
 /// How long the stream of a warm-up call is read.
 const WARM_UP_STREAM: Nanos = clock::SECOND;
 
@@ -99,12 +101,22 @@ impl Thread<'_> {
                     let end = start.saturating_add(schedule.time_limit().unwrap_or(Nanos::MAX));
                     observer.close_from(end.saturating_add(clock::nanos(GRACE)), false);
                     let (cpu, starved) = (clock::thread_cpu(), run_queue_time());
-                    self.run(&shared, &mut workers, schedule, start).await;
-                    Event::Ran(ThreadUsage {
+                    let usage = || ThreadUsage {
                         ended: clock::now(),
                         cpu: clock::thread_cpu() - cpu,
                         starved: run_queue_time().saturating_sub(starved),
-                    })
+                    };
+                    let report = async {
+                        loop {
+                            tokio::time::sleep(USAGE_PERIOD).await;
+                            self.recorder.set_usage(usage());
+                        }
+                    };
+                    tokio::select! {
+                        () = self.run(&shared, &mut workers, schedule, start) => {}
+                        () = report => {}
+                    }
+                    Event::Ran(usage())
                 }
             };
             let _ = self.events.send(event);

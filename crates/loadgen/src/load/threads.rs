@@ -98,6 +98,7 @@ impl<'scope> Threads<'scope> {
             }
             collect(&self.batch);
             self.batch.samples.clear();
+            self.batch.usages.clear();
             for observation in self.batch.observations.drain(..) {
                 if let Observation::Handshake(time) = observation {
                     self.handshakes.record(time);

@@ -72,6 +72,24 @@ impl Judge<'_> {
         self.rules.iter().map(check).collect()
     }
 
+    /// A rule that the calls so far break. One that merely has no figure yet is not broken.
+    pub(super) fn broken_so_far(self, counters: &Counters, verdict: &Verdict) -> Option<String> {
+        let is_failing = |rule: &Rule| match rule.endpoint {
+            None => self.has_too_many_failures(counters, None),
+            Some(_) => (0..self.endpoints.len()).any(|it| {
+                rule.names(&self.endpoints[it].name)
+                    && self.has_too_many_failures(counters, Some(it))
+            }),
+        };
+        let is_broken = |(rule, threshold): &(&Rule, Threshold)| match threshold.measured {
+            _ if threshold.passed || !rule.can_break_early() => false,
+            Some(_) => true,
+            None => is_failing(rule) || counters.dropped_share() > TOLERATED,
+        };
+        let mut checked = self.rules.iter().zip(self.check_all(counters, verdict));
+        checked.find(is_broken).map(|(_, threshold)| threshold.rule)
+    }
+
     /// Whether over 1% of the calls of `endpoint`, or of the run, failed with no rule to say how
     /// many may.
     pub(super) fn has_too_many_failures(

@@ -10,7 +10,7 @@ use crate::cli::{Flags, value};
 use crate::server::http::Query;
 
 /// Keys that are flags of the same name. None names a file: callers must not reach the disk.
-const VALUES: [&str; 27] = [
+const VALUES: [&str; 28] = [
     "c",
     "n",
     "p",
@@ -38,9 +38,10 @@ const VALUES: [&str; 27] = [
     "stream-call-duration",
     "stream-interval",
     "goodput",
+    "abort-delay",
 ];
 /// Likewise, where `on` is true.
-const SWITCHES: [&str; 10] = [
+const SWITCHES: [&str; 11] = [
     "jitter",
     "uniform",
     "nocatchup",
@@ -51,6 +52,7 @@ const SWITCHES: [&str; 10] = [
     "log-errors",
     "ping",
     "sse",
+    "abort-on-fail",
 ];
 /// Likewise, where each value counts.
 const LISTS: [&str; 5] = [

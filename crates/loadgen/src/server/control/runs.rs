@@ -187,7 +187,7 @@ impl Run {
 }
 
 fn execute(plan: &Plan, outputs: Outputs, stop: &Stop, saved: &DataDir) -> anyhow::Result<Ended> {
-    let mut result = load::run(plan, stop)?;
+    let mut result = load::run(plan, stop, &outputs, None)?;
     ensure!(
         result.calls() > 0 || !stop.is_stopped(),
         "it was stopped before its first measured call"

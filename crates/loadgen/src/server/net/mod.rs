@@ -4,6 +4,7 @@ mod listener;
 mod stream;
 mod workers;
 
-pub(super) use listener::{Listener, Port, bind_udp};
+pub(crate) use listener::Port;
+pub(super) use listener::{Listener, bind_udp};
 pub(super) use stream::{Activity, Peer, Stream};
 pub(super) use workers::Workers;

@@ -19,6 +19,7 @@ mod secure;
 mod stops;
 mod unused_flags;
 mod verdicts;
+mod watching;
 mod websocket;
 
 use std::path::Path;
