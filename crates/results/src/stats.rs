@@ -70,6 +70,50 @@ impl Estimate {
     }
 }
 
+/// Where the true difference between two groups of runs is likely to lie, when they are not in pairs.
+///
+/// This is the interval of Hodges and Lehmann, which assumes no distribution: the middle of the
+/// differences between each run of one group and each of the other.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Shift {
+    /// Its lower end.
+    pub low: f64,
+    /// Its upper end.
+    pub high: f64,
+}
+
+impl Shift {
+    /// How much higher `to` is than `from`. `None` without at least three runs in all.
+    pub fn between(from: &[f64], to: &[f64]) -> Option<Self> {
+        let pairs = to
+            .iter()
+            .flat_map(|to| from.iter().map(move |from| to - from));
+        let differences = sorted(&Vec::from_iter(pairs));
+        let outside = Self::outside(from.len(), to.len());
+        (differences.len() > (2 * outside).max(1)).then(|| Self {
+            low: differences[outside],
+            high: differences[differences.len() - 1 - outside],
+        })
+    }
+
+    /// The confidence level for groups of these sizes: 0.95 from four runs in each, but only 0.9
+    /// with three and 0.67 with two.
+    pub fn confidence(from: usize, to: usize) -> f64 {
+        let orders: f64 = (1..=from)
+            .map(|run| (to + run) as f64 / run as f64)
+            .product();
+        (1.0 - 2.0 / orders).min(CONFIDENCE)
+    }
+
+    /// How many differences are left out at each end, by the normal approximation to Mann and
+    /// Whitney's U. Rounding down keeps it on the safe side of the exact number.
+    fn outside(from: usize, to: usize) -> usize {
+        let pairs = (from * to) as f64;
+        let deviation = (pairs * (from + to + 1) as f64 / 12.0).sqrt();
+        (pairs / 2.0 - 1.96 * deviation - 1.0) as usize
+    }
+}
+
 /// The median of the finite `values`.
 pub fn median(values: &[f64]) -> Option<f64> {
     let values = sorted(values);
@@ -140,6 +184,33 @@ mod tests {
         assert_eq!(estimate.confidence(), 0.75);
         assert!(!Estimate::point(2.0).excludes(1.0));
         assert_eq!(Estimate::median(&[]), None);
+    }
+
+    #[test]
+    fn a_shift_covers_no_change_as_often_as_it_says() {
+        // Without a change, every order of the runs is equally likely.
+        for (from, to) in [(1, 4), (2, 2), (3, 3), (4, 4), (3, 9), (5, 5), (6, 7)] {
+            let orders =
+                (0_u32..1 << (from + to)).filter(|bits| bits.count_ones() as usize == from);
+            let covered = Vec::from_iter(orders.map(|bits| {
+                let ranks = |bit| {
+                    Vec::from_iter(
+                        (0..(from + to) as u32)
+                            .filter(|it| bits >> it & 1 == bit)
+                            .map(f64::from),
+                    )
+                };
+                let shift = Shift::between(&ranks(1), &ranks(0)).unwrap();
+                (shift.low..=shift.high).contains(&0.0)
+            }));
+            let share = covered.iter().filter(|&&it| it).count() as f64 / covered.len() as f64;
+            let stated = Shift::confidence(from, to);
+            assert!(
+                (stated - 1e-9..stated + 0.04).contains(&share),
+                "{from} and {to}: {share}"
+            );
+        }
+        assert_eq!(Shift::between(&[1.0], &[2.0]), None);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The flags of the tools.
 
-use culvert_results::compare::{Limits, Setting};
+use culvert_results::compare::{Limits, Setting, TooClose};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Export")]
@@ -31,6 +31,30 @@ pub(crate) struct ToolFlags {
         help_heading = "compare"
     )]
     pub(super) allow_different: Vec<Setting>,
+    /// What -max-regression does when noise could put a figure on either side of its limit: go by the median, fail or pass
+    #[arg(
+        long,
+        value_name = "outcome",
+        default_value = "median",
+        help_heading = "compare"
+    )]
+    pub(super) too_close: TooClose,
+    /// Write the comparison as Markdown, for a pull request
+    #[arg(
+        long,
+        value_name = "path",
+        default_value = "",
+        help_heading = "compare"
+    )]
+    pub(super) markdown: String,
+    /// Write each limit of -max-regression as a test case, in JUnit's XML
+    #[arg(
+        long,
+        value_name = "path",
+        default_value = "",
+        help_heading = "compare"
+    )]
+    pub(super) junit: String,
     /// Send the rest of the input even after the peer has closed its side
     #[arg(long, help_heading = "nc")]
     pub(super) nc_dont_stop_on_eof: bool,

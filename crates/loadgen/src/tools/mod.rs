@@ -7,7 +7,7 @@ mod nc;
 
 use std::path::PathBuf;
 
-use culvert_results::compare::{Comparison, Gate, Limits, Side};
+use culvert_results::compare::{Comparison, Gate, Limits, Side, TooClose};
 use culvert_results::page::{Html, Page, Tone};
 use culvert_results::{RunResult, format, merge, report};
 
@@ -129,9 +129,16 @@ pub(crate) fn compare(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
     let gate = Limits::join(&flags.tools.max_regression).map(|limits| Gate {
         limits,
         may_differ: flags.tools.allow_different.clone(),
+        too_close: flags.tools.too_close,
     });
-    if gate.is_none() && !flags.tools.allow_different.is_empty() {
-        return Err(Fatal::flag("-allow-different needs -max-regression"));
+    let tools = &flags.tools;
+    let for_a_gate = [
+        ("-allow-different", !tools.allow_different.is_empty()),
+        ("-too-close", tools.too_close != TooClose::default()),
+        ("-junit", !tools.junit.is_empty()),
+    ];
+    if let Some((flag, _)) = for_a_gate.iter().find(|it| it.1 && gate.is_none()) {
+        return Err(Fatal::flag(format!("{flag} needs -max-regression")));
     }
     let (mut sides, mut paths) = (Vec::new(), Vec::<PathBuf>::new());
     for arg in args {
@@ -143,11 +150,7 @@ pub(crate) fn compare(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
         });
     }
     let comparison = Comparison::new(&sides, gate.as_ref());
-    let failure = match (&comparison.regressions[..], &comparison.obstacles[..]) {
-        ([], []) => None,
-        ([], _) => Some("-max-regression passes only runs that are whole, valid and comparable"),
-        _ => Some("a run is worse than -max-regression allows"),
-    };
+    let failure = comparison.failure();
 
     let results: Vec<RunResult> = sides.into_iter().flat_map(|side| side.runs).collect();
     let mut outputs = Vec::new();
@@ -159,7 +162,7 @@ pub(crate) fn compare(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
                 comparison_page(
                     &args[0],
                     &comparison,
-                    gate.is_some() && failure.is_none(),
+                    gate.is_some() && failure.is_none() && comparison.close_calls.is_empty(),
                     &results,
                 ),
             ),
@@ -171,6 +174,13 @@ pub(crate) fn compare(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
             }
         });
     }
+    outputs.extend(
+        (!tools.markdown.is_empty())
+            .then(|| ("-markdown", &*tools.markdown, comparison.to_markdown())),
+    );
+    outputs.extend(
+        (!tools.junit.is_empty()).then(|| ("-junit", &*tools.junit, comparison.to_junit())),
+    );
     files::write(&outputs, &paths)?;
     if outputs.iter().any(|(_, path, _)| *path == "-") {
         crate::log::plain(&comparison.to_string());

@@ -21,18 +21,14 @@ pub(super) enum Tolerance {
 }
 
 impl Tolerance {
-    pub(super) fn is_exceeded(self, metric: Metric, baseline: f64, candidate: f64) -> bool {
-        let loss = if metric.is_better_higher() {
-            baseline - candidate
-        } else {
-            candidate - baseline
-        };
+    /// How much worse than `baseline` a figure may be.
+    pub(super) fn allowance(self, baseline: f64) -> f64 {
         let allowed = match self {
             Self::Relative(share) => share * baseline,
             Self::Absolute(amount) => amount,
         };
         // The margin keeps a loss of exactly the allowance from failing on rounding.
-        loss > allowed * (1.0 + 1e-9)
+        allowed * (1.0 + 1e-9)
     }
 }
 

@@ -1,7 +1,9 @@
 //! Runs side by side against a baseline, and the regressions among them.
 
+mod documents;
 mod limit;
 mod metric;
+mod noise;
 mod settings;
 mod table;
 
@@ -10,6 +12,8 @@ use std::collections::HashSet;
 use self::limit::Tolerance;
 pub use self::limit::{LimitError, Limits};
 use self::metric::{Metric, Scope};
+pub use self::noise::TooClose;
+use self::noise::{Interval, Standing};
 pub use self::settings::Setting;
 use crate::stats::Estimate;
 use crate::{Figure, RunResult, StreamRate, Timing, selector};
@@ -38,6 +42,8 @@ pub struct Gate {
     pub limits: Limits,
     /// The settings that need not be the baseline's.
     pub may_differ: Vec<Setting>,
+    /// What becomes of a figure whose interval reaches both sides of its limit.
+    pub too_close: TooClose,
 }
 
 /// A table of figures whose first column is the baseline. It prints as text, or converts to
@@ -45,7 +51,13 @@ pub struct Gate {
 #[derive(Debug, Default)]
 pub struct Comparison {
     names: Vec<String>,
+    /// How many runs each side has.
+    runs: Vec<usize>,
     rows: Vec<Row>,
+    /// `None` without a gate.
+    too_close: Option<TooClose>,
+    /// A sentence for each limit that the runs can neither show to be kept nor to be broken.
+    pub close_calls: Vec<String>,
     /// A sentence for each limit that a candidate broke.
     pub regressions: Vec<String>,
     /// A sentence for each reason why the gate cannot judge these runs, and so does not pass them.
@@ -58,8 +70,17 @@ pub struct Comparison {
 struct Row {
     metric: Metric,
     scope: Scope,
-    /// Each side's figure, and whether it broke a limit.
-    cells: Vec<(Option<Estimate>, bool)>,
+    /// For each side.
+    cells: Vec<Entry>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    estimate: Option<Estimate>,
+    /// Of its change from the baseline.
+    interval: Option<Interval>,
+    /// To the limits on the figure, if there are any.
+    standing: Option<Standing>,
 }
 
 impl Comparison {
@@ -71,6 +92,8 @@ impl Comparison {
         };
         let mut comparison = Self {
             names: sides.iter().map(heading).collect(),
+            runs: sides.iter().map(|side| side.runs.len()).collect(),
+            too_close: gate.map(|gate| gate.too_close),
             ..Self::default()
         };
         comparison.check_runs(sides, gate);
@@ -224,44 +247,88 @@ impl Comparison {
         limits: &[(Metric, Tolerance)],
     ) {
         // A run that lacks the figure is not left out of the median, which would then flatter.
-        let estimate = |side: &Side| {
-            let values: Option<Vec<_>> =
-                side.runs.iter().map(|run| metric.of(run, scope)).collect();
-            Estimate::median(&values?)
+        let values = Vec::from_iter(sides.iter().map(|side| {
+            let each = side
+                .runs
+                .iter()
+                .map(|run| metric.of(run, scope).filter(|it| it.is_finite()));
+            each.collect::<Option<Vec<_>>>()
+        }));
+        let limits = Vec::from_iter(limits.iter().filter(|limit| limit.0 == metric));
+        let cell = |(index, own): (usize, &Option<Vec<f64>>)| {
+            let both = values[0]
+                .as_deref()
+                .zip(own.as_deref())
+                .filter(|_| index > 0);
+            let standings = limits.iter().filter_map(|limit| match both {
+                Some((baseline, own)) => Some(Standing::of(metric, limit.1, baseline, own)),
+                None => own.is_none().then_some(Standing::Unmeasured),
+            });
+            Entry {
+                estimate: own.as_deref().and_then(Estimate::median),
+                interval: both.and_then(|(baseline, own)| Interval::of(metric, baseline, own)),
+                standing: standings.max(),
+            }
         };
-        let mut row = Row {
+        let row = Row {
             metric,
             scope: scope.clone(),
-            cells: sides.iter().map(|side| (estimate(side), false)).collect(),
+            cells: values.iter().enumerate().map(cell).collect(),
         };
-        let limits = Vec::from_iter(limits.iter().filter(|limit| limit.0 == metric));
-        for (index, side) in sides.iter().enumerate().filter(|_| !limits.is_empty()) {
-            let name = &side.name;
-            row.cells[index].1 = match (row.cells[0].0, row.cells[index].0) {
-                (_, None) => {
+        for (index, side) in sides.iter().enumerate() {
+            let (name, figure) = (&side.name, row.name());
+            let went = || {
+                let (from, to) = (row.value(0), row.value(index));
+                format!(
+                    "{name}: {figure} went from {from} to {to} ({})",
+                    row.change_and_interval(index)
+                )
+            };
+            match row.cells[index].standing {
+                None | Some(Standing::Within) => {}
+                Some(Standing::CloseWithin | Standing::CloseBeyond) => {
+                    self.close_calls.push(went())
+                }
+                Some(Standing::Beyond) => self.regressions.push(went()),
+                Some(Standing::Unmeasured) => {
                     let why = why_unmeasured(side, metric, scope);
                     self.obstacles
-                        .push(format!("{name} has no {}: {why}.", row.name()));
-                    true
+                        .push(format!("{name} has no {figure}: {why}."));
                 }
-                (Some(baseline), Some(candidate))
-                    if limits.iter().any(|limit| {
-                        limit.1.is_exceeded(metric, baseline.value, candidate.value)
-                    }) =>
-                {
-                    self.regressions.push(format!(
-                        "{name}: {} went from {} to {} ({})",
-                        row.name(),
-                        row.value(0),
-                        row.value(index),
-                        row.change(index)
-                    ));
-                    true
-                }
-                _ => false,
-            };
+            }
         }
         self.rows.push(row);
+    }
+
+    fn fails(&self, row: &Row, side: usize) -> bool {
+        (row.cells[side].standing.zip(self.too_close))
+            .is_some_and(|(it, too_close)| it.fails(too_close))
+    }
+
+    /// Why the gate does not pass the runs, if it does not.
+    pub fn failure(&self) -> Option<&'static str> {
+        let fails = |row| (0..self.names.len()).any(|side| self.fails(row, side));
+        match (&self.regressions[..], &self.obstacles[..]) {
+            ([_, ..], _) => Some("a run is worse than -max-regression allows"),
+            (_, [_, ..]) => {
+                Some("-max-regression passes only runs that are whole, valid and comparable")
+            }
+            _ => (self.rows.iter().any(fails)).then_some(
+                "a figure is too close to its limit to call; repeat the runs, or see -too-close",
+            ),
+        }
+    }
+
+    /// The outcome in a few words.
+    pub fn verdict(&self) -> &'static str {
+        match self.failure() {
+            _ if self.too_close.is_none() => "no limits were set",
+            _ if !self.regressions.is_empty() => "regression",
+            _ if !self.obstacles.is_empty() => "not comparable",
+            Some(_) => "failed, but too close to call",
+            None if !self.close_calls.is_empty() => "passed, but too close to call",
+            None => "no regression",
+        }
     }
 }
 

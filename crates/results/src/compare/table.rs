@@ -3,9 +3,11 @@
 use std::fmt;
 
 use super::metric::Metric;
+use super::noise::Standing;
 use super::{Comparison, Row};
 use crate::format::{self, MISSING, Unit};
 use crate::page::{Cell, Html, Table, Tone};
+use crate::stats::Shift;
 
 impl Row {
     pub(super) fn name(&self) -> String {
@@ -19,13 +21,25 @@ impl Row {
     }
 
     pub(super) fn value(&self, index: usize) -> String {
-        self.cells[index].0.map_or(MISSING.to_owned(), |estimate| {
-            self.metric.unit().format(estimate.value)
-        })
+        self.cells[index]
+            .estimate
+            .map_or(MISSING.to_owned(), |estimate| {
+                self.metric.unit().format(estimate.value)
+            })
     }
 
-    pub(super) fn change(&self, index: usize) -> String {
-        let (Some(baseline), Some(candidate)) = (self.cells[0].0, self.cells[index].0) else {
+    pub(super) fn change_and_interval(&self, index: usize) -> String {
+        let interval = self.cells[index]
+            .interval
+            .iter()
+            .map(|it| format!(", {}", it.text));
+        self.change(index) + &String::from_iter(interval)
+    }
+
+    fn change(&self, index: usize) -> String {
+        let (Some(baseline), Some(candidate)) =
+            (self.cells[0].estimate, self.cells[index].estimate)
+        else {
             return "not measured".to_owned();
         };
         let difference = candidate.value - baseline.value;
@@ -45,14 +59,60 @@ impl Row {
 
 impl Comparison {
     /// The sentences that go with the table, each with its heading.
-    fn remarks(&self) -> impl Iterator<Item = (&'static str, Tone, &String)> {
+    pub(super) fn remarks(&self) -> impl Iterator<Item = (&'static str, Tone, String)> {
         let kinds = [
             ("Caution", Tone::Warning, &self.cautions),
             ("Not comparable", Tone::Bad, &self.obstacles),
+            ("Too close to call", Tone::Warning, &self.close_calls),
             ("Regression", Tone::Bad, &self.regressions),
         ];
         (kinds.into_iter())
-            .flat_map(|(kind, tone, texts)| texts.iter().map(move |text| (kind, tone, text)))
+            .flat_map(|(kind, tone, texts)| {
+                texts.iter().map(move |text| (kind, tone, text.clone()))
+            })
+            .chain(self.noise().map(|text| ("Noise", Tone::Plain, text)))
+    }
+
+    fn noise(&self) -> Option<String> {
+        let (&baseline, candidates) = self.runs.split_first()?;
+        let repeated = candidates.iter().filter(|&&runs| runs + baseline > 2);
+        Some(match repeated.map(|&runs| Shift::confidence(baseline, runs)).reduce(f64::min) {
+            Some(level @ ..0.95) => format!(
+                "The intervals have {:.0}% confidence. Four runs on each side give 95%.",
+                level * 100.0
+            ),
+            Some(_) => "The intervals have 95% confidence.".into(),
+            None => "One run on each side cannot tell a change from noise. Give a directory of runs for each.".into(),
+        })
+    }
+
+    /// Whether the interval includes the limit, or without a gate, includes no change.
+    fn is_too_close(&self, row: &Row, side: usize) -> bool {
+        let cell = &row.cells[side];
+        match self.too_close {
+            Some(_) => cell.standing.is_some_and(Standing::is_close),
+            None => cell
+                .interval
+                .as_ref()
+                .is_some_and(|it| it.includes_no_change),
+        }
+    }
+
+    /// A figure and its change.
+    pub(super) fn cell(&self, row: &Row, side: usize) -> String {
+        let close = if self.is_too_close(row, side) {
+            ", too close to call"
+        } else {
+            ""
+        };
+        match side {
+            0 => row.value(0),
+            _ => format!(
+                "{} ({}{close})",
+                row.value(side),
+                row.change_and_interval(side)
+            ),
+        }
     }
 }
 
@@ -65,14 +125,13 @@ impl fmt::Display for Comparison {
                 .collect::<Vec<_>>(),
         ];
         for row in &self.rows {
-            let cell = |index: usize| match (index, row.cells[index].1) {
-                (0, _) => row.value(0),
-                (_, broke) => format!(
-                    "{} ({}){}",
-                    row.value(index),
-                    row.change(index),
-                    if broke { " !" } else { "" }
-                ),
+            let cell = |side| {
+                self.cell(row, side)
+                    + if side > 0 && self.fails(row, side) {
+                        " !"
+                    } else {
+                        ""
+                    }
             };
             lines.push(
                 [row.name()]
@@ -96,14 +155,14 @@ impl fmt::Display for Comparison {
             writeln!(f, "{}", printable(padded.collect::<String>().trim_end()))?;
         }
         for (kind, _, text) in self.remarks() {
-            writeln!(f, "{kind}: {}", printable(text))?;
+            writeln!(f, "{kind}: {}", printable(&text))?;
         }
         Ok(())
     }
 }
 
 /// Text from a file must not steer the terminal, nor forge a line.
-fn printable(text: &str) -> String {
+pub(super) fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
@@ -117,18 +176,29 @@ impl From<&Comparison> for Html {
         let mut table = Table::new(headings);
         for row in &comparison.rows {
             let mut cells = vec![Cell::text(row.name())];
-            for (index, (estimate, broke)) in row.cells.iter().enumerate() {
-                cells.push(Cell::estimate(*estimate, row.metric.unit()));
-                cells.extend((index > 0).then(|| match broke {
-                    false => Cell::number(row.change(index)),
-                    true => Cell::number(row.change(index) + ", over the limit").tone(Tone::Bad),
+            for (side, entry) in row.cells.iter().enumerate() {
+                cells.push(Cell::estimate(entry.estimate, row.metric.unit()));
+                let (words, tone) = match (
+                    comparison.is_too_close(row, side),
+                    comparison.fails(row, side),
+                ) {
+                    (true, true) => (", too close to call", Tone::Bad),
+                    (true, false) => (", too close to call", Tone::Warning),
+                    (false, true) => (", over the limit", Tone::Bad),
+                    (false, false) => ("", Tone::Plain),
+                };
+                let interval = entry.interval.as_ref().map_or("", |it| &it.text);
+                cells.extend((side > 0).then(|| {
+                    Cell::number(row.change(side) + words)
+                        .note(interval)
+                        .tone(tone)
                 }));
             }
             table.row(cells);
         }
         let remarks = comparison.remarks();
         let notices =
-            remarks.map(|(kind, tone, text)| Self::notice(tone, &format!("{kind}."), text));
+            remarks.map(|(kind, tone, text)| Self::notice(tone, &format!("{kind}."), &text));
         notices.chain([table.into()]).collect()
     }
 }

@@ -323,3 +323,70 @@ fn the_remainder_of_a_fortio_runs_count_does_not_make_it_invalid() {
         gate(&directory, "p50=10% new.json new.json", code, expected);
     }
 }
+
+#[test]
+fn repeated_runs_tell_a_regression_from_noise() {
+    let directory = TempDir::new().unwrap();
+    let path = directory.path();
+    for (side, millis) in [
+        ("base", [100, 104, 96, 102]),
+        ("same", [101, 99, 103, 97]),
+        ("noisy", [90, 100, 105, 140]),
+        ("worse", [100, 120, 125, 140]),
+        ("slow|<b>", [130, 135, 128, 140]),
+    ] {
+        fs::create_dir(path.join(side)).unwrap();
+        for (run, millis) in millis.into_iter().enumerate() {
+            save(
+                &path.join(format!("{side}/{run}.json")),
+                0,
+                &[millis; 100],
+                0,
+            );
+        }
+    }
+    for (line, code, expected) in [
+        ("base same", 0, "The intervals have 95% confidence"),
+        ("base same -too-close fail", 0, "(-1.0%, -6.7% to +7.3%)"),
+        ("base noisy", 0, "Too close to call: noisy: p99"),
+        ("base noisy -too-close fail", 3, "too close to call) !"),
+        ("base worse", 3, "Too close to call: worse: p99"),
+        ("base worse -too-close pass", 0, "too close to call)"),
+        (
+            "base slow|<b> -too-close pass",
+            3,
+            "Regression: slow|<b>: p99",
+        ),
+        (
+            "base/0.json worse/1.json",
+            3,
+            "cannot tell a change from noise",
+        ),
+    ] {
+        gate(&directory, &format!("p99=10% {line}"), code, expected);
+    }
+    let (table, _) = run_in(path, &["compare", "base", "same"], 0);
+    assert!(table.contains("+7.3%, too close to call)"), "{table}");
+
+    gate(
+        &directory,
+        "p99=10% -markdown c.md -junit c.xml base noisy slow|<b>",
+        3,
+        "",
+    );
+    let [markdown, junit] =
+        ["c.md", "c.xml"].map(|name| fs::read_to_string(path.join(name)).unwrap());
+    assert!(
+        markdown.starts_with("### Load tests compared: regression\n"),
+        "{markdown}"
+    );
+    assert!(
+        markdown.contains(r"| slow\|\<b\> (median of 4) |") && markdown.contains("| **13"),
+        "{markdown}"
+    );
+    assert!(
+        junit.contains(r#"failures="1" errors="0" skipped="1""#) && !junit.contains("<b>"),
+        "{junit}"
+    );
+    run_in(path, &["compare", "-junit", "c.xml", "base", "same"], 2);
+}
