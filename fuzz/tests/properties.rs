@@ -26,6 +26,7 @@ targets! {
     dns: 1000,
     ext_authz: 5000,
     first_bytes: 2000,
+    handover: 5000,
     http1: 2000,
     http2: 1500,
     http2_relay: 2000,

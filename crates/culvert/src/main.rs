@@ -14,6 +14,7 @@ mod policy_cli;
 mod process;
 mod proxy_cli;
 mod readiness;
+mod upgrade;
 mod zds;
 
 use std::io::{self, Write};

@@ -29,10 +29,10 @@ impl MainThread {
         runtime.map(Self).context("cannot start the runtime")
     }
 
-    /// From this call on, SIGHUP does not end the process.
-    pub(crate) fn hangups(&self) -> Result<Signal> {
+    /// From this call on, that signal does not end the process.
+    pub(crate) fn catch(&self, kind: SignalKind) -> Result<Signal> {
         let _context = self.0.enter();
-        signal(SignalKind::hangup()).context("cannot handle signals")
+        signal(kind).context("cannot handle signals")
     }
 
     pub(crate) fn run(self, future: impl Future<Output = Result<()>>) -> Result<()> {

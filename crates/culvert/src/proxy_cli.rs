@@ -8,10 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use culvert_control::{Control, Health, KubeHealth};
 use culvert_dns::{Hosts, Resolver};
+use culvert_handover::{PARENT_VARIABLE, Parent, SharedListeners};
 use culvert_proxy::metrics::Telemetry;
-use culvert_proxy::{NetworkNamespace, Proxy};
-use tokio::signal::unix::Signal;
-use tokio::sync::{Notify, watch};
+use culvert_proxy::{Handover, NetworkNamespace, Proxy};
+use tokio::signal::unix::{Signal, SignalKind};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::timeout;
 use tracing::{info, warn};
 
@@ -19,7 +20,7 @@ use crate::config::{self, Env, Flags, Plan};
 use crate::process::{MainThread, Signals, raise_descriptor_limit};
 use crate::readiness::{KUBE_WATCH, Readiness};
 use crate::zds::{self, PodTable};
-use crate::{admin, dump, heap, log, metrics};
+use crate::{admin, dump, heap, log, metrics, upgrade};
 
 /// How long the watch on the Kubernetes API has to sync, before pods that have no other proxy are
 /// served outbound only.
@@ -47,22 +48,46 @@ fn role(word: &str) -> Result<(), &'static str> {
 
 pub(crate) fn run(args: Args) -> Result<()> {
     let main_thread = MainThread::new()?;
-    let hangups = main_thread.hangups()?;
+    let hangups = main_thread.catch(SignalKind::hangup())?;
+    let upgrades = main_thread.catch(SignalKind::user_defined2())?;
     let env = Env::new(std::env::vars_os());
     let (log_filter, _flush) = log::init(&env)?;
     let plan = config::resolve(args.flags, &env)?;
     for (given, meant) in env.misspelt() {
         warn!(target: "startup", "{given} is not a setting, and is ignored; did you mean {meant}?");
     }
+    let has_parent = env.text(PARENT_VARIABLE)?.is_some();
     drop(env);
     if plan.lets_in_any_identity() {
         warn!(target: "policy", "there are no policies, so every caller in the trust domain is let in; give --policies to choose");
     }
     raise_descriptor_limit();
-    main_thread.run(serve(plan, log_filter, hangups))
+    let (parent, listeners) = match has_parent {
+        true => (Parent::inherit().map(|(parent, listeners)| (Some(parent), listeners)))
+            .with_context(|| {
+                format!("{PARENT_VARIABLE} is set, but no proxy has started this one")
+            })?,
+        false => (
+            None,
+            SharedListeners::new(plan.hands_over && plan.agent.is_none()),
+        ),
+    };
+    main_thread.run(serve(
+        plan,
+        log_filter,
+        [hangups, upgrades],
+        parent,
+        listeners.into(),
+    ))
 }
 
-async fn serve(plan: Plan, log_filter: log::Filter, hangups: Signal) -> Result<()> {
+async fn serve(
+    plan: Plan,
+    log_filter: log::Filter,
+    [hangups, upgrades]: [Signal; 2],
+    parent: Option<Parent>,
+    listeners: Arc<SharedListeners>,
+) -> Result<()> {
     let control = Control::load(plan.sources.clone())?;
     let mut signals = Signals::new()?;
     let (status, statuses) = (control.status(), watch::Sender::default());
@@ -75,7 +100,13 @@ async fn serve(plan: Plan, log_filter: log::Filter, hangups: Signal) -> Result<(
     let telemetry = Arc::new(Telemetry::new(plan.reporting)?);
     telemetry.registry().register(sources.into_collector()?)?;
     let hosts = Hosts::new(plan.name_servers.clone(), "/etc/hosts");
-    let mut proxy = Proxy::start(plan.proxy_config(), telemetry.clone(), hosts, resolver)?;
+    let mut proxy = Proxy::start(
+        plan.proxy_config(),
+        telemetry.clone(),
+        hosts,
+        resolver,
+        listeners.clone(),
+    )?;
     let readiness = Readiness::new(plan.workers, status.health.clone());
     let state = admin::State {
         telemetry: telemetry.clone(),
@@ -88,10 +119,16 @@ async fn serve(plan: Plan, log_filter: log::Filter, hangups: Signal) -> Result<(
             proxy: proxy.handle(),
         },
     };
-    admin::start(plan.endpoints, state).await?;
+    admin::start(plan.endpoints, state, &listeners).await?;
 
     // Workloads are served for as long as these two last, which is through the drain.
-    let mut pod_table = PodTable::new(proxy.handle(), control.workload_manager(), statuses);
+    let (roster, offered) = mpsc::channel(1);
+    let mut pod_table = PodTable::new(
+        proxy.handle(),
+        control.workload_manager(),
+        statuses,
+        offered,
+    );
     let mut single = None;
     if let Some(receivers) = control.receivers() {
         let served = single.insert(
@@ -104,6 +141,13 @@ async fn serve(plan: Plan, log_filter: log::Filter, hangups: Signal) -> Result<(
             log::listening(name, address);
         }
     }
+    let mut handover = Handover::new(proxy.handle());
+    if let (Some(agent), true) = (&plan.agent, plan.hands_over) {
+        let folder = agent.with_file_name("culvert");
+        if let Err(error) = handover.join(&folder, roster) {
+            warn!(target: "handover", folder = %folder.display(), %error, "cannot meet the node's other proxies, so an upgrade will cut connections");
+        }
+    }
     tokio::spawn(reload_on(hangups, control.reload_requests()));
     let mut control = tokio::spawn(control.run());
     tokio::spawn(heap::release_free_memory());
@@ -113,12 +157,17 @@ async fn serve(plan: Plan, log_filter: log::Filter, hangups: Signal) -> Result<(
         () = telemetry.expire_series(status.registry, plan.series_expiry) => Ok(()),
         () = signals.next() => Ok(()),
         () = readiness.draining() => Ok(()),
+        ended = upgrade::follow(&plan, parent, &mut handover, upgrades, &readiness) => ended,
         () = proxy.failed() => Err(anyhow!("a worker thread stopped")),
         // Carrying on would enforce an old policy for ever.
         ended = &mut control => ended.context("stopped following the configuration"),
     };
 
-    readiness.start_drain();
+    // A probe that is still answered here speaks for the successor too.
+    if !listeners.is_given_away() {
+        readiness.start_drain();
+    }
+    handover.send();
     info!(target: "shutdown", deadline = ?plan.drain_deadline, "draining");
     tokio::select! {
         () = proxy.drain() => info!(target: "shutdown", "stopped"),

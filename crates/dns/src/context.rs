@@ -13,4 +13,9 @@ pub trait PodContext: SocketFactory + 'static {
     fn hosts(&self) -> Option<&Hosts> {
         None
     }
+
+    /// Whether a successor now reads the very sockets that are served.
+    fn has_given_sockets_away(&self) -> bool {
+        false
+    }
 }

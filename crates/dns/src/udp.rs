@@ -53,6 +53,10 @@ pub async fn serve_udp(
         consume_budget().await;
     }
 
+    if context.has_given_sockets_away() {
+        waiting.count().await;
+        return Ok(());
+    }
     // The socket must stay open to reply, but a successor that shares the port should get every new
     // query. A connected socket hears only from its peer, and can still send to anyone.
     socket.connect(socket.local_addr()?).await?;

@@ -27,6 +27,14 @@ pub struct ClientTunnel {
 }
 
 impl ClientTunnel {
+    pub(crate) fn restored(tunnel: SharedTunnel) -> Self {
+        Self {
+            tunnel,
+            peer_certificates: Vec::new(),
+            kept: None,
+        }
+    }
+
     /// Runs the TLS handshake on `socket`. `config` must have `enable_secret_extraction` set.
     ///
     /// In TLS 1.3 a client finishes before the server has verified its certificate, so a refusal

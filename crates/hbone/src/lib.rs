@@ -13,6 +13,7 @@
 mod client;
 mod driver;
 mod error;
+mod handover;
 mod handshake;
 mod placement;
 mod pool;
@@ -26,7 +27,9 @@ pub use culvert_proto::connect::Request;
 pub use culvert_proto::h2::{ErrorCode, Response, Violation};
 pub use culvert_proto::tls::{RecordLayer, TlsError};
 pub use error::{StreamError, TunnelError};
+pub use handover::{FrozenTunnel, OpenTunnel, RestoredTunnel};
 pub use pool::Pool;
 pub use server::{Responder, ServerTunnel};
 pub use settings::Settings;
+pub use state::SavedTunnel;
 pub use stream::{Relay, Stream};

@@ -26,6 +26,14 @@ pub struct ServerTunnel {
 }
 
 impl ServerTunnel {
+    pub(crate) fn restored(tunnel: SharedTunnel) -> Self {
+        Self {
+            tunnel,
+            peer_certificates: Vec::new(),
+            server_name: None,
+        }
+    }
+
     /// Runs the TLS handshake on `socket`. `config` must have `enable_secret_extraction` set.
     pub async fn accept(
         mut socket: impl Io,

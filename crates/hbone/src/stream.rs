@@ -39,7 +39,7 @@ impl fmt::Debug for Stream {
 ///
 /// The tunnel's task moves the bytes, so the task that waits here wakes only once.
 #[must_use]
-pub struct Relay(StreamHandle);
+pub struct Relay(pub(crate) StreamHandle);
 
 impl Future for Relay {
     type Output = Result<(), StreamError>;

@@ -33,7 +33,7 @@ mod simulation;
 mod trace_id;
 
 pub use self::context::{ConnectionInfo, Context};
-pub use self::driver::{HttpIo, inspect, serve};
+pub use self::driver::{Application, HttpIo, SavedInspection, Serve, inspect, serve};
 pub use self::error::Error;
 pub use self::filter::{Answer, Call};
 pub use self::metrics::Metrics;

@@ -1,6 +1,7 @@
 //! The answers that the proxy gives in the application's place, shaped as an Istio sidecar's are.
 
 use bytes::Bytes;
+use culvert_codec::codec;
 use culvert_policy::{CustomRefusal, Engine, Reason, Verdict};
 use culvert_proto::head::Head;
 use culvert_proto::stats::ResponseFlag;
@@ -126,3 +127,5 @@ impl LocalReply {
         }
     }
 }
+
+codec! { struct LocalReply { status, body, providers_headers } }

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use culvert_net::Io;
 use culvert_proto::Role;
+use culvert_proto::observe::Parser;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::observer::Observer;
@@ -30,6 +31,21 @@ impl<E> Observed<E> {
     pub fn server(io: E, observer: Option<Box<Observer>>) -> Self {
         let peer = Role::Server;
         Self { io, peer, observer }
+    }
+
+    /// The connection itself.
+    pub fn io(&mut self) -> &mut E {
+        &mut self.io
+    }
+
+    /// Copies what the observer knows, if there still is one.
+    pub fn save(&self) -> Option<Parser> {
+        Some(self.observer.as_ref()?.parser.clone())
+    }
+
+    /// Drops the observer, and leaves its open requests for another process to report.
+    pub fn release(&mut self) {
+        self.observer = None;
     }
 
     fn observe(&mut self, from: Role, bytes: &[u8]) {

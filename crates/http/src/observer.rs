@@ -23,7 +23,7 @@ pub type CurrentPolicy = Box<dyn Fn() -> Engine>;
 
 /// Follows one connection.
 pub struct Observer {
-    parser: Parser,
+    pub(crate) parser: Parser,
     reporter: Reporter,
     limits: Arc<RelayLimits>,
     /// What the memory budget has been told of the parser's buffers.
@@ -54,6 +54,12 @@ impl Observer {
             limits,
             charged: 0,
         })
+    }
+
+    /// Has it go on from where the observer of another process [stopped](crate::Observed::save).
+    pub fn restore(&mut self, parser: Parser) {
+        self.parser = parser;
+        self.charge();
     }
 
     /// False once there is nothing more to see, or traffic needs the memory.

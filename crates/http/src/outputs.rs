@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use culvert_codec::codec;
 use smallvec::{SmallVec, smallvec};
 
 use crate::{Error, pool};
@@ -208,3 +209,18 @@ fn find(upstreams: &mut [(UpstreamId, Output)], id: UpstreamId) -> Option<&mut O
         .find(|(known, _)| *known == id)
         .map(|(_, output)| output)
 }
+
+codec! { enum Side { Client, Upstream(id) } }
+
+codec! {
+    struct Outputs {
+        client, upstreams, last_upstream, is_closing,
+    } skip { discarded, error } check |it| {
+        let ids = || it.upstreams.iter().map(|(id, _)| *id);
+        ids().all(|id| ids().filter(|other| *other == id).count() == 1)
+    }
+}
+
+codec! { struct Output { bytes, written, then } check |it| it.written <= it.bytes.len() }
+
+codec! { enum Then { More, Finish, Close } }

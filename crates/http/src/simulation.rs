@@ -88,9 +88,21 @@ impl Simulation {
 
     /// Goes on with a copy of the connection's state, as another process would.
     pub fn save_and_restore(&mut self) {
-        let manager = &mut self.manager;
-        (manager.codec, manager.inputs) = (manager.codec.clone(), manager.inputs.clone());
-        manager.shared.outputs = manager.shared.outputs.clone();
+        if !self.client.is_reset {
+            let saved = self.save();
+            self.restore(&saved).expect("a live state is valid");
+        }
+    }
+
+    /// The connection's state, in the hand-over's format.
+    pub fn save(&self) -> Vec<u8> {
+        culvert_codec::encode(&self.manager.save(), self.now.instant).to_vec()
+    }
+
+    /// Goes on from what [`Self::save`] gave, unless it has been damaged beyond use.
+    pub fn restore(&mut self, saved: &[u8]) -> Result<(), culvert_codec::DecodeError> {
+        (self.manager).restore(culvert_codec::decode(saved, self.now.instant)?);
+        Ok(())
     }
 
     /// The memory that the connection's buffers hold.
@@ -146,6 +158,84 @@ impl Simulation {
             }
             self.manager.start_turn(self.now)?;
             self.manager.handle_event(Event::Written, self.now)?;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use culvert_proto::h2::{PREFACE, Queue, flag, kind};
+
+    use super::*;
+    use crate::filter::tests::deny_path;
+
+    /// What each side sends before the state is saved, and after.
+    fn dialogues() -> [[Vec<u8>; 4]; 2] {
+        let frames = |stream: Option<&[u8]>, preface: &[u8]| {
+            let mut frames = Queue(preface.to_vec());
+            frames.settings(&[]);
+            frames.headers(1, 0, stream.unwrap_or(&[0x88]));
+            frames.frame(kind::DATA, 0, 1, &[0; 100]);
+            frames.window_update(0, 1000);
+            frames.window_update(1, 1000);
+            frames.frame(kind::DATA, flag::END_STREAM, 1, &[0; 100]);
+            frames.headers(3, 0, stream.unwrap_or(&[0x88]));
+            let rest = frames.0.split_off(preface.len() + 60);
+            (frames.0, rest)
+        };
+        let (request, response) = (
+            frames(Some(b"\x83\x86\x84\x41\x01a"), PREFACE),
+            frames(None, &[]),
+        );
+        let http1 = [
+            "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nbo",
+            "HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nbo",
+            "dy\r\n0\r\n\r\nGET / HTTP/1.1\r\nHost: a\r\n\r\n",
+            "dy",
+        ];
+        [
+            http1.map(Vec::from),
+            [request.0, response.0, request.1, response.1],
+        ]
+    }
+
+    #[test]
+    fn a_state_with_any_one_number_damaged_is_refused_or_runs_without_a_panic() {
+        let engine = deny_path("/admin");
+        let largest = [&[0xff; 9][..], &[1]].concat();
+        for [request, response, upload, download] in dialogues() {
+            let mut simulation = Simulation::new(&engine);
+            simulation.client_sends(&request);
+            simulation.upstream_sends(0, &response);
+            assert!(simulation.error.is_none() && !simulation.client.bytes.is_empty());
+            let (saved, now, mut accepted) = (simulation.save(), simulation.now, 0);
+            for at in 0..saved.len() {
+                let end = (at..saved.len()).find(|&it| saved[it] < 0x80).unwrap_or(at);
+                for number in [
+                    &[0][..],
+                    &[1],
+                    &[3],
+                    &[0xff, 0xff, 0xff, 0xff, 0x0f],
+                    &largest,
+                ] {
+                    if simulation
+                        .restore(&[&saved[..at], number, &saved[end + 1..]].concat())
+                        .is_err()
+                    {
+                        continue;
+                    }
+                    accepted += 1;
+                    let manager = &mut simulation.manager;
+                    let _ = (manager.resume(now))
+                        .and_then(|()| manager.start_turn(now))
+                        .and_then(|()| manager.handle_data(Side::Client, &upload, now))
+                        .and_then(|()| manager.handle_data(Side::Upstream(0), &download, now))
+                        .and_then(|()| manager.handle_event(Event::Timeout, now))
+                        .and_then(|()| manager.handle_end(Side::Client, now));
+                    manager.shrink();
+                }
+            }
+            assert!(accepted > 50, "{accepted}");
         }
     }
 }

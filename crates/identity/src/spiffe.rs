@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 use std::sync::Arc;
 
+use culvert_codec::{Codec, DecodeError, Reader, Writer};
 use rustls_pki_types::CertificateDer;
 
 const SCHEME: &str = "spiffe://";
@@ -126,6 +127,17 @@ pub(crate) fn identities(leaf: &CertificateDer<'_>) -> Vec<SpiffeId> {
             .filter_map(SpiffeId::from_uri)
             .collect(),
         Err(_) => Vec::new(),
+    }
+}
+
+impl Codec for SpiffeId {
+    fn encode(&self, out: &mut Writer) {
+        out.put_with_length(self.as_str().as_bytes());
+    }
+
+    fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        let parsed = String::decode(input)?.parse();
+        parsed.map_err(|_| DecodeError::invalid::<Self>())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::sync::{Arc, LazyLock};
 
+use culvert_codec::{Codec, DecodeError, Reader, Writer};
 use culvert_identity::SpiffeId;
 
 /// The W3C limit on a `baggage` header. Anything past it is not read.
@@ -158,6 +159,38 @@ pub(crate) fn is_plain(value: &str) -> bool {
         && value
             .bytes()
             .all(|byte| byte.is_ascii_graphic() && !b"\",;\\".contains(&byte))
+}
+
+impl Codec for WorkloadMetadata {
+    fn encode(&self, out: &mut Writer) {
+        let MetadataFields {
+            cluster,
+            namespace,
+            workload,
+            app,
+            version,
+            region,
+            zone,
+        } = self.fields();
+        for text in [cluster, namespace, workload, app, version, region, zone] {
+            out.put_with_length(text.as_bytes());
+        }
+    }
+
+    fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        let mut text = || {
+            str::from_utf8(input.take_with_length()?).map_err(|_| DecodeError::invalid::<Self>())
+        };
+        Ok(Self::new(MetadataFields {
+            cluster: text()?,
+            namespace: text()?,
+            workload: text()?,
+            app: text()?,
+            version: text()?,
+            region: text()?,
+            zone: text()?,
+        }))
+    }
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::{fmt, iter};
 
+use culvert_codec::codec;
 use culvert_identity::SpiffeId;
 use ipnet::IpNet;
 
@@ -363,3 +364,5 @@ pub struct NamespacedHost {
     /// The DNS name.
     pub hostname: String,
 }
+
+codec! { struct ServiceName { name, namespace, hostname } }

@@ -77,9 +77,17 @@ impl BufferAccount {
     /// and after the rest of it.
     pub async fn enforce(&self) -> Shed {
         let mut timer = None;
-        poll_fn(|cx| self.poll_excess(cx, &mut timer)).await;
+        poll_fn(|cx| self.poll_enforce(cx, &mut timer)).await
+    }
+
+    pub(crate) fn poll_enforce(
+        &self,
+        cx: &mut Context<'_>,
+        timer: &mut Option<Pin<Box<Sleep>>>,
+    ) -> Poll<Shed> {
+        std::task::ready!(self.poll_excess(cx, timer));
         self.hit(Limit::BufferedBytes);
-        Shed
+        Poll::Ready(Shed)
     }
 
     fn poll_excess(&self, cx: &mut Context<'_>, timer: &mut Option<Pin<Box<Sleep>>>) -> Poll<()> {
@@ -155,7 +163,7 @@ mod tests {
     use tokio::time::timeout;
 
     use super::*;
-    use crate::{BufferedIo, MemoryBudget, Pipe, relay_buffered};
+    use crate::{BufferedIo, MemoryBudget, Pipe, poll_relay};
 
     #[tokio::test]
     async fn a_reader_that_moves_too_little_for_a_write_is_not_shed_until_it_stops() {
@@ -182,7 +190,7 @@ mod tests {
         let mut relay = std::pin::pin!(async {
             tokio::select! {
                 biased;
-                outcome = relay_buffered(&sides.0, &sides.1) => panic!("{outcome:?}"),
+                outcome = poll_fn(|cx| poll_relay(cx, &sides.0, &sides.1)) => panic!("{outcome:?}"),
                 Shed = account.enforce() => {}
             }
         });

@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
+use culvert_codec::codec;
 use tokio::io::ReadBuf;
 use tokio::time::{Sleep, sleep};
 
@@ -202,5 +203,64 @@ impl<E: Io> Drop for Side<E> {
         if self.closes_cleanly {
             self.io.close_on_drop();
         }
+    }
+}
+
+/// What another process needs of a [`Side`], besides its socket.
+#[derive(Clone)]
+pub struct SavedSide {
+    held: Vec<u8>,
+    ended: bool,
+    write_failure: Option<io::ErrorKind>,
+    finished: bool,
+    idle_checks: u32,
+}
+
+codec! {
+    struct SavedSide { held, ended, write_failure, finished, idle_checks } check |it| {
+        it.idle_checks < u32::MAX / 2
+    }
+}
+
+impl<E: Io> Side<E> {
+    /// The stream itself.
+    pub fn io(&mut self) -> &mut E {
+        &mut self.io
+    }
+
+    /// Copies its state.
+    #[cold]
+    pub fn save(&self) -> SavedSide {
+        let Self {
+            ref held,
+            ended,
+            write_failure,
+            finished,
+            idle_checks,
+            // Set only just before the side is dropped.
+            closes_cleanly: _,
+            // The next read or write finds these again.
+            blocked: _,
+            reset_check: _,
+            delivered: _,
+            io: _,
+            held_capacity: _,
+            charge: _,
+        } = *self;
+        SavedSide {
+            held: held.to_vec(),
+            ended,
+            write_failure,
+            finished,
+            idle_checks,
+        }
+    }
+
+    /// Has a side that is new go on from `saved`.
+    #[cold]
+    pub fn restore(&mut self, saved: SavedSide) {
+        self.hold(&saved.held);
+        (self.ended, self.finished) = (saved.ended, saved.finished);
+        (self.write_failure, self.idle_checks) = (saved.write_failure, saved.idle_checks);
     }
 }

@@ -1,5 +1,6 @@
 //! The byte streams that are relayed, and that tunnels run on.
 
+use std::any::Any;
 use std::io;
 use std::os::fd::AsFd;
 use std::task::{Context, Poll, ready};
@@ -22,7 +23,7 @@ const MAX_USER_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
 ///
 /// `poll_shutdown` ends the sending direction cleanly. A read error means that the other side
 /// reset. Writes must take effect without a flush.
-pub trait Io: AsyncRead + AsyncWrite + Unpin + 'static {
+pub trait Io: AsyncRead + AsyncWrite + Unpin + Any {
     /// Makes dropping this stream a reset, so that a cut transfer cannot look complete.
     fn reset_on_drop(&mut self);
 

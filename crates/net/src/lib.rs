@@ -19,13 +19,13 @@ pub mod waker;
 
 pub use account::{BufferAccount, Charge};
 pub use addr::{ClientAddr, OrigDstAddr};
-pub use buffered::{BufferedIo, Side};
+pub use buffered::{BufferedIo, SavedSide, Side};
 pub use error::{HalfClosedTimeout, RelayError, Shed};
 pub use io::Io;
 pub use limits::{Limit, LimitHits, RelayLimits};
 pub use memory::MemoryBudget;
 pub use pipe::Pipe;
 pub use quota::Quota;
-pub use relay::{relay, relay_buffered};
+pub use relay::{Relay, poll_relay, relay};
 pub use tasks::Tasks;
 pub use throttle::Throttle;

@@ -1,13 +1,15 @@
 //! Copies bytes both ways, between two streams that are not in a tunnel.
 
-use std::future::poll_fn;
 use std::io;
 use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::ReadBuf;
 use tokio::net::TcpStream;
+use tokio::time::Sleep;
 
 use crate::{BufferAccount, BufferedIo, Io, RelayError, RelayLimits, Side};
 
@@ -18,57 +20,69 @@ const BATCH_BYTES: usize = 64 * 1024;
 const BATCHES_PER_TURN: usize = 8;
 
 /// Copies bytes both ways without looking at them, passing on half-closes and resets.
-pub fn relay<D: Io>(
-    client: D,
-    server: TcpStream,
-    limits: Arc<RelayLimits>,
-) -> impl Future<Output = Result<(), RelayError>> {
+pub fn relay<C: Io>(client: C, server: TcpStream, limits: Arc<RelayLimits>) -> Relay<C> {
     let account = BufferAccount::new(limits);
-    // Made at once, so that a future which is dropped before its first poll resets too.
-    let (client, server) = (
-        BufferedIo::new(client, &account),
-        BufferedIo::new(server, &account),
-    );
-    async move {
-        tokio::select! {
-            biased;
-            outcome = relay_buffered(&client, &server) => Ok(outcome?),
-            shed = account.enforce() => Err(shed.into()),
-        }
+    Relay {
+        client: BufferedIo::new(client, &account),
+        server: BufferedIo::new(server, &account),
+        account,
+        timer: None,
     }
 }
 
-/// Relays until both directions have ended.
-pub async fn relay_buffered(
+/// Resolves when both directions have ended. Dropping it before then resets both sides.
+#[must_use]
+pub struct Relay<C: Io> {
+    /// The client's side.
+    pub client: BufferedIo<C>,
+    /// The server's side.
+    pub server: BufferedIo<TcpStream>,
+    account: Rc<BufferAccount>,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl<C: Io> Future for Relay<C> {
+    type Output = Result<(), RelayError>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        if let Poll::Ready(outcome) = poll_relay(cx, &this.client, &this.server) {
+            return Poll::Ready(Ok(outcome?));
+        }
+        let shed = this.account.poll_enforce(cx, &mut this.timer);
+        shed.map(|shed| Err(shed.into()))
+    }
+}
+
+/// Relays what it can. Ready when both directions have ended.
+pub fn poll_relay(
+    cx: &mut Context<'_>,
     client: &BufferedIo<impl Io>,
     server: &BufferedIo<impl Io>,
-) -> io::Result<()> {
-    poll_fn(|cx| {
-        let (client, server) = (&mut *client.side(), &mut *server.side());
-        let upstream = poll_copy(cx, client, server)?;
-        let downstream = poll_copy(cx, server, client)?;
-        // A side that has said all it had to say, and takes no more.
-        let lost = (client.write_failure.filter(|_| upstream.is_ready()))
-            .or(server.write_failure.filter(|_| downstream.is_ready()));
-        if let Some(kind) = lost {
-            return Poll::Ready(Err(kind.into()));
-        }
-        if upstream.is_ready() && downstream.is_ready() {
-            client.close_on_drop();
-            server.close_on_drop();
-            return Poll::Ready(Ok(()));
-        }
-        if (client.ended || server.blocked)
-            && let Poll::Ready(error) = client.poll_reset(cx)
-        {
-            return Poll::Ready(Err(error));
-        }
-        if server.ended || client.blocked {
-            return server.poll_reset(cx).map(Err);
-        }
-        Poll::Pending
-    })
-    .await
+) -> Poll<io::Result<()>> {
+    let (client, server) = (&mut *client.side(), &mut *server.side());
+    let upstream = poll_copy(cx, client, server)?;
+    let downstream = poll_copy(cx, server, client)?;
+    // A side that has said all it had to say, and takes no more.
+    let lost = (client.write_failure.filter(|_| upstream.is_ready()))
+        .or(server.write_failure.filter(|_| downstream.is_ready()));
+    if let Some(kind) = lost {
+        return Poll::Ready(Err(kind.into()));
+    }
+    if upstream.is_ready() && downstream.is_ready() {
+        client.close_on_drop();
+        server.close_on_drop();
+        return Poll::Ready(Ok(()));
+    }
+    if (client.ended || server.blocked)
+        && let Poll::Ready(error) = client.poll_reset(cx)
+    {
+        return Poll::Ready(Err(error));
+    }
+    if server.ended || client.blocked {
+        return server.poll_reset(cx).map(Err);
+    }
+    Poll::Pending
 }
 
 fn poll_copy(

@@ -1,5 +1,7 @@
 //! The two ends of a connection.
 
+use culvert_codec::codec;
+
 /// Which end of a connection we are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -18,3 +20,5 @@ impl Role {
         }
     }
 }
+
+codec! { enum Role { Client, Server } }

@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use culvert_codec::codec;
+
 /// gRPC's status for an outcome that it has no better word for.
 const GRPC_UNKNOWN: u32 = 2;
 /// The highest status that gRPC defines.
@@ -124,6 +126,20 @@ impl ResponseFlag {
             Self::Overload => "OM",
             Self::ExternalAuthorization => "UAEX",
         }
+    }
+}
+
+codec! {
+    struct RequestStats {
+        started, status, is_grpc, grpc_status, request_bytes, response_bytes, flag,
+    } check |it| it.request_bytes.max(it.response_bytes) < 1 << 62
+}
+
+codec! {
+    enum ResponseFlag {
+        DownstreamTermination, DownstreamReset, DownstreamProtocolError, UpstreamConnectionFailure,
+        UpstreamTermination, UpstreamReset, UpstreamProtocolError, LocalReset, StreamIdleTimeout,
+        Overload, ExternalAuthorization,
     }
 }
 

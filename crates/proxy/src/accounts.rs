@@ -96,13 +96,7 @@ impl Account {
         if address.is_none_or(|quota| quota.room() >= count.into())
             && self.quota(resource).try_take(count.into())
         {
-            address.inspect(|quota| quota.take(count.into()));
-            let account = self.clone();
-            return Ok(Permit {
-                account,
-                resource,
-                count,
-            });
+            return Ok(self.permit(resource, count));
         }
         self.settings.limits.hits.record(resource.limit());
         let full = std::iter::successors(Some(self), |account| account.parent.as_ref())
@@ -115,6 +109,22 @@ impl Account {
             scope: full.scope,
             held: full.quota(resource).held(),
         })
+    }
+
+    /// Counts what is open already, with or without room.
+    pub(crate) fn charge(self: &Arc<Self>, resource: Resource, count: u8) -> Permit {
+        self.quota(resource).take(count.into());
+        self.permit(resource, count)
+    }
+
+    /// For what has been taken from its own quota.
+    fn permit(self: &Arc<Self>, resource: Resource, count: u8) -> Permit {
+        (self.address.iter()).for_each(|account| account.quota(resource).take(count.into()));
+        Permit {
+            account: self.clone(),
+            resource,
+            count,
+        }
     }
 
     fn share(

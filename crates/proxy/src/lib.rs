@@ -14,6 +14,7 @@ mod accounts;
 mod config;
 mod connection;
 mod cpu;
+mod handover;
 mod handshake;
 mod listener;
 pub mod metrics;
@@ -30,6 +31,7 @@ pub use config::{
 };
 pub use connection::peek;
 pub use cpu::thread_cpu_time;
+pub use handover::{Handover, PodRequest, recode_unit};
 pub use listener::{BIND_PATIENCE, BIND_RETRY, cannot_listen};
 pub use netns::NetworkNamespace;
 pub use proxy::{Proxy, ProxyHandle, WorkloadGuard};

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use culvert_mesh::HBONE_PORT;
@@ -35,8 +35,25 @@ impl NetworkNamespace {
         let Self::Pod { inside, .. } = self else {
             return None;
         };
-        let stat = rustix::fs::fstat(inside).ok()?;
-        Some((stat.st_dev, stat.st_ino))
+        id_of(inside.as_fd())
+    }
+
+    /// The pod's namespace, as a descriptor.
+    pub(crate) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        match self {
+            Self::Own => None,
+            Self::Pod { inside, .. } => Some(inside.as_fd()),
+        }
+    }
+
+    /// Whether `other` is a descriptor of this namespace. The process's own has none.
+    pub(crate) fn is(&self, other: Option<&OwnedFd>) -> bool {
+        self.id() == other.and_then(|it| id_of(it.as_fd()))
+    }
+
+    /// Whether `socket` was made in the pod. A proxy of one workload has no other namespace.
+    pub(crate) fn has_socket(&self, socket: BorrowedFd<'_>) -> io::Result<bool> {
+        Ok(matches!(self, Self::Own) || self.is(Some(&culvert_sys::network_namespace_of(socket)?)))
     }
 
     /// Whether `address` is that of one of the namespace's interfaces, other than loopback.
@@ -85,4 +102,9 @@ impl NetworkNamespace {
         }
         socket
     }
+}
+
+fn id_of(namespace: BorrowedFd<'_>) -> Option<(u64, u64)> {
+    let stat = rustix::fs::fstat(namespace).ok()?;
+    Some((stat.st_dev, stat.st_ino))
 }

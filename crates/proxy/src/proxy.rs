@@ -2,29 +2,32 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use culvert_control::Receivers;
 use culvert_dns::{Hosts, Resolver};
+use culvert_handover::SharedListeners;
 use culvert_mesh::View;
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
 
 use crate::accounts::ProcessLimits;
 use crate::config::{Config, Listener, ListenerKind};
 use crate::listener::{Command, Listeners};
-use crate::metrics::{LimitMetrics, OpenConnection, Telemetry};
+use crate::metrics::{HandoverMetrics, LimitMetrics, OpenConnection, Telemetry};
 use crate::netns::NetworkNamespace;
 use crate::sockets::Dialer;
 use crate::state::ProxyState;
 use crate::worker::Worker;
-use crate::workload::LocalWorkload;
+use crate::workload::{LocalWorkload, WorkloadState};
 
 /// Accepted connections that may wait for a worker. Past that, the first worker keeps them.
 const COMMAND_QUEUE: usize = 256;
@@ -32,16 +35,15 @@ const COMMAND_QUEUE: usize = 256;
 /// The running data path.
 pub struct Proxy {
     handle: Arc<ProxyHandle>,
-    drain: CancellationToken,
     /// Each ends when its worker's thread does.
     workers: JoinSet<()>,
 }
 
 /// Gives the data path its workloads.
 pub struct ProxyHandle {
-    proxy: Arc<ProxyState>,
+    pub(crate) proxy: Arc<ProxyState>,
     /// The first accepts.
-    workers: Vec<mpsc::Sender<Command>>,
+    pub(crate) workers: Vec<mpsc::Sender<Command>>,
     listeners: Vec<Listener>,
     workload_wait: Duration,
     serial: AtomicU64,
@@ -64,6 +66,7 @@ impl Proxy {
         telemetry: Arc<Telemetry>,
         hosts: Hosts,
         resolver: Option<Arc<Resolver>>,
+        listeners: Arc<SharedListeners>,
     ) -> Result<Self> {
         let limits = ProcessLimits::new(config.limits, config.tunnels);
         let metrics = LimitMetrics::new(
@@ -78,6 +81,7 @@ impl Proxy {
             is_gateway: config.is_gateway,
             http_metrics: culvert_http::Metrics::new(telemetry.registry())?,
             check_metrics: culvert_ext_authz::Metrics::new(telemetry.registry())?,
+            handover_metrics: HandoverMetrics::new(telemetry.registry())?,
             failed_open_lines: Default::default(),
             forwards: Vec::from_iter(config.listeners.iter().filter_map(|it| match &it.kind {
                 ListenerKind::Forward(route) => Some(route.clone()),
@@ -90,6 +94,10 @@ impl Proxy {
             response_baggage: config.response_baggage,
             follows_xds: config.follows_xds,
             drain_deadline: config.drain_deadline,
+            drain: CancellationToken::new(),
+            http_drain: CancellationToken::new(),
+            listeners,
+            handovers: TaskTracker::new(),
         });
 
         let channels = (0..config.workers).map(|_| mpsc::channel(COMMAND_QUEUE));
@@ -104,7 +112,6 @@ impl Proxy {
                 serial: AtomicU64::new(0),
                 served: Mutex::default(),
             }),
-            drain: CancellationToken::new(),
             workers: JoinSet::new(),
         };
         for (index, commands) in receivers.into_iter().enumerate() {
@@ -123,9 +130,13 @@ impl Proxy {
         self.workers.join_next().await;
     }
 
-    /// Stops accepting, and waits until the last connection ends or is cut by the drain deadline.
+    /// Stops accepting, and waits until the last connection has ended, has been handed over, or is
+    /// cut by the drain deadline. [`Handover::send`](crate::Handover::send) must have been called.
     pub async fn drain(mut self) {
-        self.drain.cancel();
+        let proxy = &self.handle.proxy;
+        proxy.listeners.stop_sharing();
+        proxy.drain.cancel();
+        proxy.handovers.close();
         while self.workers.join_next().await.is_some() {}
     }
 
@@ -135,7 +146,10 @@ impl Proxy {
         commands: mpsc::Receiver<Command>,
         others: Vec<mpsc::Sender<Command>>,
     ) -> Result<()> {
-        let (proxy, drain) = (self.handle.proxy.clone(), self.drain.child_token());
+        let (proxy, drain) = (
+            self.handle.proxy.clone(),
+            self.handle.proxy.drain.child_token(),
+        );
         let (started, start) = std::sync::mpsc::sync_channel(1);
         let (alive, gone) = oneshot::channel::<()>();
         let run = move || {
@@ -173,9 +187,15 @@ impl ProxyHandle {
         receivers: Receivers,
     ) -> Result<WorkloadGuard> {
         let ProxyState {
-            dialer, resolver, ..
+            dialer,
+            resolver,
+            listeners: shared,
+            drain,
+            ..
         } = &*self.proxy;
-        let mut listeners = Listeners::bind(&self.listeners, resolver.is_some(), dialer, &netns)?;
+        ensure!(!drain.is_cancelled(), "the proxy is draining");
+        let mut listeners =
+            Listeners::bind(&self.listeners, resolver.is_some(), dialer, &netns, shared)?;
         let serial = self.serial.fetch_add(1, Ordering::Relaxed);
         let accounts = self.proxy.limits.open_workload();
         let local = Arc::new(LocalWorkload::new(
@@ -200,8 +220,28 @@ impl ProxyHandle {
 
     /// The mesh and the policy of each workload that is served, as its next connection would find them.
     pub fn views(&self) -> Vec<View> {
-        let served = Vec::from_iter(self.served().iter().filter_map(Weak::upgrade));
-        served.iter().map(|it| it.receivers.view()).collect()
+        self.workloads()
+            .iter()
+            .map(|it| it.receivers.view())
+            .collect()
+    }
+
+    pub(crate) fn workloads(&self) -> Vec<Arc<LocalWorkload>> {
+        self.served().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Runs `job` on a worker, and blocks until it sends a result. `None` if the worker has stopped
+    /// or the workload has left.
+    pub(crate) fn run_on<T: Send + 'static>(
+        &self,
+        worker: usize,
+        local: &Arc<LocalWorkload>,
+        job: impl FnOnce(&Rc<WorkloadState>, oneshot::Sender<T>) + Send + 'static,
+    ) -> Option<T> {
+        let (reply, result) = oneshot::channel();
+        let command = Command::Run(local.clone(), Box::new(|workload| job(workload, reply)));
+        self.workers[worker].blocking_send(command).ok()?;
+        result.blocking_recv().ok()
     }
 
     fn served(&self) -> MutexGuard<'_, Vec<Weak<LocalWorkload>>> {
@@ -210,7 +250,7 @@ impl ProxyHandle {
         served
     }
 
-    /// Every open connection, by its pod's uid. A draining worker lists none.
+    /// Every open connection, by its pod's uid.
     pub async fn connections(&self) -> BTreeMap<Arc<str>, Vec<OpenConnection>> {
         let mut all = BTreeMap::<_, Vec<_>>::new();
         for worker in &self.workers {

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use culvert_dns::{Hosts, Resolver};
+use culvert_handover::SharedListeners;
 use culvert_mesh::Route;
 use culvert_net::{Limit, Throttle};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use tracing::warn;
 
 use crate::accounts::ProcessLimits;
 use crate::config::ListenerKind;
-use crate::metrics::Telemetry;
+use crate::metrics::{HandoverMetrics, Telemetry};
 use crate::sockets::Dialer;
 
 /// The process's settings, counters and limits.
@@ -34,6 +37,14 @@ pub(crate) struct ProxyState {
     /// Whether workloads can appear after their addresses are in use.
     pub(crate) follows_xds: bool,
     pub(crate) drain_deadline: Duration,
+    /// Cancelled when the proxy begins to drain.
+    pub(crate) drain: CancellationToken,
+    /// Cancelled when no successor will take the inspected connections.
+    pub(crate) http_drain: CancellationToken,
+    pub(crate) listeners: Arc<SharedListeners>,
+    /// Hand-overs that are under way, in either direction. The workers outlast them.
+    pub(crate) handovers: TaskTracker,
+    pub(crate) handover_metrics: HandoverMetrics,
 }
 
 impl ProxyState {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
-use tokio::time::timeout;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::error;
 
@@ -40,29 +40,52 @@ impl Worker {
         }
     }
 
-    /// Handles `commands` until the drain, and then serves what is open until its deadline.
+    /// Handles `commands` until the proxy has drained, or its deadline has passed.
     pub(crate) async fn run(self, mut commands: mpsc::Receiver<Command>) {
-        self.drain
-            .run_until_cancelled(self.handle_commands(&mut commands))
-            .await;
-        commands.close();
-        self.handle_commands(&mut commands).await;
+        let serve = async {
+            let drained = async {
+                self.drain.cancelled().await;
+                self.finished().await;
+            };
+            tokio::select! {
+                () = self.handle_commands(&mut commands) => {}
+                () = drained => {}
+            }
+            commands.close();
+            self.handle_commands(&mut commands).await;
+            self.finished().await;
+        };
+        let deadline = async {
+            self.drain.cancelled().await;
+            sleep(self.proxy.drain_deadline).await;
+        };
+        tokio::select! {
+            () = serve => {}
+            () = deadline => {}
+        }
+    }
 
+    /// Waits until nothing is open here, and no hand-over could bring more.
+    async fn finished(&self) {
+        self.proxy.handovers.wait().await;
         let workloads = Vec::from_iter(self.workloads.borrow().values().cloned());
         let finished = join_all(workloads.iter().map(async |workload| {
             workload.tasks.close().await;
             workload.pool.close().await;
         }));
-        let _ = timeout(self.proxy.drain_deadline, finished).await;
+        finished.await;
+        self.proxy.handovers.wait().await;
     }
 
     async fn handle_commands(&self, commands: &mut mpsc::Receiver<Command>) {
         while let Some(command) = commands.recv().await {
             match command {
-                Command::Listen(local, _) | Command::Take(local, _)
+                Command::Listen(local, _) | Command::Take(local, _) | Command::Run(local, _)
                     if local.removed.is_cancelled() => {}
+                Command::Listen(..) if self.drain.is_cancelled() => {}
                 Command::Listen(local, listeners) => self.listen(&self.workload(local), listeners),
                 Command::Take(local, accepted) => accepted.dispatch_to(&self.workload(local)),
+                Command::Run(local, job) => job(&self.workload(local)),
                 Command::List(reply) => {
                     let workloads = self.workloads.borrow();
                     let list = |workload: &Rc<WorkloadState>| {
@@ -115,7 +138,13 @@ fn spawn_listener(
     workload: &WorkloadState,
     listener: impl Future<Output = io::Result<()>> + 'static,
 ) {
+    let (listeners, drain) = (workload.proxy.listeners.clone(), workload.drain.clone());
     workload.tasks.spawn(async move {
+        tokio::select! {
+            biased;
+            () = listeners.accepting() => {}
+            () = drain.cancelled() => return,
+        }
         if let Err(error) = listener.await {
             error!(target: "proxy", %error, "a listener failed");
         }

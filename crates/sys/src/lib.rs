@@ -1,6 +1,7 @@
 //! System calls that neither rustix nor socket2 offers. The only `unsafe` in the workspace.
 
 mod option;
+mod peer;
 mod tap;
 mod tcp;
 mod wipe;
@@ -9,6 +10,7 @@ use std::ffi::c_int;
 use std::io;
 use std::os::fd::BorrowedFd;
 
+pub use peer::{network_namespace_of, peer_user_and_group};
 pub use tap::{open_tap, schedule_in_real_time};
 pub use tcp::{TcpInfo, set_max_retransmission_timeout, tcp_info};
 pub use wipe::WipingAllocator;

@@ -4,6 +4,8 @@ use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use culvert_istio_api::workload::Workload;
@@ -25,15 +27,24 @@ const MAX_PACKET: usize = 1024;
 /// The socket that proxies dial.
 pub struct Agent {
     listener: Socket,
-    dir: TempDir,
+    path: PathBuf,
+    _dir: Arc<TempDir>,
 }
 
 impl Agent {
     /// Listens in a new temporary folder.
     pub fn start() -> Self {
+        Self::start_in(tempfile::tempdir().expect("a temporary folder").into())
+    }
+
+    /// Listens in `dir`, which the proxies of one node share.
+    pub fn start_in(dir: Arc<TempDir>) -> Self {
+        static STARTED: AtomicUsize = AtomicUsize::new(0);
+        let name = format!("ztunnel-{}.sock", STARTED.fetch_add(1, Ordering::Relaxed));
         let agent = Self {
             listener: Socket::new(Domain::UNIX, Type::SEQPACKET, None).expect("a socket"),
-            dir: tempfile::tempdir().expect("a temporary folder"),
+            path: dir.path().join(name),
+            _dir: dir,
         };
         let listener = &agent.listener;
         SockAddr::unix(agent.path())
@@ -46,7 +57,7 @@ impl Agent {
 
     /// The value for `INPOD_UDS`.
     pub fn path(&self) -> PathBuf {
-        self.dir.path().join("ztunnel.sock")
+        self.path.clone()
     }
 
     /// Waits for a proxy to connect and say hello.

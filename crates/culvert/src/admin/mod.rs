@@ -12,6 +12,7 @@ use std::thread;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use culvert_handover::SharedListeners;
 use culvert_identity::{ChainError, Usage};
 use culvert_proxy::cannot_listen;
 use culvert_proxy::metrics::Telemetry;
@@ -55,16 +56,24 @@ pub(crate) struct State {
 }
 
 /// Binds the endpoints, and serves them on the current runtime until it ends or a successor starts.
-pub(crate) async fn start(endpoints: Endpoints, state: State) -> Result<()> {
+pub(crate) async fn start(
+    endpoints: Endpoints,
+    state: State,
+    listeners: &Arc<SharedListeners>,
+) -> Result<()> {
     let state = Arc::new(state);
     for (name, address) in endpoints.named() {
-        let listener = port::bind(address)
+        let listener = port::bind(name, address, listeners)
             .await
             .map_err(|error| cannot_listen(name, address, &error))?;
         let (address, state) = (listener.local_addr()?, state.clone());
         log::listening(name, address);
+        let listeners = listeners.clone();
         tokio::spawn(async move {
+            listeners.accepting().await;
             tokio::select! {
+                biased;
+                () = listeners.given_away() => {}
                 () = serve(listener, name, state.clone()) => {}
                 () = port::wanted(address, &state.readiness) => {
                     info!(target: "shutdown", listener = name, %address, "leaving the port to a successor");

@@ -8,6 +8,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Instant;
 
+use culvert_handover::SharedListeners;
 use culvert_proxy::{BIND_PATIENCE, BIND_RETRY};
 use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixStream};
 use tokio::time::sleep;
@@ -20,15 +21,19 @@ const SEND_BUFFER: u32 = 256 * 1024;
 const BACKLOG: u32 = 1024;
 
 /// Listens on `address`, taking it from a proxy that is draining or is just about to.
-pub(super) async fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+pub(super) async fn bind(
+    name: &str,
+    address: SocketAddr,
+    shared: &SharedListeners,
+) -> io::Result<TcpListener> {
     let give_up = Instant::now() + BIND_PATIENCE;
     loop {
-        match listen(address) {
+        match shared.take_or_bind(name, address, || listen(address)?.into_std()) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < give_up => {
                 drop(UnixStream::connect(offer_path(address)).await);
                 sleep(BIND_RETRY).await;
             }
-            outcome => return outcome,
+            outcome => return TcpListener::from_std(outcome?),
         }
     }
 }

@@ -159,6 +159,7 @@ pub(crate) fn resolve(flags: Flags, env: &Env) -> Result<Plan> {
             Some(deadline) => deadline.0,
             None => tuning::drain_deadline(env)?,
         },
+        hands_over: env.flag("CULVERT_HANDOVER")?.unwrap_or(true),
         reporting: culvert_proxy::metrics::Reporting {
             access_log: document.access_log.unwrap_or(true),
             http_access_log: (document.http_access_log)

@@ -34,6 +34,8 @@ pub(crate) struct Plan {
     /// The cores that the proxy is told it has, whatever it finds.
     pub(crate) stated_cores: Option<usize>,
     pub(crate) drain_deadline: Duration,
+    /// Whether open connections are given to a successor, and taken from a predecessor.
+    pub(crate) hands_over: bool,
     pub(crate) reporting: Reporting,
     /// How long the metric series of a departed workload may lie idle.
     pub(crate) series_expiry: Duration,

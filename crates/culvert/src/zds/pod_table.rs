@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
-use culvert_control::{NodePod, WorkloadInfo, WorkloadManager};
-use culvert_proxy::{NetworkNamespace, ProxyHandle, WorkloadGuard};
-use tokio::sync::watch;
+use culvert_control::{NodePod, Receivers, WorkloadInfo, WorkloadManager};
+use culvert_proxy::{NetworkNamespace, PodRequest, ProxyHandle, WorkloadGuard};
+use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
 
 /// Each pod's names, and why it is not served if it is not, by its uid.
@@ -18,7 +18,12 @@ pub(crate) struct PodTable {
     entries: BTreeMap<String, Entry>,
     /// The pods that went to another proxy. Each is served once that one stops listening in it.
     standby: BTreeMap<String, (WorkloadInfo, NetworkNamespace)>,
+    /// The pods whose namespace the agent has lost, and so only a predecessor can give us. With
+    /// what the control plane has for the names that one has claimed.
+    kept: BTreeMap<String, Option<(WorkloadInfo, Receivers)>>,
     statuses: watch::Sender<PodStatuses>,
+    /// The pods that a predecessor offers and we do not serve.
+    pub(super) offered: mpsc::Receiver<PodRequest>,
 }
 
 struct Entry {
@@ -32,13 +37,16 @@ impl PodTable {
         proxy: Arc<ProxyHandle>,
         workloads: WorkloadManager,
         statuses: watch::Sender<PodStatuses>,
+        offered: mpsc::Receiver<PodRequest>,
     ) -> Self {
         Self {
             proxy,
             workloads,
             entries: BTreeMap::new(),
             standby: BTreeMap::new(),
+            kept: BTreeMap::new(),
             statuses,
+            offered,
         }
     }
 
@@ -50,6 +58,8 @@ impl PodTable {
         netns: NetworkNamespace,
     ) -> Result<(), String> {
         self.standby.remove(&uid);
+        // Its certificate is held until the pod has it too.
+        let _claimed = self.kept.remove(&uid);
         let old = self.entries.get(&uid);
         if old.is_some_and(|old| {
             old.state.is_ok() && old.info == info && old.netns.id() == netns.id()
@@ -97,6 +107,25 @@ impl PodTable {
         }
     }
 
+    /// Notes a pod that the agent names without its namespace.
+    pub(super) fn keep(&mut self, uid: &str) {
+        if !self.contains(uid) {
+            self.kept.entry(uid.to_owned()).or_default();
+        }
+    }
+
+    /// For a pod that is [kept](Self::keep), what the control plane has for the names `info`.
+    pub(super) async fn claim(&mut self, uid: &str, info: &WorkloadInfo) -> Option<Receivers> {
+        let claimed = self.kept.get_mut(uid)?;
+        if claimed.as_ref().is_none_or(|(names, _)| names != info) {
+            *claimed = Some((
+                info.clone(),
+                self.workloads.add(uid, info.clone()).await.ok()?,
+            ));
+        }
+        claimed.as_ref().map(|(_, receivers)| receivers.clone())
+    }
+
     /// The pods that istiod places on this node, and whose network namespace is not held.
     pub(super) fn missing(&self) -> HashSet<NodePod> {
         let served = self.entries.values().map(|it| (&it.info, &it.netns));
@@ -114,6 +143,7 @@ impl PodTable {
     /// Cuts a pod's connections and lets go of its namespace.
     pub(super) fn remove(&mut self, uid: &str) {
         self.standby.remove(uid);
+        self.kept.remove(uid);
         if let Some(Entry { info, .. }) = self.entries.remove(uid) {
             info!(target: "zds", uid, namespace = info.namespace, name = info.name, "a pod has left");
             self.statuses
@@ -123,6 +153,7 @@ impl PodTable {
 
     pub(super) fn retain(&mut self, uids: &HashSet<String>) {
         self.standby.clear();
+        self.kept.retain(|uid, _| uids.contains(uid));
         let gone = self.entries.keys().filter(|uid| !uids.contains(*uid));
         for uid in Vec::from_iter(gone.cloned()) {
             self.remove(&uid);

@@ -9,9 +9,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_control::{NodePod, WorkloadInfo};
+use culvert_control::WorkloadInfo;
 use culvert_istio_api::zds::{Add, Payload};
-use culvert_proxy::NetworkNamespace;
+use culvert_proxy::{NetworkNamespace, PodRequest};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tracing::{info, warn};
 
@@ -87,6 +87,7 @@ impl<'a> Session<'a> {
             }
             tokio::select! {
                 packet = agent.receive() => agent.ack(self.handle_request(packet?).await).await?,
+                Some(request) = self.pod_table.offered.recv() => self.find_offered(request).await,
                 _ = retries.tick() => {
                     self.pod_table.retry().await;
                     if self.has_snapshot() {
@@ -119,6 +120,10 @@ impl<'a> Session<'a> {
                     }
                     agent.ack(pod.map(|pod| held.push(pod))).await?;
                 }
+                Some(Payload::Keep(keep)) => {
+                    self.pod_table.keep(&keep.uid);
+                    agent.ack(Ok(())).await?;
+                }
                 Some(Payload::SnapshotSent(())) if predecessor.is_absent() => {
                     self.predecessor = None;
                 }
@@ -141,7 +146,8 @@ impl<'a> Session<'a> {
         if due.is_empty() {
             return;
         }
-        let listed = timeout(LIST_TIME, self.list(&due)).await;
+        let wanted = Vec::from_iter(due.iter().map(|pod| &pod.info));
+        let listed = timeout(LIST_TIME, self.list(&wanted)).await;
         match listed.unwrap_or_else(|elapsed| Err(elapsed.into())) {
             Ok(()) => missed.mark_asked(due),
             Err(error) => {
@@ -151,15 +157,42 @@ impl<'a> Session<'a> {
         self.pod_table.retry().await;
     }
 
+    /// Serves a pod that a predecessor offers, if the agent has it too.
+    async fn find_offered(&mut self, request: PodRequest) {
+        let PodRequest {
+            uid,
+            info,
+            namespace,
+            reply,
+        } = request;
+        match (self.pod_table.claim(&uid, &info).await, namespace) {
+            (Some(receivers), None) => drop(reply.send(receivers)),
+            (Some(_), Some(namespace)) => {
+                let (inside, home) = (Arc::new(namespace), self.home.clone());
+                // It is logged, listed and tried again.
+                let _ = (self
+                    .pod_table
+                    .add(uid, info, NetworkNamespace::Pod { inside, home }))
+                .await;
+            }
+            (None, _) if self.has_snapshot() => {
+                // The predecessor asks again.
+                let _ = timeout(LIST_TIME, self.list(&[&info])).await;
+                self.pod_table.retry().await;
+            }
+            (None, _) => {}
+        }
+    }
+
     /// On a connection of its own, which ends before the agent would send it any new pod.
-    async fn list(&mut self, wanted: &[NodePod]) -> io::Result<()> {
+    async fn list(&mut self, wanted: &[&WorkloadInfo]) -> io::Result<()> {
         let agent = Agent::connect(self.path).await?;
         loop {
             match agent.receive().await?.map(|(it, fds)| (it.payload, fds)) {
                 Ok((Some(Payload::SnapshotSent(())), _)) => return Ok(()),
                 Ok((Some(Payload::Add(add)), descriptors)) => {
                     if let Ok((uid, info, netns)) = pod(add, descriptors, self.home)
-                        && wanted.iter().any(|it| it.info == info)
+                        && wanted.contains(&&info)
                     {
                         self.pod_table.stand_by(uid, info, netns);
                     }
@@ -192,9 +225,8 @@ impl<'a> Session<'a> {
                 let Some(named) = &mut self.named else {
                     return refuse("a keep came after the snapshot");
                 };
-                if self.pod_table.contains(&keep.uid) {
-                    named.insert(keep.uid);
-                }
+                self.pod_table.keep(&keep.uid);
+                named.insert(keep.uid);
                 Ok(())
             }
             Some(Payload::SnapshotSent(())) => {

@@ -1,8 +1,10 @@
 //! Pods on one link, with node proxies under a scripted istiod and scripted CNI agents. Needs root.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use culvert_testkit::api::workload::{Service, Workload};
 use culvert_testkit::certs::TestCa;
@@ -11,6 +13,7 @@ use culvert_testkit::istiod::Istiod;
 use culvert_testkit::istiod::resources::{self, Resource};
 use culvert_testkit::netns::{Lan, Pod};
 use serde_json::Value;
+use tempfile::TempDir;
 
 use super::eventually;
 use super::proxy::Proxy;
@@ -29,6 +32,8 @@ pub(crate) struct Cluster {
     pub(crate) istiod: Istiod,
     pub(crate) ca: Arc<TestCa>,
     pub(crate) lan: Lan,
+    /// By the name of the node, the folder that holds its agent's socket.
+    folders: Mutex<HashMap<OsString, Arc<TempDir>>>,
 }
 
 impl Cluster {
@@ -36,7 +41,12 @@ impl Cluster {
         let (lan, ca) = (Lan::new().unwrap(), Arc::default());
         let gateway = &lan.gateway;
         let istiod = gateway.enter(|| Istiod::start_on(gateway.ipv4().into(), &ca));
-        Self { istiod, ca, lan }
+        Self {
+            istiod,
+            ca,
+            lan,
+            folders: Mutex::default(),
+        }
     }
 
     /// A captured pod, of which neither istiod nor a proxy knows yet.
@@ -81,10 +91,15 @@ impl Cluster {
 
     /// The same, for a `command` that ends in running [the usual one](Self::command).
     pub(crate) fn launch_with(&self, host: u8, mut command: Command) -> NodeProcess {
-        let (pod, agent) = (self.lan.join(host).unwrap(), Agent::start());
         if !command.get_envs().any(|(name, _)| name == "NODE_NAME") {
             command.env("NODE_NAME", format!("node-{host}"));
         }
+        let node = command.get_envs().find(|(name, _)| *name == "NODE_NAME");
+        let folder = (self.folders.lock().unwrap())
+            .entry(node.and_then(|(_, name)| name).unwrap().to_owned())
+            .or_insert_with(|| tempfile::tempdir().unwrap().into())
+            .clone();
+        let (pod, agent) = (self.lan.join(host).unwrap(), Agent::start_in(folder));
         command.env("INPOD_UDS", agent.path());
         let proxy = pod.enter(|| Proxy::spawn(&mut command));
         NodeProcess { proxy, agent, pod }

@@ -91,6 +91,13 @@ impl<S: Read + Write> Frames<S> {
         }
     }
 
+    /// Both ends of one connection, past its preface.
+    pub(crate) fn pair(caller: Wire<S>, mut application: Wire<S>) -> (Self, Self) {
+        let caller = Self::client(caller);
+        application.expect(PREFACE);
+        (caller, Self::server(application))
+    }
+
     pub(crate) fn send(&mut self, kind: u8, flags: u8, stream: u32, payload: &[u8]) {
         self.wire.offer(frame(kind, flags, stream, payload));
     }

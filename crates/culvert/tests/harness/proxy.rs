@@ -14,6 +14,8 @@ use super::wire::Wire;
 
 pub(crate) struct Proxy {
     child: Child,
+    /// The process that has taken its place, and that writes to the same log.
+    successor: Mutex<Option<Pid>>,
     log: Arc<Mutex<Vec<String>>>,
 }
 
@@ -66,11 +68,46 @@ impl Proxy {
         let log = Arc::default();
         collect(child.stdout.take().unwrap(), &log);
         collect(child.stderr.take().unwrap(), &log);
-        Self { child, log }
+        Self {
+            child,
+            successor: Mutex::default(),
+            log,
+        }
     }
 
     pub(crate) fn pid(&self) -> u32 {
-        self.child.id()
+        self.current().as_raw_pid().unsigned_abs()
+    }
+
+    fn current(&self) -> Pid {
+        let successor = *self.successor.lock().unwrap_or_else(|it| it.into_inner());
+        successor.unwrap_or(Pid::from_child(&self.child))
+    }
+
+    /// Sends SIGUSR2, and waits until a successor has everything and the old process has stopped.
+    #[track_caller]
+    pub(crate) fn upgrade(&self) {
+        self.try_upgrade().unwrap();
+    }
+
+    /// The same, or else gives the reason why the old process serves on.
+    #[track_caller]
+    pub(crate) fn try_upgrade(&self) -> Result<(), String> {
+        let parts = [
+            "the successor has taken over",
+            "the upgrade failed",
+            r#""message":"stopped""#,
+        ];
+        let before = parts.map(|part| self.logged(&[part]).len());
+        let new = |index: usize| self.logged(&[parts[index]]).get(before[index]).cloned();
+        kill_process(self.current(), Signal::USR2).unwrap();
+        let line = eventually("the upgrade to end", || new(0).or_else(|| new(1)));
+        let pid = line["pid"]
+            .as_i64()
+            .ok_or_else(|| line["error"].to_string())?;
+        *self.successor.lock().unwrap() = Pid::from_raw(pid as i32);
+        eventually("the old process to stop", || new(2));
+        Ok(())
     }
 
     /// The addresses of the listeners of one kind, in the configuration's order.
@@ -144,20 +181,20 @@ impl Proxy {
 
     /// Sends SIGHUP.
     pub(crate) fn hang_up(&self) {
-        kill_process(Pid::from_child(&self.child), Signal::HUP).unwrap();
+        kill_process(self.current(), Signal::HUP).unwrap();
     }
 
     /// Stops the process while `meanwhile` runs.
     pub(crate) fn paused<T>(&self, meanwhile: impl FnOnce() -> T) -> T {
-        kill_process(Pid::from_child(&self.child), Signal::STOP).unwrap();
+        kill_process(self.current(), Signal::STOP).unwrap();
         let result = meanwhile();
-        kill_process(Pid::from_child(&self.child), Signal::CONT).unwrap();
+        kill_process(self.current(), Signal::CONT).unwrap();
         result
     }
 
     /// Sends SIGTERM.
     pub(crate) fn terminate(&self) {
-        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+        kill_process(self.current(), Signal::TERM).unwrap();
     }
 
     #[track_caller]
@@ -168,6 +205,9 @@ impl Proxy {
 
 impl Drop for Proxy {
     fn drop(&mut self) {
+        if self.current() != Pid::from_child(&self.child) {
+            let _ = kill_process(self.current(), Signal::KILL);
+        }
         let _ = self.child.kill();
         let _ = self.child.wait();
         let log = self

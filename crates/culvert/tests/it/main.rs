@@ -33,4 +33,5 @@ mod secrets;
 mod spans;
 mod startup;
 mod tunnels;
+mod upgrades;
 mod verdicts;

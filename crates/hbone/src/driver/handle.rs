@@ -18,8 +18,8 @@ const GO_AWAY_GRACE: Duration = Duration::from_millis(500);
 
 /// Owns one stream. Dropping it resets whatever of the stream is still open.
 pub(crate) struct StreamHandle {
-    tunnel: SharedTunnel,
-    id: StreamId,
+    pub(crate) tunnel: SharedTunnel,
+    pub(crate) id: StreamId,
     /// What the peer is told if the stream is dropped before it has a socket.
     code: ErrorCode,
 }
@@ -31,6 +31,12 @@ impl StreamHandle {
             id,
             code: ErrorCode::CANCEL,
         }
+    }
+
+    /// For a stream that another process has answered.
+    pub(crate) fn restored(tunnel: SharedTunnel, id: StreamId) -> Self {
+        let code = ErrorCode::CONNECT_ERROR;
+        Self { tunnel, id, code }
     }
 
     /// Sends a CONNECT.

@@ -4,6 +4,7 @@
 //! it out to the local sockets, then reads from every socket that is ready and sends the lot in one
 //! write. Merging writes across streams is what makes a tunnel cheaper than a connection each.
 
+mod freeze;
 mod handle;
 mod liveness;
 mod memory;
@@ -19,6 +20,7 @@ mod transport;
 mod tunnel;
 mod write;
 
+pub(crate) use freeze::FrozenTransport;
 pub(crate) use handle::StreamHandle;
 pub(crate) use task::drive;
 pub(crate) use tunnel::{SharedTunnel, Tunnel};

@@ -29,7 +29,7 @@ impl TunnelMut<'_> {
         self.memory.shrink_reservation_to(self.h2.window_growth());
     }
 
-    fn close(&mut self, id: StreamId, code: ErrorCode) {
+    pub(super) fn close(&mut self, id: StreamId, code: ErrorCode) {
         self.h2.close(id, code);
         self.memory.shrink_reservation_to(self.h2.window_growth());
     }

@@ -64,23 +64,33 @@ pub(super) enum Turn {
 /// What other tasks call, between turns.
 impl Tunnel {
     pub(crate) fn new(
-        mut state: TunnelState,
+        state: TunnelState,
         transport: TransportState,
         socket: Box<dyn Io>,
+        settings: Arc<Settings>,
+    ) -> Self {
+        let transport = Transport {
+            state: transport,
+            socket,
+        };
+        Self::with_transport(state, Some(transport), settings)
+    }
+
+    pub(super) fn with_transport(
+        mut state: TunnelState,
+        mut transport: Option<Transport>,
         settings: Arc<Settings>,
     ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 
         let id = NEXT_ID.fetch_add(1, Relaxed);
         debug!(target: "tunnel", tunnel = id, role = ?state.role, "tunnel established");
-        let mut transport = Transport {
-            state: transport,
-            socket,
-        };
-        transport.measure_round_trip(&mut state.h2);
+        if let Some(transport) = &mut transport {
+            transport.measure_round_trip(&mut state.h2);
+        }
         Self {
             state,
-            transport: Some(transport),
+            transport,
             streams: HashMap::default(),
             id,
             memory: MemoryAccount::new(settings.limits.memory.clone()),

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use culvert_codec::codec;
+
 /// How often the socket is looked at while a ping is unanswered.
 pub(crate) const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -9,7 +11,7 @@ pub(crate) const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// only a reason to put new streams elsewhere, so a mistake costs one more tunnel.
 pub(crate) const SILENCE: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Liveness {
     /// When the socket is next looked at.
     pub(crate) check_at: Option<Instant>,
@@ -38,3 +40,5 @@ impl Liveness {
         CHECK_INTERVAL * self.stalled_checks
     }
 }
+
+codec! { struct Liveness { check_at, is_silent, arrived, delivered, stalled_checks } }

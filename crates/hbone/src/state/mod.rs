@@ -8,6 +8,7 @@ mod congestion;
 mod liveness;
 mod pressure;
 mod receive_rate;
+mod saved;
 mod scheduler;
 mod send_rate;
 mod stream;
@@ -16,6 +17,8 @@ mod tunnel;
 mod write_buffer;
 
 pub(crate) use liveness::{CHECK_INTERVAL, Liveness, SILENCE};
+pub use saved::SavedTunnel;
+pub(crate) use saved::{SavedStream, SavedTransport};
 pub(crate) use scheduler::Class;
 pub(crate) use stream::{Close, RecvState, SWEEP_INTERVAL, SendState, Stage, StreamState};
 pub(crate) use transport::TransportState;

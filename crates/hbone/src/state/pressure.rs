@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use culvert_codec::codec;
 use culvert_net::MemoryBudget;
 
 /// Windows rise by a step at most this often, so that the effect of each is seen before the next.
@@ -14,6 +15,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(10);
 /// How often a paused tunnel asks whether others have freed memory.
 const PAUSE_CHECK: Duration = Duration::from_millis(50);
 
+#[derive(Clone)]
 pub(crate) struct PressureState {
     /// The window that streams start with.
     pub(crate) window: usize,
@@ -50,5 +52,11 @@ impl PressureState {
         let is_paused = self.full_since.is_some_and(|since| now < since + MAX_PAUSE);
         self.check_at = is_paused.then(|| now + PAUSE_CHECK);
         is_paused
+    }
+}
+
+codec! {
+    struct PressureState { window, window_changed, full_since, check_at } check |it| {
+        (1..=MemoryBudget::FULL_WINDOW).contains(&it.window)
     }
 }

@@ -32,8 +32,8 @@ pub(crate) struct TransportState {
     pub(crate) receive_rate: ReceiveRate,
     /// The path's round trip, without its queues.
     pub(crate) min_rtt: Duration,
-    sending: Congestion,
-    receiving: Congestion,
+    pub(super) sending: Congestion,
+    pub(super) receiving: Congestion,
 }
 
 impl TransportState {

@@ -27,7 +27,7 @@ pub(crate) struct TunnelState {
     /// Streams whose sockets are to be read, in turn.
     pub(crate) scheduler: Scheduler,
     /// How many streams we have opened in quick succession, and when the last is no longer new.
-    new_streams: (usize, Instant),
+    pub(super) new_streams: (usize, Instant),
     /// The server has sent GOAWAY.
     pub(crate) peer_is_leaving: bool,
     /// Why the tunnel ended.

@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::mem;
 
+use culvert_codec::{Codec, DecodeError, Reader, Writer};
+
 /// Bytes are joined into chunks of this size, so many tiny frames cost no more than one large one.
 /// It is the size of the smallest window.
 const CHUNK: usize = 16 * 1024;
 
 /// A queue of bytes in front of a socket. It holds no memory while it is empty.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct WriteBuffer {
     chunks: VecDeque<Vec<u8>>,
     /// Bytes of the first chunk that have been written.
@@ -19,6 +21,11 @@ pub(crate) struct WriteBuffer {
 impl WriteBuffer {
     pub(crate) fn is_empty(&self) -> bool {
         self.chunks.is_empty()
+    }
+
+    /// The bytes that wait.
+    pub(crate) fn len(&self) -> usize {
+        self.chunks.iter().map(Vec::len).sum::<usize>() - self.written
     }
 
     /// The memory held.
@@ -74,5 +81,21 @@ impl WriteBuffer {
 
     pub(crate) fn clear(&mut self) {
         *self = Self::default();
+    }
+}
+
+impl Codec for WriteBuffer {
+    #[cold]
+    fn encode(&self, out: &mut Writer) {
+        self.len().encode(out);
+        let mut skipped = self.written;
+        (self.chunks.iter()).for_each(|chunk| out.put(&chunk[mem::take(&mut skipped)..]));
+    }
+
+    #[cold]
+    fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        let mut buffer = Self::default();
+        buffer.push(&[IoSlice::new(input.take_with_length()?)]);
+        Ok(buffer)
     }
 }

@@ -2,6 +2,8 @@
 
 use std::mem;
 
+use culvert_codec::codec;
+
 use crate::machine::Side;
 
 #[derive(Clone)]
@@ -52,3 +54,7 @@ impl Input {
         }
     }
 }
+
+codec! { struct Input { side, bytes, used, end } check |it| it.used <= it.bytes.len() }
+
+codec! { enum End { None, Arrived, Reported } }

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use culvert_codec::codec;
 use culvert_net::LimitHits;
 use culvert_policy::{Engine, Traffic};
 use culvert_proto::sniff::Protocol;
@@ -13,8 +14,8 @@ use tracing::debug;
 use super::input::{End, Input};
 use super::opaque::Opaque;
 use super::sniffer::Sniffer;
-use crate::filter::FilterChain;
-use crate::machine::{Effects, Event, Machine, Now, Outputs, Side, Turn};
+use crate::filter::{Answer, FilterChain, RequestId};
+use crate::machine::{Effects, Event, Machine, Now, Outputs, Side, Turn, UpstreamId};
 use crate::outputs::Then;
 use crate::scratch::SCRATCH;
 use crate::{Error, h1, h2};
@@ -275,5 +276,78 @@ impl Shared {
         self.outputs
             .get(side)
             .is_some_and(|output| output.then != Then::Close)
+    }
+}
+
+/// What another process needs of a [`ConnectionManager`]. It brings its own policy.
+#[derive(Clone)]
+pub(crate) struct SavedManager {
+    codec: Codec,
+    inputs: Vec<Input>,
+    outputs: Outputs,
+    last_request: RequestId,
+    is_draining: bool,
+}
+
+codec! {
+    struct SavedManager { codec, inputs, outputs, last_request, is_draining } check |it| {
+        let mut earlier = it.inputs.iter().enumerate();
+        earlier.all(|(index, input)| it.inputs[..index].iter().all(|other| other.side != input.side))
+    }
+}
+
+codec! { enum Codec { Sniffing(sniffer), Opaque(opaque), Http1(http1), Http2(http2) } }
+
+impl SavedManager {
+    /// Whether it has a connection to the application by this number.
+    pub(crate) fn has_upstream(&self, id: UpstreamId) -> bool {
+        self.outputs.get(Side::Upstream(id)).is_some()
+    }
+}
+
+impl ConnectionManager {
+    #[cold]
+    pub(crate) fn save(&self) -> SavedManager {
+        let Self {
+            codec,
+            inputs,
+            shared:
+                Shared {
+                    chain,
+                    outputs,
+                    effects: _,
+                    hits: _,
+                },
+            is_draining,
+            is_observed: _,
+        } = self;
+        SavedManager {
+            codec: codec.clone(),
+            inputs: inputs.clone(),
+            outputs: outputs.clone(),
+            last_request: chain.last_request,
+            is_draining: *is_draining,
+        }
+    }
+
+    /// Takes on the state of `saved`. Nothing may be relayed before [`Self::resume`].
+    #[cold]
+    pub(crate) fn restore(&mut self, saved: SavedManager) {
+        (self.codec, self.inputs) = (saved.codec, saved.inputs);
+        (self.shared.outputs, self.is_draining) = (saved.outputs, saved.is_draining);
+        self.shared.chain.last_request = saved.last_request;
+    }
+
+    /// Checks a restored connection under our own policy, and makes its calls again.
+    #[cold]
+    pub(crate) fn resume(&mut self, now: Now) -> Result<(), Error> {
+        let waiting = match &self.codec {
+            Codec::Sniffing(_) | Codec::Opaque(_) => Vec::new(),
+            Codec::Http1(http1) => Vec::from_iter(http1.waiting_request()),
+            Codec::Http2(http2) => http2.waiting_requests(),
+        };
+        self.set_policy(self.shared.chain.engine.clone(), now)?;
+        (waiting.into_iter())
+            .try_for_each(|id| self.handle_event(Event::Answered(id, Answer::Interrupted), now))
     }
 }

@@ -5,4 +5,4 @@ mod manager;
 mod opaque;
 mod sniffer;
 
-pub(crate) use self::manager::{Codec, ConnectionManager};
+pub(crate) use self::manager::{Codec, ConnectionManager, SavedManager};

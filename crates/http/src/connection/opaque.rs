@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Instant;
 
+use culvert_codec::codec;
 use culvert_policy::{Connection, Traffic};
 use culvert_proto::sniff::{Protocol, SmugglingGuard};
 use culvert_proto::stats::ResponseFlag;
@@ -137,3 +138,5 @@ impl Machine for Opaque {
 
     fn abort(&mut self, _: ResponseFlag, _: &mut Turn<'_>) {}
 }
+
+codec! { struct Opaque { connection, traffic, guard, holds_until, has_client_ended } }

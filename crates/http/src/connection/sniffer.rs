@@ -6,6 +6,7 @@
 use std::io;
 use std::time::Instant;
 
+use culvert_codec::codec;
 use culvert_net::Limit;
 use culvert_proto::sniff::{self, Protocol};
 use culvert_proto::stats::ResponseFlag;
@@ -96,3 +97,5 @@ impl Machine for Sniffer {
 
     fn abort(&mut self, _: ResponseFlag, _: &mut Turn<'_>) {}
 }
+
+codec! { struct Sniffer { found, unfinished, upstream_bytes, deadline } }

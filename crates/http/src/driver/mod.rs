@@ -6,8 +6,12 @@
 //! a new policy, a drain, a dial, a call, or an application that is slow to read.
 
 mod io;
+mod plaintext;
+mod saved;
 mod state;
 mod task;
 
 pub use self::io::HttpIo;
-pub use self::task::{inspect, serve};
+pub use self::plaintext::{Serve, serve};
+pub use self::saved::SavedInspection;
+pub use self::task::{Application, inspect};

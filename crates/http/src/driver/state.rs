@@ -27,12 +27,12 @@ pub(super) struct Driver {
     pub(super) manager: ConnectionManager,
     pub(super) upstreams: SmallVec<[Upstream; 1]>,
     /// Gives the policy in force, if it is not the one that the manager has.
-    new_policy: Box<dyn FnMut() -> Option<Engine>>,
+    pub(super) new_policy: Box<dyn FnMut() -> Option<Engine>>,
     pub(super) charge: Charge,
     pub(super) client: Client,
     pub(super) task: Task,
     /// Since when a backlog has not shrunk, where there is a limit to that.
-    stalled_since: Option<Instant>,
+    pub(super) stalled_since: Option<Instant>,
     /// When a closing connection stops waiting for the client's FIN.
     pub(super) linger_until: Option<Instant>,
     /// Set once the connection is over. The task takes the error.
@@ -52,12 +52,12 @@ pub(super) struct Upstream {
 /// The other end of the [`HttpIo`](super::HttpIo).
 #[derive(Default)]
 pub(super) struct Client {
-    reader: Option<Waker>,
-    writer: Option<Waker>,
-    has_sent_end: bool,
-    has_read_end: bool,
+    pub(super) reader: Option<Waker>,
+    pub(super) writer: Option<Waker>,
+    pub(super) has_sent_end: bool,
+    pub(super) has_read_end: bool,
     /// Whether it has been dropped while the machine still has something for the application.
-    has_left: bool,
+    pub(super) has_left: bool,
 }
 
 /// What the connection's task knows. It is woken when that is out of date.
@@ -268,13 +268,12 @@ impl Driver {
 impl Driver {
     pub(super) fn new(
         manager: ConnectionManager,
-        upstream: Upstream,
         new_policy: Box<dyn FnMut() -> Option<Engine>>,
         charge: Charge,
     ) -> Self {
         Self {
             manager,
-            upstreams: SmallVec::from_buf([upstream]),
+            upstreams: SmallVec::new(),
             new_policy,
             charge,
             client: Client::default(),

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{self, Poll};
 
-use culvert_net::{BufferAccount, BufferedIo, Io, RelayLimits};
+use culvert_net::{BufferAccount, BufferedIo, RelayLimits};
 use culvert_policy::Engine;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
@@ -17,12 +17,21 @@ use tokio::sync::watch;
 use tokio::time::{Sleep, sleep_until};
 
 use super::io::HttpIo;
+use super::saved::SavedInspection;
 use super::state::{Driver, Upstream};
 use crate::Error;
 use crate::connection::ConnectionManager;
 use crate::context::{Context, CountConnection, Dial, MakeCall};
 use crate::filter::{Answer, FilterChain, RequestId};
 use crate::machine::{Event, FIRST_UPSTREAM, Now, Side, UpstreamId};
+
+/// The application's end of a connection that is to be inspected.
+pub enum Application {
+    /// Nothing has been sent on it yet.
+    Dialled(TcpStream),
+    /// Another process has served the connection so far, with these sockets.
+    Saved(Box<SavedInspection>, Vec<TcpStream>),
+}
 
 /// Inspects a connection to a port that has HTTP or JWT rules, or rules on the name in the
 /// application's own TLS.
@@ -32,7 +41,7 @@ use crate::machine::{Event, FIRST_UPSTREAM, Now, Side, UpstreamId};
 /// client must be reset. `policy` must not have seen a later value than the one that admitted the
 /// connection.
 pub fn inspect<P: AsRef<Engine> + 'static>(
-    upstream: TcpStream,
+    upstream: Application,
     limits: Arc<RelayLimits>,
     policy: watch::Receiver<Arc<P>>,
     context: Context,
@@ -48,23 +57,22 @@ pub fn inspect<P: AsRef<Engine> + 'static>(
     let chain = FilterChain::new(info, (**policy.borrow()).as_ref().clone());
     let manager = ConnectionManager::new(chain, limits.hits.clone(), is_observed);
     let account = BufferAccount::new(limits);
-    let upstream = Upstream {
-        id: FIRST_UPSTREAM,
-        socket: Some(BufferedIo::new(upstream, &account)),
-        permit: None,
-        is_watched: false,
-    };
     let (mut wake_ups, mut policy) = (policy.clone(), policy);
     let new_policy = Box::new(move || {
         let has_changed = policy.has_changed().is_ok_and(|has_changed| has_changed);
         has_changed.then(|| (**policy.borrow_and_update()).as_ref().clone())
     });
-    let driver = Rc::new(RefCell::new(Driver::new(
-        manager,
-        upstream,
-        new_policy,
-        account.charge(0),
-    )));
+    let mut driver = Driver::new(manager, new_policy, account.charge(0));
+    match upstream {
+        Application::Dialled(socket) => driver.upstreams.push(Upstream {
+            id: FIRST_UPSTREAM,
+            socket: Some(BufferedIo::new(socket, &account)),
+            permit: None,
+            is_watched: false,
+        }),
+        Application::Saved(saved, sockets) => driver.restore(*saved, sockets, &count_connection),
+    }
+    let driver = Rc::new(RefCell::new(driver));
     let io = HttpIo {
         driver: driver.clone(),
         resets_on_drop: false,
@@ -102,36 +110,6 @@ pub fn inspect<P: AsRef<Engine> + 'static>(
         .await
     };
     (io, future)
-}
-
-/// As [`inspect`], and relays `client`, which is not in a tunnel.
-pub async fn serve<P: AsRef<Engine> + 'static>(
-    client: impl Io,
-    upstream: TcpStream,
-    limits: Arc<RelayLimits>,
-    policy: watch::Receiver<Arc<P>>,
-    context: Context,
-) -> Result<(), Error> {
-    let (server, task) = inspect(upstream, limits, policy, context);
-    let driver = server.driver.clone();
-    let account = driver.borrow().charge.account.clone();
-    let (client, server) = (
-        BufferedIo::new(client, &account),
-        BufferedIo::new(server, &account),
-    );
-    let mut task = pin!(task);
-    let relayed = tokio::select! {
-        biased;
-        relayed = culvert_net::relay_buffered(&client, &server) => relayed,
-        outcome = &mut task => {
-            if let Some(Ok(())) = driver.borrow().outcome {
-                client.side().close_on_drop();
-            }
-            return outcome;
-        }
-    };
-    drop(server);
-    task.await.and(relayed.map_err(Error::Io))
 }
 
 /// What the connection's task waits for.

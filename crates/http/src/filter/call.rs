@@ -19,4 +19,6 @@ pub enum Answer {
     Authorized(Box<ext_authz::Answer>),
     /// Any new keys are in force, or the wait for them is over.
     KeysFetched,
+    /// The process that made the call has handed the connection over, so it is to be made again.
+    Interrupted,
 }

@@ -30,7 +30,7 @@ const REQUEST_ID: &str = "x-request-id";
 pub(crate) struct FilterChain {
     pub(crate) info: ConnectionInfo,
     pub(crate) engine: Engine,
-    last_request: RequestId,
+    pub(crate) last_request: RequestId,
 }
 
 /// What a machine must do with a request.
@@ -104,6 +104,7 @@ impl FilterChain {
                 request.has_waited_for_keys = true;
                 request.answer.take()
             }
+            Answer::Interrupted => request.answer.take(),
         };
         let step = self.check(request, answer.as_deref(), head);
         request.answer = answer;

@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use culvert_codec::codec;
 use culvert_policy::ext_authz::Answer;
 use culvert_proto::head::Head;
 use culvert_proto::stats::RequestStats;
@@ -39,5 +40,11 @@ impl RequestState {
     /// The memory that it holds besides its own size.
     pub(crate) fn held_bytes(&self) -> usize {
         self.head.capacity() + self.answer.as_ref().map_or(0, |it| it.held_bytes())
+    }
+}
+
+codec! {
+    struct RequestState {
+        id, stats, head, has_body, started, offers_upgrade, answer, has_waited_for_keys, is_reported,
     }
 }

@@ -1,5 +1,6 @@
 //! Passes one body on, in framing of our own.
 
+use culvert_codec::codec;
 use culvert_proto::h1::{self, Framing, Malformed};
 use culvert_proto::head::Head;
 
@@ -115,5 +116,11 @@ impl Body {
         }
         pool::recycle_head(trailers);
         Ok(())
+    }
+}
+
+codec! {
+    struct Body { framing, is_chunked, overhead, trailers } check |it| {
+        it.overhead <= u32::MAX as usize
     }
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Instant;
 
+use culvert_codec::codec;
 use culvert_net::Limit;
 use culvert_proto::h1::{self, Framing, Malformed};
 use culvert_proto::head::Head;
@@ -10,7 +11,7 @@ use culvert_proto::stats::ResponseFlag;
 
 use super::exchange::{Exchange, Failure, Stage};
 use super::reader::HeadReader;
-use crate::filter::Step;
+use crate::filter::{RequestId, Step};
 use crate::local_reply::LocalReply;
 use crate::machine::{Event, FIRST_UPSTREAM, Machine, Outputs, Side, Turn, UpstreamId};
 use crate::{Error, limits, pool};
@@ -415,3 +416,20 @@ impl Connection {
 fn has_room_for_replies(outputs: &Outputs) -> bool {
     outputs.backlog(Side::Client) < limits::REPLY_BACKLOG_BYTES
 }
+
+impl Connection {
+    /// The request that waits for a call, if one does.
+    pub(crate) fn waiting_request(&self) -> Option<RequestId> {
+        let exchange = self.exchange.as_ref()?;
+        matches!(exchange.stage, Stage::Waiting).then_some(exchange.request.id)
+    }
+}
+
+codec! {
+    struct Connection {
+        exchange, reader, head_deadline, has_unused, has_client_ended, is_draining, upstream,
+        upstream_state,
+    }
+}
+
+codec! { enum Upstream { New, Used, Ended } }

@@ -1,5 +1,6 @@
 //! One request and its response.
 
+use culvert_codec::codec;
 use culvert_net::Limit;
 use culvert_proto::h1::{self, Framing, Malformed};
 use culvert_proto::head::Head;
@@ -246,4 +247,12 @@ fn keeps_alive(head: &Head) -> bool {
     let says =
         |option: &[u8]| (head.tokens("connection")).any(|it| it.eq_ignore_ascii_case(option));
     !says(b"close") && (head.version == Version::HTTP_11 || says(b"keep-alive"))
+}
+
+codec! {
+    struct Exchange { request, upload, stage, keeps_alive, is_close_delimited, awaits_continue }
+}
+
+codec! {
+    enum Stage { Waiting, Refused(reply), Forwarded(reader), Responding(body), Answered, Upgraded }
 }

@@ -1,5 +1,6 @@
 //! Reads a head that may arrive in pieces.
 
+use culvert_codec::codec;
 use culvert_proto::h1::{Malformed, is_worth_parsing};
 use culvert_proto::head::Head;
 
@@ -33,3 +34,5 @@ impl HeadReader {
         Ok(None)
     }
 }
+
+codec! { struct HeadReader { seen } }

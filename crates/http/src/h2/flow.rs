@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::mem;
 
+use culvert_codec::codec;
 use culvert_proto::h2::{
     ErrorCode, HEAD_LEN, MAX_31_BITS, MIN_FRAME_SIZE, Malformed, StreamId, flag, kind,
 };
@@ -254,5 +255,22 @@ impl Flow {
         let flags = if end { flag::END_STREAM } else { 0 };
         (sink.peer.frames(sink.outputs)).frame(kind::DATA, flags, sink.id, bytes);
         HEAD_LEN + bytes.len()
+    }
+}
+
+impl Flow {
+    /// Whether the source had credit for `len` more bytes of a frame that has begun.
+    pub(super) fn has_credit_for(&self, len: usize) -> bool {
+        len <= self.credit as usize
+    }
+}
+
+codec! {
+    struct Flow {
+        credit, window, buffer, trailers, content_left, has_source_ended, is_done, is_blocked,
+    } check |it| {
+        // A reply of our own takes the place of the source, and needs no credit.
+        let held = if it.has_source_ended { 0 } else { it.buffer.len() };
+        it.credit as usize + held <= STREAM_WINDOW as usize && it.window.unsigned_abs() <= 1 << 32
     }
 }

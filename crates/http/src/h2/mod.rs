@@ -15,6 +15,7 @@ mod limits;
 mod machine;
 mod peer;
 mod requests;
+mod saved;
 mod shutdown;
 mod stream;
 #[cfg(test)]

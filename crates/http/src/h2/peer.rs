@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::time::Instant;
 
+use culvert_codec::codec;
 use culvert_proto::Role;
 use culvert_proto::h2::{
     self, FrameReader, HeaderBlock, HpackDecoder, HpackEncoder, ListLimits, MAX_31_BITS, Malformed,
@@ -258,3 +259,17 @@ fn list_limits(section: Section) -> ListLimits {
         Section::ResponseTrailers => limits::RESPONSE_TRAILER_LIST,
     }
 }
+
+codec! {
+    struct Peer {
+        side, reader, decoder, encoder, has_preface, acks_owed, offer, initial_window, send_window,
+        received, blocked, last_heard, pings,
+    } check |it| {
+        it.initial_window <= MAX_31_BITS
+            && (0..=MAX_31_BITS.into()).contains(&it.send_window)
+            && it.received < limits::CONNECTION_WINDOW
+            && it.pings.len() <= limits::WAITING_PINGS
+    }
+}
+
+codec! { struct Offer { max_streams, enables_connect } }

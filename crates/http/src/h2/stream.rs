@@ -1,5 +1,6 @@
 //! One request and its response.
 
+use culvert_codec::codec;
 use culvert_proto::h2::{ErrorCode, StreamId, TokenBucket};
 use culvert_proto::head::Head;
 
@@ -91,3 +92,11 @@ impl Stream {
         size_of::<Self>() + heads + self.upload.held_bytes() + self.download.held_bytes()
     }
 }
+
+codec! {
+    struct Stream {
+        request, route, upload, download, has_response, stop_code,
+    } skip { charged } then(|it: &mut Self| it.charged = it.held_bytes())
+}
+
+codec! { enum Route { Undecided, Queued(head), Open(upstream, stream), Closed, Local } }

@@ -3,7 +3,8 @@
 use std::mem;
 use std::time::Instant;
 
-use culvert_proto::h2::{ErrorCode, Settings, StreamId, Violation};
+use culvert_codec::{Codec, DecodeError, Reader, Writer, codec};
+use culvert_proto::h2::{ErrorCode, MAX_31_BITS, Settings, StreamId, Violation};
 use foldhash::HashMap;
 
 use super::peer::{Offer, Peer};
@@ -90,5 +91,26 @@ impl Upstreams {
         }
         let last = self.0.len() - 1;
         &mut self.0[last]
+    }
+}
+
+codec! {
+    struct Upstream {
+        id, peer, streams, next_stream, offer, has_offer, is_going_away,
+    } check |it| {
+        it.peer.side == Side::Upstream(it.id)
+            && it.next_stream % 2 == 1
+            && it.next_stream <= MAX_31_BITS + 2
+            && it.streams.keys().all(|&id| it.client_id(id).is_ok())
+    }
+}
+
+impl Codec for Upstreams {
+    fn encode(&self, out: &mut Writer) {
+        self.0.encode(out);
+    }
+
+    fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        Codec::decode(input).map(Self)
     }
 }

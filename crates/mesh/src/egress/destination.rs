@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use culvert_codec::codec;
 use culvert_identity::SpiffeId;
 
 use crate::Protocol;
@@ -90,3 +91,13 @@ pub enum Evidence {
     /// The caller's sidecar says so. That proves nothing, so the name is dialled and not the address.
     Forwarded,
 }
+
+codec! { struct Destination { caller, ip, port, reverse, name } }
+
+codec! { struct Name { host, host_source } }
+
+codec! { enum HostSource { Tls, Http, Either } }
+
+codec! { struct ReverseLookup { names, evidence, failures, pools } }
+
+codec! { enum Evidence { Current, Expired, Forwarded } }

@@ -1,5 +1,7 @@
 //! Whether a connection may open, and whether it may stay open after a change of policy.
 
+use culvert_codec::codec;
+
 use super::Engine;
 use crate::index::tables::View;
 use crate::{Connection, Scratch, Verdict};
@@ -86,3 +88,5 @@ impl Engine {
         })
     }
 }
+
+codec! { enum Traffic { Http, Opaque { is_sni_known }, Uninspected { is_sni_known } } }

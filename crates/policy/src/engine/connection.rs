@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use culvert_codec::codec;
 use http::HeaderValue;
 
 /// An inbound connection, as policies see it. Build it once, and use it for every request.
@@ -53,3 +54,5 @@ impl Connection {
         )
     }
 }
+
+codec! { struct Connection { source, destination, principal, sni, client_cert } }

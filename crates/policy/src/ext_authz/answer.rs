@@ -1,6 +1,7 @@
 //! What comes of asking a provider, as plain data that stays with its request.
 
 use bytes::Bytes;
+use culvert_codec::codec;
 use culvert_proto::head::Head;
 use http::{HeaderName, HeaderValue, StatusCode};
 
@@ -141,4 +142,20 @@ pub fn frames(name: &[u8]) -> bool {
         b"upgrade",
     ];
     NAMES.iter().any(|it| it.eq_ignore_ascii_case(name))
+}
+
+codec! { struct Answer { provider, outcome } }
+
+codec! { enum Outcome { Allowed(edits), Denied(denial), Failed(reason), Unusable(reason) } }
+
+codec! { struct Edits { request, response } }
+
+codec! { struct Edit { name, value, action } }
+
+codec! { enum EditAction { Append, AddIfAbsent, Set, SetIfPresent, Remove } }
+
+codec! {
+    struct Denial { status, headers, body } check |it| {
+        !it.headers.iter().any(|(name, _)| is_reserved(name.as_ref()))
+    }
 }

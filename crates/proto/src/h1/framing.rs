@@ -1,6 +1,7 @@
 //! Finds where each HTTP/1 body ends, and refuses one that could be read in two ways (RFC 9112,
 //! sections 6 and 7).
 
+use culvert_codec::codec;
 use http::Version;
 
 use super::Malformed;
@@ -222,4 +223,11 @@ fn decimal(text: &[u8]) -> Option<u64> {
         number.checked_mul(10)?.checked_add(digit.into())
     });
     number?.try_into().ok()
+}
+
+codec! {
+    enum Framing {
+        Length(left), UntilClose, SizeStart, Size(size), AfterSize(size), Extension(size),
+        SizeLf(size), Data(left), DataCr, DataLf, TrailerStart, Trailer, TrailerLf, EndLf, Done,
+    } check |it| !matches!(it, Self::Length(0) | Self::Data(0))
 }

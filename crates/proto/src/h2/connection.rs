@@ -26,6 +26,7 @@ pub(super) const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One end of an HTTP/2 connection. It is plain data: its owner passes in the bytes and the time,
 /// and grants the memory that larger windows need.
+#[derive(Clone)]
 pub struct Connection {
     pub(super) role: Role,
     pub(super) deframer: Deframer,
@@ -48,7 +49,7 @@ pub struct Connection {
     pub(super) receive_window: ConnectionWindow,
     pub(super) window_sizes: StreamWindowSizes,
     /// The sum of what the streams' windows have grown by.
-    window_growth: usize,
+    pub(super) window_growth: usize,
 
     pub(super) peer: PeerSettings,
     /// When the peer's first SETTINGS is due, until it arrives.
@@ -406,12 +407,14 @@ impl Connection {
 }
 
 /// A header block that has begun.
+#[derive(Clone)]
 pub(super) struct Block {
     pub(super) head: Head,
     pub(super) bytes: Vec<u8>,
     pub(super) continuations: u8,
 }
 
+#[derive(Clone)]
 pub(super) struct Stream {
     /// Negative after the peer lowers its initial window.
     pub(super) send_window: i64,
@@ -428,6 +431,7 @@ impl Stream {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct PeerSettings {
     pub(super) max_streams: u32,
     pub(super) initial_window: u32,

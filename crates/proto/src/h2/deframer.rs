@@ -6,8 +6,10 @@
 use std::borrow::Cow;
 use std::mem;
 
+use culvert_codec::codec;
+
 use super::Violation;
-use super::frame::{HEAD_LEN, Head, PREFACE, flag, kind};
+use super::frame::{HEAD_LEN, Head, MAX_FRAME_SIZE, PREFACE, StreamId, flag, kind};
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Piece<'a> {
@@ -163,6 +165,14 @@ impl Deframer {
         }
     }
 
+    /// The stream of that frame.
+    pub(super) fn data_stream(&self) -> Option<StreamId> {
+        match self.state {
+            State::Data { head, .. } => Some(head.stream),
+            _ => None,
+        }
+    }
+
     /// The length of the frame that is being held until it is whole, if one is.
     pub(super) fn awaited(&self) -> Option<usize> {
         match self.state {
@@ -225,4 +235,29 @@ fn take<'a>(input: &mut &'a [u8], len: usize) -> &'a [u8] {
     let (taken, rest) = input.split_at(len.min(input.len()));
     *input = rest;
     taken
+}
+
+codec! {
+    struct Deframer { state, partial, max_data_len, max_other_len } check |it| {
+        let held = it.partial.len();
+        it.max_data_len.max(it.max_other_len) <= MAX_FRAME_SIZE as usize
+            && match it.state {
+                State::Head => held < HEAD_LEN,
+                State::Payload(head) => held < head.len.max(1) && it.check_len(head).is_ok(),
+                _ if held > 0 => false,
+                State::Preface { matched } => matched < PREFACE.len(),
+                State::PadLength(head) => it.check_len(head).is_ok(),
+                State::Data { head, left, padding } => {
+                    left.saturating_add(padding) <= head.len && it.check_len(head).is_ok()
+                }
+                State::Padding { left } => left <= u8::MAX.into(),
+            }
+    }
+}
+
+codec! {
+    enum State {
+        Preface { matched }, Head, Payload(head), PadLength(head), Data { head, left, padding },
+        Padding { left },
+    }
 }

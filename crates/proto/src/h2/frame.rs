@@ -3,6 +3,8 @@
 use std::borrow::BorrowMut;
 use std::fmt;
 
+use culvert_codec::{Codec, DecodeError, Reader, Writer, codec};
+
 /// What a client sends before its first frame.
 pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
@@ -94,7 +96,7 @@ impl Head {
 }
 
 /// Appends frames to a buffer: its own, or one that it borrows.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Queue<B = Vec<u8>>(pub B);
 
 impl Default for Queue {
@@ -200,4 +202,30 @@ error_codes! {
     ENHANCE_YOUR_CALM = 0xb,
     INADEQUATE_SECURITY = 0xc,
     HTTP_1_1_REQUIRED = 0xd,
+}
+
+codec! {
+    struct Head { len, kind, flags, stream } check |it| {
+        it.len <= MAX_FRAME_SIZE as usize && it.stream <= MAX_31_BITS
+    }
+}
+
+impl Codec for Queue {
+    fn encode(&self, out: &mut Writer) {
+        self.0.encode(out);
+    }
+
+    fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        Codec::decode(input).map(Self)
+    }
+}
+
+impl Codec for ErrorCode {
+    fn encode(&self, out: &mut Writer) {
+        self.0.encode(out);
+    }
+
+    fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        Codec::decode(input).map(Self)
+    }
 }

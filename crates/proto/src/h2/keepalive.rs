@@ -3,6 +3,8 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
+use culvert_codec::codec;
+
 use super::frame::{Queue, flag, kind};
 
 /// The payload of every keepalive ping of the `h2` library, and so of ztunnel's.
@@ -22,6 +24,7 @@ pub enum Timeout {
     Frame,
 }
 
+#[derive(Clone)]
 pub(super) struct Keepalive {
     interval: Duration,
     state: State,
@@ -124,3 +127,11 @@ impl Keepalive {
         answered
     }
 }
+
+codec! {
+    struct Keepalive {
+        interval, state, heard, has_unconfirmed_end, has_ended_since_ping, is_ztunnel, reassure_at,
+    }
+}
+
+codec! { enum State { Resting { until }, Waiting { payload, since } } }

@@ -19,6 +19,7 @@ mod keepalive;
 mod message;
 mod reader;
 mod receive;
+mod saved;
 mod scanner;
 mod settings;
 #[cfg(test)]

@@ -2,8 +2,12 @@
 
 use std::borrow::Cow;
 
+use culvert_codec::codec;
+
 use super::deframer::{Deframer, Piece, exact};
-use super::frame::{ErrorCode, HEAD_LEN, Head, MAX_31_BITS, MIN_FRAME_SIZE, StreamId, flag, kind};
+use super::frame::{
+    ErrorCode, HEAD_LEN, Head, MAX_31_BITS, MAX_FRAME_SIZE, MIN_FRAME_SIZE, StreamId, flag, kind,
+};
 use super::settings::Settings;
 use super::violation::Violation;
 use crate::Role;
@@ -108,6 +112,14 @@ impl FrameReader {
         !self.has_settings
             || self.unfinished.is_some()
             || self.deframer.awaited_kind() == Some(kind::HEADERS)
+    }
+
+    /// What has yet to come of a DATA frame on stream `id`.
+    pub fn data_left(&self, id: StreamId) -> usize {
+        match self.deframer.data_stream() == Some(id) {
+            true => self.deframer.data_left(),
+            false => 0,
+        }
     }
 
     /// The memory that it holds for unfinished frames.
@@ -270,5 +282,18 @@ pub(super) fn check_priority(id: StreamId, payload: &[u8]) -> Result<(), Violati
     match u32::from_be_bytes(parent) & MAX_31_BITS == id {
         true => Err(Violation::WrongStream),
         false => Ok(()),
+    }
+}
+
+codec! {
+    struct FrameReader { role, deframer, has_settings, unfinished, max_block_len } check |it| {
+        let is_within = |(block, _): &(HeaderBlock<'_>, _)| block.bytes.len() <= it.max_block_len;
+        it.max_block_len <= MAX_FRAME_SIZE as usize && it.unfinished.as_ref().is_none_or(is_within)
+    }
+}
+
+codec! {
+    struct HeaderBlock<'static> { id, end, wire_len, bytes } check |it| {
+        it.id <= MAX_31_BITS && it.wire_len <= MAX_31_BITS as usize
     }
 }

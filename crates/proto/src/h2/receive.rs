@@ -14,7 +14,7 @@ use crate::Role;
 const MAX_QUEUED: usize = 1 << 20;
 
 /// The largest block that we accept takes four frames of the smallest size limit.
-const MAX_CONTINUATIONS: u8 = 16;
+pub(super) const MAX_CONTINUATIONS: u8 = 16;
 
 impl Connection {
     /// Reads `input` up to the next event. `None` means that all of it has been read.

@@ -1,5 +1,7 @@
 //! Follows the frames of an HTTP/2 connection whose bytes something else interprets.
 
+use culvert_codec::codec;
+
 use super::frame::{HEAD_LEN, Head, PREFACE};
 
 /// As much of one frame as has arrived at once.
@@ -71,4 +73,10 @@ pub(crate) fn take<'a>(bytes: &mut &'a [u8], most: usize) -> &'a [u8] {
     let front;
     (front, *bytes) = bytes.split_at(most.min(bytes.len()));
     front
+}
+
+codec! {
+    struct FrameScanner { skipped, head, passed } check |it| {
+        it.skipped <= PREFACE.len() && it.passed <= HEAD_LEN + Head::decode(it.head).len
+    }
 }

@@ -6,6 +6,8 @@
 
 use std::time::{Duration, Instant};
 
+use culvert_codec::codec;
+
 /// 200 frames a second. A peer that keeps to this costs well under 1% of a core.
 const REFILL: Duration = Duration::from_millis(5);
 
@@ -77,6 +79,12 @@ impl TokenBucket {
 
 fn take_one(count: &mut u32) -> bool {
     count.checked_sub(1).map(|left| *count = left).is_some()
+}
+
+codec! {
+    struct TokenBucket { tokens, refilled, replies, backlog } check |it| {
+        it.tokens <= Self::BURST && it.replies <= MAX_REPLIES
+    }
 }
 
 #[cfg(test)]

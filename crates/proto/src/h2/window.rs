@@ -5,6 +5,10 @@
 
 use std::time::{Duration, Instant};
 
+use culvert_codec::codec;
+
+use super::frame::MAX_31_BITS;
+
 /// The window that HTTP/2 gives before any setting.
 pub(super) const DEFAULT_WINDOW: u32 = 65_535;
 
@@ -27,6 +31,7 @@ const SMALL_CONNECTION_WINDOW: u32 = 256 * 1024;
 const SLOW: Duration = Duration::from_secs(1);
 
 /// The receive window of a connection.
+#[derive(Clone)]
 pub(super) struct ConnectionWindow {
     size: u32,
     /// What the peer may still send. It exceeds `size` for a while after that is lowered.
@@ -77,6 +82,7 @@ pub(super) struct StreamWindowSizes {
 }
 
 /// The receive window of a stream.
+#[derive(Clone)]
 pub(super) struct StreamWindow {
     size: u32,
     /// The part of `size` that was granted as growth.
@@ -143,6 +149,28 @@ impl StreamWindow {
     /// What it has been granted beyond its first size.
     pub(super) fn growth(&self) -> usize {
         self.grown as usize
+    }
+}
+
+codec! {
+    struct ConnectionWindow { size, credit } check |it| {
+        (DEFAULT_WINDOW..=MAX_31_BITS).contains(&it.size) && it.credit <= MAX_31_BITS
+    }
+}
+
+codec! {
+    struct StreamWindowSizes { first, cut, max, round_trip } check |it| {
+        it.cut <= it.first && it.first <= it.max && it.max <= MAX_31_BITS
+    }
+}
+
+codec! { struct StreamWindow { size, grown, credit, consumed, updated } }
+
+impl StreamWindow {
+    /// Whether a window can be like this while `held` of its bytes have yet to be consumed.
+    pub(super) fn is_within(&self, sizes: StreamWindowSizes, held: usize) -> bool {
+        let spoken_for = u64::from(self.credit) + u64::from(self.consumed) + held as u64;
+        self.grown <= sizes.max - sizes.first && spoken_for <= (sizes.first + self.grown).into()
     }
 }
 

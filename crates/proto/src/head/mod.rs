@@ -1,6 +1,7 @@
 //! The head of an HTTP message, or its trailers, in any version.
 
 mod fields;
+mod saved;
 pub(crate) mod syntax;
 #[cfg(test)]
 mod tests;

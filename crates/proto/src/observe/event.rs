@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use culvert_codec::codec;
+
 use crate::h1::Malformed;
 use crate::h2::Violation;
 use crate::head::Head;
@@ -68,3 +70,5 @@ impl From<Violation> for Stop {
         }
     }
 }
+
+codec! { enum Detail { Requests, Outcomes, OutcomesWithHeads } }

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use culvert_codec::codec;
+
 use super::event::{Detail, Event, Stop, Turn};
 use crate::h2::StreamId;
 use crate::head::Head;
@@ -121,4 +123,12 @@ impl Exchanges {
 
 fn size(head: &Head) -> usize {
     size_of::<Head>() + head.capacity()
+}
+
+codec! { struct Exchange { stream, stats, is_head, is_connect, head } }
+
+codec! {
+    struct Exchanges { detail, open } skip { head_bytes } then(|it: &mut Self| {
+        it.head_bytes = (it.open.iter().filter_map(|it| it.head.as_deref()).map(size)).sum();
+    })
 }

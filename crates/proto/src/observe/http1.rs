@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use culvert_codec::codec;
+
 use super::event::{Stop, Turn};
 use super::exchange::Exchanges;
 use crate::h1::{self, Framing, Malformed};
@@ -167,3 +169,13 @@ impl Reader {
         Ok(len)
     }
 }
+
+codec! {
+    struct Http1 { request, response, started } check |it| {
+        let head = &mut Head::default();
+        !matches!(h1::parse_request(&it.request.unfinished_head, head), Ok(Some(_)))
+            && !matches!(h1::parse_response(&it.response.unfinished_head, head), Ok(Some(_)))
+    }
+}
+
+codec! { struct Reader { body, unfinished_head } }

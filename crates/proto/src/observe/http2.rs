@@ -3,6 +3,7 @@
 
 use std::mem;
 
+use culvert_codec::codec;
 use http::Version;
 
 use super::event::{Stop, Turn};
@@ -211,5 +212,13 @@ impl Answer {
             b"grpc-status" => self.grpc_status = Some(stats::grpc_status(value)),
             _ => {}
         }
+    }
+}
+
+codec! { struct Http2 { client, server, last_stream } }
+
+codec! {
+    struct Reader { frames, decoder, opening, block, wire_bytes } check |it| {
+        it.block.len() <= MAX_RESPONSE_HEAD_BYTES && it.wire_bytes <= usize::MAX / 4
     }
 }

@@ -2,6 +2,8 @@
 
 use std::mem;
 
+use culvert_codec::codec;
+
 use super::event::{Detail, Stop, Turn};
 use super::exchange::Exchanges;
 use super::http1::{Http1, Upgrade};
@@ -160,3 +162,7 @@ impl Parser {
         Ok(())
     }
 }
+
+codec! { struct Parser { state, exchanges, has_client_ended } }
+
+codec! { enum State { Sniffing { client, server }, Http1(http1), Http2(http2), Upgraded, Done } }

@@ -28,7 +28,8 @@ fn follow(steps: &[(Role, impl AsRef<[u8]>)]) -> Vec<String> {
                 parser.handle_end(*from, turn);
             }
             bytes.as_ref().chunks(size).try_for_each(|piece| {
-                parser = parser.clone();
+                let now = Instant::now();
+                parser = culvert_codec::decode(&culvert_codec::encode(&parser, now), now).unwrap();
                 parser.handle_data(*from, piece, turn)
             })
         });

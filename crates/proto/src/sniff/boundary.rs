@@ -1,5 +1,7 @@
 //! Guesses whether a client of some unknown protocol is between two messages.
 
+use culvert_codec::codec;
+
 /// Up to here a message is taken to start anywhere, since a preamble need not end its line.
 const PREAMBLE_BYTES: usize = 1024;
 
@@ -72,3 +74,7 @@ impl Boundary {
         Line::Empty
     }
 }
+
+codec! { struct Boundary { sent, value_left, line } }
+
+codec! { enum Line { Empty, Dollar(number), Number(number), Other } }

@@ -1,5 +1,7 @@
 //! Recognises the makings of an HTTP request in a stream of bytes, more leniently than a server.
 
+use culvert_codec::codec;
+
 /// Something that an HTTP server could act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Match {
@@ -111,3 +113,7 @@ impl LineMatcher {
 fn is_token(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte)
 }
+
+codec! { struct LineMatcher { state, recent, word, is_plain_word } }
+
+codec! { enum State { Blank, Word, Gap, Scheme, SchemeColon, Text, Other } }

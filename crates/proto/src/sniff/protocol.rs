@@ -2,6 +2,8 @@
 //!
 //! Doubt counts as HTTP, where a strict parser answers 400 to whatever is not quite right.
 
+use culvert_codec::codec;
+
 use super::client_hello::{ClientHelloReader, InvalidClientHello, TLS_HANDSHAKE};
 use super::line::{LineMatcher, Match};
 use crate::h2::PREFACE;
@@ -95,6 +97,8 @@ pub(super) fn could_be_http_server(bytes: &[u8]) -> bool {
 pub fn is_greeting(bytes: &[u8]) -> bool {
     !bytes.is_empty() && (bytes.len() < 9 || !could_be_http_server(bytes))
 }
+
+codec! { enum Protocol { Http1, Http2, Tls(server_name), UnreadableTls, Other } }
 
 #[cfg(test)]
 mod tests {

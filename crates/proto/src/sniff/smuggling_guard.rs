@@ -7,6 +7,8 @@
 //! then on only a request line that opens a message of the client's ends the flow, since a database
 //! or a queue may well be given HTTP messages to store.
 
+use culvert_codec::codec;
+
 use super::boundary::Boundary;
 use super::line::{LineMatcher, Match};
 use super::protocol::could_be_http_server;
@@ -120,6 +122,12 @@ impl SmugglingGuard {
         true
     }
 }
+
+codec! { struct SmugglingGuard { server, line, after_method, has_seen_other_line, boundary, turn } }
+
+codec! { enum Server { Silent, MaybeHttp, NotHttp } }
+
+codec! { struct FirstLine { line, has_target, words, is_in_word } }
 
 #[cfg(test)]
 mod tests {

@@ -5,14 +5,12 @@ use std::sync::{Arc, OnceLock};
 use rustls::{ClientConfig, CommonState, ServerConfig};
 
 use super::key_schedule::FirstSecrets;
+use super::record::MAX_RECORDS_PER_KEY;
 use super::records::Layer;
 use super::sni::record_server_name;
 use super::unbuffered::{RustlsRecords, Unbuffered};
 use super::{RecordLayer, Records, SavedRecords, TlsError};
 use crate::Role;
-
-/// Half of the 2^24 records that AES-GCM is safe for.
-const MAX_RECORDS_PER_KEY: u64 = 1 << 23;
 
 /// A TLS handshake under way.
 pub struct Handshake {

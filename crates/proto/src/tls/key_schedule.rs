@@ -9,6 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use aws_lc_rs::aead::{self, AES_128_GCM, AES_256_GCM, NONCE_LEN};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::hkdf::{self, HKDF_SHA256, HKDF_SHA384, KeyType, Prk};
+use culvert_codec::codec;
 use rustls::{ConnectionTrafficSecrets, KeyLog};
 use zeroize::Zeroizing;
 
@@ -165,6 +166,12 @@ fn sender_of(label: &str) -> Option<Role> {
         "SERVER_TRAFFIC_SECRET_0" => Some(Role::Server),
         _ => None,
     }
+}
+
+codec! { enum CipherSuite { Aes128GcmSha256, Aes256GcmSha384 } }
+
+codec! {
+    struct TrafficSecret { suite, secret } check |it| it.secret.len() == it.suite.hkdf().len()
 }
 
 #[cfg(test)]

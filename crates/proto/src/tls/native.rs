@@ -3,12 +3,15 @@
 //! It owns alerts, key updates and session tickets. `key` protects each record, and `key_schedule`
 //! derives the keys.
 
+use culvert_codec::codec;
 use rustls::AlertDescription;
 
 use super::TlsError;
 use super::key::Key;
 use super::key_schedule::TrafficSecret;
-use super::record::{ALERT, APPLICATION_DATA, HANDSHAKE, MAX_PLAINTEXT, first_record};
+use super::record::{
+    ALERT, APPLICATION_DATA, HANDSHAKE, MAX_PLAINTEXT, MAX_RECORDS_PER_KEY, first_record,
+};
 use crate::Role;
 use crate::buffer::Buffer;
 
@@ -34,7 +37,8 @@ struct State {
     update_requested: bool,
     message: Message,
     idle_records: u8,
-    last_alert: AlertDescription,
+    /// Why the peer's records were refused, if they were.
+    last_alert: Option<AlertDescription>,
 }
 
 /// A record layer as plain data: traffic secrets, sequence numbers and a few flags.
@@ -63,7 +67,7 @@ impl SavedRecords {
             update_requested: false,
             message: Message::default(),
             idle_records: 0,
-            last_alert: AlertDescription::CloseNotify,
+            last_alert: None,
         };
         Self {
             state,
@@ -199,7 +203,7 @@ impl NativeRecords {
 
     pub(super) fn open(&mut self, wire: &[u8], plain: &mut Buffer) -> Result<usize, TlsError> {
         self.open_all(wire, plain).inspect_err(|error| {
-            self.state.last_alert = match error {
+            self.state.last_alert = Some(match error {
                 TlsError::Closed | TlsError::Alert(_) => AlertDescription::CloseNotify,
                 TlsError::Oversized => AlertDescription::RecordOverflow,
                 TlsError::Forged => AlertDescription::BadRecordMac,
@@ -207,7 +211,7 @@ impl NativeRecords {
                 TlsError::IllegalParameter => AlertDescription::IllegalParameter,
                 TlsError::Unexpected | TlsError::NoProgress => AlertDescription::UnexpectedMessage,
                 _ => AlertDescription::InternalError,
-            };
+            });
         })
     }
 
@@ -222,15 +226,14 @@ impl NativeRecords {
     }
 
     pub(super) fn close(&mut self, wire: &mut Buffer) {
-        let level = if self.state.last_alert == AlertDescription::CloseNotify {
+        let alert = (self.state.last_alert).unwrap_or(AlertDescription::CloseNotify);
+        let level = if alert == AlertDescription::CloseNotify {
             1
         } else {
             2
         };
         // Without the alert, the peer sees a truncated connection: the right reading.
-        let _ = self
-            .tx
-            .seal(ALERT, &[level, self.state.last_alert.into()], wire);
+        let _ = self.tx.seal(ALERT, &[level, alert.into()], wire);
     }
 }
 
@@ -257,5 +260,22 @@ impl Default for Message {
             bytes: [0; 3],
             len: 0,
         }
+    }
+}
+
+codec! { struct SavedRecords { state, tx_sequence, rx_sequence } }
+
+// An alert is chosen only as the connection ends, and such a connection is not saved.
+codec! {
+    struct State {
+        role, tx_secret, rx_secret, records_per_key, update_requested, message, idle_records,
+    } skip { last_alert } check |it| {
+        (1..=MAX_RECORDS_PER_KEY).contains(&it.records_per_key) && it.idle_records <= MAX_IDLE_RECORDS
+    }
+}
+
+codec! {
+    enum Message { Header { bytes, len }, Ticket { left }, KeyUpdate } check |it| {
+        !matches!(it, Self::Header { len: 4.., .. } | Self::Ticket { left: 0 })
     }
 }

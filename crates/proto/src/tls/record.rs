@@ -14,6 +14,9 @@ pub(super) const MAX_CIPHERTEXT: usize = MAX_PLAINTEXT + 256;
 /// The longest record, with its header.
 pub const MAX_RECORD: usize = HEADER_LEN + MAX_CIPHERTEXT;
 
+/// Half of the 2^24 records that AES-GCM is safe for.
+pub(super) const MAX_RECORDS_PER_KEY: u64 = 1 << 23;
+
 /// The record at the start of `wire`, header included, if all of it is there.
 pub(super) fn first_record(wire: &[u8]) -> Result<Option<&[u8]>, TlsError> {
     let Some(&[_, _, _, high, low]) = wire.first_chunk() else {

@@ -24,6 +24,11 @@ pub(super) enum Layer {
 }
 
 impl Records {
+    /// Whether [`Self::save`] would succeed.
+    pub fn can_save(&self) -> bool {
+        matches!(self.0, Layer::Native(_))
+    }
+
     /// Turns the record layer into plain data. rustls's cannot be, and is given back.
     pub fn save(self) -> Result<SavedRecords, Self> {
         match self.0 {

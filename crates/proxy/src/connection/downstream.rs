@@ -40,6 +40,8 @@ pub(crate) struct InboundTunnel {
     /// What the client proved in the handshake.
     pub(crate) identity: SpiffeId,
     pub(crate) server_name: Option<Box<str>>,
+    /// Our address that the client connected to.
+    pub(crate) accepted: OrigDstAddr,
     /// The tunnel's socket, which stays open until its last stream has gone.
     pub(crate) permit: Permit,
 }
@@ -57,7 +59,7 @@ struct ConnectStream {
 }
 
 /// A downstream that has been accepted, and is ready to be relayed.
-pub(super) enum DownstreamIo {
+pub(crate) enum DownstreamIo {
     /// With the bytes that must be relayed before any that are read from it.
     Socket(TcpStream, Vec<u8>),
     Stream(Stream),

@@ -128,7 +128,7 @@ impl Error {
 }
 
 /// Records how a connection ended, unless that has been recorded.
-pub(super) fn log_end(log: &ConnectionLog, result: Result<(), &Error>) {
+pub(crate) fn log_end(log: &ConnectionLog, result: Result<(), &Error>) {
     match result {
         Ok(()) => log.close(ResponseFlag::None, None),
         Err(error) => log.close(error.flag(), Some(error)),

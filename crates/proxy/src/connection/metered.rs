@@ -19,6 +19,8 @@ pub(crate) struct Metered<E: Io> {
     /// Whether the connection's client is at the other end, or its server.
     faces_client: bool,
     aborted: bool,
+    /// Another process has the socket too, so its options must be left alone.
+    is_released: bool,
     /// What was read from the endpoint before it had a flow. Boxed, since few have any.
     unread: Option<Box<Bytes>>,
 }
@@ -30,6 +32,7 @@ impl<E: Io> Metered<E> {
             log: log.clone(),
             faces_client: true,
             aborted: false,
+            is_released: false,
             unread: None,
         }
     }
@@ -40,6 +43,7 @@ impl<E: Io> Metered<E> {
             log: log.clone(),
             faces_client: false,
             aborted: false,
+            is_released: false,
             unread: None,
         }
     }
@@ -48,6 +52,20 @@ impl<E: Io> Metered<E> {
     pub(crate) fn starting_with(mut self, unread: Vec<u8>) -> Self {
         self.unread = (!unread.is_empty()).then(|| Box::new(unread.into()));
         self
+    }
+
+    pub(super) fn endpoint(&mut self) -> &mut E {
+        &mut self.endpoint
+    }
+
+    /// What [`Self::starting_with`] was given, and has not been read.
+    pub(super) fn unread_start(&self) -> Vec<u8> {
+        (self.unread.as_ref()).map_or(Vec::new(), |unread| unread.to_vec())
+    }
+
+    /// Makes dropping it only close our copy of the endpoint.
+    pub(super) fn release(&mut self) {
+        self.is_released = true;
     }
 
     fn count(&self, from_client: bool, len: usize) -> usize {
@@ -62,6 +80,7 @@ impl<E: Io> Metered<E> {
 impl<E: Io> Drop for Metered<E> {
     fn drop(&mut self) {
         match self.aborted {
+            _ if self.is_released => {}
             true => self.endpoint.reset_on_drop(),
             false => self.endpoint.close_on_drop(),
         }

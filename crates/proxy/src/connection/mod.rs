@@ -3,17 +3,21 @@
 mod downstream;
 mod error;
 mod metered;
+pub(crate) mod movable;
 pub mod peek;
 mod relay;
+mod relay_state;
 mod request;
 mod role;
+mod saved;
 mod serve;
 mod upstream;
 
-pub(crate) use self::downstream::{Downstream, InboundTunnel, PeerInfo};
-pub(crate) use self::error::{EgressError, Error};
-pub(crate) use self::relay::{HttpRelay, Mode};
+pub(crate) use self::downstream::{Downstream, DownstreamIo, InboundTunnel, PeerInfo};
+pub(crate) use self::error::{EgressError, Error, log_end};
+pub(crate) use self::relay::{HttpRelay, Mode, relay, relay_inspected};
 pub(crate) use self::request::{BAGGAGE, ConnectRequest};
 pub(crate) use self::role::{ATTEMPTS, Grant, Role, Target};
-pub(crate) use self::serve::serve;
+pub(crate) use self::saved::{SavedFlow, SavedGrant, SavedRelay};
+pub(crate) use self::serve::{serve, serve_open};
 pub(crate) use self::upstream::Upstream;

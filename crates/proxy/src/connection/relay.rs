@@ -1,19 +1,23 @@
 //! Joins an accepted downstream to its upstream.
 
-use std::future::ready;
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::task::{self, Poll, ready};
 
-use culvert_http::{Context, Observed, Observer};
+use culvert_http::{Application, Context, Observed, Observer, Serve};
 use culvert_mesh::Snapshot;
 use culvert_net::RelayLimits;
-use futures_util::{FutureExt, TryFutureExt};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use tokio::net::TcpStream;
 use tokio::sync::watch;
 
 use super::downstream::DownstreamIo;
 use super::error::Error;
 use super::metered::Metered;
 use super::upstream::Upstream;
+use crate::accounts::Permit;
 use crate::metrics::ConnectionLog;
 
 /// How policy wants a connection's bytes to be relayed. An observer reports the dry-run and AUDIT
@@ -45,20 +49,45 @@ impl Mode {
     }
 }
 
-/// Relays until both directions have ended. Dropping the future before then resets both sides.
+/// The socket of a client that is not in a tunnel.
+pub(super) type ClientSocket = Observed<Metered<TcpStream>>;
+
+/// Resolves when both directions have ended. Dropping it before then resets both sides.
 ///
-/// Between a stream and a socket the tunnel's task moves the bytes, and the future is only a handle.
-/// The other cases are boxed, so that they do not enlarge the task of every connection.
-pub(super) fn relay(
+/// Between a stream and a socket the tunnel's task moves the bytes, and this is only a handle. The
+/// other cases are boxed, so that they do not enlarge the task of every connection.
+pub(crate) enum Relay {
+    Stream(culvert_hbone::Relay),
+    Boxed(Box<BoxedRelay>),
+}
+
+pub(crate) enum BoxedRelay {
+    /// With the server's permit, unless it was counted with the client.
+    Sockets(
+        culvert_net::Relay<ClientSocket>,
+        #[expect(dead_code, reason = "it is only held")] Option<Permit>,
+    ),
+    InspectedSocket(Serve<ClientSocket>),
+    /// The inspection's task, until it has ended.
+    InspectedStream(
+        Option<LocalBoxFuture<'static, Result<(), culvert_http::Error>>>,
+        culvert_hbone::Relay,
+    ),
+    /// No role relays between two tunnels, or reads what it sends into one.
+    Impossible,
+}
+
+/// Joins the two sides.
+pub(crate) fn relay(
     downstream: DownstreamIo,
     upstream: Upstream,
     mode: Mode,
     limits: &Arc<RelayLimits>,
     log: &Rc<ConnectionLog>,
-) -> impl Future<Output = Result<(), Error>> + Unpin + use<> {
+) -> Relay {
     use DownstreamIo as Down;
     let client = |socket, unread| Metered::client(socket, log).starting_with(unread);
-    let in_tunnel = match (downstream, upstream, mode) {
+    Relay::Stream(match (downstream, upstream, mode) {
         (Down::Socket(socket, unread), Upstream::Stream(stream, _), Mode::Tcp(None)) => {
             stream.relay(client(socket, unread))
         }
@@ -71,34 +100,61 @@ pub(super) fn relay(
         }
         (Down::Socket(socket, unread), Upstream::Socket(server, permit), Mode::Tcp(observer)) => {
             let client = Observed::client(client(socket, unread), observer);
-            let relay = culvert_net::relay(client, server, limits.clone()).map(move |result| {
-                drop(permit);
-                result.map_err(Error::SocketRelay)
-            });
-            return relay.boxed_local().right_future();
+            let relay = culvert_net::relay(client, server, limits.clone());
+            return Relay::Boxed(BoxedRelay::Sockets(relay, permit).into());
         }
-        (
-            Down::Socket(socket, unread),
-            Upstream::Socket(server, None),
-            Mode::Http(http, observer),
-        ) => {
-            let client = Observed::client(client(socket, unread), observer);
-            let relay =
-                culvert_http::serve(client, server, limits.clone(), http.policy, http.context);
-            return relay.map_err(Error::Http).boxed_local().right_future();
+        (downstream, Upstream::Socket(server, None), Mode::Http(http, observer)) => {
+            let application = Application::Dialled(server);
+            return relay_inspected(downstream, application, (http, observer), limits, log);
         }
-        (Down::Stream(stream), Upstream::Socket(server, None), Mode::Http(http, None)) => {
-            let (server, task) =
-                culvert_http::inspect(server, limits.clone(), http.policy, http.context);
+        _ => return Relay::Boxed(BoxedRelay::Impossible.into()),
+    })
+}
+
+/// Joins the two sides through the HTTP filter chain.
+pub(crate) fn relay_inspected(
+    downstream: DownstreamIo,
+    application: Application,
+    (http, observer): (HttpRelay, Option<Box<Observer>>),
+    limits: &Arc<RelayLimits>,
+    log: &Rc<ConnectionLog>,
+) -> Relay {
+    let (server, task) =
+        culvert_http::inspect(application, limits.clone(), http.policy, http.context);
+    Relay::Boxed(Box::new(match (downstream, observer) {
+        (DownstreamIo::Socket(socket, unread), observer) => {
+            let client = Metered::client(socket, log).starting_with(unread);
+            let client = Observed::client(client, observer);
+            BoxedRelay::InspectedSocket(culvert_http::serve(client, (server, task)))
+        }
+        (DownstreamIo::Stream(stream), None) => {
             let stream = stream.relay(Metered::server(server, log));
-            let relay = async move {
-                // The stream may outlast an orderly end, to deliver the last response.
-                task.await.map_err(Error::Http)?;
-                stream.await.map_err(Error::StreamRelay)
-            };
-            return relay.boxed_local().right_future();
+            BoxedRelay::InspectedStream(Some(task.boxed_local()), stream)
         }
-        _ => return ready(Err(Error::Unrelayable)).boxed_local().right_future(),
-    };
-    in_tunnel.map_err(Error::StreamRelay).left_future()
+        (DownstreamIo::Stream(_), Some(_)) => BoxedRelay::Impossible,
+    }))
+}
+
+impl Future for Relay {
+    type Output = Result<(), Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
+        let boxed = match self.get_mut() {
+            Self::Stream(stream) => return stream.poll_unpin(cx).map_err(Error::StreamRelay),
+            Self::Boxed(boxed) => &mut **boxed,
+        };
+        match boxed {
+            BoxedRelay::Sockets(relay, _) => relay.poll_unpin(cx).map_err(Error::SocketRelay),
+            BoxedRelay::InspectedSocket(relay) => relay.poll_unpin(cx).map_err(Error::Http),
+            BoxedRelay::InspectedStream(inspection, stream) => {
+                // The stream may outlast an orderly end, to deliver the last response.
+                if let Some(task) = inspection {
+                    ready!(task.poll_unpin(cx)).map_err(Error::Http)?;
+                    *inspection = None;
+                }
+                stream.poll_unpin(cx).map_err(Error::StreamRelay)
+            }
+            BoxedRelay::Impossible => Poll::Ready(Err(Error::Unrelayable)),
+        }
+    }
 }

@@ -11,8 +11,9 @@ use http::HeaderMap;
 use super::downstream::{Downstream, PeerInfo};
 use super::error::Error;
 use super::relay::Mode;
+use super::saved::SavedGrant;
 use super::upstream::Upstream;
-use crate::metrics::Reporter;
+use crate::metrics::{ConnectionLog, Reporter};
 use crate::workload::{ConnectionGuard, WorkloadState};
 
 /// The most routes that a target offers for one connection.
@@ -78,6 +79,11 @@ pub(crate) trait Target {
         route: &Route,
         upstream: Option<&Upstream>,
     ) -> (ConnectionGuard, Self::Grant);
+
+    /// What another process needs to judge an open connection. `None` if it cannot be handed over.
+    fn save(_grant: &Self::Grant, _log: &ConnectionLog) -> Option<SavedGrant> {
+        None
+    }
 }
 
 /// What lets an open connection stay open. An idle connection holds it, so it should be small.

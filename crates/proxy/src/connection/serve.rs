@@ -1,18 +1,23 @@
 //! One connection from accept to close: route, authorize, dial, relay, log.
 
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::rc::Rc;
+use std::task::Poll;
 
 use culvert_mesh::Route;
 use culvert_net::OrigDstAddr;
+use futures_util::FutureExt;
 use tracing::debug;
 
-use super::downstream::Downstream;
+use super::downstream::{Downstream, PeerInfo};
 use super::error::{Error, log_end};
-use super::relay::{Mode, relay};
+use super::movable;
+use super::relay::{Mode, Relay, relay};
 use super::role::{Grant, Role, Target};
 use super::upstream::Upstream;
 use crate::metrics::Reporter;
-use crate::workload::WorkloadState;
+use crate::workload::{ConnectionGuard, WorkloadState};
 
 /// Serves one connection. Dropping the future resets it.
 pub(crate) fn serve<R: Role>(
@@ -47,16 +52,44 @@ pub(crate) fn serve<R: Role>(
         }
     });
 
+    serve_open::<R::Target>(setup)
+}
+
+/// The parts of a connection that is being relayed.
+type Open<G> = (PeerInfo, ConnectionGuard, G, Relay);
+
+/// Serves the connection that `setup` opens, if it opens one.
+#[expect(
+    clippy::manual_async_fn,
+    reason = "an `async fn` would hold its argument twice"
+)]
+pub(crate) fn serve_open<T: Target>(
+    setup: Pin<Box<impl Future<Output = Option<Open<T::Grant>>>>>,
+) -> impl Future<Output = ()> {
     async move {
         let Some((peer, guard, mut grant, mut relay)) = setup.await else {
             return;
         };
-        let result = tokio::select! {
-            biased;
-            error = grant.revoked(&guard.workload, &peer) => Err(error),
-            result = &mut relay => result,
+        {
+            // `None` is for a workload that has started to leave.
+            let relayed = poll_fn(|cx| match guard.poll_leaving(cx) {
+                Poll::Ready(()) => Poll::Ready(None),
+                Poll::Pending => relay.poll_unpin(cx).map(Some),
+            });
+            let result = tokio::select! {
+                biased;
+                error = grant.revoked(&guard.workload, &peer) => Some(Err(error)),
+                result = relayed => result,
+            };
+            if let Some(result) = result {
+                return log_end(&guard.log, result.as_ref().copied());
+            }
+        }
+        let movable = {
+            let saved = T::save(&grant, &guard.log);
+            Box::pin(movable::serve(peer, guard, (grant, saved), relay))
         };
-        log_end(&guard.log, result.as_ref().copied());
+        movable.await
     }
 }
 

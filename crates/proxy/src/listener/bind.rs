@@ -8,6 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use culvert_handover::SharedListeners;
 use socket2::{Domain, Socket, Type};
 
 use crate::config::{Listener, ListenerKind};
@@ -36,11 +37,13 @@ impl Listeners {
         with_dns: bool,
         dialer: &Dialer,
         netns: &NetworkNamespace,
+        shared: &SharedListeners,
     ) -> Result<Self> {
         let mut all = Self::default();
         for listener in wanted {
             let (name, address) = (listener.kind.name(), listener.address);
-            let socket = retry_bind(netns, || listen(listener, dialer, netns))
+            let bind = || retry_bind(netns, || listen(listener, dialer, netns));
+            let socket = (shared.take_or_bind(name, address, bind))
                 .map_err(|error| cannot_listen(name, address, &error))?;
             all.bound.push((name, socket.local_addr()?));
             all.tcp.push((socket, Arc::new(listener.kind.clone())));
@@ -56,7 +59,7 @@ impl Listeners {
             .filter(|ip| with_dns && (has_ipv6 || ip.is_ipv4()))
         {
             let address = SocketAddr::new(ip, DNS_PORT);
-            match retry_bind(netns, || listen_for_dns(address, dialer, netns)) {
+            match listen_for_dns(address, dialer, netns, shared) {
                 Ok(sockets) => {
                     all.bound.push(("dns", address));
                     all.dns.push(sockets);
@@ -130,12 +133,19 @@ fn listen_for_dns(
     address: SocketAddr,
     dialer: &Dialer,
     netns: &NetworkNamespace,
+    shared: &SharedListeners,
 ) -> io::Result<(UdpSocket, TcpListener)> {
-    let udp = dialer.marked(netns, Domain::for_address(address), Type::DGRAM)?;
-    udp.set_reuse_port(dialer.shares_ports())?;
-    udp.bind(&address.into())?;
-    let tcp = listen_on(dialer.tcp(netns, address)?, address, dialer)?;
-    Ok((udp.into(), tcp))
+    let udp = || {
+        let udp = dialer.marked(netns, Domain::for_address(address), Type::DGRAM)?;
+        udp.set_reuse_port(dialer.shares_ports())?;
+        udp.bind(&address.into())?;
+        Ok(udp.into())
+    };
+    let tcp = || listen_on(dialer.tcp(netns, address)?, address, dialer);
+    Ok((
+        shared.take_or_bind("dns-udp", address, || retry_bind(netns, udp))?,
+        shared.take_or_bind("dns-tcp", address, || retry_bind(netns, tcp))?,
+    ))
 }
 
 fn listen_on(socket: Socket, address: SocketAddr, dialer: &Dialer) -> io::Result<TcpListener> {

@@ -18,9 +18,13 @@ pub(crate) enum Command {
     Listen(Arc<LocalWorkload>, Listeners),
     /// Serve a connection that the first worker has accepted.
     Take(Arc<LocalWorkload>, Accepted),
+    /// Do something with a pod's connections on this worker.
+    Run(Arc<LocalWorkload>, Job),
     /// List the open connections, by the pod's uid.
     List(oneshot::Sender<Vec<(Arc<str>, Vec<OpenConnection>)>>),
 }
+
+type Job = Box<dyn FnOnce(&Rc<WorkloadState>) + Send>;
 
 /// A connection that no runtime has yet.
 pub(crate) struct Accepted {

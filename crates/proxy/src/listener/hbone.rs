@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::rc::Rc;
 
-use culvert_hbone::{Request, Responder, TunnelError};
+use culvert_hbone::{Request, Responder, ServerTunnel, TunnelError};
 use culvert_identity::Usage;
 use culvert_net::{ClientAddr, OrigDstAddr};
 use tokio::net::TcpStream;
@@ -69,20 +69,35 @@ pub(super) async fn serve_tunnel(
     let shared = Rc::new(InboundTunnel {
         identity,
         server_name: tunnel.server_name().map(Into::into),
+        accepted: ends.1,
         permit,
     });
+    // New roots may not trust this caller, so it must shake hands again for any new stream.
+    serve_streams(&workload, tunnel, shared, ends, replaced).await
+}
+
+/// Serves the streams of a tunnel until it ends. It takes no more once `retired` has resolved.
+pub(crate) async fn serve_streams(
+    workload: &Rc<WorkloadState>,
+    tunnel: ServerTunnel,
+    shared: Rc<InboundTunnel>,
+    ends: (ClientAddr, OrigDstAddr),
+    retired: impl Future<Output = ()>,
+) {
+    let fail = |flag, error: &dyn Display| {
+        (workload.proxy.telemetry).failed(Reporter::Destination, ends, flag, error)
+    };
     let on_request = |request, responder: Responder| match admit_stream(&shared, ends.0, request) {
-        Ok((peer, request)) => spawn_stream(&workload, peer, ends.1, request, responder),
+        Ok((peer, request)) => spawn_stream(workload, peer, ends.1, request, responder),
         Err(error) => {
             fail(error.flag(), &error);
             responder.reject(error.status());
         }
     };
-    // New roots may not trust this caller, so it must shake hands again for any new stream.
     let drain = async {
         tokio::select! {
             () = workload.drain.cancelled() => {}
-            () = replaced => {}
+            () = retired => {}
         }
     };
     match tunnel.serve(on_request, drain).await {
@@ -90,7 +105,7 @@ pub(super) async fn serve_tunnel(
             debug!(target: "proxy", source = %ends.0, "an inbound tunnel ended: {end}");
         }
         end => {
-            let failure = diagnose(end);
+            let failure = TunnelFailure::new(end.into(), &workload.local, Usage::ServerAuth);
             fail(failure.flag(), &failure)
         }
     }

@@ -11,3 +11,4 @@ pub(crate) use self::accept::Acceptor;
 pub(crate) use self::bind::Listeners;
 pub use self::bind::{BIND_PATIENCE, BIND_RETRY, cannot_listen};
 pub(crate) use self::command::Command;
+pub(crate) use self::hbone::serve_streams;

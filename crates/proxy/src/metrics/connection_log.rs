@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use culvert_codec::codec;
 use culvert_http::Names;
 use culvert_identity::SpiffeId;
-use culvert_mesh::{Authority, ServiceName, Workload, canonical};
+use culvert_mesh::{Authority, ServiceName, View, Workload, canonical};
 use tracing::{Level, debug, event};
 
 use super::series::{Counters, Labels, PeerLabels, Reporter, ResponseFlag, Series};
@@ -211,4 +212,93 @@ fn identity<'a>(labels: &Labels, side: &'a PeerLabels) -> Option<&'a str> {
 
 fn known(value: &str) -> Option<&str> {
     (!value.is_empty()).then_some(value)
+}
+
+/// A [`ConnectionLog`] as plain data. Workloads go by their uids.
+pub(crate) struct SavedLog {
+    labels: Labels,
+    source: (SocketAddr, Option<Arc<str>>),
+    destination: (SocketAddr, Option<Arc<str>>),
+    authority: Option<SavedAuthority>,
+    original: SocketAddr,
+    started: Instant,
+    sent: u64,
+    received: u64,
+}
+
+codec! {
+    struct SavedLog {
+        labels, source, destination, authority, original, started, sent, received,
+    } check |it| it.sent.max(it.received) < 1 << 62
+}
+
+enum SavedAuthority {
+    Address(SocketAddr),
+    Service(Arc<ServiceName>, u16),
+}
+
+codec! { enum SavedAuthority { Address(address), Service(name, port) } }
+
+impl ConnectionLog {
+    /// Where the caller meant to go. For an inbound connection, that is what policy sees.
+    pub(crate) fn original(&self) -> SocketAddr {
+        self.ends.original
+    }
+
+    pub(crate) fn save(&self) -> SavedLog {
+        let LogFields {
+            source,
+            source_workload,
+            destination,
+            destination_workload,
+            authority,
+            original,
+        } = &self.ends;
+        let uid = |workload: &Option<Arc<Workload>>| workload.as_ref().map(|it| it.uid.clone());
+        SavedLog {
+            labels: self.labels().clone(),
+            source: (*source, uid(source_workload)),
+            destination: (*destination, uid(destination_workload)),
+            authority: authority.as_ref().map(|authority| match authority {
+                Authority::Address(address) => SavedAuthority::Address(*address),
+                Authority::Service(it, port) => SavedAuthority::Service(it.name.clone(), *port),
+            }),
+            original: *original,
+            started: self.started,
+            sent: self.sent.get(),
+            received: self.received.get(),
+        }
+    }
+
+    /// Leaves the connection's end for another process to count and to log.
+    pub(crate) fn release(&self) {
+        self.closed.set(true);
+    }
+
+    /// It counts as opened here too, so that opened less closed is still what a process has open.
+    /// Its earlier bytes are in its log line, and not in our metrics.
+    pub(super) fn restore(counters: &Counters, saved: SavedLog, view: &View, log: bool) -> Self {
+        let workload = |uid: Option<Arc<str>>| match uid? {
+            uid if uid == view.local().uid => Some(view.local().clone()),
+            uid => view.registry().workload(&uid).cloned(),
+        };
+        let ends = LogFields {
+            source: saved.source.0,
+            source_workload: workload(saved.source.1),
+            destination: saved.destination.0,
+            destination_workload: workload(saved.destination.1),
+            authority: saved.authority.and_then(|authority| match authority {
+                SavedAuthority::Address(address) => Some(Authority::Address(address)),
+                SavedAuthority::Service(name, port) => {
+                    let service = view.registry().service(&name.namespace, &name.hostname)?;
+                    Some(Authority::Service(service.clone(), port))
+                }
+            }),
+            original: saved.original,
+        };
+        let this = Self::open(counters, saved.labels, ends, saved.started, log);
+        this.sent.set(saved.sent);
+        this.received.set(saved.received);
+        this
+    }
 }

@@ -5,15 +5,17 @@
 
 mod connection_log;
 mod exposition;
+mod handover;
 mod limits;
 mod requests;
 mod scrape;
 mod series;
 mod telemetry;
 
-pub(crate) use self::connection_log::ConnectionLog;
 pub use self::connection_log::OpenConnection;
+pub(crate) use self::connection_log::{ConnectionLog, SavedLog};
 pub use self::exposition::{Family, Samples, describe, pairs};
+pub(crate) use self::handover::HandoverMetrics;
 pub(crate) use self::limits::LimitMetrics;
 pub use self::scrape::Scrape;
 pub(crate) use self::series::{EgressRefusal, Reporter, ResponseFlag};

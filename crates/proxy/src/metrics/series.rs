@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError, RwLock};
 
+use culvert_codec::codec;
 use culvert_identity::SpiffeId;
 use culvert_mesh::{MetadataFields, Registry, ServiceName, Workload, WorkloadMetadata};
 
@@ -374,3 +375,9 @@ impl Counters {
             .collect()
     }
 }
+
+codec! { enum Reporter { Source, Destination } }
+
+codec! { struct Labels { reporter, mutual_tls, source, destination, service, wildcard } }
+
+codec! { struct PeerLabels { metadata, principal } }

@@ -16,8 +16,7 @@ use prometheus::{Registry, TextEncoder};
 use tokio::sync::watch;
 use tracing::{debug, warn};
 
-use super::connection_log::ConnectionLog;
-use super::connection_log::LogFields;
+use super::connection_log::{ConnectionLog, LogFields, SavedLog};
 use super::exposition::Exposition;
 use super::requests::{RequestCounters, RequestLog, RequestScrape};
 use super::scrape::Scrape;
@@ -169,6 +168,11 @@ impl Telemetry {
             Instant::now(),
             self.reporting.access_log,
         )
+    }
+
+    /// Opens the log of a connection that another process has handed over.
+    pub(crate) fn adopted(&self, view: &View, saved: SavedLog) -> ConnectionLog {
+        ConnectionLog::restore(&self.counters, saved, view, self.reporting.access_log)
     }
 
     /// Where the requests of an inbound connection are reported.

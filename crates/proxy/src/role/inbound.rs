@@ -7,8 +7,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use culvert_http::{ConnectionInfo, CurrentPolicy, Observer};
-use culvert_mesh::{Route, Snapshot, View};
+use culvert_mesh::{InboundRoute, Route, Snapshot, View};
 use culvert_policy::{Admission, Engine, Traffic};
+use culvert_proto::observe::Parser;
 use futures_util::FutureExt;
 use http::HeaderMap;
 use tokio::sync::watch;
@@ -16,10 +17,10 @@ use tokio::sync::watch;
 use super::calls;
 use crate::accounts::Resource;
 use crate::connection::{
-    BAGGAGE, ConnectRequest, Downstream, Error, Grant, HttpRelay, Mode, PeerInfo, Role, Target,
-    Upstream,
+    BAGGAGE, ConnectRequest, Downstream, Error, Grant, HttpRelay, Mode, PeerInfo, Role, SavedGrant,
+    Target, Upstream,
 };
-use crate::metrics::{Reporter, Reporting};
+use crate::metrics::{ConnectionLog, Reporter, Reporting};
 use crate::sockets::Dial;
 use crate::workload::{ConnectionGuard, WorkloadState};
 
@@ -89,11 +90,7 @@ impl Role for Inbound {
             peer.identity(),
             baggage.filter(|_| workload.proxy.response_baggage),
         );
-        let reporting = workload.proxy.telemetry.reporting;
-        // A waypoint reports the requests that it passes on.
-        let is_watched = (reporting.http_metrics || reporting.http_access_log)
-            && !view.is_declared_tcp(inbound.destination.port(), inbound.service.as_ref())
-            && !(peer.identity()).is_some_and(|id| view.is_from_waypoint(peer.source.ip(), id));
+        let is_watched = is_watched(workload, &view, peer, &inbound);
         let target = InboundTarget {
             view,
             guard: workload.register(log),
@@ -179,11 +176,79 @@ impl Target for InboundTarget {
         _: &Route,
         _: Option<&Upstream>,
     ) -> (ConnectionGuard, Option<InboundGrant>) {
-        (self.guard, (!self.is_inspected).then_some(self.grant))
+        self.into_parts()
+    }
+
+    fn save(_: &Option<InboundGrant>, log: &ConnectionLog) -> Option<SavedGrant> {
+        let destination = log.original();
+        Some(SavedGrant::Inbound { destination })
     }
 }
 
 impl InboundTarget {
+    /// Judges a connection that another process has relayed so far, as after a change of policy.
+    /// One that `is_inspected` stays so, and the filter chain judges it.
+    pub(crate) fn adopt(
+        guard: ConnectionGuard,
+        peer: &PeerInfo,
+        destination: SocketAddr,
+        is_inspected: bool,
+        observed: Option<Box<Parser>>,
+    ) -> (ConnectionGuard, Result<(Mode, Option<InboundGrant>), Error>) {
+        let workload = guard.workload.clone();
+        let mut snapshots = workload.local.receivers.snapshot.clone();
+        let snapshot = snapshots.borrow_and_update().clone();
+        let (view, policy) = (workload.local.receivers.view(), snapshot.policy());
+        let grant = InboundGrant {
+            destination,
+            snapshots,
+        };
+        let routed = view.inbound_plaintext(destination).map_err(Error::from);
+        let inbound = match routed.and_then(|inbound| match is_inspected {
+            true => Ok(inbound),
+            false => grant.check(policy, &workload, peer).map(|()| inbound),
+        }) {
+            Ok(inbound) => inbound,
+            Err(error) => return (guard, Err(error)),
+        };
+        let is_watched = is_watched(&workload, &view, peer, &inbound);
+        let target = Self {
+            view,
+            guard,
+            grant,
+            is_inspected,
+            is_watched,
+        };
+        let is_audited = is_audited(policy, peer, destination.port());
+        // An observer cannot start in the middle of a connection.
+        let observer = observed.and_then(|parser| {
+            let mut observer = target.observer(policy, peer, is_audited)?;
+            observer.restore(*parser);
+            Some(observer)
+        });
+        let mode = match is_inspected {
+            false => Mode::Tcp(observer),
+            true => {
+                let (connection, has_observer) = (peer.connection(destination), observer.is_some());
+                let is_observed = is_audited && has_observer;
+                let http = target.http_relay(
+                    peer,
+                    connection,
+                    inbound.application,
+                    has_observer,
+                    is_observed,
+                );
+                Mode::Http(http, observer)
+            }
+        };
+        let (guard, grant) = target.into_parts();
+        (guard, Ok((mode, grant)))
+    }
+
+    fn into_parts(self) -> (ConnectionGuard, Option<InboundGrant>) {
+        (self.guard, (!self.is_inspected).then_some(self.grant))
+    }
+
     /// An observer, if something wants to know of requests that are not inspected.
     fn observer(
         &self,
@@ -248,7 +313,7 @@ impl InboundTarget {
         let context = culvert_http::Context {
             info: self.info(peer, connection, counts, logs),
             is_observed,
-            drain: workload.drain.clone(),
+            drain: workload.http_drain.clone(),
             call: calls::for_caller(workload.clone(), account.clone()),
             dial: Box::new(move || {
                 let workload = workload.clone();
@@ -264,6 +329,20 @@ impl InboundTarget {
     }
 }
 
+/// Whether the settings ask for a connection's requests to be reported even if it is not inspected.
+fn is_watched(
+    workload: &WorkloadState,
+    view: &View,
+    peer: &PeerInfo,
+    inbound: &InboundRoute,
+) -> bool {
+    let reporting = workload.proxy.telemetry.reporting;
+    // A waypoint reports the requests that it passes on.
+    (reporting.http_metrics || reporting.http_access_log)
+        && !view.is_declared_tcp(inbound.destination.port(), inbound.service.as_ref())
+        && !(peer.identity()).is_some_and(|id| view.is_from_waypoint(peer.source.ip(), id))
+}
+
 /// Whether dry-run or AUDIT rules test what a connection to `port` carries, and it is not inspected.
 fn is_audited(policy: &Engine, peer: &PeerInfo, port: u16) -> bool {
     let is_reported =
@@ -271,18 +350,29 @@ fn is_audited(policy: &Engine, peer: &PeerInfo, port: u16) -> bool {
     is_reported && !policy.inspects(port)
 }
 
+impl InboundGrant {
+    fn check(
+        &self,
+        policy: &Engine,
+        workload: &WorkloadState,
+        peer: &PeerInfo,
+    ) -> Result<(), Error> {
+        // There is no telling where in its protocol the connection is, so it stays unread.
+        let traffic = Traffic::Uninspected {
+            is_sni_known: peer.tunnel.is_some(),
+        };
+        let connection = peer.connection(self.destination);
+        let verdict = policy.recheck(&connection, traffic, &mut workload.scratch.borrow_mut());
+        verdict.map_err(|verdict| Error::Revoked(verdict.to_string()))
+    }
+}
+
 impl Grant for InboundGrant {
     async fn revoked(&mut self, workload: &WorkloadState, peer: &PeerInfo) -> Error {
         while self.snapshots.changed().await.is_ok() {
             let snapshot = self.snapshots.borrow_and_update().clone();
-            // There is no telling where in its protocol the connection is, so it stays unread.
-            let traffic = Traffic::Uninspected {
-                is_sni_known: peer.tunnel.is_some(),
-            };
-            let connection = peer.connection(self.destination);
-            let scratch = &mut workload.scratch.borrow_mut();
-            if let Err(verdict) = snapshot.policy().recheck(&connection, traffic, scratch) {
-                return Error::Revoked(verdict.to_string());
+            if let Err(error) = self.check(snapshot.policy(), workload, peer) {
+                return error;
             }
         }
         std::future::pending().await

@@ -8,8 +8,8 @@ mod outbound;
 mod provider;
 
 pub(crate) use self::gateway::Gateway;
-pub(crate) use self::inbound::Inbound;
-pub(crate) use self::outbound::Outbound;
+pub(crate) use self::inbound::{Inbound, InboundTarget};
+pub(crate) use self::outbound::{Outbound, OutboundTarget};
 
 #[cfg(test)]
 mod tests {

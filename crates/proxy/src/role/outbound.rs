@@ -11,7 +11,7 @@ use culvert_hbone::{ClientTunnel, Request, StreamError, TunnelError};
 use culvert_identity::Usage;
 use culvert_mesh::egress::{Destination, MatchError};
 use culvert_mesh::{
-    HboneTarget, OUTBOUND_PORT, Route, RouteError, Service, View, Workload, forwarded,
+    HboneTarget, OUTBOUND_PORT, Route, RouteError, Service, Snapshot, View, Workload, forwarded,
 };
 use culvert_net::{ClientAddr, OrigDstAddr};
 use futures_util::FutureExt;
@@ -23,11 +23,11 @@ use tracing::{Instrument, debug, debug_span};
 use super::egress;
 use crate::accounts::Resource;
 use crate::connection::{
-    ATTEMPTS, BAGGAGE, Downstream, EgressError, Error, Grant, Mode, PeerInfo, Role, Target,
-    Upstream,
+    ATTEMPTS, BAGGAGE, Downstream, EgressError, Error, Grant, Mode, PeerInfo, Role, SavedGrant,
+    Target, Upstream,
 };
 use crate::handshake::{self, TunnelFailure};
-use crate::metrics::Reporter;
+use crate::metrics::{ConnectionLog, Reporter};
 use crate::sockets::Dial;
 use crate::workload::{ConnectionGuard, NonMeshCache, PoolKey, WorkloadState};
 
@@ -165,6 +165,56 @@ impl Target for OutboundTarget {
         );
         (workload.register(log), self.grant)
     }
+
+    fn save(grant: &Self::Grant, _: &ConnectionLog) -> Option<SavedGrant> {
+        Some(
+            grant
+                .as_ref()
+                .map_or(SavedGrant::Outbound, |grant| SavedGrant::Egress {
+                    dialled: grant.dialled,
+                    destination: grant.destination.clone().into(),
+                    hostname: grant.hostname.clone(),
+                }),
+        )
+    }
+}
+
+impl OutboundTarget {
+    /// Judges a connection that another process has relayed so far, as after a change of policy.
+    pub(crate) fn adopt(view: &View, saved: SavedGrant) -> Result<Option<Box<EgressGrant>>, Error> {
+        let SavedGrant::Egress {
+            dialled,
+            destination,
+            hostname,
+        } = saved
+        else {
+            return Ok(None);
+        };
+        let grant = EgressGrant {
+            dialled,
+            destination: *destination,
+            hostname,
+        };
+        match view.egress().settings().registry_only {
+            true if grant.is_withdrawn(view) => Err(grant.revocation()),
+            registry_only => Ok(registry_only.then(|| grant.into())),
+        }
+    }
+}
+
+impl EgressGrant {
+    fn is_withdrawn(&self, snapshot: &Snapshot) -> bool {
+        match (snapshot.egress().table()).find(&self.destination, &mut rand::rng()) {
+            Ok(found) => !found.is_for(&self.hostname),
+            // A rival entry does not undo a connection that has reached its host.
+            Err(error) => !matches!(error, MatchError::Ambiguous(_)),
+        }
+    }
+
+    fn revocation(&self) -> Error {
+        let cause = EgressError::unmatched(MatchError::Undeclared, self.dialled, &self.destination);
+        Error::Revoked(cause.to_string())
+    }
 }
 
 impl Grant for Box<EgressGrant> {
@@ -172,19 +222,11 @@ impl Grant for Box<EgressGrant> {
         // Boxed, so that the rare case does not enlarge every connection's task.
         Box::pin(async move {
             let mut snapshots = workload.local.receivers.snapshot.clone();
-            let withdrawn = snapshots.wait_for(|snapshot| {
-                match (snapshot.egress().table()).find(&self.destination, &mut rand::rng()) {
-                    Ok(found) => !found.is_for(&self.hostname),
-                    // A rival entry does not undo a connection that has reached its host.
-                    Err(error) => !matches!(error, MatchError::Ambiguous(_)),
-                }
-            });
+            let withdrawn = snapshots.wait_for(|snapshot| self.is_withdrawn(snapshot));
             if withdrawn.await.is_err() {
                 std::future::pending::<()>().await;
             }
-            let cause =
-                EgressError::unmatched(MatchError::Undeclared, self.dialled, &self.destination);
-            Error::Revoked(cause.to_string())
+            self.revocation()
         })
     }
 }

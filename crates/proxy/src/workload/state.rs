@@ -1,16 +1,18 @@
 //! One workload on one worker: its connections and its tunnels.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use culvert_hbone::Pool;
 use culvert_mesh::{Awaited, HboneTarget, View};
 use culvert_net::Tasks;
+use culvert_net::waker::park;
 use culvert_policy::Scratch;
 use futures_util::FutureExt;
 use slab::Slab;
@@ -42,9 +44,13 @@ pub(crate) struct WorkloadState {
     pub(crate) non_mesh: NonMeshCache,
     /// Cancelled when the proxy begins to drain.
     pub(crate) drain: CancellationToken,
+    /// Cancelled when inspected connections are to end, since no successor will take them.
+    pub(crate) http_drain: CancellationToken,
     /// What a drain waits for, and the pod's removal ends.
     pub(crate) tasks: Tasks,
-    connections: RefCell<Slab<Rc<ConnectionLog>>>,
+    /// Each with its task, for [`Self::start_leaving`] to wake.
+    connections: RefCell<Slab<(Rc<ConnectionLog>, Option<Waker>)>>,
+    is_leaving: Cell<bool>,
 }
 
 impl WorkloadState {
@@ -54,6 +60,7 @@ impl WorkloadState {
         drain: CancellationToken,
     ) -> Self {
         Self {
+            http_drain: proxy.http_drain.child_token(),
             proxy,
             local,
             pool: Pool::default(),
@@ -63,6 +70,7 @@ impl WorkloadState {
             drain,
             tasks: Tasks::default(),
             connections: RefCell::default(),
+            is_leaving: Cell::new(false),
         }
     }
 
@@ -85,7 +93,7 @@ impl WorkloadState {
     pub(crate) fn register(self: &Rc<Self>, log: ConnectionLog) -> ConnectionGuard {
         let log = Rc::new(log);
         ConnectionGuard {
-            key: self.connections.borrow_mut().insert(log.clone()),
+            key: self.connections.borrow_mut().insert((log.clone(), None)),
             workload: self.clone(),
             log,
         }
@@ -93,7 +101,22 @@ impl WorkloadState {
 
     pub(crate) fn connections(&self) -> Vec<OpenConnection> {
         let connections = self.connections.borrow();
-        connections.iter().map(|(_, log)| log.describe()).collect()
+        connections
+            .iter()
+            .map(|(_, (log, _))| log.describe())
+            .collect()
+    }
+
+    /// Has each connection, open or to come, make itself ready to be handed over.
+    pub(crate) fn start_leaving(&self) {
+        self.is_leaving.set(true);
+        let mut connections = self.connections.borrow_mut();
+        (connections
+            .iter_mut()
+            .filter_map(|(_, (_, task))| task.take()))
+        .for_each(Waker::wake);
+        // A stream to an authorizer cannot move, and would hold its tunnel back.
+        self.provider_pool.clear();
     }
 
     /// Keeps the pool fresh until the pod is removed, and then cuts everything.
@@ -134,6 +157,10 @@ impl culvert_dns::PodContext for WorkloadState {
     fn hosts(&self) -> Option<&culvert_dns::Hosts> {
         Some(&self.proxy.hosts)
     }
+
+    fn has_given_sockets_away(&self) -> bool {
+        self.proxy.listeners.is_given_away()
+    }
 }
 
 impl culvert_dns::SocketFactory for WorkloadState {
@@ -146,7 +173,19 @@ impl culvert_dns::SocketFactory for WorkloadState {
 pub(crate) struct ConnectionGuard {
     pub(crate) workload: Rc<WorkloadState>,
     pub(crate) log: Rc<ConnectionLog>,
-    key: usize,
+    /// No other open connection of the workload has it.
+    pub(crate) key: usize,
+}
+
+impl ConnectionGuard {
+    /// Ready once the workload [has started to leave](WorkloadState::start_leaving).
+    pub(crate) fn poll_leaving(&self, cx: &Context<'_>) -> Poll<()> {
+        if self.workload.is_leaving.get() {
+            return Poll::Ready(());
+        }
+        park(&mut self.workload.connections.borrow_mut()[self.key].1, cx);
+        Poll::Pending
+    }
 }
 
 impl Drop for ConnectionGuard {

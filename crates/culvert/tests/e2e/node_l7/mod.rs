@@ -1,6 +1,7 @@
 //! HTTP and JWT rules at the node, from a scripted Kubernetes API server.
 
 mod aliases;
+mod handover;
 mod lost_watch;
 mod peer_authentication;
 mod providers;

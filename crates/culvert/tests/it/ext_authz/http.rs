@@ -36,6 +36,20 @@ fn answer(provider: &Application, status: u16, headers: &str) -> Wire {
 }
 
 #[test]
+fn a_check_that_an_upgrade_interrupts_is_made_again() {
+    let (pair, provider) = guarded("", "");
+    let (mut caller, mut application) = pair.connect();
+    caller.send_get("/private");
+    let mut unanswered = provider.accept();
+    unanswered.head();
+    pair.server.proxy.upgrade();
+    assert!(!application.comes_to_hold(1));
+    answer(&provider, 200, "");
+    application.serve();
+    assert_eq!(caller.message().status(), 200);
+}
+
+#[test]
 fn the_provider_is_shown_what_is_listed_and_the_request_waits_for_it() {
     let (pair, provider) = guarded(
         "pathPrefix: /check, includeRequestHeadersInCheck: [Cookie, 'x-show-*', content-length], \

@@ -112,16 +112,41 @@ impl ChurnPeriod<'_> {
     }
 }
 
+fn reloads(server: &Server, client: &Proxy, inspection: &str) {
+    for round in 0..2 {
+        client.reload(|| server.ca.write_dir(CLIENT, server.path("client")));
+        server.set_policies(
+            &(deny_principal(&format!("cluster.local/ns/a/sa/{round}")) + inspection),
+        );
+        server
+            .proxy
+            .reload(|| server.ca.write_dir(SERVER, server.path("server")));
+    }
+}
+
+fn upgrades(server: &Server, client: &Proxy, _: &str) {
+    for _ in 0..10 {
+        client.upgrade();
+        server.proxy.upgrade();
+    }
+    for proxy in [client, &server.proxy] {
+        assert_eq!(proxy.logged(&["refused:"]), [""; 0]);
+        assert!(!proxy.logged(&["handed connections over"]).is_empty());
+    }
+}
+
 /// `drive` is given the application's listener, and the ways to it through a tunnel and in plaintext.
 fn flows_survive(
     inspection: &str,
     client_layer: &str,
+    churn: fn(&Server, &Proxy, &str),
     drive: impl AsyncFnOnce(TcpListener, [SocketAddr; 2], ChurnPeriod<'_>),
 ) {
     let variables = [
         ("CULVERT_RECORDS_PER_KEY", "16"),
         ("ZTUNNEL_WORKER_THREADS", "2"),
         ("ZTUNNEL_CPU_LIMIT", "4"),
+        ("CONNECTION_TERMINATION_DEADLINE", "10m"),
     ];
     let server = Server::with_variables(inspection, &variables);
     server.ca.write_dir(CLIENT, server.path("client"));
@@ -135,15 +160,7 @@ fn flows_survive(
 
     thread::scope(|scope| {
         let changes = scope.spawn(|| {
-            for round in 0..2 {
-                client.reload(|| server.ca.write_dir(CLIENT, server.path("client")));
-                server.set_policies(
-                    &(deny_principal(&format!("cluster.local/ns/a/sa/{round}")) + inspection),
-                );
-                server
-                    .proxy
-                    .reload(|| server.ca.write_dir(SERVER, server.path("server")));
-            }
+            churn(&server, &client, inspection);
         });
         let listeners = [
             client.listener("forward"),
@@ -173,15 +190,30 @@ fn flows_survive(
 
 #[test]
 fn random_flows_survive_new_keys_certificates_and_policies() {
-    flows_survive("", "", tcp::drive);
+    flows_survive("", "", reloads, tcp::drive);
 }
 
 #[test]
 fn so_do_opaque_ones_on_an_inspected_port_and_from_rustlss_records() {
-    flows_survive(&check_tokens(), "recordLayer: rustls", tcp::drive);
+    flows_survive(&check_tokens(), "recordLayer: rustls", reloads, tcp::drive);
 }
 
 #[test]
 fn so_do_inspected_http2_streams() {
-    flows_survive(&check_tokens(), "", http2::drive);
+    flows_survive(&check_tokens(), "", reloads, http2::drive);
+}
+
+#[test]
+fn random_flows_survive_twenty_upgrades() {
+    flows_survive("", "", upgrades, tcp::drive);
+}
+
+#[test]
+fn opaque_flows_on_an_inspected_port_survive_twenty_upgrades() {
+    flows_survive(&check_tokens(), "", upgrades, tcp::drive);
+}
+
+#[test]
+fn inspected_http2_streams_survive_twenty_upgrades() {
+    flows_survive(&check_tokens(), "", upgrades, http2::drive);
 }

@@ -1,111 +1,76 @@
 //! Takes tunnels apart between turns, and rebuilds them from their state and their sockets alone.
 
+use culvert_codec::{decode, encode};
 use culvert_net::Io;
-use culvert_proto::tls::Records;
-use foldhash::HashMap;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, RngExt, SeedableRng};
 
 use super::*;
-use crate::driver::stream_relay::StreamRelay;
-use crate::driver::transport::Transport;
-use crate::state::{SendState, StreamState};
+use crate::state::SendState;
 
-/// All the state of a tunnel.
+/// A tunnel as it travels.
 struct Saved {
-    tunnel: TunnelState,
-    transport: TransportState,
-    streams: Vec<(StreamId, StreamState)>,
+    state: Vec<u8>,
+    secrets: Vec<u8>,
+    socket: Box<dyn Io>,
+    stream_sockets: Vec<(StreamId, Box<dyn Io>)>,
 }
 
-/// Neither an `Rc` nor a socket is `Send`, so the state holds none.
-const _: () = {
-    const fn is_send<T: Send>() {}
-    is_send::<Saved>();
-};
-
-/// The sockets by stream. The tunnel's own is number zero.
-type Sockets = HashMap<StreamId, Box<dyn Io>>;
-
-/// Names every field of the driver, so that a new one must be saved or shown not to matter.
-fn save(tunnel: Tunnel) -> (Saved, Sockets) {
-    let Tunnel {
-        state,
-        transport,
-        streams,
-        requests,
-        id: _,
-        settings: _,
-        memory: _,
-        ready: _,
-        woken: _,
-    } = tunnel;
-    assert!(requests.is_empty());
-    let Transport {
-        state: transport,
-        socket,
-    } = transport.unwrap();
-
-    let mut sockets = Sockets::from_iter([(0, socket)]);
-    let streams = streams.into_values().map(|stream| {
-        let StreamRelay {
-            id,
-            state,
-            socket,
-            waker: _,
-            owner: _,
-        } = stream;
-        sockets.extend(socket.map(|socket| (id, socket)));
-        (id, state)
-    });
-    let saved = Saved {
-        tunnel: state,
-        transport,
-        streams: streams.collect(),
-    };
-    (saved, sockets)
+fn relayed(tunnel: &Tunnel) -> Vec<StreamId> {
+    let streams = tunnel.streams.values().filter(|it| it.socket.is_some());
+    let mut ids = Vec::from_iter(streams.map(|it| it.id));
+    ids.sort_unstable();
+    ids
 }
 
-fn restore(mut saved: Saved, mut sockets: Sockets, settings: Arc<Settings>) -> Tunnel {
-    let records = saved.transport.records.save().ok().unwrap();
-    saved.transport.records = Records::restore(records).unwrap();
-    let (unsent, growth) = (
-        saved.transport.unsent.size(),
-        saved.tunnel.h2.window_growth(),
-    );
-
-    let socket = sockets.remove(&0).unwrap();
-    let mut tunnel = Tunnel::new(saved.tunnel, saved.transport, socket, settings);
-    tunnel.memory.hold(unsent);
-    assert!(tunnel.memory.reserve(growth));
-    for (id, state) in saved.streams {
-        tunnel.memory.hold(state.buffer.size());
-        tunnel.add_stream(id, state);
-        let stream = tunnel.streams.get_mut(&id).unwrap();
-        stream.socket = sockets.remove(&id);
-        // The socket knows only the old driver's waker.
-        stream.waker.wake_by_ref();
+fn save(mut tunnel: Tunnel, now: Instant) -> Saved {
+    let ids = relayed(&tunnel);
+    let (state, transport) = tunnel.freeze(&ids, false).unwrap();
+    let transport = transport.unwrap();
+    let mut take = |id| (id, tunnel.streams.remove(&id).unwrap().socket.unwrap());
+    Saved {
+        state: encode(&state, now).to_vec(),
+        secrets: encode(&transport.records, now).to_vec(),
+        socket: transport.socket,
+        stream_sockets: ids.into_iter().map(&mut take).collect(),
     }
-    tunnel
+}
+
+/// `None` if the state is refused.
+fn restore(saved: Saved, now: Instant) -> Option<Tunnel> {
+    let transport = Some((decode(&saved.secrets, now).ok()?, saved.socket));
+    let state = decode(&saved.state, now).ok()?;
+    let mut tunnel = Tunnel::restore(state, transport, Arc::default(), now).unwrap();
+    for (id, socket) in saved.stream_sockets {
+        tunnel.streams.get_mut(&id)?.attach(socket);
+    }
+    Some(tunnel)
 }
 
 /// Rebuilds a tunnel under new settings, and checks that the charge for its memory moves with it.
-fn rebuild(tunnel: Tunnel) -> Tunnel {
+fn rebuild(tunnel: Tunnel, now: Instant) -> Tunnel {
+    // Streams that have ended stay behind, so they must have ended well.
+    for stream in tunnel.streams.values().filter(|it| it.socket.is_none()) {
+        assert!(matches!(
+            stream.state.stage,
+            crate::state::Stage::Closed(Ok(()))
+        ));
+    }
     let memory = tunnel.settings.limits.memory.clone();
     let held = memory.held();
-    let (saved, sockets) = save(tunnel);
+    let saved = save(tunnel, now);
     assert_eq!((memory.held(), Arc::strong_count(&memory)), (0, 1));
-
-    let tunnel = restore(saved, sockets, Arc::default());
-    assert_eq!(tunnel.settings.limits.memory.held(), held);
+    let tunnel = restore(saved, now).unwrap();
+    let now_held = tunnel.settings.limits.memory.held();
+    assert!(now_held <= held && (now_held > 0) == (held > 0));
     tunnel
 }
 
 impl Pair {
     fn rebuilt(self) -> Self {
         Self {
-            client: rebuild(self.client),
-            server: rebuild(self.server),
+            client: rebuild(self.client, self.now),
+            server: rebuild(self.server, self.now),
             now: self.now,
         }
     }
@@ -142,7 +107,7 @@ impl Transfer {
 }
 
 #[test]
-fn streams_stay_whole_when_both_ends_are_rebuilt_after_every_turn() {
+fn streams_stay_whole_when_a_tunnel_is_rebuilt_after_every_turn() {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(9113);
     let mut pair = Pair::new(|| Settings {
         records_per_key: 16,
@@ -184,7 +149,6 @@ fn streams_stay_whole_when_both_ends_are_rebuilt_after_every_turn() {
         }
         pair.now += Duration::from_millis(1);
         pair.turn(BOTH[rng.random_range(0..2)]);
-        pair = pair.rebuilt();
 
         let (tunnel, streams) = (&pair.server.state, &pair.server.streams);
         let transport = &pair.server.transport.as_ref().unwrap().state;
@@ -199,18 +163,21 @@ fn streams_stay_whole_when_both_ends_are_rebuilt_after_every_turn() {
                 .any(|it| it.state.send == SendState::Blocked),
         ];
         was_saved_with = std::array::from_fn(|i| was_saved_with[i] || has[i]);
+        // A tunnel that has just been rebuilt sends only small frames.
+        pair.server = rebuild(pair.server, pair.now);
+        if turn % 64 == 0 {
+            pair.client = rebuild(pair.client, pair.now);
+        }
     }
     assert_eq!(was_saved_with, [true; 6]);
 
-    for (apps, both) in &streams {
+    pair = pair.rebuilt();
+    for (_, both) in &streams {
         assert!(both.iter().all(|it| it.received == it.bytes));
-        for tunnel in [&mut pair.client, &mut pair.server] {
-            assert!(matches!(outcome(tunnel, apps.id), Poll::Ready(Ok(()))));
-        }
     }
     for tunnel in [&pair.client, &pair.server] {
         let memory = &tunnel.settings.limits.memory;
-        assert_eq!(memory.held(), 0);
+        assert_eq!((memory.held(), tunnel.streams.len()), (0, 0));
         assert!(memory.reserve(memory.quota().cap() / 2), "growth was kept");
     }
     pair.open();
@@ -229,4 +196,94 @@ fn timers_run_on_across_a_rebuild() {
         error(&pair.client),
         Some(TunnelError::PingTimeout)
     ));
+}
+
+#[test]
+fn a_tunnel_that_is_thawed_goes_on() {
+    let mut pair = Pair::new(Settings::default);
+    let (mut apps, mut received) = (pair.open(), Vec::new());
+    for byte in 0..10 {
+        write(&mut apps.client, &[byte]);
+        for tunnel in [&mut pair.client, &mut pair.server] {
+            let (_, transport) = tunnel.freeze(&[apps.id], false).unwrap();
+            tunnel.thaw(transport);
+        }
+        pair.exchange();
+        read(&mut apps.server, 10, &mut received);
+    }
+    assert_eq!(received, Vec::from_iter(0..10));
+}
+
+#[test]
+fn a_stream_that_is_opening_holds_its_tunnel_back_until_it_is_reset() {
+    let mut pair = Pair::new(Settings::default);
+    let (mut apps, opening) = (pair.open(), pair.request().unwrap());
+    pair.exchange();
+    pair.server.requests.clear();
+    assert!(pair.server.freeze(&[apps.id], false).is_none());
+
+    let (saved, transport) = pair.server.freeze(&[apps.id], true).unwrap();
+    assert_eq!(Vec::from_iter(saved.stream_ids()), [apps.id]);
+    pair.server.thaw(transport);
+    write(&mut apps.server, b"on");
+    pair.exchange();
+    let mut received = Vec::new();
+    read(&mut apps.client, 10, &mut received);
+    assert_eq!(received, b"on");
+    assert!(matches!(
+        outcome(&mut pair.client, opening),
+        Poll::Ready(Err(StreamError::Reset(_)))
+    ));
+}
+
+#[test]
+fn a_damaged_state_is_refused_or_runs_without_a_panic() {
+    let (mut rng, mut accepted) = (Xoshiro256PlusPlus::seed_from_u64(18), 0);
+    let mut original = Pair::new(Settings::default);
+    let mut apps = original.open();
+    let now = original.now;
+    write(&mut apps.client, &[1; 100]);
+    original.exchange();
+    let ends = [save(original.client, now), save(original.server, now)];
+    for round in 0..300 {
+        // Nothing here is secret, so the keys may be used again.
+        let (near, far) = Pipe::pair();
+        let (mut sockets, mut pipes) = ([near, far].into_iter(), Vec::new());
+        let [mut client, mut server] = ends.each_ref().map(|end| {
+            let (ours, theirs) = Pipe::pair();
+            pipes.push(theirs);
+            Saved {
+                state: end.state.clone(),
+                secrets: end.secrets.clone(),
+                socket: Box::new(sockets.next().unwrap()),
+                stream_sockets: vec![(apps.id, Box::new(ours))],
+            }
+        });
+        let state = &mut [&mut client, &mut server][round % 2].state;
+        let at = rng.random_range(0..state.len());
+        let number: &[u8] = match rng.random_range(0..4) {
+            0 => &[0xff, 0xff, 0xff, 0xff, 0x0f],
+            1 => &[0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x01],
+            _ => &[rng.random_range(0..4)],
+        };
+        let end = (at..state.len()).find(|&it| state[it] < 0x80).unwrap_or(at);
+        state.splice(at..=end, number.iter().copied());
+        let (Some(client), Some(server)) = (restore(client, now), restore(server, now)) else {
+            continue;
+        };
+        accepted += 1;
+        let mut pair = Pair {
+            client,
+            server,
+            now,
+        };
+        for seconds in [0, 0, 1, 30] {
+            for pipe in &mut pipes {
+                let _ = Pin::new(pipe).poll_write(&mut cx(), &[2; 300]);
+            }
+            pair.now += Duration::from_secs(seconds);
+            pair.exchange();
+        }
+    }
+    assert!((30..290).contains(&accepted), "{accepted}");
 }

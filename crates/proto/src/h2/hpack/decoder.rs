@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use culvert_codec::codec;
+
 use super::encoder::Indexing;
 use super::huffman;
 use super::table::{DEFAULT_SIZE, Table, field_size};
@@ -172,4 +174,10 @@ fn string<'a>(block: &mut &'a [u8], scratch: &mut Vec<u8>) -> Result<Text<'a>, V
     let start = scratch.len();
     huffman::decode(bytes, scratch).ok_or(Violation::Compression)?;
     Ok(Text::InScratch(start..scratch.len()))
+}
+
+codec! {
+    struct Decoder { table, max_table_size } check |it| {
+        it.max_table_size <= 1 << 20 && it.table.capacity() <= it.max_table_size.max(DEFAULT_SIZE)
+    }
 }

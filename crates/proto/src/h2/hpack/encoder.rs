@@ -1,5 +1,7 @@
 //! Writes header blocks. Nothing is Huffman-coded, which would cost both ends more than it saves.
 
+use culvert_codec::codec;
+
 use super::table::{DEFAULT_SIZE, Static, Table, field_size, find_static};
 
 /// Starts a block by giving up the dynamic table, which then suits any size that the peer sets.
@@ -128,5 +130,11 @@ fn integer(high: u8, prefix: u32, value: usize, block: &mut Vec<u8>) {
             rest >>= 7;
         }
         block.push(rest as u8);
+    }
+}
+
+codec! {
+    struct Encoder { table, smallest_size } check |it| {
+        it.table.capacity() <= DEFAULT_SIZE && it.smallest_size <= Some(it.table.capacity())
     }
 }

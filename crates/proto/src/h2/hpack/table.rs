@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use culvert_codec::{Codec, DecodeError, Reader, Writer};
+
 /// The default of SETTINGS_HEADER_TABLE_SIZE.
 pub(super) const DEFAULT_SIZE: usize = 4096;
 
@@ -182,3 +184,27 @@ static STATIC_TABLE: [(&str, &str); 61] = [
     ("strict-transport-security", ""), ("transfer-encoding", ""), ("user-agent", ""),
     ("vary", ""), ("via", ""), ("www-authenticate", ""),
 ];
+
+/// Its capacity and its fields, the oldest first.
+impl Codec for Table {
+    #[cold]
+    fn encode(&self, out: &mut Writer) {
+        (self.capacity, self.entries.len()).encode(out);
+        for (name, value) in self.entries.iter().rev().map(|entry| self.field(entry)) {
+            out.put_with_length(name);
+            out.put_with_length(value);
+        }
+    }
+
+    #[cold]
+    fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        let ((capacity, count), mut table) = (<(u32, usize)>::decode(input)?, Self::new());
+        table.set_capacity(capacity as usize);
+        for _ in 0..count {
+            table.insert(input.take_with_length()?, input.take_with_length()?);
+        }
+        (table.entries.len() == count)
+            .then_some(table)
+            .ok_or(DecodeError::invalid::<Self>())
+    }
+}

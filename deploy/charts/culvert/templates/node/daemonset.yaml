@@ -74,7 +74,8 @@ spec:
             {{- end }}
           volumeMounts:
             {{- include "culvert.istiodMounts" . | nindent 12 }}
-            - {name: cni-socket, mountPath: /var/run/ztunnel, readOnly: true}
+            # It is writable for the socket through which one proxy hands its connections to the next.
+            - {name: cni-socket, mountPath: /var/run/ztunnel}
             {{- with .Values.volumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

@@ -1,0 +1,216 @@
+//! A node proxy that is told to stop gives its connections to another that serves the node.
+
+mod samples;
+mod steps;
+
+use std::fs;
+
+use culvert_handover::{Caller, Receiver, Rendezvous};
+use rustix::event::{PollFd, PollFlags, poll};
+
+use super::{Fixture, Via};
+use crate::harness::cluster::{ConnectionEnds, Node, NodeProcess};
+use crate::harness::usage::raise_descriptor_limit;
+use crate::harness::wire::{Application, Wire};
+use crate::harness::{DEADLINE, eventually};
+
+/// A port of `httpbin` that no rule inspects.
+const TCP_PORT: u16 = 5432;
+
+impl Fixture {
+    /// Has only the usual port inspected, and listens on the other.
+    fn with_two_ports() -> (Self, Application) {
+        Self::denying("")
+    }
+
+    /// The same, where `from` says who may not ask for `/admin`.
+    fn denying(from: &str) -> (Self, Application) {
+        let this = Self::new();
+        let rule = format!("{{{from}to: [{{operation: {{paths: [/admin], ports: ['8080']}}}}]}}");
+        let spec = format!("{{action: DENY, rules: [{rule}]}}");
+        this.kube
+            .apply(&crate::harness::authorization("deny", &spec));
+        let database = (this.httpbin.pod).enter(|| Application::bind(("::", TCP_PORT)));
+        (this, database)
+    }
+
+    /// Starts a proxy in the pod at `host`, on the one node.
+    fn launch_at(&self, host: u8, variables: &[(&str, &str)]) -> NodeProcess {
+        let mut all = vec![
+            ("NODE_NAME", "node-101"),
+            ("CULVERT_WORKLOAD_WAIT", "30s"),
+            ("CONNECTION_TERMINATION_DEADLINE", "10m"),
+        ];
+        all.extend(variables);
+        self.kube.launch(&self.cluster, host, &all)
+    }
+
+    fn node_at(&self, host: u8, variables: &[(&str, &str)]) -> Node {
+        (self.launch_at(host, variables)).serve(&[&self.web, &self.httpbin])
+    }
+
+    /// A connection to the uninspected port, through a tunnel or in plaintext.
+    fn tcp(&self, database: &Application, is_tunnelled: bool) -> ConnectionEnds {
+        let address = (self.httpbin.pod.ipv4(), TCP_PORT);
+        let mut flow = ConnectionEnds {
+            client: match is_tunnelled {
+                true => self.web.call(address),
+                false => self.outsider.enter(|| Wire::connect(address)),
+            },
+            server: database.accept(),
+        };
+        flow.converse();
+        flow
+    }
+}
+
+/// Stops `old`, which can exit only by handing everything over.
+#[track_caller]
+fn stop(mut old: Node) -> Node {
+    old.proxy.terminate();
+    assert!(old.process.proxy.wait_for_exit().success());
+    old
+}
+
+/// The test's own place among the node's proxies.
+struct Scripted {
+    rendezvous: Rendezvous,
+    listener: std::os::unix::net::UnixListener,
+}
+
+impl Scripted {
+    fn beside(node: &NodeProcess) -> Self {
+        let (rendezvous, listener) =
+            Rendezvous::join(&node.agent.path().with_file_name("culvert")).unwrap();
+        Self {
+            rendezvous,
+            listener,
+        }
+    }
+
+    /// Waits for a proxy to offer the pod called `name`.
+    fn caller(&self, name: &str) -> Caller {
+        eventually("a proxy to call", || {
+            let wait = (DEADLINE / 100).try_into().ok();
+            let _ = poll(
+                &mut [PollFd::new(&self.listener, PollFlags::IN)],
+                wait.as_ref(),
+            );
+            let caller = Caller::greet(self.rendezvous.link(self.listener.accept().ok()?.0));
+            caller.ok().filter(|it| it.pod.name == name)
+        })
+    }
+
+    fn receiver(&self, fixture: &Fixture, name: &str, identity: &str) -> Receiver {
+        let credentials = fixture.cluster.ca.credentials(identity);
+        let (proved, _) = self.caller(name).prove(&credentials).unwrap();
+        proved.accept().unwrap()
+    }
+}
+
+#[test]
+fn connections_of_every_kind_outlast_a_series_of_rollouts() {
+    let (fixture, database) = Fixture::with_two_ports();
+    let mut node = fixture.node_at(101, &[]);
+    let mut flows = [true, false].map(|is_tunnelled| fixture.tcp(&database, is_tunnelled));
+    let mut inspected = [Via::Service, Via::Plaintext].map(|via| {
+        let mut caller = fixture.call(via);
+        caller.send_get("/public");
+        (caller, fixture.httpbin.application.accept())
+    });
+    // A connection from the pod to a host outside the mesh.
+    let external = fixture.outsider.enter(|| Application::bind(("0.0.0.0", 0)));
+    let mut outbound = ConnectionEnds {
+        client: (fixture.web).call((fixture.outsider.ipv4(), external.address().port())),
+        server: external.accept(),
+    };
+    for host in 102..105 {
+        let new = fixture.node_at(host, &[]);
+        // This deletes the old proxy's pod too.
+        drop(stop(std::mem::replace(&mut node, new)));
+        flows.iter_mut().for_each(ConnectionEnds::converse);
+        outbound.converse();
+        for (caller, application) in &mut inspected {
+            application.serve();
+            assert_eq!(caller.message().status(), 200);
+            assert_eq!(caller.get("/admin").status(), 403);
+            caller.send_get("/public");
+        }
+    }
+    let folder = node.agent.path().with_file_name("culvert");
+    assert_eq!(fs::read_dir(folder).unwrap().count(), 1);
+
+    node.session.delete(&fixture.httpbin.workload).unwrap();
+    flows.into_iter().for_each(ConnectionEnds::expect_cut);
+}
+
+#[test]
+fn more_connections_move_than_one_offer_or_one_tunnel_holds() {
+    assert!(raise_descriptor_limit() > 3000);
+    let (fixture, database) = Fixture::with_two_ports();
+    let old = fixture.node_at(101, &[("RUST_LOG", "info,access=off")]);
+    let mut flows = Vec::from_iter((0..450).map(|index| fixture.tcp(&database, index % 3 > 0)));
+    let _new = fixture.node_at(102, &[("RUST_LOG", "info,access=off")]);
+    stop(old);
+    flows.iter_mut().for_each(ConnectionEnds::converse);
+}
+
+#[test]
+fn a_successor_that_starts_during_the_drain_takes_over() {
+    let (fixture, database) = Fixture::with_two_ports();
+    let mut old = fixture.node_at(101, &[]);
+    let mut flow = fixture.tcp(&database, true);
+    old.proxy.terminate();
+    old.proxy.wait_for_log(&["draining"]);
+    let _new = fixture.node_at(102, &[]);
+    assert!(old.process.proxy.wait_for_exit().success());
+    flow.converse();
+}
+
+#[test]
+fn a_pod_whose_namespace_the_agent_has_lost_is_taken_from_the_predecessor() {
+    let (fixture, database) = Fixture::with_two_ports();
+    let old = fixture.node_at(101, &[]);
+    let mut flow = fixture.tcp(&database, true);
+    let new = fixture.launch_at(102, &[]);
+    let session = new.agent.accept();
+    session
+        .add(&fixture.web.workload, &fixture.web.pod)
+        .unwrap();
+    session.keep(&fixture.httpbin.workload).unwrap();
+    session.snapshot_sent().unwrap();
+    stop(old);
+    flow.converse();
+    fixture.tcp(&database, true);
+}
+
+#[test]
+fn an_abandoned_successor_gives_back_a_pod_that_only_it_was_told_of() {
+    let (fixture, database) = Fixture::with_two_ports();
+    let survivor = fixture.launch_at(101, &[]).serve(&[&fixture.web]);
+    let mut abandoned = fixture.node_at(102, &[]);
+    let mut flow = fixture.tcp(&database, true);
+    abandoned.proxy.terminate();
+    let list = survivor.agent.accept();
+    for member in [&fixture.web, &fixture.httpbin] {
+        list.add(&member.workload, &member.pod).unwrap();
+    }
+    list.offer_snapshot().expect_hang_up();
+    assert!(abandoned.process.proxy.wait_for_exit().success());
+    flow.converse();
+}
+
+#[test]
+fn with_the_hand_over_off_a_proxy_is_not_found_and_finds_nobody() {
+    let (fixture, database) = Fixture::with_two_ports();
+    let variables = [
+        ("CULVERT_HANDOVER", "false"),
+        ("CONNECTION_TERMINATION_DEADLINE", "1s"),
+    ];
+    let old = fixture.node_at(101, &variables);
+    assert!(!old.agent.path().with_file_name("culvert").exists());
+    let flow = fixture.tcp(&database, true);
+    let _new = fixture.node_at(102, &[]);
+    stop(old);
+    flow.expect_cut();
+}
