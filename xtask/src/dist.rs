@@ -21,7 +21,7 @@ const MANUAL: [&str; 7] = [
     "crates/meshbench/src/cluster/objects",
 ];
 
-/// Pack the three programs with their man pages, shell completions and manual
+/// Pack the three programs with their man pages, shell completions, systemd unit and manual
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   cargo xtask dist --out dist
@@ -69,6 +69,8 @@ impl Dist {
                 .run()?;
             write_share(&Page::read(&to)?, VERSION, &root.join("share"))?;
         }
+        let units = sh.create_dir(root.join("lib/systemd/system"))?;
+        sh.copy_file("deploy/systemd/culvert.service", units)?;
         cmd!(sh, "cp -r --parents {MANUAL...} {docs}")
             .quiet()
             .run()?;

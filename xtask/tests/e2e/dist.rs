@@ -30,6 +30,7 @@ fn the_archive_installs_programs_that_run_and_their_manual() {
             assert!(home.join("share").join(&path).is_file(), "{path}");
         }
     }
+    assert!(home.join("lib/systemd/system/culvert.service").is_file());
     // As `nobody`, with no other program to be found.
     cmd!(sh, "chmod a+rwx {home}").run().unwrap();
     let mut study = Command::new(home.join("bin/meshbench"));

@@ -289,8 +289,8 @@ fn systemd_is_told_of_readiness_and_of_the_new_main_process() {
 #[test]
 fn the_samples_of_each_version_are_read_and_written_unchanged() {
     for version in culvert_handover::VERSIONS {
-        let folder =
-            Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/handover/v{version}"));
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join(format!("tests/samples/handover/v{version}"));
         let files = Vec::from_iter(fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()));
         assert!(files.len() > 1);
         for path in files {

@@ -81,6 +81,7 @@ fn what_a_proxy_offers_is_read_and_written_unchanged() {
             samples.push((format!("{name}-{index}"), unit));
         }
         if let Some(folder) = std::env::var_os("CULVERT_WRITE_SAMPLES").map(PathBuf::from) {
+            fs::create_dir_all(&folder).unwrap();
             fs::write(folder.join("secrets"), &*secrets[0]).unwrap();
             for (name, unit) in &samples {
                 fs::write(folder.join(name), &*unit.state).unwrap();
