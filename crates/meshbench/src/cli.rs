@@ -73,6 +73,8 @@ pub(crate) struct Run {
     ///
     /// network: slow, long and lossy links, outages and slow readers, beside plain TCP
     ///
+    /// upgrade: how many open connections outlast upgrades of Culvert and of ztunnel, and their pauses
+    ///
     /// security-policy, overhead, egress, throughput: Istio's four performance studies
     ///
     /// encryption: what each way of encrypting traffic costs in a cluster

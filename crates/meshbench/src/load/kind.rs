@@ -9,7 +9,7 @@ use super::metric::Metric;
 use super::network::{self, Flows};
 use super::sample::Sample;
 use super::settings::{Requests, Server};
-use super::{decision, idle};
+use super::{decision, idle, upgrades};
 use crate::place::Testbed;
 use crate::plane::Variant;
 use crate::tools::Tool;
@@ -31,6 +31,11 @@ pub(crate) enum Load {
     SlowReaders {
         count: u16,
     },
+    /// Connections that stay open while the proxies are replaced, once in each length of the run.
+    Upgrades {
+        connections: u16,
+        count: u8,
+    },
 }
 
 impl Load {
@@ -39,7 +44,11 @@ impl Load {
             Self::Requests(requests) => vec![requests.generator.tool(), requests.server.tool()],
             Self::Bulk(sender) => vec![sender.tool()],
             Self::Idle { .. } => vec![Tool::Nginx],
-            Self::Decision | Self::Flows(_) | Self::Outage | Self::SlowReaders { .. } => Vec::new(),
+            Self::Decision
+            | Self::Flows(_)
+            | Self::Outage
+            | Self::SlowReaders { .. }
+            | Self::Upgrades { .. } => Vec::new(),
         }
     }
 
@@ -72,6 +81,7 @@ impl Load {
                 P50 | P90 | NewConnectionP50 | Unanswered => flows.probed,
                 _ => matches!(metric, BitsPerSecond | Fairness),
             },
+            Self::Upgrades { .. } => matches!(metric, Survivors | P99 | LongestPause | UpgradeTime),
             Self::Outage => matches!(metric, Survivors | Recovery),
             Self::SlowReaders { .. } => matches!(
                 metric,
@@ -93,6 +103,9 @@ impl Load {
             Self::Idle { connections } => idle::run(testbed, variant, *connections),
             Self::Decision => decision::run(testbed, variant, length),
             Self::Flows(flows) => flows.run(testbed, variant, length),
+            Self::Upgrades { connections, count } => {
+                upgrades::run(testbed, variant, (*connections, *count), length)
+            }
             Self::Outage => network::outage(testbed, variant, length),
             Self::SlowReaders { count } => network::slow_readers(testbed, variant, *count, length),
         }

@@ -39,6 +39,10 @@ pub(crate) enum Metric {
     Survivors,
     /// From the end of an outage to the first answer on a new connection.
     Recovery,
+    /// The slowest answer, from when its request was due.
+    LongestPause,
+    /// From the signal that starts an upgrade until the old process has gone and the new one listens.
+    UpgradeTime,
 }
 
 impl Metric {
@@ -66,6 +70,8 @@ impl Metric {
             Self::Fairness => "Fairness",
             Self::Survivors => "Survivors",
             Self::Recovery => "Until a new connection works",
+            Self::LongestPause => "Longest pause",
+            Self::UpgradeTime => "One upgrade",
         }
     }
 
@@ -84,6 +90,8 @@ impl Metric {
             | Self::DecisionTime
             | Self::NewConnectionP50
             | Self::Recovery
+            | Self::LongestPause
+            | Self::UpgradeTime
             | Self::P99
             | Self::ProxyCpuPerRequest
             | Self::ProxyCpuPerGigabyte
@@ -101,6 +109,7 @@ impl Metric {
                 | Self::ServerProxyCpuPerRequest
                 | Self::ResidentMemory
                 | Self::MemoryPerConnection
+                | Self::UpgradeTime
         )
     }
 

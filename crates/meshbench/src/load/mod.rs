@@ -12,6 +12,7 @@ pub(crate) mod remote;
 mod requests;
 mod sample;
 mod settings;
+mod upgrades;
 
 use std::net::TcpStream;
 use std::time::Duration;

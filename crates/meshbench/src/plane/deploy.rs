@@ -1,7 +1,7 @@
 //! Starting a variant on this machine.
 
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 
@@ -66,6 +66,7 @@ impl Variant {
             authorization: self.plane.authorization(&testbed.bench.issuer)?,
             preamble: Vec::new(),
             proxies: Vec::new(),
+            pair: None,
         };
         match self.plane {
             Plane::None => deployment.entry = testbed.path_to(application)?,
@@ -85,6 +86,7 @@ impl Variant {
                     application,
                 };
                 deployment.proxies = pair.start(testbed, &route)?;
+                deployment.pair = Some(pair);
             }
         }
         for proxy in &deployment.proxies {
@@ -105,6 +107,7 @@ pub(crate) struct Deployment {
     /// What a client must send first for its connection to be routed, if it is not to speak TLS itself.
     pub(crate) preamble: Vec<u8>,
     proxies: Vec<Running>,
+    pair: Option<Pair>,
 }
 
 impl Deployment {
@@ -114,6 +117,36 @@ impl Deployment {
 
     pub(crate) fn has_proxies(&self) -> bool {
         !self.proxies.is_empty()
+    }
+
+    /// Replaces one proxy with the same program, and gives the time that it took. The two take turns,
+    /// but a ztunnel that is the far end of a Culvert is left running.
+    pub(crate) fn upgrade(&mut self, testbed: &Testbed, turn: usize) -> Result<Duration> {
+        let (began, Some(pair)) = (Instant::now(), self.pair) else {
+            return Ok(Duration::ZERO);
+        };
+        let culverts = [Some(pair.server), pair.client].map(|it| it == Some(Proxy::Culvert));
+        let index = match culverts {
+            [true, false] => 0,
+            [false, true] => 1,
+            _ => turn % self.proxies.len(),
+        };
+        let Running {
+            side,
+            process,
+            port,
+            ..
+        } = &mut self.proxies[index];
+        if culverts[index] {
+            process.upgrade()?;
+        } else {
+            // In dedicated mode it cannot share its ports, so the next one has to wait.
+            process.terminate()?;
+            *process = ztunnel::start_again(testbed, *side, pair)?;
+        }
+        port.map(|port| process.wait_until_listening(port))
+            .transpose()?;
+        Ok(began.elapsed())
     }
 
     /// Fails if any of its processes has ended.

@@ -10,6 +10,7 @@ use culvert_netns::PACKET_MARK;
 use super::adapter::Running;
 use super::{Action, HBONE_PORT, INBOUND_PORT, OUTBOUND_PORT, Pair, Rule, WORKERS};
 use crate::place::{Side, Testbed};
+use crate::process::Process;
 use crate::tools::Tool;
 
 const CA_PORT: u16 = 15012;
@@ -57,9 +58,9 @@ impl Mesh {
     pub(crate) fn environment(&self, side: Side, local_yaml: &Path) -> [(&'static str, String); 8] {
         let name = side.name();
         let log = if self.access_log {
-            "warn,access=info"
+            "warn,access=info,handover=info"
         } else {
-            "warn"
+            "warn,handover=info"
         };
         [
             ("LOCAL_XDS_PATH", &*local_yaml.to_string_lossy()),
@@ -77,27 +78,36 @@ impl Mesh {
 }
 
 pub(super) fn start(testbed: &Testbed, side: Side, pair: Pair) -> Result<Running> {
+    testbed.namespace(side)?.capture()?;
+    let mut serve = testbed.bench.tools.command(Tool::Culvert)?;
+    serve.args(["ca", "serve", "--listen", &format!("127.0.0.1:{CA_PORT}")]);
+    serve.arg("--ca-dir").arg(testbed.bench.ca_dir()?);
+    let ca = testbed.start(side, &format!("{} CA", side.name()), &mut serve)?;
+    ca.wait_until_listening(CA_PORT)?;
+    let (mut command, port) = command(testbed, side, pair)?;
+    Ok(Running {
+        helper: Some(ca),
+        ..Running::start(testbed, side, &mut command, port)?
+    })
+}
+
+/// Starts another in the place of one that has stopped.
+pub(super) fn start_again(testbed: &Testbed, side: Side, pair: Pair) -> Result<Process> {
+    let (mut command, port) = command(testbed, side, pair)?;
+    Ok(Running::start(testbed, side, &mut command, port)?.process)
+}
+
+fn command(testbed: &Testbed, side: Side, pair: Pair) -> Result<(Command, u16)> {
     let mut mesh = Mesh::of(pair);
     if side == Side::Server {
         mesh.policies = policies(testbed, pair)?;
     }
     let mut command = testbed.bench.tools.command(Tool::Ztunnel)?;
-    let port = capture(testbed, side, &mesh, &mut command)?;
-
-    let ca_dir = testbed.bench.ca_dir()?;
-    let mut serve = testbed.bench.tools.command(Tool::Culvert)?;
-    serve.args(["ca", "serve", "--listen", &format!("127.0.0.1:{CA_PORT}")]);
-    serve.arg("--ca-dir").arg(&ca_dir);
-    let ca = testbed.start(side, &format!("{} CA", side.name()), &mut serve)?;
-    ca.wait_until_listening(CA_PORT)?;
-
+    let port = configure(testbed, side, &mesh, &mut command)?;
     command.env("CA_ADDRESS", format!("https://localhost:{CA_PORT}"));
-    command.env("CA_ROOT_CA", ca_dir.join("root-cert.pem"));
+    command.env("CA_ROOT_CA", testbed.bench.ca_dir()?.join("root-cert.pem"));
     command.env("AUTH_TOKEN", "unused");
-    Ok(Running {
-        helper: Some(ca),
-        ..Running::start(testbed, side, &mut command, port)?
-    })
+    Ok((command, port))
 }
 
 fn policies(testbed: &Testbed, Pair { policy, .. }: Pair) -> Result<Vec<String>> {
@@ -135,6 +145,10 @@ pub(super) fn capture(
     command: &mut Command,
 ) -> Result<u16> {
     testbed.namespace(side)?.capture()?;
+    configure(testbed, side, mesh, command)
+}
+
+fn configure(testbed: &Testbed, side: Side, mesh: &Mesh, command: &mut Command) -> Result<u16> {
     let local = mesh.local_yaml(|side| vec![testbed.ip(side)]);
     let local = testbed.configure(&format!("{}.yaml", side.name()), &local)?;
     command.envs(mesh.environment(side, &local));

@@ -8,6 +8,7 @@ mod usage;
 use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -15,7 +16,8 @@ use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
 use anyhow::{Context, Result, bail};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 pub(crate) use usage::{Memory, is_listening};
 
 /// How long any one step may take before it counts as stuck.
@@ -25,6 +27,8 @@ pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
 pub(crate) struct Process {
     name: String,
     child: RefCell<Child>,
+    /// The process that it has started in its place, which writes to the same log.
+    successor: Option<(Pid, OwnedFd)>,
     log: PathBuf,
     /// Where this process's part of the log begins.
     log_start: usize,
@@ -49,6 +53,7 @@ impl Process {
         Ok(Self {
             name: name.to_owned(),
             child: RefCell::new(child),
+            successor: None,
             log: log.to_owned(),
             log_start,
         })
@@ -99,6 +104,36 @@ impl Process {
         )?)
     }
 
+    /// Sends SIGTERM, and waits for the process to end.
+    pub(crate) fn terminate(&self) -> Result<()> {
+        self.signal_and_wait(Signal::TERM)
+    }
+
+    /// Has a Culvert proxy start its successor, which this then stands for.
+    pub(crate) fn upgrade(&mut self) -> Result<()> {
+        let before = self.output().len();
+        self.signal_and_wait(Signal::USR2)?;
+        let output = self.output();
+        let (_, rest) = (output[before..].rsplit_once("the successor has taken over\tpid="))
+            .with_context(|| format!("the {} has left no successor", self.name))?;
+        let pid = rest
+            .split_whitespace()
+            .next()
+            .and_then(|it| Pid::from_raw(it.parse().ok()?));
+        let pid = pid.context("the successor has no pid")?;
+        self.successor = Some((pid, pidfd_open(pid, PidfdFlags::empty())?));
+        Ok(())
+    }
+
+    fn signal_and_wait(&self, signal: Signal) -> Result<()> {
+        self.check()?;
+        match &self.successor {
+            Some((_, process)) => pidfd_send_signal(process, signal)?,
+            None => kill_process(Pid::from_child(&self.child.borrow()), signal)?,
+        }
+        poll(&format!("the {} to exit", self.name), || self.status()).map(drop)
+    }
+
     pub(crate) fn cpu(&self) -> Result<Duration> {
         self.check()?;
         usage::cpu(self.id()).with_context(|| format!("cannot read the {}'s CPU time", self.name))
@@ -123,10 +158,21 @@ impl Process {
     }
 
     fn id(&self) -> u32 {
-        self.child.borrow().id()
+        let successor = self
+            .successor
+            .as_ref()
+            .map(|(pid, _)| pid.as_raw_pid().unsigned_abs());
+        successor.unwrap_or(self.child.borrow().id())
     }
 
     fn status(&self) -> Result<Option<ExitStatus>> {
+        // Only its parent can learn how a successor ended, so that has the first process's status.
+        if let Some((_, process)) = &self.successor {
+            let exited = &mut [PollFd::new(process, PollFlags::IN)];
+            if rustix::event::poll(exited, Some(&Default::default())).unwrap_or(0) == 0 {
+                return Ok(None);
+            }
+        }
         Ok(self.child.borrow_mut().try_wait()?)
     }
 
@@ -142,6 +188,9 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        if let Some((_, process)) = &self.successor {
+            let _ = pidfd_send_signal(process, Signal::KILL);
+        }
         let child = self.child.get_mut();
         let _ = child.kill();
         let _ = child.wait();

@@ -91,7 +91,7 @@ pub(super) fn facts<'a>(results: &'a Results) -> Vec<(&'a str, String)> {
                 Some(measure.length)
             }
             Load::Bulk(_) => Some(whole_seconds(measure.length)),
-            Load::Idle { .. } => None,
+            Load::Idle { .. } | Load::Upgrades { .. } => None,
         });
         let [least, most] = [each.clone().min()?, each.max()?]
             .map(|length| go::duration(Duration::from_millis(length.as_millis() as u64)));

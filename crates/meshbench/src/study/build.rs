@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use culvert_yaml::File;
 
 use super::plan::{Plan, Source, Target};
-use super::{Study, efficiency, file, network, quick};
+use super::{Study, efficiency, file, network, quick, upgrade};
 use crate::load::Load;
 use crate::place::{LinkSpec, Place};
 use crate::tools::Tool;
@@ -20,6 +20,7 @@ impl Plan {
                 bail!("`network` sets its own links; choose among them with --measures")
             }
             Source::Network => network::study(self),
+            Source::Upgrade => upgrade::study(self),
             _ if self.full => {
                 bail!("this study has one length; in place of --full, give --duration")
             }

@@ -7,6 +7,7 @@ mod finding;
 mod network;
 mod plan;
 mod quick;
+mod upgrade;
 
 use std::collections::BTreeSet;
 use std::time::Duration;

@@ -33,6 +33,7 @@ pub(crate) enum Source {
     Quick,
     Efficiency,
     Network,
+    Upgrade,
     File {
         name: String,
         text: String,
@@ -54,6 +55,7 @@ impl Source {
             ("quick", Self::Quick),
             ("efficiency", Self::Efficiency),
             ("network", Self::Network),
+            ("upgrade", Self::Upgrade),
         ]
         .into_iter()
         .chain(files)
