@@ -10,6 +10,7 @@ use culvert_yaml::Diagnostics;
 use crate::PolicySource;
 
 /// Fails on whatever in `files` would stop a proxy in the default namespace of `options`.
+/// Otherwise gives the warnings that depend on its workload.
 ///
 /// `egress` is given for a proxy that reads ServiceEntries.
 pub fn check_policy_files(
@@ -17,7 +18,7 @@ pub fn check_policy_files(
     options: &Options,
     policy: &PolicySource,
     egress: Option<&Arc<Settings>>,
-) -> Result<(), Diagnostics> {
+) -> Result<Diagnostics, Diagnostics> {
     let namespace = options.default_namespace.as_deref().unwrap_or("default");
     let workload = Workload {
         namespace: namespace.to_owned(),
@@ -32,5 +33,6 @@ pub fn check_policy_files(
     if let Some(settings) = egress {
         Egress::new(settings.clone(), &entries?, namespace)?;
     }
-    Ok(())
+    let conflict = resources.provider_conflict(&workload);
+    Ok(conflict.map(Diagnostics::from).unwrap_or_default())
 }

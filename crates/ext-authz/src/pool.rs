@@ -57,12 +57,19 @@ impl<K: Clone + PartialEq + 'static> Pool<K> {
         check: &Check,
         deadline: Instant,
     ) -> Result<Outcome, String> {
-        let once = async |kept| match &check.provider.protocol {
-            Protocol::Grpc => self.ask_grpc(key, kept, dial, check, deadline).await,
-            Protocol::Http(service) => {
-                self.ask_http(key, kept, dial, check, service, deadline)
-                    .await
-            }
+        let once = async |kept| {
+            let replied = match &check.provider.protocol {
+                Protocol::Grpc => self.ask_grpc(key, kept, dial, check, deadline).await,
+                Protocol::Http(service) => {
+                    self.ask_http(key, kept, dial, check, service, deadline)
+                        .await
+                }
+            };
+            replied.map(|outcome| match outcome {
+                // The reply may be the refusal of a loop, which a forged depth can bring about.
+                Outcome::Failed(why) if check.depth() > 1 => Outcome::Unusable(why),
+                outcome => outcome,
+            })
         };
         let is_grpc = check.provider.protocol == Protocol::Grpc;
         if let Some(kept) = self.take(key, is_grpc) {

@@ -109,7 +109,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let engine = Engine::compile(&resources(args, &workload)?, &[], &workload);
     let mut engine = engine.with_keys(&keys(args, &engine)?);
     if args.provider_allows {
-        engine = engine.assuming_consent();
+        engine = engine.assuming_provider_allows();
     }
     let now = args
         .now

@@ -53,7 +53,7 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
     if let (0, Some(proxy)) = (found.errors(), &proxy) {
         let files = Vec::from_iter(files.into_iter().map(PolicyFile::new));
         let outcome = check_policy_files(&files, &options, &proxy.source, proxy.egress.as_ref());
-        found.append(&outcome.err().unwrap_or_default());
+        found.append(&outcome.unwrap_or_else(|errors| errors));
     }
 
     if !found.is_empty() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::ext_authz::Authorizer;
+use crate::ext_authz::{Authorizer, HeaderNames};
 use crate::index::ports::PortSet;
 use crate::index::tables::{Group, Tables};
 use crate::jwt::Authenticator;
@@ -24,6 +24,8 @@ pub(crate) struct Compiled {
     pub peers: PeerModes,
     /// Present if a CUSTOM policy applies.
     pub authorizer: Option<Authorizer>,
+    /// What the application trusts to come from a provider, even one that cannot be asked.
+    pub provider_headers: HeaderNames,
     pub authenticator: Authenticator,
     pub tables: Tables,
     pub inspected_ports: PortSet,
@@ -77,7 +79,9 @@ pub(crate) fn compile<'a>(
     // A provider judges requests, even those that a rule picks by their connection alone.
     let checked_ports = token_ports.unite(ports_of(&[Group::Custom], |_| true));
     let named = tables.rules(Group::Custom).filter_map(|it| it.provider());
-    let authorizer = Authorizer::choose(named.collect(), options.providers.as_ref());
+    let (named, providers) = (BTreeSet::from_iter(named), options.providers.as_ref());
+    let provider_headers = providers.map(|all| all.upstream_headers(&named));
+    let authorizer = Authorizer::choose(named, providers);
     let doubts_forwarded_for = options.strictness == Strictness::Strict
         && (tables.all_rules()).any(|it| it.rule().tests(&Attribute::Address(Address::Remote)));
     Compiled {
@@ -103,6 +107,7 @@ pub(crate) fn compile<'a>(
         reported_ports: ports_of(&Group::REPORTED, reads_requests),
         reported_sni_ports: ports_of(&Group::REPORTED, reads_sni),
         authorizer,
+        provider_headers: provider_headers.unwrap_or_default(),
         authenticator,
         tables,
     }

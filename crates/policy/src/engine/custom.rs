@@ -31,9 +31,9 @@ impl Engine {
 
     /// The same rules, with a provider that allows every request as it is. This is for tools.
     #[must_use]
-    pub fn assuming_consent(&self) -> Self {
+    pub fn assuming_provider_allows(&self) -> Self {
         Self {
-            assumes_consent: true,
+            assumes_provider_allows: true,
             ..self.clone()
         }
     }
@@ -54,14 +54,14 @@ impl Engine {
         let edits = match self.custom_rule(facts, path, atoms) {
             Some(rule) => Some((
                 rule,
-                self.consent(answer)
+                self.edits(answer)
                     .map_err(|why| Reason::Custom(rule, why))?,
             )),
             None => None,
         };
         request.retain(|field| !self.is_providers_header(field.name));
         match edits {
-            Some((rule, edits)) if !edits.iter().all(|edit| edit.apply(request)) => Err(
+            Some((rule, edits)) if !edits.iter().all(|edit| edit.apply_to_request(request)) => Err(
                 Reason::Custom(rule, CustomRefusal::Failed("its headers do not fit")),
             ),
             _ => Ok(()),
@@ -71,15 +71,18 @@ impl Engine {
     /// Whether only the provider may set this header. Istio lets a caller's own through unless the
     /// provider replaces it.
     pub(super) fn is_providers_header(&self, name: &[u8]) -> bool {
-        const ADDED: [&[u8]; 3] = [
+        // Credentials are the caller's to send, and the rest the proxy may have added.
+        const KEPT: [&[u8]; 5] = [
+            b"authorization",
+            b"cookie",
             b"x-request-id",
             normalize::X_FORWARDED_PROTO.as_bytes(),
             normalize::X_FORWARDED_FOR.as_bytes(),
         ];
-        self.provider().is_some_and(|it| it.vouches_for(name))
+        self.compiled.provider_headers.contains_lookalike(name)
             && self.compiled.strictness == Strictness::Strict
             && !is_reserved(name)
-            && !ADDED.iter().any(|it| it.eq_ignore_ascii_case(name))
+            && !KEPT.iter().any(|it| it.eq_ignore_ascii_case(name))
     }
 
     /// The first CUSTOM rule that matches the request in any way that it can be read.
@@ -101,14 +104,14 @@ impl Engine {
     }
 
     /// The changes with which a request that a rule matches may go on.
-    fn consent<'e>(&'e self, answer: Option<&'e Answer>) -> Result<&'e [Edit], CustomRefusal<'e>> {
+    fn edits<'e>(&'e self, answer: Option<&'e Answer>) -> Result<&'e [Edit], CustomRefusal<'e>> {
         if let Some(why) = self.provider_problem() {
             return Err(CustomRefusal::NoProvider(why));
         }
         let answered =
             (self.provider().zip(answer)).filter(|(it, answer)| it.name == answer.provider);
         match answered.map(|(provider, answer)| (&answer.outcome, provider.fail_open)) {
-            None if self.assumes_consent => Ok(&[]),
+            None if self.assumes_provider_allows => Ok(&[]),
             None => Err(CustomRefusal::Unasked),
             Some((Outcome::Allowed(edits), _)) => Ok(&edits.request),
             Some((Outcome::Denied(denial), _)) => Err(CustomRefusal::Denied(denial)),

@@ -7,9 +7,12 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::compile::Compiled;
+use crate::ext_authz::{Authorizer, Protocol, Provider};
 use crate::index::ports::PortSet;
 use crate::jwt::{JwtRule, KeySet, Keys, TokenLocation};
 use crate::resource::rule::{Condition, Policy, Rule};
+
+const REDACTED: &str = "[redacted]";
 
 /// Serializes one rule at a time, since there may be many thousands.
 pub(super) struct Dump<'e> {
@@ -37,6 +40,11 @@ impl Serialize for Dump<'_> {
         let rules = compiled.authenticator.rules().iter().zip(&self.keys);
         let rules = rules.map(|(rule, keys)| jwt_rule(rule, *keys));
         map.serialize_entry("jwtRules", &Vec::from_iter(rules))?;
+        match &compiled.authorizer {
+            Some(Authorizer::Ready(it)) => map.serialize_entry("provider", &provider(it))?,
+            Some(Authorizer::Unusable(why)) => map.serialize_entry("providerError", why)?,
+            Some(Authorizer::Unknown) | None => {}
+        }
         let policies = compiled.tables.policies().iter().map(|it| PolicyDump(it));
         map.serialize_entry("authorizationPolicies", &Vec::from_iter(policies))?;
         map.end()
@@ -84,7 +92,7 @@ fn condition(condition: &Condition) -> Value {
         .values
         .iter()
         .map(|value| match condition.attribute.may_be_secret() {
-            true => "[redacted]".to_owned(),
+            true => REDACTED.to_owned(),
             false => value.to_string(),
         });
     let key = match condition.negated {
@@ -112,6 +120,35 @@ fn jwt_rule(rule: &JwtRule, keys: Option<&KeySet>) -> Value {
         "keySource": source,
         "keyIds": keys.map(|keys| BTreeSet::from_iter(keys.ids())),
     })
+}
+
+/// As in `extensionProviders`. The values of the headers that are added to a check may be keys.
+fn provider(provider: &Provider) -> Value {
+    let mut fields = json!({
+        "service": match &provider.namespace {
+            Some(namespace) => format!("{namespace}/{}", provider.host),
+            None => provider.host.clone(),
+        },
+        "port": provider.port,
+        "timeout": format!("{}s", provider.timeout.as_secs_f64()),
+        "failOpen": provider.fail_open,
+        "statusOnError": provider.status_on_error.as_str(),
+    });
+    if provider.wants_body {
+        fields["includeRequestBodyInCheck"] = json!({});
+    }
+    let Protocol::Http(http) = &provider.protocol else {
+        return json!({"name": provider.name, "envoyExtAuthzGrpc": fields});
+    };
+    let added = http.additional_headers.iter();
+    fields["pathPrefix"] = json!(http.path_prefix);
+    fields["includeRequestHeadersInCheck"] = json!(http.request_headers);
+    fields["includeAdditionalHeadersInCheck"] =
+        Value::from_iter(added.map(|(name, _)| (name.as_str(), REDACTED)));
+    fields["headersToUpstreamOnAllow"] = json!(http.to_upstream_on_allow);
+    fields["headersToDownstreamOnAllow"] = json!(http.to_downstream_on_allow);
+    fields["headersToDownstreamOnDeny"] = json!(http.to_downstream_on_deny);
+    json!({"name": provider.name, "envoyExtAuthzHttp": fields})
 }
 
 /// A URL without its user, password and query.

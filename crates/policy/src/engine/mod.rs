@@ -39,7 +39,7 @@ pub struct Engine {
     /// For each JWT rule, its keys if it has any yet.
     keys: Arc<[Option<Arc<KeySet>>]>,
     is_linear: bool,
-    assumes_consent: bool,
+    assumes_provider_allows: bool,
 }
 
 impl Engine {
@@ -66,7 +66,7 @@ impl Engine {
             compiled: Arc::new(compiled),
             keys,
             is_linear: false,
-            assumes_consent: false,
+            assumes_provider_allows: false,
         }
     }
 

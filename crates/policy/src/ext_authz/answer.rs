@@ -104,6 +104,20 @@ impl Edit {
         })
     }
 
+    /// As [`Self::apply`], but joins an appended value to the caller's, as Envoy does. On a line of
+    /// its own, the caller's could pass for the provider's.
+    #[must_use]
+    pub fn apply_to_request(&self, head: &mut Head) -> bool {
+        let name = self.name.as_str();
+        if self.action != EditAction::Append || is_reserved(name.as_bytes()) {
+            return self.apply(head);
+        }
+        let separator: &[u8] = if name == "cookie" { b"; " } else { b"," };
+        let values = head.get_all(name).chain([self.value.as_bytes()]);
+        let joined = Vec::from_iter(values.filter(|it| !it.is_empty())).join(separator);
+        head.set(name.as_bytes(), &joined).is_ok()
+    }
+
     /// Makes the change, unless the header [is reserved](is_reserved). False if `head` has no room.
     #[must_use]
     pub fn apply(&self, head: &mut Head) -> bool {

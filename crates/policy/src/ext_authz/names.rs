@@ -1,7 +1,10 @@
 //! Lists of header names, as a provider's settings give them.
 
+use http::HeaderName;
+use serde::Serialize;
+
 /// Header names in any case, each of which may start or end with `*`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct HeaderNames(Vec<String>);
 
 impl HeaderNames {
@@ -10,6 +13,21 @@ impl HeaderNames {
             true => Err("`*` alone is not a name; write a prefix such as `x-auth-*`".to_owned()),
             false => Ok(Self(patterns)),
         }
+    }
+
+    pub(crate) fn extend(&mut self, other: &Self) {
+        self.0.extend_from_slice(&other.0);
+    }
+
+    /// An item that matches no header, such as two names in one string. Istio accepts those.
+    pub(super) fn first_invalid(&self) -> Option<&str> {
+        self.0.iter().map(String::as_str).find(|pattern| {
+            let name = (pattern
+                .strip_prefix(['*', ':'])
+                .or(pattern.strip_suffix('*')))
+            .unwrap_or(pattern);
+            name.contains('*') || HeaderName::try_from(name).is_err()
+        })
     }
 
     /// Whether the list is empty.

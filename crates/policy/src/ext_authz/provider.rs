@@ -1,6 +1,6 @@
 //! Reads an entry of MeshConfig's `extensionProviders`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,9 +20,17 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 /// Stands in for a timeout of zero, which Envoy takes as none.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// The providers of a mesh by name, each with the reason if it cannot be used.
+/// The providers of a mesh, by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Providers(BTreeMap<String, Result<Arc<Provider>, String>>);
+pub struct Providers(BTreeMap<String, Entry>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Entry {
+    /// An error says why it cannot be used.
+    provider: Result<Arc<Provider>, String>,
+    /// The application trusts these even while the rest of the entry has a fault.
+    to_upstream_on_allow: HeaderNames,
+}
 
 /// An external authorizer.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -79,11 +87,19 @@ impl Providers {
     pub fn add(&mut self, entry: &Value) -> Result<(), String> {
         let name = entry["name"].as_str().filter(|it| !it.is_empty());
         let name = name.ok_or("a provider needs a `name`")?;
-        let provider = match self.0.contains_key(name) {
-            true => Err("it is declared twice".to_owned()),
-            false => Provider::read(name, entry).map(Arc::new),
+        let mut to_upstream_on_allow = to_upstream_on_allow(entry).unwrap_or_default();
+        let provider = match self.0.get(name) {
+            Some(earlier) => {
+                to_upstream_on_allow.extend(&earlier.to_upstream_on_allow);
+                Err("it is declared twice".to_owned())
+            }
+            None => Provider::read(name, entry).map(Arc::new),
         };
-        self.0.insert(name.to_owned(), provider);
+        let entry = Entry {
+            provider,
+            to_upstream_on_allow,
+        };
+        self.0.insert(name.to_owned(), entry);
         self.find(name).map(drop)
     }
 
@@ -93,7 +109,7 @@ impl Providers {
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<&Arc<Provider>, String> {
-        match self.0.get(name) {
+        match self.0.get(name).map(|it| &it.provider) {
             Some(Ok(provider)) => Ok(provider),
             Some(Err(why)) => Err(format!("the provider {name:?} cannot be used: {why}")),
             None => Err(format!(
@@ -101,6 +117,20 @@ impl Providers {
             )),
         }
     }
+
+    /// The `headersToUpstreamOnAllow` of all the `named` providers. A gRPC provider has none.
+    pub(crate) fn upstream_headers(&self, named: &BTreeSet<&str>) -> HeaderNames {
+        let mut all = HeaderNames::default();
+        for entry in named.iter().filter_map(|name| self.0.get(*name)) {
+            all.extend(&entry.to_upstream_on_allow);
+        }
+        all
+    }
+}
+
+fn to_upstream_on_allow(entry: &Value) -> Option<HeaderNames> {
+    let http = Fields(entry.as_object()?.clone()).take("envoyExtAuthzHttp");
+    Fields(http.ok()??).names("headersToUpstreamOnAllow").ok()
 }
 
 impl Provider {
@@ -147,12 +177,18 @@ impl Provider {
         fields.finish().map(|()| provider)
     }
 
-    /// Whether the application takes this header for the provider's word, so that a caller's own must
-    /// not reach it. Credentials are the caller's to send, and a gRPC provider lists no names.
-    pub(crate) fn vouches_for(&self, name: &[u8]) -> bool {
-        const CALLERS_OWN: [&[u8]; 2] = [b"authorization", b"cookie"];
-        matches!(&self.protocol, Protocol::Http(http) if http.to_upstream_on_allow.contains_lookalike(name))
-            && !CALLERS_OWN.iter().any(|it| it.eq_ignore_ascii_case(name))
+    /// An item of its lists of headers that matches none.
+    pub(crate) fn invalid_header_name(&self) -> Option<&str> {
+        let Protocol::Http(http) = &self.protocol else {
+            return None;
+        };
+        let lists = [
+            &http.request_headers,
+            &http.to_upstream_on_allow,
+            &http.to_downstream_on_allow,
+            &http.to_downstream_on_deny,
+        ];
+        lists.into_iter().find_map(HeaderNames::first_invalid)
     }
 }
 

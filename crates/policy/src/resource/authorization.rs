@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use culvert_yaml::{Node, Reader};
+use culvert_yaml::{Node, Reader, quoted};
 
 use super::metadata::forbid_dry_run;
 use super::rule::{Action, Address, Attribute, Clause, Condition, Entry, Policy, Rule, Text};
@@ -205,6 +205,11 @@ fn check_provider(reader: &mut Reader<'_>, at: &Node<'_>, name: &str, options: &
             at,
             "its provider is shown no body, so whatever this CUSTOM policy matches is denied if it has one",
             "remove the provider's `includeRequestBodyInCheck`",
+        ),
+        Some(Ok(provider)) if let Some(item) = provider.invalid_header_name() => reader.warn(
+            at,
+            format!("its provider lists {}, which matches no header", quoted(item)),
+            "give each name an item of its own, with `*` only at its start or its end",
         ),
         _ => {}
     }

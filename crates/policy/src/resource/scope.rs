@@ -1,4 +1,4 @@
-//! Notices resources that were loaded for a workload and pass it by.
+//! Notices resources that were loaded for a workload, and pass it by or cannot apply to it together.
 
 use std::collections::BTreeSet;
 
@@ -21,6 +21,26 @@ impl Resources {
     /// A wrong namespace or label is no error, and leaves the workload open to every caller.
     pub fn miss(&self, workload: &Workload) -> Option<String> {
         miss(self, workload)
+    }
+
+    /// A warning if the CUSTOM policies that apply to `workload` name more than one provider.
+    pub fn provider_conflict(&self, workload: &Workload) -> Option<Diagnostic> {
+        let mut custom = (self.authorization.iter())
+            .filter_map(|it| Some((&it.metadata, it.spec.provider.as_deref()?)))
+            .filter(|(metadata, _)| metadata.selects(workload, &self.options));
+        let (_, first) = custom.next()?;
+        let (found, other) = custom.find(|(_, provider)| *provider != first)?;
+        let message = format!(
+            "a workload can have one provider, and its policies name {} and {}, so whatever they match is denied",
+            quoted(first),
+            quoted(other)
+        );
+        let warning = Diagnostic::new(Severity::Warning, &found.file, message);
+        Some(
+            warning
+                .on_line(found.line)
+                .help("name the same one in each"),
+        )
     }
 }
 

@@ -141,13 +141,52 @@ fn a_callers_copy_of_the_providers_header_stays_only_under_istios_strictness() {
 }
 
 #[test]
-fn a_tool_asks_nobody_but_can_assume_consent() {
+fn a_callers_copy_is_removed_even_while_the_provider_cannot_be_used() {
+    let listing = |port: u16| gate(json!({"headersToUpstreamOnAllow": ["x-user"], "port": port}));
+    let one = custom("gate", ADMIN);
+    for (entries, policies) in [
+        (vec![listing(80)], custom("another", ADMIN) + &one),
+        (vec![listing(0)], one.clone()),
+        (vec![listing(80), gate(json!({}))], one),
+    ] {
+        let engine = engine_under(&options(&entries), &policies);
+        let mut head = get("/", &[("x-user", "root")]);
+        let verdict = engine.check_http(&from("a", 80), &mut head, at(NOW), &mut Scratch::new());
+        assert!(verdict.is_allowed() && engine.provider_problem().is_some());
+        assert_eq!(value(&head, "x-user"), "-");
+        assert!(engine.writes_header(b"x-user"));
+    }
+}
+
+#[test]
+fn the_dump_has_the_providers_settings_without_its_keys_or_else_its_fault() {
+    let dump = |entries: &[Value]| {
+        let engine = engine_under(&options(entries), &custom("gate", ADMIN));
+        serde_json::to_value(engine.dump()).unwrap()
+    };
+    let settings = |key: &str| {
+        gate(json!({
+            "timeout": "0.25s", "failOpen": true, "statusOnError": "503", "pathPrefix": "/check",
+            "includeRequestHeadersInCheck": ["cookie"], "includeAdditionalHeadersInCheck": {"x-key": key},
+            "headersToUpstreamOnAllow": ["x-*"], "headersToDownstreamOnAllow": ["a"], "headersToDownstreamOnDeny": [],
+        }))
+    };
+    assert_eq!(
+        dump(&[settings("sesame")])["provider"],
+        settings("[redacted]")
+    );
+    let error = dump(&[])["providerError"].to_string();
+    assert!(error.contains("not in extensionProviders"), "{error}");
+}
+
+#[test]
+fn a_tool_asks_nobody_but_can_assume_that_the_provider_allows() {
     let closed = policy("closed", format!("{{action: DENY, rules: [{ADMIN}]}}"));
     assert!(parse(custom("gate", ADMIN)).unwrap().warnings().is_empty());
     let alone = engine(custom("gate", ADMIN));
     assert!(allowed(&alone, "/admin").ends_with("\"gate\" has not been asked"));
-    assert!(allowed(&alone.assuming_consent(), "/admin").starts_with("allow"));
-    let both = engine(custom("gate", ADMIN) + &closed).assuming_consent();
+    assert!(allowed(&alone.assuming_provider_allows(), "/admin").starts_with("allow"));
+    let both = engine(custom("gate", ADMIN) + &closed).assuming_provider_allows();
     assert!(allowed(&both, "/admin").starts_with("deny: denied by foo/closed"));
 }
 

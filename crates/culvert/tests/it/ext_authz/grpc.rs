@@ -226,6 +226,32 @@ fn only_a_failure_of_the_provider_itself_fails_open() {
 }
 
 #[test]
+fn a_forged_depth_does_not_make_it_fail_open() {
+    let (pair, provider) = guarded("failOpen: true");
+    let (mut caller, mut application) = pair.connect();
+    caller.send("GET /private HTTP/1.1\r\nHost: app\r\nX-Culvert-Check-Depth: 2\r\n\r\n");
+    // So answers the provider's own proxy, if a CUSTOM policy there would nest one check more.
+    provider.next().reply(Bytes::new(), 7);
+    expect_checks(&pair, "failed", 1);
+    assert_eq!(caller.message().status(), 403);
+    drop(caller);
+    application.expect_nothing();
+}
+
+#[test]
+fn an_appended_value_is_joined_to_the_callers() {
+    let (pair, provider) = guarded("");
+    let (mut caller, mut application) = pair.connect();
+    caller.send("GET /private HTTP/1.1\r\nHost: app\r\nX-User: root\r\n\r\n");
+    let mut ok = setting(&[("x-user", "ann"), ("x-team", "blue"), ("host", "other")]);
+    ok.headers.iter_mut().for_each(|it| it.append = Some(true));
+    provider.next().reply(allowed(ok), 0);
+    let seen = application.serve();
+    let headers = ["x-user", "x-team", "host"].map(|name| seen.header(name));
+    assert_eq!(headers, ["root,ann", "blue", "app"].map(Some));
+}
+
+#[test]
 fn in_http2_only_its_own_stream_waits_and_a_reset_cancels_the_call() {
     let (pair, provider) = guarded("");
     let (caller, application) = pair.connect();
