@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr};
 
 use culvert_policy::cases::{Destination, Http, Id, Request, Source};
-use culvert_policy::{Decision, Explanation};
+use culvert_policy::{CustomRefusal, Decision, Engine, Explanation, Reason};
 use culvert_proto::head::Head;
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +33,18 @@ pub(crate) struct Question {
     pub(crate) headers: Vec<(String, String)>,
     #[serde(default)]
     pub(crate) all: bool,
+    #[serde(default)]
+    pub(crate) provider_allows: bool,
+}
+
+/// Does to `head`, which is that of `request`, what the proxy does before it asks policy. An error says
+/// why it gets 400.
+pub(crate) fn filter(engine: &Engine, request: &Request, head: &mut Head) -> Result<(), String> {
+    let is_admitted = engine.check_peer(&request.connection()).is_none();
+    match is_admitted && engine.inspects(request.destination.port) {
+        true => culvert_http::filter_before_policy(head, engine),
+        false => Ok(()),
+    }
 }
 
 impl Question {
@@ -120,16 +132,33 @@ impl Report {
             more_unmet: miss.unmet.len().saturating_sub(shown),
         };
         let text = String::from_utf8_lossy;
+        let is_unasked = matches!(verdict.reason, Reason::Custom(_, CustomRefusal::Unasked));
+        let hint =
+            "a proxy would ask the provider; --provider-allows gives the verdict if it allows";
         Self {
             decision: verdict.decision(),
             reason: verdict.to_string(),
             forwarded: (head.filter(|_| verdict.is_allowed()))
                 .map(|head| format!("{} {}", text(head.method()), text(head.target()))),
-            notes: Vec::new(),
+            notes: Vec::from_iter(is_unasked.then(|| hint.to_owned())),
             audit: verdict.audit.map(|rule| rule.to_string()),
             dry_run: verdict.dry_run.map(|outcome| outcome.to_string()),
             misses: misses.iter().take(shown).map(describe).collect(),
             more_misses: misses.len().saturating_sub(shown),
+        }
+    }
+
+    /// For a request that [`filter`] refuses.
+    pub(crate) fn bad_request(reason: String) -> Self {
+        Self {
+            decision: Decision::BadRequest,
+            reason,
+            forwarded: None,
+            notes: Vec::new(),
+            audit: None,
+            dry_run: None,
+            misses: Vec::new(),
+            more_misses: 0,
         }
     }
 

@@ -65,7 +65,7 @@ macro_rules! log {
 }
 
 /// No client should send a fragment, but one can hold a token.
-fn path(request: &Head) -> Cow<'_, str> {
+pub(crate) fn path(request: &Head) -> Cow<'_, str> {
     let mut parts = request.path().split(|&byte| byte == b'#');
     text(parts.next().unwrap_or_default())
 }

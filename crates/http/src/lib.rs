@@ -35,7 +35,7 @@ mod trace_id;
 pub use self::context::{ConnectionInfo, Context};
 pub use self::driver::{Application, HttpIo, SavedInspection, Serve, inspect, serve};
 pub use self::error::Error;
-pub use self::filter::{Answer, Call};
+pub use self::filter::{Answer, Call, filter_before_policy};
 pub use self::metrics::Metrics;
 pub use self::observed::Observed;
 pub use self::observer::{CurrentPolicy, Observer};

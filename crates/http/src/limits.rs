@@ -8,6 +8,10 @@ pub(crate) const HEAD_BYTES: usize = culvert_proto::h1::MAX_HEAD_BYTES;
 /// From the first byte of a request head to its last.
 pub(crate) const HEAD_TIME: Duration = Duration::from_secs(30);
 
+/// How long an HTTP/1 request waits for a call if its client has sent a FIN. That is how clients give
+/// up, but a few send one behind every request and still read the response.
+pub(crate) const HALF_CLOSED_WAIT_TIME: Duration = Duration::from_secs(3);
+
 /// How long a client that may also speak opaque TCP can leave its first word unfinished.
 pub(crate) const SNIFF_TIME: Duration = Duration::from_secs(1);
 

@@ -8,7 +8,7 @@ use culvert_mesh::egress::{Destination, ExternalRoute, HostSource, Name, dns_nam
 use culvert_policy::{Connection, Decision, Engine, Explanation, Reason};
 use culvert_proto::head::Head;
 
-use crate::explain::{Question, Report};
+use crate::explain::{Question, Report, filter};
 
 /// `views` has one for each workload that is served. An error says what is wrong with the question.
 pub(super) fn answer(mut question: Question, views: &[View]) -> Result<Report, String> {
@@ -41,10 +41,17 @@ fn find<'a>(views: &'a [View], pod: Option<&str>) -> Result<&'a View, String> {
 }
 
 fn at_workload(view: &View, question: &Question) -> Result<Report, String> {
-    let (engine, request) = (view.policy(), question.request());
+    let assumed = (question.provider_allows).then(|| view.policy().assuming_provider_allows());
+    let (engine, request) = (
+        assumed.as_ref().unwrap_or(view.policy()),
+        question.request(),
+    );
     let destination = SocketAddr::new(request.destination.ip, question.port);
     (view.inbound_plaintext(destination)).map_err(|refusal| refusal.to_string())?;
     let (connection, mut head) = (request.connection(), question.head()?);
+    if let Some(Err(why)) = head.as_mut().map(|head| filter(engine, &request, head)) {
+        return Ok(Report::bad_request(why));
+    }
     let mut explanation = explain(engine, &connection, head.as_mut());
     if head.is_none() || engine.inspects(question.port) {
         return Ok(Report::new(explanation, head.as_ref(), question.all));

@@ -10,6 +10,7 @@ use culvert_yaml::{Diagnostics, File};
 use serde::Serialize;
 
 use super::stdio::{count, note, print, read_file};
+use crate::explain::filter;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "A file of requests")]
@@ -169,7 +170,8 @@ fn check<'a>(
     let connection = request.connection();
     let verdict = match request.http.as_ref().map(cases::Http::to_head) {
         None => Ok(engine.check_tcp(&connection, scratch)),
-        Some(Ok(mut head)) => Ok(engine.check_http(&connection, &mut head, now, scratch)),
+        Some(Ok(mut head)) => filter(engine, request, &mut head)
+            .map(|()| engine.check_http(&connection, &mut head, now, scratch)),
         Some(Err(problem)) => engine.check_peer(&connection).ok_or(problem),
     };
     let given = verdict.as_ref().ok().copied();

@@ -30,6 +30,9 @@ pub(super) struct Args {
     /// The pod that is called, if the proxy serves several
     #[arg(long, value_name = "NAMESPACE/NAME")]
     pod: Option<String>,
+    /// Take it that the provider of a CUSTOM policy allows the request; none is ever asked
+    #[arg(long)]
+    provider_allows: bool,
     #[command(flatten)]
     single: single::Args,
 }
@@ -44,6 +47,7 @@ Example:
 pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut question = args.single.question()?;
     question.pod = args.pod.clone();
+    question.provider_allows = args.provider_allows;
     let (admin, body) = (args.admin, serde_json::to_vec(&question)?);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

@@ -9,7 +9,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use culvert_policy::{Decision, Engine};
 
 use super::stdio::{note, print};
-use crate::explain::{Question, Report};
+use crate::explain::{Question, Report, filter};
 
 #[derive(clap::Args)]
 #[command(
@@ -59,7 +59,11 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args, engine: &Engine, now: SystemTime) -> anyhow::Result<bool> {
     let question = args.question()?;
     let mut head = question.head().map_err(anyhow::Error::msg)?;
-    let explanation = engine.explain(&question.request().connection(), head.as_mut(), now);
+    let request = question.request();
+    if let Some(Err(why)) = head.as_mut().map(|head| filter(engine, &request, head)) {
+        return conclude(args, &question, Report::bad_request(why));
+    }
+    let explanation = engine.explain(&request.connection(), head.as_mut(), now);
     let report = Report::new(explanation, head.as_ref(), args.all);
     conclude(args, &question, report)
 }
@@ -100,6 +104,7 @@ impl Args {
             path: self.path.clone(),
             headers: headers.chain(self.token.iter().map(bearer)).collect(),
             all: self.all,
+            provider_allows: false,
         })
     }
 }

@@ -1,5 +1,6 @@
 //! What a running proxy says of the rules that it enforces.
 
+use std::net::Ipv4Addr;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -92,6 +93,41 @@ fn a_verdict_is_explained_under_the_rules_in_force_and_no_key_shows() {
     server.set_policies("");
     let (_, text) = explain(&server, &odd);
     assert!(text.starts_with("allow:") && text.contains("not inspected"));
+}
+
+#[test]
+fn the_filters_that_come_before_policy_count_too() {
+    let rule = "{when: [{key: 'request.headers[upgrade]', values: ['*']}]}";
+    let server = Server::start(&authorization("upgrades", &format!("{{rules: [{rule}]}}")));
+    for (method, path, header, decision) in [
+        ("GET", "/", "upgrade: websocket", "allow"),
+        ("GET", "/", "upgrade: h2c", "deny"),
+        ("CONNECT", "/", "upgrade: websocket", "bad_request"),
+        ("GET", "/é", "upgrade: websocket", "bad_request"),
+        ("GET", "/", "content-length: -1", "bad_request"),
+    ] {
+        let request = ["--port", "8080", "-X", method, "--path", path, "-H", header];
+        let (_, text) = explain(&server, &request);
+        assert!(text.starts_with(decision), "{request:?}: {text}");
+    }
+}
+
+#[test]
+fn the_verdict_behind_a_provider_can_be_explained() {
+    let custom = "{action: CUSTOM, provider: {name: gate}, rules: [{}]}";
+    let server = Server::start_with(
+        Ipv4Addr::LOCALHOST.into(),
+        &(authorization("external", custom) + &deny_path("/admin")),
+        "extensionProviders: [{name: gate, envoyExtAuthzGrpc: {service: 127.0.0.1, port: 9}}]",
+    );
+    let with = |more: &[&str]| explain(&server, &[&["--port", "8080"], more].concat()).1;
+    assert!(with(&["--path", "/"]).contains("--provider-allows"));
+    assert!(with(&["--path", "/", "--provider-allows"]).starts_with("allow"));
+    let text = with(&["--path", "/admin", "--provider-allows"]);
+    assert!(
+        text.starts_with("deny") && !text.contains("external"),
+        "{text}"
+    );
 }
 
 #[test]

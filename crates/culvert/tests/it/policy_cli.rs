@@ -324,7 +324,20 @@ fn a_custom_policy_is_checked_against_the_configurations_providers() {
     };
     let folder = folder(&[
         ("p.yaml", custom),
+        (
+            "q.yaml",
+            &custom
+                .replace("gate", "next")
+                .replace("name: p}", "name: q}"),
+        ),
         ("good.yaml", &config("gate", 9191)),
+        (
+            "joined.yaml",
+            &config("gate", 80).replace(
+                "Grpc: {",
+                "Http: {headersToUpstreamOnAllow: ['*-id', 'x-*', ':path', 'a, b'], ",
+            ),
+        ),
         ("other.yaml", &config("other", 9191)),
         ("bad.yaml", &config("gate", 0)),
     ]);
@@ -338,6 +351,8 @@ fn a_custom_policy_is_checked_against_the_configurations_providers() {
     for (config, message) in [
         ("other.yaml", "not in extensionProviders"),
         ("bad.yaml", "bad.yaml:3"),
+        ("joined.yaml", "`a, b`, which matches no header"),
+        ("good.yaml q.yaml", "can have one provider"),
     ] {
         let run = validate(config);
         assert!(run.code != 0 && run.err.contains(message), "{}", run.err);
@@ -351,4 +366,5 @@ fn a_custom_policy_is_checked_against_the_configurations_providers() {
     };
     assert!(check("").starts_with("deny") && check("").contains("has not been asked"));
     assert!(check("--provider-allows").starts_with("allow"));
+    assert!(check("--provider-allows -X CONNECT").starts_with("bad_request"));
 }

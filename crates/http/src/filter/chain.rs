@@ -6,6 +6,7 @@ use std::mem;
 use bytes::Bytes;
 use culvert_ext_authz::Check;
 use culvert_policy::{CustomRefusal, Engine, Reason, Verdict, ext_authz};
+use culvert_proto::h1::Framing;
 use culvert_proto::head::Head;
 use culvert_proto::stats::RequestStats;
 use tracing::debug;
@@ -14,7 +15,7 @@ use super::call::{Answer, Call};
 use super::state::{RequestId, RequestState};
 use super::upgrade::{self, Upgrade};
 use super::validate::{self, Invalid};
-use crate::access_log::text;
+use crate::access_log::{path, text};
 use crate::context::ConnectionInfo;
 use crate::local_reply::LocalReply;
 use crate::now::Now;
@@ -85,7 +86,7 @@ impl FilterChain {
             request = request.id,
             version = ?request.head.version,
             method = &*text(request.head.method()),
-            path = &*text(request.head.path()),
+            path = &*path(&request.head),
             "request received"
         );
         self.check(request, None, head)
@@ -127,16 +128,16 @@ impl FilterChain {
         debug!(
             target: SCOPE,
             request = request.id,
-            path = &*text(head.path()),
+            path = &*path(head),
             decision = verdict.decision().as_str(),
             reason = %verdict,
             "request checked"
         );
         // The request keeps one id, in the log and when it is checked again.
-        if !request.head.contains(REQUEST_ID)
+        if request.head.get(REQUEST_ID).is_none_or(<[u8]>::is_empty)
             && let Some(id) = head.get(REQUEST_ID)
         {
-            let _ = request.head.append(REQUEST_ID.as_bytes(), id);
+            let _ = request.head.set(REQUEST_ID.as_bytes(), id);
         }
         if !verdict.is_allowed()
             && let Some(call) = self.call_for(request, head, verdict.reason)
@@ -189,9 +190,7 @@ impl FilterChain {
         head: &mut Head,
     ) -> Result<Outcome<'e>, Invalid> {
         head.clone_from(&request.head);
-        upgrade::from_extended_connect(head);
-        validate::request(head)?;
-        let upgrade = upgrade::keep_if_allowed(head, request.has_body, &self.engine);
+        let upgrade = before_policy(head, request.has_body, &self.engine)?;
         // The engine's stages are the peer, normalization, CUSTOM, tokens, DENY and ALLOW.
         let verdict = SCRATCH.with_borrow_mut(|scratch| {
             self.engine.check_answered(
@@ -254,6 +253,11 @@ impl FilterChain {
             request.stats.set_flag(flag);
         }
         let body = reply.write(&request.head, head);
+        // As in Envoy. A session cookie that the provider has renewed must not be lost.
+        let edits = request.answer.as_ref().and_then(|it| it.edits());
+        for edit in edits.iter().flat_map(|it| &it.response) {
+            _ = edit.apply(head);
+        }
         self.note_response(request, head);
         body
     }
@@ -315,4 +319,18 @@ impl FilterChain {
             .access_log(Some(&request.head))
             .upstream_failed(why);
     }
+}
+
+fn before_policy(head: &mut Head, has_body: bool, engine: &Engine) -> Result<Upgrade, Invalid> {
+    upgrade::from_extended_connect(head);
+    validate::request(head)?;
+    Ok(upgrade::keep_if_allowed(head, has_body, engine))
+}
+
+/// For tools: does to an HTTP/1 request what an inspected port does before it asks `engine`. An error
+/// says why the request gets 400.
+pub fn filter_before_policy(head: &mut Head, engine: &Engine) -> Result<(), String> {
+    let framing = Framing::of_request(head).map_err(|malformed| malformed.to_string())?;
+    let filtered = before_policy(head, framing != Framing::Done, engine);
+    filtered.map(drop).map_err(|invalid| invalid.to_string())
 }

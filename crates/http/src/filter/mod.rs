@@ -17,5 +17,6 @@ mod upgrade;
 mod validate;
 
 pub use self::call::{Answer, Call};
+pub use self::chain::filter_before_policy;
 pub(crate) use self::chain::{FilterChain, Step};
 pub(crate) use self::state::{RequestId, RequestState};

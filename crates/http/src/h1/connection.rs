@@ -75,6 +75,10 @@ impl Machine for Connection {
                 turn.hit(Limit::Deadline);
                 return Err(Error::HeadTimeout);
             }
+            Event::Timeout if (self.wait_deadline()).is_some_and(|at| at <= turn.now.instant) => {
+                self.set_flag(ResponseFlag::DownstreamTermination);
+                self.close_after_failure(turn);
+            }
             Event::Timeout => {}
             Event::PolicyChanged => {
                 if let Some(exchange) = self.exchange.as_ref().filter(|it| it.is_forwarded()) {
@@ -105,7 +109,7 @@ impl Machine for Connection {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.head_deadline
+        self.head_deadline.or(self.wait_deadline())
     }
 
     fn held_bytes(&self) -> usize {
@@ -134,6 +138,13 @@ impl Connection {
             upstream: FIRST_UPSTREAM,
             upstream_state: Upstream::New,
         }
+    }
+
+    /// When a request that waits for a call is dropped, since its client has most likely left.
+    fn wait_deadline(&self) -> Option<Instant> {
+        let exchange = self.exchange.as_ref()?;
+        (self.has_client_ended && matches!(exchange.stage, Stage::Waiting))
+            .then(|| exchange.request.stats.started + limits::HALF_CLOSED_WAIT_TIME)
     }
 
     /// Acts on a change of state. If bytes wait, that happens when the driver offers them again.

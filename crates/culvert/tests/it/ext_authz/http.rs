@@ -297,6 +297,45 @@ fn a_caller_that_gives_up_cancels_its_check() {
 }
 
 #[test]
+fn a_caller_that_has_closed_its_side_waits_only_for_a_prompt_answer() {
+    let (pair, provider) = guarded("", "");
+    let (mut caller, mut application) = pair.connect();
+    caller.send("POST /private HTTP/1.1\r\nHost: app\r\nContent-Length: 4\r\n\r\nbody");
+    let mut wire = provider.accept();
+    wire.head();
+    caller.finish();
+    wire.expect_nothing();
+    application.expect_nothing();
+    let labels = [r#"response_code="0""#, r#"response_flags="DC""#];
+    (pair.server.proxy).wait_for_metric("istio_requests_total", &labels, 1.0);
+
+    let (mut caller, _application) = pair.connect();
+    caller.send_get("/private");
+    caller.finish();
+    answer(&provider, 401, "");
+    assert_eq!(caller.message().status(), 401);
+}
+
+#[test]
+fn a_later_refusal_keeps_the_providers_cookie_and_the_id_that_it_was_shown() {
+    let (pair, provider) = guarded(
+        "headersToDownstreamOnAllow: [set-cookie], includeRequestHeadersInCheck: [x-request-id]",
+        &deny_path("/private"),
+    );
+    let (mut caller, _application) = pair.connect();
+    caller.send("GET /private HTTP/1.1\r\nHost: app\r\nX-Request-Id:\r\n\r\n");
+    let mut wire = provider.accept();
+    let check = wire.head();
+    reply(&mut wire, 200, "Set-Cookie: session=new\r\n", "");
+    let response = caller.message();
+    assert_eq!(
+        (response.status(), response.header("set-cookie")),
+        (403, Some("session=new"))
+    );
+    (pair.server.proxy).wait_for_log(&["request refused", check.header("x-request-id").unwrap()]);
+}
+
+#[test]
 fn what_the_provider_cannot_be_shown_is_refused_even_under_fail_open() {
     let (pair, provider) = guarded(
         "failOpen: true, includeRequestBodyInCheck: {maxRequestBytes: 9}",
