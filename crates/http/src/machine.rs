@@ -85,6 +85,9 @@ impl Effects {
     /// A token that is not in the cache costs about 24 µs, so this bounds a turn at 1.5 ms.
     const HEADS_PER_TURN: u32 = 64;
 
+    /// A pass over this many streams takes about as long as such a head.
+    const STREAMS_PER_HEAD: usize = 256;
+
     /// Whether a machine has been told to stop until the next turn.
     pub(crate) fn must_yield(&self) -> bool {
         self.heads > Self::HEADS_PER_TURN
@@ -106,6 +109,11 @@ impl Turn<'_> {
     pub(crate) fn take_head(&mut self) -> bool {
         self.effects.heads += 1;
         !self.effects.must_yield()
+    }
+
+    /// Counts a pass over so many streams towards [`Effects::must_yield`].
+    pub(crate) fn count_pass(&mut self, streams: usize) {
+        self.effects.heads += streams.div_ceil(Effects::STREAMS_PER_HEAD) as u32;
     }
 
     /// Counts a limit that the connection has met.

@@ -110,6 +110,15 @@ impl Simulation {
         self.manager.shrink()
     }
 
+    /// Gives what one turn makes of `bytes` for the side `to`, before any of that is written.
+    #[cfg(test)]
+    pub(crate) fn backlog_after_one_turn(&mut self, from: Side, bytes: &[u8], to: Side) -> usize {
+        self.manager.handle_data(from, bytes, self.now).unwrap();
+        let backlog = self.manager.shared.outputs.backlog(to);
+        self.run(|_, _| Ok(()));
+        backlog
+    }
+
     fn send(&mut self, from: Side, bytes: &[u8]) {
         self.run(|manager, now| match bytes {
             [] => manager.handle_end(from, now),

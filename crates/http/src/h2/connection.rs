@@ -9,11 +9,12 @@ use culvert_proto::stats::ResponseFlag;
 use foldhash::HashMap;
 
 use super::flow::{Flow, Sink};
+use super::limits::MAX_BACKLOG;
 use super::peer::Peer;
 use super::stream::{Route, Stream};
 use super::upstream::{Upstream, Upstreams};
 use crate::limits::HEAD_TIME;
-use crate::machine::{FIRST_UPSTREAM, Side, Turn};
+use crate::machine::{FIRST_UPSTREAM, Outputs, Side, Turn};
 
 /// A table of streams up to this size is kept while the connection is idle.
 const IDLE_CAPACITY: usize = 7;
@@ -98,6 +99,24 @@ impl Connection {
         )
     }
 
+    /// Whether the backlogs have room for what that side's frames may add. Windows bound the data,
+    /// so a side is read on even while the other takes nothing.
+    pub(super) fn has_room_for(&self, from: Side, outputs: &Outputs) -> bool {
+        let has_room = |side| outputs.backlog(side) < MAX_BACKLOG;
+        has_room(Side::Client)
+            && match from {
+                Side::Client => self.upstreams.0.iter().all(|it| has_room(it.peer.side)),
+                // The application's pings and settings are answered, so it must read too.
+                Side::Upstream(_) => outputs.backlog(from) < 2 * MAX_BACKLOG,
+            }
+    }
+
+    /// Whether to take another frame now. One read can hold thousands, each of which HPACK may
+    /// expand to a whole head, or which may touch every stream.
+    pub(super) fn may_read(&self, from: Side, turn: &Turn<'_>) -> bool {
+        !turn.effects.must_yield() && self.has_room_for(from, turn.outputs)
+    }
+
     /// The ids of the streams that `filter` takes, in the order in which they were opened.
     pub(super) fn stream_ids(&self, filter: impl Fn(&Stream) -> bool) -> Vec<StreamId> {
         let streams = self.streams.iter().filter(|(_, stream)| filter(stream));
@@ -115,6 +134,9 @@ impl Connection {
         if stream.has_response && !stream.download.is_done {
             let written = flush(&mut stream.download, id, &mut self.client, id, turn);
             stream.note_sent(written, &mut self.bucket, turn);
+            if let (1.., Some(upstream)) = (written, self.upstreams.0.last_mut()) {
+                upstream.peer.last_heard = turn.now.instant;
+            }
         }
         if let Route::Open(upstream, upstream_id) = stream.route
             && let Some(Upstream { peer, streams, .. }) = self.upstreams.get(upstream)
@@ -122,6 +144,7 @@ impl Connection {
             if !stream.upload.is_done && flush(&mut stream.upload, id, peer, upstream_id, turn) > 0
             {
                 turn.note_progress();
+                self.client.last_heard = turn.now.instant;
             }
             if let Some(credit) = stream.download.take_credit() {
                 peer.frames(turn.outputs).window_update(upstream_id, credit);
@@ -176,6 +199,7 @@ impl Connection {
         if change == 0 {
             return Ok(());
         }
+        turn.count_pass(self.streams.len());
         for id in self.stream_ids(|stream| side == Side::Client || stream.is_on(side)) {
             if let Some(stream) = self.streams.get_mut(&id) {
                 let changed = stream.flow_to(side).change_window(change);

@@ -12,24 +12,24 @@ use super::limits::{MIN_STREAMS, RAPID_RESET_TIME};
 use super::stream::{Route, Stream};
 use crate::limits::HEAD_TIME;
 use crate::local_reply::LocalReply;
-use crate::machine::Turn;
+use crate::machine::{Side, Turn};
 use crate::pool;
 
 type Outcome = Result<(), Violation>;
 
 impl Connection {
-    /// Takes frames off `input`, until it is empty or this turn has had its share of heads.
+    /// Takes frames off `input`, until it is empty or the rest has to wait.
     pub(super) fn read_client(&mut self, input: &mut &[u8], turn: &mut Turn<'_>) -> Outcome {
         self.client.last_heard = turn.now.instant;
         for upstream in &mut self.upstreams.0 {
             upstream.peer.answer_pings(turn.outputs);
         }
         while let Some(frame) = self.client.reader.read(input)? {
-            let is_head = matches!(frame, Frame::Headers(_));
+            let (is_head, is_data) = (matches!(frame, Frame::Headers(_)), frame.is_data());
             // Each block has a deadline of its own.
             self.head_deadline = None;
             self.on_client_frame(frame, turn)?;
-            if is_head && !turn.take_head() {
+            if (is_head && !turn.take_head()) || !(is_data || self.may_read(Side::Client, turn)) {
                 break;
             }
         }

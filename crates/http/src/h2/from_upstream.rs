@@ -18,18 +18,22 @@ use crate::pool;
 type Outcome = Result<(), Violation>;
 
 impl Connection {
-    /// Takes all of `input`.
+    /// Takes frames off `input`, until it is empty or the rest has to wait.
     pub(super) fn read_upstream(
         &mut self,
         from: UpstreamId,
-        mut input: &[u8],
+        input: &mut &[u8],
         turn: &mut Turn<'_>,
     ) -> Outcome {
         while let Some(upstream) = self.upstreams.get(from) {
             upstream.peer.last_heard = turn.now.instant;
-            match upstream.peer.reader.read(&mut input)? {
-                Some(frame) => self.on_upstream_frame(from, frame, turn)?,
-                None => break,
+            let Some(frame) = upstream.peer.reader.read(input)? else {
+                break;
+            };
+            let is_data = frame.is_data();
+            self.on_upstream_frame(from, frame, turn)?;
+            if !(is_data || self.may_read(Side::Upstream(from), turn)) {
+                break;
             }
         }
         if self.has_client() {
@@ -49,8 +53,8 @@ impl Connection {
         let Some(upstream) = self.upstreams.remove(id) else {
             return;
         };
-        // Another dial would not help those that waited for this one's first word.
-        let fails_queue = !upstream.has_offer;
+        // Another dial would not help those that waited for this one in vain.
+        let fails_queue = !upstream.has_offer || upstream.is_unused();
         for id in self.stream_ids(|stream| match stream.route {
             Route::Queued(_) => fails_queue,
             _ => stream.is_on(upstream.peer.side),
@@ -237,13 +241,19 @@ impl Connection {
         debug: &[u8],
         turn: &mut Turn<'_>,
     ) {
-        if let Some(upstream) = self.upstreams.get(from) {
-            upstream.is_going_away = true;
-        }
+        let Some(upstream) = self.upstreams.get(from) else {
+            return;
+        };
+        upstream.is_going_away = true;
+        // Dialling again for what this connection never had room for could go on without end.
+        let refuses_queue = upstream.is_unused();
+        turn.count_pass(self.streams.len());
         // The application promises that it has not begun on these, so the client may retry them.
-        for id in
-            self.stream_ids(|it| matches!(it.route, Route::Open(on, id) if on == from && id > last))
-        {
+        for id in self.stream_ids(|stream| match stream.route {
+            Route::Queued(_) => refuses_queue,
+            Route::Open(on, id) => on == from && id > last,
+            _ => false,
+        }) {
             self.on_upstream_reset(id, ErrorCode::REFUSED_STREAM, turn);
         }
         match code {

@@ -9,7 +9,6 @@ use culvert_proto::h2::ErrorCode;
 use culvert_proto::stats::ResponseFlag;
 
 use super::connection::{Connection, Phase};
-use super::limits::MAX_BACKLOG;
 use crate::Error;
 use crate::filter::FilterChain;
 use crate::limits::HEAD_TIME;
@@ -23,11 +22,11 @@ impl Machine for Connection {
         bytes: &[u8],
         turn: &mut Turn<'_>,
     ) -> Result<usize, Error> {
-        let mut unused = &[][..];
+        let mut unused = bytes;
         match from {
-            Side::Client if !self.has_client() => {}
+            Side::Client if !self.has_client() => unused = &[],
+            _ if !self.may_read(from, turn) => return Ok(0),
             Side::Client => {
-                unused = bytes;
                 if let Err(violation) = self.read_client(&mut unused, turn) {
                     self.on_violation(violation, turn);
                     return Ok(bytes.len());
@@ -35,7 +34,7 @@ impl Machine for Connection {
                 self.ask_for_settings(turn);
             }
             Side::Upstream(id) => {
-                if let Err(violation) = self.read_upstream(id, bytes, turn) {
+                if let Err(violation) = self.read_upstream(id, &mut unused, turn) {
                     let flag = ResponseFlag::UpstreamProtocolError;
                     self.close_upstream(id, violation.code(), turn);
                     self.on_upstream_lost(id, flag, &violation, turn);
@@ -70,15 +69,8 @@ impl Machine for Connection {
         Ok(())
     }
 
-    /// Windows bound the data, so a side is read on even while the other takes nothing.
     fn wants_data(&self, from: Side, outputs: &Outputs) -> bool {
-        let has_room = |side| outputs.backlog(side) < MAX_BACKLOG;
-        has_room(Side::Client)
-            && match from {
-                Side::Client => self.upstreams.0.iter().all(|it| has_room(it.peer.side)),
-                // The application's pings and settings are answered, so it must read too.
-                Side::Upstream(_) => outputs.backlog(from) < 2 * MAX_BACKLOG,
-            }
+        self.has_room_for(from, outputs)
     }
 
     fn deadline(&self) -> Option<Instant> {

@@ -42,6 +42,8 @@ pub(super) struct Peer {
     received: u32,
     /// The client's ids of the streams that wait for `send_window`, or for the backlog to shrink.
     pub(super) blocked: VecDeque<StreamId>,
+    /// When it last spoke, or the other side was last given data of its that had waited. gRPC follows
+    /// data with a ping, which a server that sent that data long ago would count as abuse.
     pub(super) last_heard: Instant,
     /// Its pings that wait for a sign of life from the other side.
     pings: VecDeque<[u8; 8]>,

@@ -54,6 +54,11 @@ impl Upstream {
         id
     }
 
+    /// Whether it has never been given a stream.
+    pub(super) fn is_unused(&self) -> bool {
+        self.next_stream == 1
+    }
+
     /// The client's id for the stream that a frame is on, or `None` if that has closed.
     pub(super) fn client_id(&self, id: StreamId) -> Result<Option<StreamId>, Violation> {
         if id.is_multiple_of(2) || id >= self.next_stream {

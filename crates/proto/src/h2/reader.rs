@@ -63,6 +63,15 @@ pub enum Frame<'a> {
     Ignored,
 }
 
+impl Frame<'_> {
+    /// Whether it is a part of DATA. A reader must not pause after [`Self::DataStart`], since an
+    /// empty frame's [`Self::Data`] comes with no further input.
+    #[inline]
+    pub fn is_data(&self) -> bool {
+        matches!(self, Self::DataStart { .. } | Self::Data { .. })
+    }
+}
+
 /// A whole header block. Each must be decoded, in order, to keep the dynamic table in step.
 #[derive(Clone, Debug, PartialEq)]
 pub struct HeaderBlock<'a> {

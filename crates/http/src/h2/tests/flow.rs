@@ -1,8 +1,10 @@
-//! Windows and credit.
+//! Windows and credit, and the bounds on what they do not cover.
 
-use culvert_proto::h2::{flag, kind, setting};
+use culvert_proto::h2::{HEAD_LEN, Queue, flag, kind, setting};
 
 use super::{APP, Client, NOTHING, Rig};
+use crate::h2::limits::MAX_BACKLOG;
+use crate::machine::Side;
 
 const WINDOW: usize = 128 * 1024;
 
@@ -94,4 +96,39 @@ fn a_window_that_settings_made_negative_must_be_repaid() {
         out.settings(&[(setting::INITIAL_WINDOW_SIZE, 200)])
     });
     assert_eq!(rig.take(Client), ["1 data 99 end"]);
+}
+
+#[test]
+fn heads_that_hpack_makes_tiny_stop_at_the_bound_of_the_backlog() {
+    let entry = [&b"\x40\x01a\x7f\xa1\x1e"[..], &[b'x'; 4000]].concat();
+    let (client, app) = (Side::Client, Side::Upstream(0));
+    for (from, to, receiver) in [(client, app, APP), (app, client, Client)] {
+        let mut rig = Rig::streaming();
+        rig.request(3, "GET /", true);
+        rig.take(APP);
+        let mut frames = Queue::default();
+        for n in 0..30 {
+            let (id, start) = match from {
+                Side::Client => (5 + 2 * n, &b"\x82\x86\x84\x01\x01a"[..]),
+                Side::Upstream(_) => (3, &b"\x08\x03103"[..]),
+            };
+            let entry = if n == 0 { &entry[..] } else { &[] };
+            frames.headers(id, 0, &[start, entry, &[0xbe; 14]].concat());
+        }
+        let backlog = rig.relay.backlog_after_one_turn(from, &frames.0, to);
+        assert!(backlog < MAX_BACKLOG + 65_536, "{backlog}");
+        assert_eq!(rig.take(receiver).len(), 30);
+    }
+}
+
+#[test]
+fn a_turn_takes_only_so_many_frames_that_touch_every_stream() {
+    for side in [Side::Client, Side::Upstream(0)] {
+        let (mut rig, mut frames) = (Rig::streaming(), Queue::default());
+        (0..500).for_each(|n| frames.settings(&[(setting::INITIAL_WINDOW_SIZE, n)]));
+        let acks = rig.relay.backlog_after_one_turn(side, &frames.0, side) / HEAD_LEN;
+        assert!(acks < 100, "{acks}");
+        let sent = rig.relay.client.bytes.len() + rig.relay.upstreams[0].bytes.len();
+        assert_eq!(sent, 500 * HEAD_LEN);
+    }
 }

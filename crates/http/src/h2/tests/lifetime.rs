@@ -27,6 +27,21 @@ fn a_ping_is_answered_only_while_the_other_side_shows_life() {
     }
 }
 
+/// gRPC pings on data, and its servers close the connection at the third ping that follows none.
+#[test]
+fn a_ping_that_follows_data_stays_local_however_long_that_data_had_waited() {
+    for (from, to) in [(APP, Client), (Client, APP)] {
+        let mut rig = Rig::streaming();
+        rig.send(to, |out| out.settings(&[(setting::INITIAL_WINDOW_SIZE, 0)]));
+        rig.data(from, 1, 100, true);
+        rig.relay.wait(1000 * MS);
+        rig.credit(to, 1, 10);
+        rig.ping(to);
+        assert_eq!(rig.take(to), ["1 data 10", "pong are you?"]);
+        assert_eq!(rig.take(from), NOTHING);
+    }
+}
+
 #[test]
 fn only_so_many_pings_wait() {
     let mut rig = Rig::streaming();
@@ -125,6 +140,21 @@ fn after_the_applications_goaway_what_it_never_saw_goes_to_another_connection() 
     rig.head(APP, 1, ":status=204", true);
     assert_eq!(rig.take(Client), ["1 204 end"]);
     assert!(rig.relay.upstreams[0].is_finished && !rig.relay.upstreams[1].is_finished);
+}
+
+#[test]
+fn an_application_that_leaves_before_it_takes_a_stream_is_not_dialled_again_and_again() {
+    for says_go_away in [true, false] {
+        let mut rig = Rig::open(DENY_ADMIN, &[(setting::MAX_CONCURRENT_STREAMS, 0)]);
+        rig.request(1, "HEAD /", true);
+        match says_go_away {
+            true => rig.send(APP, |out| out.go_away(0, ErrorCode::NO_ERROR)),
+            false => rig.relay.upstream_sends(0, &[]),
+        }
+        assert_eq!(rig.relay.upstreams.len(), 1);
+        let told = ["1 503", "1 reset REFUSED_STREAM"][usize::from(says_go_away)];
+        assert!(rig.take(Client)[0].starts_with(told));
+    }
 }
 
 #[test]
