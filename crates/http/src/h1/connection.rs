@@ -172,9 +172,8 @@ impl Connection {
 
     /// Returns whether a request has begun.
     fn start_exchange(&mut self, input: &mut &[u8], turn: &mut Turn<'_>) -> bool {
-        // Some clients end a body with a blank line, which must not start the head's deadline.
-        while let [b'\n', rest @ ..] | [b'\r', b'\n', rest @ ..] = *input {
-            (*input, self.reader, self.head_deadline) = (rest, HeadReader::default(), None);
+        if self.reader.skip_blank_lines(input) {
+            self.head_deadline = None;
         }
         if input.is_empty() {
             // The client sees the application's close as it would without us.
@@ -332,7 +331,7 @@ impl Connection {
             self.upstream_state = Upstream::Used;
         }
         // What nothing asked for must not be taken for the next response.
-        if !std::mem::take(input).is_empty() {
+        if !std::mem::take(input).iter().all(|it| b"\r\n".contains(it)) {
             turn.outputs.reset_upstream(self.upstream);
             self.on_upstream_end(Some(io::ErrorKind::InvalidData), turn)?;
         }

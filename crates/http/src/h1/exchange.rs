@@ -109,6 +109,7 @@ impl Exchange {
         turn: &mut Turn<'_>,
     ) -> Result<(), Failure> {
         while let Stage::Forwarded(reader) = &mut self.stage {
+            reader.skip_blank_lines(input);
             let head = reader.read(h1::parse_response, input);
             let Some(mut head) = head.map_err(|error| self.bad_gateway(error, turn))? else {
                 return Ok(());

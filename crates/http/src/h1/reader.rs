@@ -15,6 +15,16 @@ pub(super) struct HeadReader {
 }
 
 impl HeadReader {
+    /// Drops the blank lines with which some peers follow a body. Returns whether there were any.
+    #[inline]
+    pub(super) fn skip_blank_lines(&mut self, input: &mut &[u8]) -> bool {
+        let before = input.len();
+        while let [b'\n', rest @ ..] | [b'\r', b'\n', rest @ ..] = *input {
+            (*input, self.seen) = (rest, 0);
+        }
+        input.len() < before
+    }
+
     /// Takes a head from `input` if all of it is there. It comes from the pool.
     #[inline]
     pub(super) fn read(

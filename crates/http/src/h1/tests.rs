@@ -147,6 +147,23 @@ fn a_response_that_nothing_asked_for_answers_no_later_request() {
 }
 
 #[test]
+fn blank_lines_around_a_response_are_dropped_and_end_nothing() {
+    let get = "GET / HTTP/1.1\r\n@\r\n";
+    let mut simulation = play(&[
+        Client(get),
+        App(&format!("{OK}\r\n")),
+        Client(get),
+        App(&format!("\n\r\n{OK}")),
+        ClientGets(&OK.repeat(2)),
+        Client(get),
+    ]);
+    assert!(simulation.upstreams.len() == 1 && !simulation.client.is_finished);
+    // If they were held, each further one would have all of them parsed again.
+    simulation.upstream_sends(0, &[b'\n'; 100_000]);
+    assert!(simulation.held_bytes() < 10_000);
+}
+
+#[test]
 fn a_refused_body_is_skipped_only_if_it_has_all_come() {
     let head = "PUT /admin HTTP/1.1\r\n@Content-Length: 4\r\n\r\n";
     let whole = [

@@ -89,7 +89,8 @@ impl Framing {
     pub fn declare(self, head: &mut Head) -> Result<(), Malformed> {
         if head.contains(TRANSFER_ENCODING) {
             let mut kept = Vec::new();
-            if self != Self::SizeStart || !head.has_only(TRANSFER_ENCODING, "chunked") {
+            // A recipient that knew only the usual spelling would take the chunks for a message.
+            if self != Self::SizeStart || !head.get_all(TRANSFER_ENCODING).eq([b"chunked"]) {
                 kept.extend(codings(head).filter(|coding| !is_chunked(coding)));
                 kept.extend((self == Self::SizeStart).then_some(&b"chunked"[..]));
                 match kept.join(&b", "[..]) {

@@ -43,6 +43,7 @@ fn a_request_has_one_framing_or_is_refused() {
         ("Content-Length: 005", five),
         ("Content-Length: 00", Ok((Done, "Content-Length: 0"))),
         ("Transfer-Encoding:\r\n chunked", Ok((SizeStart, CHUNKED))),
+        ("Transfer-Encoding: cHuNkEd", Ok((SizeStart, CHUNKED))),
         ("A: b\r\n Transfer-Encoding: chunked", Err(Head)),
         (
             &format!("Content-Length: 5\r\n{CHUNKED}"),
