@@ -10,6 +10,8 @@ mod plaintext;
 mod saved;
 mod state;
 mod task;
+#[cfg(test)]
+mod tests;
 
 pub use self::io::HttpIo;
 pub use self::plaintext::{Serve, serve};

@@ -28,18 +28,25 @@ pub(crate) fn engine(spec: &str) -> Engine {
     Engine::compile(&resources, &[], &workload)
 }
 
-/// A chain whose policy has one DENY rule.
-fn denying(rule: &str) -> FilterChain {
+/// A plaintext connection to port 80.
+pub(crate) fn info() -> ConnectionInfo {
     let (source, destination) = (([192, 0, 2, 1], 5000).into(), ([192, 0, 2, 2], 80).into());
-    let info = ConnectionInfo {
+    ConnectionInfo {
         connection: Connection::new([192, 0, 2, 1].into(), destination),
         source,
         destination,
         identity: None,
         metrics: Metrics::new(&prometheus::Registry::new()).unwrap(),
         reporter: Box::new(()),
-    };
-    FilterChain::new(info, engine(&format!("{{action: DENY, rules: [{rule}]}}")))
+    }
+}
+
+/// A chain whose policy has one DENY rule.
+fn denying(rule: &str) -> FilterChain {
+    FilterChain::new(
+        info(),
+        engine(&format!("{{action: DENY, rules: [{rule}]}}")),
+    )
 }
 
 /// A policy that denies one path.
