@@ -2,6 +2,7 @@
 //! call returns just what the connection itself did.
 
 use std::io::{self, IoSlice};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -49,14 +50,14 @@ impl<E> Observed<E> {
     }
 
     fn observe(&mut self, from: Role, bytes: &[u8]) {
-        self.observer
-            .take_if(|it| !bytes.is_empty() && !it.on_data(from, bytes));
+        self.tell(|observer| bytes.is_empty() || observer.on_data(from, bytes));
     }
 
     fn end(&mut self, from: Role) {
-        if let Some(observer) = &mut self.observer {
+        self.tell(|observer| {
             observer.on_end(from);
-        }
+            true
+        });
     }
 
     /// A server that takes no more may still have answered, so only a client is gone by then.
@@ -67,9 +68,15 @@ impl<E> Observed<E> {
     }
 
     fn close(&mut self, by: Role) {
-        if let Some(mut observer) = self.observer.take() {
+        self.tell(|observer| {
             observer.on_close(by);
-        }
+            false
+        });
+    }
+
+    /// Keeps the observer only if `call` returns true. A panic in it must not reach the tunnel.
+    fn tell(&mut self, call: impl FnOnce(&mut Observer) -> bool) {
+        (self.observer).take_if(|it| !catch_unwind(AssertUnwindSafe(|| call(it))).unwrap_or(false));
     }
 }
 
@@ -161,5 +168,19 @@ impl<E: Io> AsyncWrite for Observed<E> {
         let from = self.peer.peer();
         self.end(from);
         Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_ends_only_the_observation() {
+        let policy = Box::new(|| panic!("a fault in the observer"));
+        let observer = Observer::new(crate::filter::tests::info(), Some(policy), <_>::default());
+        let mut observed = Observed::client((), Some(observer));
+        observed.observe(Role::Client, b"GET / HTTP/1.1\r\nHost: a\r\n\r\n");
+        assert!(observed.observer.is_none());
     }
 }

@@ -13,7 +13,7 @@ use crate::stats::RequestStats;
 /// How much a [`Parser`](super::Parser) finds out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detail {
-    /// Only the heads of requests. Responses are not read.
+    /// Only the heads of requests. Responses are read only in HTTP/1, where one can be an upgrade.
     Requests,
     /// Also how each request ends.
     Outcomes,

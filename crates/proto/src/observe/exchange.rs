@@ -41,7 +41,7 @@ impl Exchanges {
         }
     }
 
-    pub(super) fn reads_responses(&self) -> bool {
+    pub(super) fn wants_outcomes(&self) -> bool {
         self.detail != Detail::Requests
     }
 
@@ -58,7 +58,7 @@ impl Exchanges {
         wire_bytes: usize,
         turn: &mut Turn<'_>,
     ) -> Result<(), Stop> {
-        if self.reads_responses() {
+        if stream == 0 || self.wants_outcomes() {
             let mut stats = RequestStats::new(started);
             stats.request_bytes = wire_bytes as u64;
             stats.set_content_type(turn.head.get("content-type").unwrap_or_default());

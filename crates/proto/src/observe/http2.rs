@@ -9,12 +9,10 @@ use http::Version;
 use super::event::{Stop, Turn};
 use super::exchange::Exchanges;
 use crate::Role;
-use crate::h1::MAX_RESPONSE_HEAD_BYTES;
-use crate::h2::{FrameHead, FramePart, FrameScanner, HpackDecoder, StreamId, flag, kind};
+use crate::h1::{MAX_HEAD_BYTES, MAX_RESPONSE_HEAD_BYTES};
+use crate::h2::{FrameHead, FramePart, FrameScanner, HEAD_LEN, HpackDecoder, StreamId, flag, kind};
 use crate::head::Head;
 use crate::stats::{self, ResponseFlag};
-
-const FRAME_HEAD_BYTES: usize = 9;
 
 /// What browsers offer, and the most that is in common use. An encoder announces the size that it
 /// takes, so SETTINGS need not be read.
@@ -61,15 +59,15 @@ impl Http2 {
         exchanges: &mut Exchanges,
         turn: &mut Turn<'_>,
     ) -> Result<(), Stop> {
-        let reader = match from {
-            Role::Client => &mut self.client,
-            Role::Server => &mut self.server,
+        let (reader, limit) = match from {
+            Role::Client => (&mut self.client, MAX_HEAD_BYTES),
+            Role::Server => (&mut self.server, MAX_RESPONSE_HEAD_BYTES),
         };
         let Some(part) = reader.frames.next_part(bytes) else {
             return Ok(());
         };
         let mut frame = part.head;
-        let mut wire_bytes = part.payload.len() + usize::from(part.is_first) * FRAME_HEAD_BYTES;
+        let mut wire_bytes = part.payload.len() + usize::from(part.is_first) * HEAD_LEN;
         let mut answer = Answer::default();
         match frame.kind {
             kind::DATA => {}
@@ -80,7 +78,7 @@ impl Http2 {
                     Role::Client => add_field(turn.head, name, value),
                     Role::Server => answer.add_field(name, value),
                 };
-                let Some(opening) = reader.read_block(&part, on_field)? else {
+                let Some(opening) = reader.read_block(&part, limit, on_field)? else {
                     return Ok(());
                 };
                 (frame, wire_bytes) = (opening, mem::take(&mut reader.wire_bytes));
@@ -139,13 +137,14 @@ impl Reader {
     fn read_block(
         &mut self,
         part: &FramePart<'_>,
+        limit: usize,
         on_field: impl FnMut(&[u8], &[u8]),
     ) -> Result<Option<FrameHead>, Stop> {
         let (frame, is_opening) = (part.head, part.head.kind != kind::CONTINUATION);
         if part.is_first && is_opening == self.opening.is_some() {
             return Err(Stop::Malformed);
         }
-        if self.block.len() + part.payload.len() > MAX_RESPONSE_HEAD_BYTES {
+        if self.block.len() + part.payload.len() > limit {
             return Err(Stop::HeadTooLarge);
         }
         self.opening.get_or_insert(frame);
@@ -164,7 +163,7 @@ impl Reader {
             held = mem::take(&mut self.block);
             &held
         };
-        (self.decoder).decode(block, MAX_RESPONSE_HEAD_BYTES, on_field)?;
+        (self.decoder).decode(block, limit, on_field)?;
         Ok(self.opening.take())
     }
 }

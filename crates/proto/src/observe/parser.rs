@@ -137,7 +137,7 @@ impl Parser {
                 }
             }
             (State::Done, _) => *bytes = &[],
-            (_, Role::Server) if !exchanges.reads_responses() => *bytes = &[],
+            (State::Http2(_), Role::Server) if !exchanges.wants_outcomes() => *bytes = &[],
             (State::Http1(http1), Role::Client) => http1.read_request(bytes, exchanges, turn)?,
             (State::Http1(http1), Role::Server) => {
                 match http1.read_response(bytes, exchanges, turn)? {

@@ -160,6 +160,25 @@ fn http2_is_followed_after_an_upgrade_to_it() {
 }
 
 #[test]
+fn upgrades_are_followed_where_only_requests_are_wanted() {
+    let http2 = [PREFACE, &frame(kind::HEADERS, END, 3, b"\x82\x84")].concat();
+    for (protocol, then, expected) in [("h2c", &http2[..], 2), ("websocket", b"\x81\0", 1)] {
+        let (mut parser, mut requests) = (Parser::new(Detail::Requests), 0);
+        let turn = &mut Turn {
+            now: Instant::now(),
+            head: &mut Head::default(),
+            on_event: &mut |event| requests += usize::from(matches!(event, Event::Request(_))),
+        };
+        let switch = format!("HTTP/1.1 101 Switching\r\nUpgrade: {protocol}\r\n\r\n");
+        let (get, switch) = (GET.as_bytes(), switch.as_bytes());
+        for (from, bytes) in [(Client, get), (Server, switch), (Client, then)] {
+            assert_eq!(parser.handle_data(from, bytes, turn), Ok(()), "{protocol}");
+        }
+        assert_eq!(requests, expected);
+    }
+}
+
+#[test]
 fn streams_end_in_any_order_with_their_own_statuses_and_sizes() {
     let (mut client, mut server) = (encoder(), encoder());
     let mut call = |path| client(&[(":path", path), ("content-type", "application/grpc")]);
@@ -222,6 +241,12 @@ fn what_cannot_be_followed_is_not_reported() {
     assert_eq!(
         follow(&[(Client, PREFACE), (Client, &stray)]),
         ["Malformed"]
+    );
+    let value = "x".repeat(1000);
+    let large = frame(kind::HEADERS, END, 1, &encoder()(&[("a", &*value); 70]));
+    assert_eq!(
+        follow(&[(Client, PREFACE), (Client, &large)]),
+        ["HeadTooLarge"]
     );
 }
 
