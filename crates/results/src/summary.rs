@@ -63,9 +63,17 @@ impl RunResult {
     }
 }
 
-/// The runs' titles, numbered if any two are the same.
+/// The runs' titles, with their methods if those differ, and numbered if any two are the same.
 pub(crate) fn distinct_titles(results: &[RunResult]) -> Vec<String> {
-    let titles: Vec<String> = results.iter().map(RunResult::title).collect();
+    let has_one_method = results.iter().all(|it| it.method() == results[0].method());
+    let titles = Vec::from_iter(results.iter().map(|it| {
+        match has_one_method || !it.labels.is_empty() {
+            true => it.title(),
+            false => format!("{} {}", it.method(), it.title())
+                .trim_start()
+                .to_owned(),
+        }
+    }));
     if titles.iter().collect::<HashSet<_>>().len() == titles.len() {
         return titles;
     }

@@ -153,7 +153,7 @@ impl Url {
         Ok(url)
     }
 
-    pub(super) fn is_http(text: &str) -> bool {
+    pub(crate) fn is_http(text: &str) -> bool {
         let scheme = split_scheme(text).map_or("http", |(scheme, _)| scheme);
         matches!(&*scheme.to_ascii_lowercase(), "http" | "https")
     }

@@ -9,6 +9,7 @@ use super::metrics::Metrics;
 
 #[derive(Default)]
 pub(crate) struct Live {
+    status: Mutex<Option<Status>>,
     metrics: Option<Mutex<Metrics>>,
 }
 
@@ -21,6 +22,9 @@ pub(crate) struct Status {
     pub(crate) calls: u64,
     pub(crate) errors: u64,
     pub(crate) dropped: u64,
+    /// Of latency from the schedule; NaN before the first call.
+    pub(crate) median: f64,
+    pub(crate) p99: f64,
     /// `None` before the first call.
     pub(crate) verdict: Option<Verdict>,
 }
@@ -29,8 +33,21 @@ impl Live {
     /// One that also keeps the metrics of `plan`'s run.
     pub(super) fn with_metrics(plan: &Plan) -> Self {
         Self {
+            status: Mutex::default(),
             metrics: Some(Mutex::new(Metrics::new(&plan.target))),
         }
+    }
+
+    /// `None` during the warm-up.
+    pub(crate) fn status(&self) -> Option<Status> {
+        self.status
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
+    }
+
+    pub(super) fn set_status(&self, status: Status) {
+        *self.status.lock().unwrap_or_else(PoisonError::into_inner) = Some(status);
     }
 
     pub(super) fn update_metrics<T>(&self, update: impl FnOnce(&mut Metrics) -> T) -> Option<T> {

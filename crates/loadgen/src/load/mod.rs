@@ -39,7 +39,7 @@ use culvert_results::RunResult;
 
 pub(crate) use self::command::command;
 pub(crate) use self::goodput::Bound;
-pub(crate) use self::live::Live;
+pub(crate) use self::live::{Live, Status};
 pub(crate) use self::output::Outputs;
 pub(crate) use self::plan::Plan;
 pub(crate) use self::rule::Rules;

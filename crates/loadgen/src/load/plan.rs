@@ -160,6 +160,11 @@ impl Plan {
         }
     }
 
+    /// The target, without its secrets.
+    pub(crate) fn shown(&self) -> &str {
+        &self.shown
+    }
+
     /// The `ID` that the result will have.
     pub(crate) fn id(&self) -> &str {
         &self.id

@@ -80,6 +80,7 @@ impl<'a> Watch<'a> {
             if let Some(live) = self.live {
                 let status = status(recording);
                 live.update_metrics(|metrics| metrics.verdict.clone_from(&status.verdict));
+                live.set_status(status);
             }
             if flags.abort_on_fail && recording.counters.elapsed >= clock::nanos(flags.abort_delay)
             {
@@ -150,6 +151,8 @@ fn status(recording: &Recording<'_>) -> Status {
         calls: counters.calls(),
         errors: counters.errors.count(),
         dropped: counters.dropped.calls,
+        median: percentile(counters.schedule(), 50.0),
+        p99: percentile(counters.schedule(), 99.0),
         verdict: (counters.calls() > 0).then(|| recording.verdict()),
     }
 }

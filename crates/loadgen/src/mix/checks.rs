@@ -164,7 +164,7 @@ impl Inspector {
 
 /// Such as `200,404` or `2xx`.
 #[derive(Clone, Debug)]
-pub(super) struct Statuses(Vec<RangeInclusive<u16>>);
+pub(crate) struct Statuses(Vec<RangeInclusive<u16>>);
 
 impl FromStr for Statuses {
     type Err = &'static str;

@@ -13,7 +13,7 @@ mod targets;
 mod template;
 mod text;
 
-pub(crate) use self::checks::{Checks, Inspector, Miss};
+pub(crate) use self::checks::{Checks, Inspector, Miss, Statuses};
 pub use self::data::{Column, Data};
 pub(crate) use self::data::{Cursor, Row};
 pub(crate) use self::endpoints::group;

@@ -127,7 +127,7 @@ impl DataDir {
         }
     }
 
-    /// The files' names, newest first, since a name starts with its run's time.
+    /// The files' names, newest first, since a name starts with its run's time. Other names follow.
     fn names(&self) -> Result<Vec<String>, HttpError> {
         let paths = result_files(&self.directory).map_err(|error| {
             log!(
@@ -140,11 +140,13 @@ impl DataDir {
                 format!("cannot list the data directory: {error}"),
             )
         })?;
-        Ok(paths
+        let names = paths
             .iter()
             .rev()
-            .filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()))
-            .collect())
+            .filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
+        let mut names = Vec::from_iter(names);
+        names.sort_by_key(|name| !name.starts_with(|c: char| c.is_ascii_digit()));
+        Ok(names)
     }
 
     fn read(&self, name: &str) -> Result<(Vec<u8>, RunResult), HttpError> {
@@ -174,15 +176,25 @@ impl DataDir {
         }
     }
 
-    /// The list that `fortio -sync` and Google's Storage Transfer Service read.
-    fn index(&self, data_url: &str) -> Result<Response, HttpError> {
-        let mut index = "TsvHttpData-1.0\n".to_owned();
-        let files = self.names()?.into_iter().filter_map(|name| {
+    /// Those of `names` that are results.
+    fn summaries(&self, names: Vec<String>) -> Vec<(String, Summary)> {
+        let files = names.into_iter().filter_map(|name| {
             let file = self.directory.join(&name).metadata().ok()?;
             Some((name, file))
         });
-        let results = lock(&self.index).update(files, |name| Some(self.read(name).ok()?.0));
-        for (name, Summary { length, checksum }) in results {
+        lock(&self.index).update(files, |name| self.read(name).ok())
+    }
+
+    /// The list that `fortio -sync` and Google's Storage Transfer Service read.
+    fn index(&self, data_url: &str) -> Result<Response, HttpError> {
+        let mut index = "TsvHttpData-1.0\n".to_owned();
+        for (
+            name,
+            Summary {
+                length, checksum, ..
+            },
+        ) in self.summaries(self.names()?)
+        {
             let name = utf8_percent_encode(&name, ESCAPED);
             index += &format!("{data_url}{name}\t{length}\t{checksum}\n");
         }
@@ -200,11 +212,26 @@ impl DataDir {
         ))
     }
 
-    /// `url` and `sel` name files to show; failing those, `s` shows all whose names hold its text.
+    /// `url` and `sel` name files to show. Failing those, `s` shows all that have each of its words
+    /// in their name, labels or target.
     fn browse(&self, query: Query<'_>) -> Result<Response, HttpError> {
+        let mut document = Page::new(report::PROGRAM, "Saved results", "");
         let search = query.get("s").unwrap_or_default();
-        let mut names = self.names()?;
-        names.retain(|name| name.to_lowercase().contains(&search.to_lowercase()));
+        // Results that could not be saved are still in memory.
+        let mut names = self.names().unwrap_or_else(|HttpError(_, why)| {
+            document.push(Html::notice(Tone::Bad, "Saved results are missing:", &why));
+            Vec::from_iter(lock(&self.unsaved).iter().map(|(name, _)| name.clone()))
+        });
+        if !search.is_empty() {
+            let wanted = search.to_lowercase();
+            let found = self.summaries(names).into_iter().filter(|(name, summary)| {
+                let name = name.to_lowercase();
+                wanted
+                    .split_whitespace()
+                    .all(|word| name.contains(word) || summary.words.contains(word))
+            });
+            names = found.map(|(name, _)| name).collect();
+        }
         let with_extension = |name: std::borrow::Cow<'_, str>| {
             format!("{}.json", name.strip_suffix(".json").unwrap_or(&name))
         };
@@ -214,20 +241,22 @@ impl DataDir {
             .map(with_extension)
             .collect();
         if chosen.is_empty() && search.is_empty() {
-            let mut newest = names.iter().take(MAX_SHOWN);
-            chosen.extend(
-                newest
-                    .find(|name| self.read(name).is_ok())
-                    .or(names.first())
-                    .cloned(),
-            );
+            // Only a file that loadgen did not name is likely to be something else.
+            let mut budget = 0..MAX_SHOWN;
+            let mut has_newest = false;
+            names.retain(|name| {
+                let is_trusted = has_newest && name.starts_with(|c: char| c.is_ascii_digit());
+                let is_kept = is_trusted || budget.next().is_none() || self.read(name).is_ok();
+                has_newest |= is_kept;
+                is_kept
+            });
+            chosen.extend(names.first().cloned());
         } else if chosen.is_empty() {
             chosen.clone_from(&names);
         }
         chosen.sort();
         chosen.dedup();
 
-        let mut document = Page::new(report::PROGRAM, "Saved results", "");
         let left_out = chosen
             .drain(..chosen.len().saturating_sub(MAX_SHOWN))
             .count();

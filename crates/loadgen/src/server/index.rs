@@ -1,4 +1,4 @@
-//! The checksums of `data/index.tsv`, kept so that each version of a file is read only once.
+//! The checksums of `data/index.tsv` and the words that a search looks in, kept so that each version of a file is read only once.
 
 use std::collections::HashMap;
 use std::fs::Metadata;
@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use culvert_results::RunResult;
 
 /// An entry for each file that the directory had at the last request.
 #[derive(Default)]
@@ -24,14 +25,16 @@ pub(super) struct Summary {
     pub(super) length: usize,
     /// MD5, in base64.
     pub(super) checksum: String,
+    /// The start of its labels and of its target, in lower case.
+    pub(super) words: String,
 }
 
 impl Index {
-    /// Summarises those of `files` that are results. `read` gives a file's bytes if it is one.
+    /// Summarises those of `files` that are results. `read` gives a file's bytes and content if it is one.
     pub(super) fn update(
         &mut self,
         files: impl Iterator<Item = (String, Metadata)>,
-        mut read: impl FnMut(&str) -> Option<Vec<u8>>,
+        mut read: impl FnMut(&str) -> Option<(Vec<u8>, RunResult)>,
     ) -> Vec<(String, Summary)> {
         let (mut earlier, mut results) = (std::mem::take(&mut self.0), Vec::new());
         for (name, file) in files {
@@ -42,7 +45,9 @@ impl Index {
             };
             let summary = match earlier.remove(&name) {
                 Some((known, summary)) if known == version => summary,
-                _ => read(&name).map(|bytes| Summary {
+                _ => read(&name).map(|(bytes, result)| Summary {
+                    words: format!("{:.1000} {:.1000}", result.labels, result.target())
+                        .to_lowercase(),
                     length: bytes.len(),
                     checksum: STANDARD.encode(md5::compute(&bytes).0),
                 }),
@@ -70,7 +75,7 @@ mod tests {
             let files = ["a", "b"].map(|name| (name.to_owned(), path(name).metadata().unwrap()));
             let listed = index.update(files.into_iter(), |name| {
                 read += name;
-                fs::read(path(name)).ok()
+                Some((fs::read(path(name)).ok()?, RunResult::default()))
             });
             (read, listed[1].1.length)
         };

@@ -3,3 +3,5 @@
 mod browser;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod pages;
+mod tab;

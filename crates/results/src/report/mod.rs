@@ -20,13 +20,18 @@ pub fn html(results: &[RunResult]) -> String {
 
 /// The report, with a notice of each file that was left out of it.
 pub fn html_without(results: &[RunResult], left_out: &[String]) -> String {
-    let (title, subtitle) = heading(results);
-    let mut page = Page::new(PROGRAM, title, subtitle);
+    let mut page = page(results);
     for why in left_out {
         page.push(Html::notice(Tone::Warning, "Left out.", why));
     }
     append(&mut page, results);
     page.to_string()
+}
+
+/// A page with only the report's heading.
+pub fn page(results: &[RunResult]) -> Page {
+    let (title, subtitle) = heading(results);
+    Page::new(PROGRAM, title, subtitle)
 }
 
 /// Adds the report's content to a page that has its own heading.

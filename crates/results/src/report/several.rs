@@ -1,6 +1,6 @@
 //! The report of several runs side by side. A run has one colour throughout.
 
-use super::notes::{FORTIO_CAVEAT, warnings};
+use super::notes::{FORTIO_CAVEAT, started, warnings};
 use super::{charts, tables};
 use crate::chart::{Bar, BarChart, LineChart, Series};
 use crate::format::{self, Unit};
@@ -120,7 +120,8 @@ impl Runs<'_> {
                 Tone::Plain
             };
             let cells = [
-                Cell::text(name),
+                Cell::text(name)
+                    .note(format!("{} {}", result.method(), started(result)).trim_start()),
                 Cell::number(format::count(result.calls())),
                 Cell::number(Unit::PerSecond.format(result.actual_qps)),
                 Cell::number(Unit::Share.format(result.error_share())).tone(tone),

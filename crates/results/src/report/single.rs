@@ -11,7 +11,15 @@ pub(super) fn append(page: &mut Page, result: &RunResult) {
     let figure = Figure::shared_by([result]);
     page.push(tiles(result, figure))
         .push(warnings(result, "This run"));
+    let asked = result.requested_qps.parse::<f64>().ok();
+    let is_paced_short = result.arrivals.as_deref() == Some("closed")
+        && asked.is_some_and(|asked| result.actual_qps < 0.95 * asked);
     match &result.verdict {
+        Some(verdict) if verdict.valid && is_paced_short => page.push(Html::notice(
+            Tone::Warning,
+            "The rate was lower than requested.",
+            &verdict.explanation,
+        )),
         Some(verdict) if verdict.valid => page.push(Html::notice(
             Tone::Good,
             "The load was applied.",

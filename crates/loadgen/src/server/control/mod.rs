@@ -3,21 +3,24 @@
 //! Every one of them is behind the [`Guard`].
 
 mod fetch;
+mod form;
+mod pages;
 mod params;
 mod runs;
 
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use askama::Template;
-use culvert_results::page::{Html, Page, Tone};
+use culvert_results::page::{Html, Tone};
 use culvert_results::report;
 use http::StatusCode;
 use serde_json::{Value, json};
 
+use self::form::Form;
+use self::pages::Links;
 use self::params::Params;
 pub(super) use self::runs::Runs;
-use self::runs::{Ended, Run, Started};
+use self::runs::{Ended, Run, Started, Submitted};
 use super::data_dir::DataDir;
 use super::guard::Guard;
 use super::http::{
@@ -34,6 +37,8 @@ pub(super) struct Control {
     guard: Arc<Guard>,
     runs: Arc<Runs>,
     saved: Arc<DataDir>,
+    /// Held while a form is taken, so that the second of a double click finds the first's run.
+    submitting: tokio::sync::Mutex<()>,
 }
 
 impl Control {
@@ -48,6 +53,7 @@ impl Control {
             guard,
             runs,
             saved,
+            submitting: Default::default(),
         }
     }
 
@@ -86,19 +92,25 @@ impl Control {
         }
         if route.is_empty()
             && request.head.method.is_safe()
-            && params.get("load").is_none()
-            && params.get("stop").is_none()
-            && params.get("signin").is_none()
+            && ["load", "stop", "signin", "run"]
+                .iter()
+                .all(|key| params.get(key).is_none())
         {
-            return Ok(self.form(&request, allowed.err()));
+            return Ok(pages::form(&self.runs, None, &request, allowed.err()));
         }
         allowed?;
         let (url, is_fetch2) = match (route, route.strip_prefix("fetch/")) {
             // After a redirect, a browser holds back a password from a link until it is asked again.
-            ("", _) if params.get("signin").is_some() => return Ok(self.form(&request, None)),
+            ("", _) if params.get("signin").is_some() => {
+                return Ok(pages::form(&self.runs, None, &request, None));
+            }
             ("", _) => {
                 params.add_form(&read_body(&mut request.body, MAX_PARAMS).await?);
-                return self.submit(&params, &request).await;
+                return match (params.get("run"), params.get("nonce")) {
+                    (Some(key), _) => self.run_page(key, &params, &request),
+                    (None, Some(_)) => self.submit_form(params, &request).await,
+                    (None, None) => self.submit(&params, &request).await,
+                };
             }
             ("fetch2/" | "fetch2", _) => (
                 params
@@ -121,12 +133,18 @@ impl Control {
         fetched.map_err(|error| HttpError::bad_request(format!("{error:#}")))
     }
 
-    async fn start(&self, params: &Params, request: &Request) -> anyhow::Result<Started> {
+    async fn start(
+        &self,
+        params: &Params,
+        request: &Request,
+        form: Option<Arc<Submitted>>,
+    ) -> anyhow::Result<Started> {
         let id = self.runs.next_id();
         let (flags, target) = params.to_flags(&self.flags, id, &request.peer.to_string())?;
         let (runs, saved) = (Arc::clone(&self.runs), Arc::clone(&self.saved));
         let started =
-            tokio::task::spawn_blocking(move || runs.start(id, &flags, &target, saved)).await??;
+            tokio::task::spawn_blocking(move || runs.start(id, &flags, &target, saved, form))
+                .await??;
         log!(
             Info,
             "Run {id} started for {}, as {}",
@@ -157,7 +175,7 @@ impl Control {
             ));
         }
         let is_async = params.is_on("async")?;
-        let started = self.start(&params, &request).await?;
+        let started = self.start(&params, &request, None).await?;
         if is_async {
             return Ok(self.receipt("started", started.id, &[started.result_id], &request));
         }
@@ -172,7 +190,7 @@ impl Control {
             .is_some_and(|text| !["off", "false"].contains(&&*text.to_lowercase()));
         let mut told = self.stop(id, wait).await;
         for run in told.iter_mut().filter(|_| wait) {
-            match run.saving.get() {
+            match run.saving() {
                 Some(Ok(())) => {}
                 Some(Err(why)) => {
                     let url = self.result_url(&run.result_id, request);
@@ -246,44 +264,59 @@ impl Control {
         format!("{}{result_id}.json", self.saved.data_url(request))
     }
 
-    fn form(&self, request: &Request, error: Option<HttpError>) -> Response {
-        let mut document = Page::new(report::PROGRAM, "Run a load test", "");
-        let mut running = Vec::new();
-        let needs_token = matches!(error, Some(HttpError(StatusCode::UNAUTHORIZED, _)));
-        match error {
-            Some(_) if needs_token => {}
-            Some(HttpError(_, reason)) => {
-                document.push(Html::notice(
-                    Tone::Warning,
-                    "A run would be refused:",
-                    &reason,
-                ));
-            }
-            None => running.extend(
-                self.runs
-                    .active(None)
-                    .into_iter()
-                    .map(|(id, run)| (id, run.result_id)),
-            ),
+    /// Starts the run of our own form, and sends the browser to its page.
+    async fn submit_form(&self, sent: Params, request: &Request) -> Result<Response, HttpError> {
+        let _turn = self.submitting.lock().await;
+        if let Some(submitted) = pages::already_started(&self.runs, &sent).and_then(|run| run.form)
+        {
+            return see_other(&format!("./?run={}", submitted.key));
         }
-
-        let target = format!("{}://{}/echo?size=1024", request.scheme(), request.host());
-        page(document.push(Html::render(&RunForm {
-            needs_token,
-            running,
-            target,
-        })))
+        let mut form = Form::filled(&sent);
+        if let Some(params) = form.check() {
+            let submitted = Submitted::new(sent);
+            match self.start(&params, request, Some(submitted.clone())).await {
+                Ok(_) => return see_other(&format!("./?run={}", submitted.key)),
+                Err(error) => form.refuse(&format!("{error:#}")),
+            }
+        }
+        let page = pages::form(&self.runs, Some(form), request, None);
+        Ok(with_status(StatusCode::BAD_REQUEST, page))
     }
 
+    /// Answers for a run's page, after stopping the run if that is asked for.
+    fn run_page(
+        &self,
+        key: &str,
+        params: &Params,
+        request: &Request,
+    ) -> Result<Response, HttpError> {
+        if params.get("stop").is_some() {
+            let running = self
+                .runs
+                .active(None)
+                .into_iter()
+                .find(|(_, run)| run.has_key(key));
+            running
+                .into_iter()
+                .for_each(|(id, _)| drop(self.runs.stop(Some(id))));
+            let key = String::from_iter(form_urlencoded::byte_serialize(key.as_bytes()));
+            return see_other(&format!("./?run={key}"));
+        }
+        Ok(pages::run(
+            &self.runs,
+            key,
+            params.get("again").is_some(),
+            request,
+        ))
+    }
+
+    /// Takes what Fortio's form sends, as scripts do, and answers when the run has ended.
     async fn submit(&self, params: &Params, request: &Request) -> Result<Response, HttpError> {
         if params.get("stop").is_some() {
             let told = self
                 .stop(run_id(params).map_err(HttpError::bad_request)?, true)
                 .await;
-            return match told
-                .iter()
-                .find(|run| matches!(run.saving.get(), Some(Err(_))))
-            {
+            return match told.iter().find(|run| matches!(run.saving(), Some(Err(_)))) {
                 Some(run) => Err(HttpError::internal(format!(
                     "The result was not saved. Until the server stops, it is at {}",
                     self.result_url(&run.result_id, request)
@@ -293,26 +326,31 @@ impl Control {
         }
         let outcome = async {
             let forms = (params.is_on("json")?, params.is_on("save")?);
-            anyhow::Ok((forms, self.start(params, request).await?.ended().await?))
+            anyhow::Ok((
+                forms,
+                self.start(params, request, None).await?.ended().await?,
+            ))
         };
         let ((as_json, is_saved), ended) = (outcome.await)
             .map_err(|error| HttpError::bad_request(format!("The run failed: {error:#}")))?;
         if as_json {
             return Ok(result_reply(&ended));
         }
-        match ended.saving {
-            Ok(()) if is_saved => see_other(&format!("browse?url={}.json", ended.result.id)),
-            Ok(()) => Ok(page(&report::html(&[ended.result]))),
-            Err(why) => {
-                let mut document = Page::new(report::PROGRAM, "Load test", "");
-                document.push(Html::notice(Tone::Bad, "The result was not saved:", &why));
-                report::append(&mut document, &[ended.result]);
-                Ok(with_status(
-                    StatusCode::INTERNAL_SERVER_ERROR,
-                    page(&document),
-                ))
+        let results = std::slice::from_ref(&*ended.result);
+        let mut document = report::page(results);
+        document.push(Html::render(&Links::default()));
+        let status = match ended.saving {
+            Ok(()) if is_saved => {
+                return see_other(&format!("browse?url={}.json", ended.result.id));
             }
-        }
+            Ok(()) => StatusCode::OK,
+            Err(why) => {
+                document.push(Html::notice(Tone::Bad, "The result was not saved:", &why));
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
+        };
+        report::append(&mut document, results);
+        Ok(with_status(status, page(&document)))
     }
 }
 
@@ -340,14 +378,6 @@ fn result_reply(Ended { result, saving }: &Ended) -> Response {
     let (message, exception) = (json!(message), json!(exception));
     let error = format!(r#"{{"error":true,"message":{message},"exception":{exception},"#);
     with_status(status, reply(JSON, json.replacen('{', &error, 1)))
-}
-
-#[derive(Template)]
-#[template(path = "run.html")]
-struct RunForm {
-    needs_token: bool,
-    running: Vec<(u64, String)>,
-    target: String,
 }
 
 /// `None` stands for every run. Text that is not a number is an error, so that a typo cannot stop

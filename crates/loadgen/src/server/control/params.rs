@@ -97,6 +97,7 @@ fn is_flag(key: &str) -> bool {
 }
 
 /// Keys and their values, those that take priority first. Empty values are left out.
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct Params(Vec<(String, String)>);
 
 impl Params {
@@ -107,6 +108,11 @@ impl Params {
                 .map(|(key, value)| (key.into_owned(), value.into_owned()))
                 .collect(),
         )
+    }
+
+    pub(super) fn push(&mut self, key: &str, value: &str) {
+        self.0
+            .extend((!value.is_empty()).then(|| (key.to_owned(), value.to_owned())));
     }
 
     /// Adds the fields of a posted form.
