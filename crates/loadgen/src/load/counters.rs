@@ -122,7 +122,7 @@ impl Counters {
             }
         }
         for sample in &batch.samples {
-            if sample.reply.outcome.is_success() && goodput.iter().all(|bound| bound.holds(sample))
+            if sample.reply.outcome.is_success() && goodput.iter().all(|bound| sample.keeps(bound))
             {
                 in_both(sample.endpoint, &|tally| tally.streams.good_calls += 1);
             }

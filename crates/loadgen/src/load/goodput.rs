@@ -5,28 +5,12 @@ use std::time::Duration;
 
 use culvert_results::{Figure, Timing, go};
 
-use super::recorder::Sample;
 use crate::clock::{self, Nanos};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Bound {
     pub(super) timing: Timing,
-    limit: Nanos,
-}
-
-impl Bound {
-    /// A stream of one token has no time per token, and so keeps any bound on it.
-    pub(super) fn holds(&self, sample: &Sample) -> bool {
-        let Some(stream) = &sample.stream else {
-            return false;
-        };
-        let measured = match self.timing {
-            Timing::FirstEvent => stream.first.map(|first| sample.since_due(first)),
-            Timing::PerToken => stream.tokens().map(|_| stream.per_token().unwrap_or(0)),
-            _ => (!stream.is_cut).then(|| sample.latency()),
-        };
-        measured.is_some_and(|measured| measured <= self.limit)
-    }
+    pub(super) limit: Nanos,
 }
 
 /// As `vllm bench serve` takes it, where a bare number is milliseconds.

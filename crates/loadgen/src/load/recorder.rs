@@ -5,6 +5,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use culvert_results::Timing;
 
+use super::goodput::Bound;
 use super::messages::{Event, ThreadUsage};
 use crate::client::{Observation, Reply, StreamMarks};
 use crate::clock::Nanos;
@@ -56,6 +57,19 @@ impl Sample {
         if let Some(time) = stream.per_token().filter(|_| is_success) {
             take(Timing::PerToken, time);
         }
+    }
+
+    /// A stream of one token has no time per token, and so keeps any bound on it.
+    pub(super) fn keeps(&self, bound: &Bound) -> bool {
+        let Some(stream) = &self.stream else {
+            return false;
+        };
+        let measured = match bound.timing {
+            Timing::FirstEvent => stream.first.map(|first| self.since_due(first)),
+            Timing::PerToken => stream.tokens().map(|_| stream.per_token().unwrap_or(0)),
+            _ => (!stream.is_cut).then(|| self.latency()),
+        };
+        measured.is_some_and(|measured| measured <= bound.limit)
     }
 
     /// From when the call was due to an `instant` within it.
