@@ -16,6 +16,7 @@ use serde_json::Value;
 use socket2::{Domain, Protocol, SockFilter, Socket, Type};
 
 use super::api::text;
+use super::bundle::Bundle;
 use super::pods::{HTTP_PORT, SETUP_DIR};
 use crate::environment::Environment;
 use crate::http;
@@ -53,7 +54,7 @@ pub(crate) enum Agent {
     },
     /// Names the device that leads to this address, watches it until its input ends, and gives a [`Wire`].
     Tap { toward: IpAddr },
-    /// Greets, reads the arguments of `loadgen load`, gives its clock, reads the time to start, and runs
+    /// Greets, reads any [`Bundle`] and the arguments of `loadgen load`, gives its clock, reads the time to start, and runs
     /// loadgen. The end of its input stops that.
     Load,
 }
@@ -256,11 +257,17 @@ fn tap(toward: IpAddr) -> Result<Wire> {
 
 fn load() -> Result<()> {
     answer(&"ready")?;
-    let arguments: Vec<String> = serde_json::from_str(&line()?)?;
+    let (mut command, mut first) = (Command::new("loadgen"), line()?);
+    let mut _files = None;
+    if first.starts_with('{') {
+        _files = Some(serde_json::from_str::<Bundle>(&first)?.unpack(&mut command)?);
+        answer(&"unpacked")?;
+        first = line()?;
+    }
+    let arguments: Vec<String> = serde_json::from_str(&first)?;
     answer(&SystemTime::UNIX_EPOCH.elapsed()?.as_nanos())?;
     let mut start = StartTime::default();
     start.timestamp += Duration::from_nanos(line()?.parse()?);
-    let mut command = Command::new("loadgen");
     command.args(["load", "-json", "-", "-start-at", &start.to_string()]);
     command
         .args(arguments)

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use culvert_results::format::Unit;
 use culvert_results::{Limit, Pods, RunResult, Verdict, merge};
 
+use super::bundle::Bundle;
 use super::kubectl::{Call, Kubectl};
 use super::pods::Pod;
 use crate::process::{TIMEOUT, interrupt};
@@ -32,6 +33,8 @@ pub(super) fn share(
 
 pub(super) struct DistributedLoad {
     calls: Vec<Result<Call>>,
+    /// How many lines an agent prints before its clock and the result.
+    greetings: usize,
     /// Since 1970, by the pods' clocks.
     start: Duration,
     /// By index, the least by which each pod's clock is ahead of the first's, in seconds.
@@ -47,18 +50,28 @@ impl DistributedLoad {
         kubectl: &Kubectl,
         pods: &[Pod],
         warm_up: Duration,
+        bundle: &Bundle,
         arguments: impl Fn(u32) -> Vec<String>,
     ) -> Result<Self> {
         let mut calls = Vec::from_iter(pods.iter().map(|pod| pod.agent(kubectl, &["load"])));
+        let bundle = (!bundle.is_empty())
+            .then(|| serde_json::to_string(bundle))
+            .transpose()?;
+        let greetings = 1 + usize::from(bundle.is_some());
+        for (bundle, call) in bundle.iter().cycle().zip(&mut calls) {
+            step(call, |call| {
+                call.line(0).and_then(|_| call.send_line(bundle))
+            });
+        }
         let (mut first, mut ahead) = (None, vec![0.0; pods.len()]);
         for (index, call) in calls.iter_mut().enumerate() {
             step(call, |call| {
-                call.line(0)?;
+                call.line(greetings - 1)?;
                 let asked = Instant::now();
                 // They may hold a credential, and the API server logs a command's own arguments.
                 call.send_line(&serde_json::to_string(&arguments(index as u32))?)?;
                 let clock = Reading {
-                    time: Duration::from_nanos(call.line(1)?.parse()?),
+                    time: Duration::from_nanos(call.line(greetings)?.parse()?),
                     between: [asked, Instant::now()],
                 };
                 ahead[index] = clock.ahead_of(*first.get_or_insert(clock));
@@ -75,6 +88,7 @@ impl DistributedLoad {
         }
         Ok(Self {
             calls,
+            greetings,
             start,
             ahead,
             starts_here,
@@ -97,7 +111,10 @@ impl DistributedLoad {
         let deadline = (self.starts_here + length).max(Instant::now()) + TIMEOUT;
         let result = |call: Result<Call>| {
             let printed = call?.finish(deadline.saturating_duration_since(Instant::now()))?;
-            let json = printed.splitn(3, '\n').nth(2).unwrap_or_default();
+            let json = printed
+                .splitn(self.greetings + 2, '\n')
+                .nth(self.greetings + 1)
+                .unwrap_or_default();
             Ok(RunResult::from_json(json.as_bytes())?)
         };
         let each = self.calls.into_iter().map(result).collect();

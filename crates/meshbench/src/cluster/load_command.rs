@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, value_parser};
 use culvert_results::format::{Unit, count};
-use culvert_results::{RunResult, go, report};
-use serde_json::Value;
+use culvert_results::{Figure, RunResult, Timing, go, report};
+use serde_json::{Value, json};
 
 use super::api::yaml;
+use super::bundle::{self, Bundle};
 use super::discovery;
 use super::distributed::{self, DistributedLoad};
 use super::flags::Flags;
@@ -23,13 +24,16 @@ use crate::progress::{print, say};
 use crate::study::parse_length;
 
 const CONNECTIONS_PER_POD: u32 = 8;
+/// How long loadgen waits for the last streams of a run.
+const STREAM_PATIENCE: Duration = Duration::from_secs(305);
+const MAX_ENDPOINT_LINES: usize = 20;
 
 /// Send load from many pods at once, and merge their results
 #[derive(Args)]
 #[command(after_help = "Example:
   meshbench load --context staging --pods 10 --rate 50000 http://cart.shop:8080/ -- -h2")]
 pub(crate) struct LoadCommand {
-    /// Anything that loadgen can call from a pod [default: an echo server, whose count is checked]
+    /// Anything that loadgen can call from a pod [default: those of -targets, or an echo server, whose count is checked]
     url: Option<String>,
     /// How many pods share the load
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(1..=i64::from(MAX_CLIENTS)))]
@@ -46,7 +50,10 @@ pub(crate) struct LoadCommand {
     /// Where to write report.html, result.json and each pod's result in runs/
     #[arg(long, value_name = "DIR", default_value = "meshbench-results/load")]
     out: PathBuf,
-    /// More flags for `loadgen load`
+    /// Give the pods this variable, for `{env:NAME}`; may be repeated
+    #[arg(long, value_name = "NAME")]
+    env: Vec<String>,
+    /// More flags for `loadgen load`. The files that they name are copied to the pods
     #[arg(last = true, value_name = "LOADGEN-FLAGS")]
     more: Vec<String>,
     #[command(flatten)]
@@ -62,6 +69,8 @@ impl LoadCommand {
             self.pods
         );
         let warm_up = warm_up(&self.more)?;
+        let mut more = self.more.clone();
+        let bundle = Bundle::gather(&mut more, &self.env)?;
         if self.flags.dry_run {
             let name = "meshbench-RUN-1";
             let namespace = namespaces::namespace(&self.flags, "RUN", name, MeshLabels::default())?;
@@ -81,7 +90,7 @@ impl LoadCommand {
         say(&format!("Starting the pods in {namespace}"));
         let all = namespaces.wait(
             &namespace,
-            self.pods as usize + usize::from(self.url.is_none()),
+            self.pods as usize + usize::from(self.has_server()),
             pods::is_running,
         )?;
         let (kubectl, server) = (&namespaces.kubectl, Pod::all(&all, "server")?.pop());
@@ -94,13 +103,17 @@ impl LoadCommand {
         let own = server
             .as_ref()
             .map(|pod| format!("http://{}:{HTTP_PORT}{PATH}", pod.ip));
-        let url = self.url.clone().or(own).context("there is no server")?;
+        let url = self.url.clone().or(own);
         // This also waits until the server listens.
         counted()?;
 
         say(&format!("Sending for {}", go::duration(self.duration)));
-        let distributed =
-            DistributedLoad::start(kubectl, &Pod::all(&all, "client")?, warm_up, |index| {
+        let distributed = DistributedLoad::start(
+            kubectl,
+            &Pod::all(&all, "client")?,
+            warm_up,
+            &bundle,
+            |index| {
                 let rate = Some(self.rate).filter(|rate| *rate > 0);
                 let (connections, rate) = distributed::share(index, self.pods, connections, rate);
                 let own = format!(
@@ -110,12 +123,23 @@ impl LoadCommand {
                 );
                 let labels = format!("-labels={} pods", self.pods);
                 let words = own.split(' ').map(str::to_owned).chain([labels]);
+                // A later -data-part of the user's takes its place.
+                let part = self
+                    .has_flag("data")
+                    .then(|| format!("-data-part={}/{}", index + 1, self.pods));
                 words
-                    .chain(self.more.iter().cloned())
-                    .chain([url.clone()])
+                    .chain(part)
+                    .chain(more.iter().cloned())
+                    .chain(url.clone())
                     .collect()
-            })?;
-        let parts = distributed.finish(self.duration)?;
+            },
+        )?;
+        let may_stream = ["call", "grpc-method"].iter().any(|it| self.has_flag(it))
+            || self
+                .more
+                .iter()
+                .any(|word| word.trim_start_matches('-').starts_with("sse"));
+        let parts = distributed.finish(self.duration + STREAM_PATIENCE * may_stream.into())?;
         let (mut missed, mut has_thresholds) = (Vec::new(), false);
         for (index, part) in parts.each.iter().enumerate() {
             if let Ok(result) = part {
@@ -167,20 +191,27 @@ impl LoadCommand {
         Ok(())
     }
 
+    fn has_flag(&self, name: &str) -> bool {
+        !bundle::values(&self.more, name).is_empty()
+    }
+
+    fn has_server(&self) -> bool {
+        self.url.is_none() && !self.has_flag("targets")
+    }
+
     fn objects(&self, namespace: &str) -> Vec<Value> {
         let flags = &self.flags;
-        let client = pods::spec(
-            flags,
-            "client",
-            None,
-            pods::idle_container(flags, User::Plain),
-        );
+        // The image is read-only, and the files for loadgen need a place.
+        let mut container = pods::idle_container(flags, User::Plain);
+        container["volumeMounts"] = json!([{"name": "files", "mountPath": "/tmp"}]);
+        let mut client = pods::spec(flags, "client", None, container);
+        client["volumes"] = json!([{"name": "files", "emptyDir": {}}]);
         let server = pods::pod(
             namespace,
             "server",
             pods::spec(flags, "server", None, pods::echo_server(flags)),
         );
-        let server = self.url.is_none().then_some(server);
+        let server = self.has_server().then_some(server);
         server
             .into_iter()
             .chain([pods::clients(namespace, self.pods, client)])
@@ -190,17 +221,8 @@ impl LoadCommand {
 
 /// The value of `-warmup` among loadgen's flags. The last one counts.
 fn warm_up(flags: &[String]) -> Result<Duration> {
-    let value = flags.iter().enumerate().rev().find_map(|(at, flag)| {
-        match flag
-            .strip_prefix('-')?
-            .trim_start_matches('-')
-            .strip_prefix("warmup")?
-        {
-            "" => flags.get(at + 1).map(String::as_str),
-            rest => rest.strip_prefix('='),
-        }
-    });
-    go::parse_duration(value.unwrap_or("0")).context("-warmup")
+    let last = bundle::values(flags, "warmup").pop();
+    go::parse_duration(last.map_or("0", |(word, start)| &flags[word][start..])).context("-warmup")
 }
 
 fn summary(result: &RunResult) -> String {
@@ -220,6 +242,24 @@ fn summary(result: &RunResult) -> String {
         at(50.0),
         at(99.0)
     );
+    let p99 = |times: Option<&culvert_results::Times>| {
+        Unit::Seconds.format(times.and_then(|it| it.percentile(99.0)).unwrap_or(f64::NAN))
+    };
+    text.extend(result.streams.map(|streams| {
+        let first = p99(result.times.get(Timing::FirstEvent));
+        format!(
+            "{} events. First event: p99 {first}.\n",
+            count(streams.events)
+        )
+    }));
+    text.extend(result.endpoints.iter().take(MAX_ENDPOINT_LINES).map(|it| {
+        let (calls, errors) = (count(it.calls), count(it.errors));
+        let latency = p99(it.times.get(Timing::Call(Figure::Schedule)));
+        format!(
+            "  {}: {calls} calls, {errors} failed, p99 from the schedule {latency}\n",
+            it.name
+        )
+    }));
     text.extend(result.pods.iter().map(|pods| format!("Pods: {pods}.\n")));
     let invalid = result.verdict.iter().filter(|verdict| !verdict.valid);
     text.extend(invalid.map(|verdict| format!("Not valid: {}\n", verdict.explanation)));

@@ -7,6 +7,7 @@
 mod agent;
 mod api;
 mod backend;
+mod bundle;
 mod deploy;
 mod deployment;
 mod discovery;

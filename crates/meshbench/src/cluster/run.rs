@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use super::bundle::Bundle;
 use super::deployment::Deployment;
 use super::distributed::{self, DistributedLoad};
 use super::kubectl::Kubectl;
@@ -52,8 +53,12 @@ pub(super) fn run(
         true => length,
         false => length + SAMPLE_LIMIT + TIMEOUT,
     };
-    let mut distributed =
-        DistributedLoad::start(kubectl, &deployment.clients, warm_up, |index| match load {
+    let mut distributed = DistributedLoad::start(
+        kubectl,
+        &deployment.clients,
+        warm_up,
+        &Bundle::default(),
+        |index| match load {
             Load::Requests(load) => remote::request_arguments(
                 distributed::share(
                     index,
@@ -66,7 +71,8 @@ pub(super) fn run(
                 [warm_up, bound],
             ),
             _ => remote::bulk_arguments((deployment.entry, BULK_PORT).into(), bound),
-        })?;
+        },
+    )?;
     let (mut windows, mut is_stopped_as_planned) = (Default::default(), false);
     if !series.is_empty() {
         // The margin keeps a sample from before the first call out of the window.

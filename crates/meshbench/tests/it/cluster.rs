@@ -1,8 +1,11 @@
 //! What the commands for Kubernetes do before, or without, a cluster.
 //! `deploy/cluster/bench-check.sh` tries them against a real one.
 
-use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::process::Command;
+use std::sync::mpsc;
+use std::{fs, thread};
 
 use culvert_results::RunResult;
 use serde_json::{Value, json};
@@ -67,14 +70,15 @@ fn the_current_context_is_never_assumed() {
 }
 
 /// Keeps what it is asked to create, starts no pod, and deletes nothing. The pods that it lists and
-/// what their agents print are in files beside it.
+/// what their agents print are in files beside it, unless one of those names a real agent to run.
 const KUBECTL: &str = r#"#!/bin/sh
 case "$*" in
 *" create "*) cat >"$0.new" && mv "$0.new" "$0.created" && echo '{"status": {"allowed": true}}' ;;
 *" delete "*) for word; do case $word in meshbench-*) echo "namespace/$word" ;; esac; done ;;
 *" namespaces "*) cat "$0.namespaces" ;;
 *" pods,events "*) cat "$0.pods" 2>/dev/null || echo '{"items": []}' ;;
-*" exec "*) echo ready; read -r arguments; echo 0; read -r start; cat "$0.result" ;;
+*" exec "*) [ -e "$0.agent" ] && cd / && unset TOKEN && exec "$(cat "$0.agent")" agent load
+    echo ready; read -r arguments; echo 0; read -r start; cat "$0.result" ;;
 *) echo '{"items": []}' ;;
 esac
 "#;
@@ -146,6 +150,70 @@ fn load_fails_if_a_pod_did_not_finish_or_missed_the_start_of_a_judged_run() {
         assert_eq!(output.status.code(), Some(code), "{changes}: {log}");
         assert!(log.contains(expected), "{changes}: {log}");
     }
+}
+
+#[test]
+fn a_mix_and_its_files_reach_every_pod_and_each_row_is_sent_once() {
+    let (dir, server) = (mock_cluster(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = server.local_addr().unwrap();
+    let (sender, requests) = mpsc::channel();
+    thread::spawn(move || {
+        for mut stream in server.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            sender
+                .send(String::from_iter(lines.take_while(|line| line != "END")))
+                .unwrap();
+            let _ = stream.write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\ndata: a\n\n");
+        }
+    });
+    let pods = [0, 1].map(|index| {
+        json!({
+            "kind": "Pod",
+            "metadata": {"name": format!("client-{index}"), "namespace": "n", "labels": {"app": "client"}},
+            "status": {"phase": "Running", "podIP": "127.0.0.1", "podIPs": [{"ip": "127.0.0.1"}]},
+        })
+    });
+    fs::create_dir(dir.path().join("api")).unwrap();
+    for (name, text) in [
+        ("kubectl.pods", json!({"items": pods}).to_string()),
+        (
+            "kubectl.agent",
+            PROGRAMS.join("meshbench").display().to_string(),
+        ),
+        (
+            "api/mix",
+            format!("# @name put\nPUT http://{address}/{{id}}\n@body"),
+        ),
+        ("api/body", "{env:TOKEN}\nEND\n".into()),
+        ("ids.csv", "id\n1\n2\n3\n4".into()),
+    ] {
+        fs::write(dir.path().join(name), text).unwrap();
+    }
+    let mut load = meshbench_in(&dir, "load --pods=2 --connections=2 --env=TOKEN --out=out");
+    load.args(["--", "-n=2", "-sse", "-targets", "api/mix", "-data"])
+        .arg(dir.path().join("ids.csv"));
+    let path = format!(
+        "{}:{}:/usr/bin:/bin",
+        dir.path().display(),
+        PROGRAMS.display()
+    );
+    let output = load
+        .env("TOKEN", "hunter2")
+        .env("PATH", path)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert!(String::from_utf8_lossy(&output.stdout).contains("put: 4 calls, 0 failed"));
+
+    let mut requests = Vec::from_iter(requests.try_iter());
+    requests.sort();
+    assert_eq!(
+        Vec::from_iter(requests.iter().map(|it| &it[4..6])),
+        ["/1", "/2", "/3", "/4"]
+    );
+    assert!(requests.iter().all(|it| it.ends_with("hunter2")));
+    let merged = RunResult::read(dir.path().join("out/result.json")).unwrap();
+    assert!(merged.streams.unwrap().events == 4 && !merged.to_json().contains("hunter2"));
 }
 
 #[test]
