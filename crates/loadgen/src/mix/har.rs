@@ -52,7 +52,8 @@ struct Request {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Response {
-    status: i64,
+    /// A request that got no reply may have anything here.
+    status: serde_json::Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -147,7 +148,7 @@ fn target(Entry { request, response }: Entry) -> anyhow::Result<Spec> {
         spec.add_header("content-type", &data.mime_type)?;
     }
     // The page that it led to is an entry of its own.
-    if matches!(response.status, 301..=303 | 307 | 308) {
+    if matches!(response.status.as_u64(), Some(301..=303 | 307 | 308)) {
         spec.set("expect-status", &format!("2xx,{}", response.status))?;
     }
     Ok(spec)

@@ -81,6 +81,8 @@ impl<'a> Receiver<'a> {
             self.reading.inspector.reset();
         }
         if let Some(events) = &mut self.reading.events {
+            // Events may come in the same read as the head, and must not seem to precede it.
+            self.reading.marks.first_byte.get_or_insert_with(clock::now);
             events.begin();
         }
         if (self.setup.gunzip || self.checks.read_body())

@@ -166,6 +166,9 @@ fn a_stream_that_is_not_whole_fails() {
         let result = calls(1, &format!("-sse{flags} {}", serve(script).url()));
         assert_eq!(result["ErrorCauses"], causes, "{script:?}");
     }
+    let at_once = Mock::answering([HEAD, &chunk("data: a\n\n")].concat());
+    let result = calls(1, &format!("-sse -stream-call-count 1 {}", at_once.url()));
+    assert!(seconds(&result, "ttfb", "Min") <= seconds(&result, "ttft", "Min"));
     let busy = Mock::answering("HTTP/1.1 503 Busy\r\nContent-Length: 9\r\n\r\ndata: a\n\n");
     let result = calls(1, &format!("-sse {}", busy.url()));
     assert_eq!(
