@@ -3,6 +3,7 @@
 mod binary_replies;
 mod control_plane;
 mod dns;
+mod event_streams;
 mod ext_authz;
 mod frames;
 mod handover;
@@ -17,11 +18,13 @@ mod requests;
 mod result_files;
 mod scratch;
 mod sniffing;
+mod target_files;
 mod wire;
 
 pub use binary_replies::check as binary_replies;
 pub use control_plane::check as control_plane;
 pub use dns::check as dns;
+pub use event_streams::check as event_streams;
 pub use ext_authz::check as ext_authz;
 pub use frames::check as http2;
 pub use frames::relay::check as http2_relay;
@@ -32,6 +35,7 @@ pub use policy_files::check as policy_files;
 pub use records::check as tls_records;
 pub use request_text::check as request_text;
 pub use result_files::check as result_files;
+pub use target_files::check as target_files;
 
 /// What a connection starts with: the protocol sniffer, and the reader of SNI and `Host`.
 pub fn first_bytes(input: &[u8]) {

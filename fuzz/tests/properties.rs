@@ -24,6 +24,7 @@ targets! {
     binary_replies: 3000,
     control_plane: 5000,
     dns: 1000,
+    event_streams: 3000,
     ext_authz: 5000,
     first_bytes: 2000,
     handover: 5000,
@@ -35,6 +36,7 @@ targets! {
     policy_files: 150,
     request_text: 3000,
     result_files: 30,
+    target_files: 200,
     tls_records: 500,
 }
 
