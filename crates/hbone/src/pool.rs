@@ -78,10 +78,14 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
         F: Future<Output = Result<ClientTunnel, TunnelError>> + 'static,
     {
         let (mut attempts, mut replacement) = (0, None::<Client>);
+        let mut has_found_dead = false;
         loop {
+            // After a reboot, all of a peer's tunnels are dead, and each shows it only when used.
+            let needs_new = has_found_dead && attempts + 1 == ATTEMPTS;
             let usable = replacement.take().filter(|it| it.0.borrow().can_open());
             let placed = match usable {
                 Some(client) => Some(client),
+                None if needs_new => None,
                 None => self.place(key, &dial).await,
             };
             let (client, is_new) = match placed {
@@ -90,7 +94,8 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
                     let client = self.new_tunnel(key, &dial).await?;
                     let tunnel = || client.0.borrow();
                     let load = tunnel().load(Instant::now());
-                    if tunnel().can_open() && load.streams > 0 && load.is_on_long_path() {
+                    let is_taken = load.streams > 0 && load.is_on_long_path();
+                    if tunnel().can_open() && is_taken && !needs_new {
                         // One of those who waited with us has it.
                         continue;
                     }
@@ -117,7 +122,9 @@ impl<K: Clone + Eq + Hash + 'static> Pool<K> {
             };
             match answer {
                 Err(StreamError::Refused) if attempts < ATTEMPTS => {}
-                Err(StreamError::Tunnel(_)) if attempts < ATTEMPTS && !is_new => {}
+                Err(StreamError::Tunnel(_)) if attempts < ATTEMPTS && !is_new => {
+                    has_found_dead = true
+                }
                 Err(StreamError::ResponseTimeout) => {
                     // Pings will tell if the peer is dead. Until then, send others elsewhere.
                     client.drain();

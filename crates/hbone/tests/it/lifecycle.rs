@@ -1,6 +1,6 @@
 //! How tunnels begin, are shared, and end.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -130,6 +130,55 @@ fn a_lost_tunnel_resets_its_flows_and_is_replaced() {
         assert_echoes(&mut new_client, &mut new_server).await;
         assert_is_reset(client).await;
         assert_is_reset(server).await;
+    });
+}
+
+#[test]
+fn a_flow_opens_however_many_pooled_tunnels_are_dead() {
+    run(async {
+        let settings = Settings {
+            max_outbound_streams: 1,
+            ..Settings::default()
+        };
+        let link = Link::new(NATIVE, NATIVE, settings).await;
+        let (peer, has_rebooted) = (link.server.address, Rc::new(Cell::new(false)));
+        let dial = || {
+            let (config, settings) = (link.client_config.clone(), link.settings.clone());
+            let (near, mut far) = socket_pair();
+            let (is_old, has_rebooted) = (!has_rebooted.get(), has_rebooted.clone());
+            // Like a host that has rebooted, it says nothing until it is sent something.
+            spawn_local(async move {
+                let mut server = TcpStream::connect(peer).await.unwrap();
+                let ((mut from, mut to), (mut back, mut onward)) = (far.split(), server.split());
+                let forward = async {
+                    let mut bytes = [0; 4096];
+                    while let Ok(len @ 1..) = from.read(&mut bytes).await
+                        && !(is_old && has_rebooted.get())
+                    {
+                        onward.write_all(&bytes[..len]).await.unwrap();
+                    }
+                };
+                tokio::select! {
+                    () = forward => {}
+                    _ = tokio::io::copy(&mut back, &mut to) => {}
+                }
+            });
+            ClientTunnel::connect(near, config, settings)
+        };
+        let request = Request {
+            authority: "app:1".into(),
+            ..Request::default()
+        };
+        let mut streams = Vec::new();
+        for _ in 0..6 {
+            streams.push(link.pool.open(&(), &request, dial).await.unwrap());
+        }
+        streams.clear();
+        until(|| link.server.outcomes.borrow().len() == 6).await;
+
+        has_rebooted.set(true);
+        let _opened = link.pool.open(&(), &request, dial).await.unwrap();
+        assert_eq!(link.server.tunnels.borrow().len(), 7);
     });
 }
 
