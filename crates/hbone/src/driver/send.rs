@@ -42,6 +42,11 @@ impl Tunnel {
                 || has_streams_queued && h2.has_credit() && transport.has_room(cx)?);
         let is_waiting = !is_flushed || has_streams_queued && !more;
         transport.state.note_send_wait(is_waiting, now);
+        if has_streams_queued && !more {
+            // Nothing reads their sockets meanwhile. A ztunnel whose readers have stalled returns no
+            // credit until it is told that their writers have gone.
+            self.state.sweep_soon(now);
+        }
         if is_flushed && !more && self.streams.is_empty() && !self.is_admitting() {
             return Err(TunnelError::Closed);
         }

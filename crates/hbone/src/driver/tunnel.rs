@@ -414,7 +414,8 @@ impl Tunnel {
         let limits = self.settings.limits.clone();
         let (streams, mut tunnel) = self.split();
         let mut next = None;
-        for stream in streams.values_mut().filter(|it| it.state.needs_sweep()) {
+        let is_due = |it: &&mut StreamRelay| it.state.needs_sweep() || it.state.is_queued();
+        for stream in streams.values_mut().filter(is_due) {
             stream.sweep(&limits, &mut tunnel);
             next = Some(now + SWEEP_INTERVAL);
         }

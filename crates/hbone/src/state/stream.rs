@@ -109,6 +109,11 @@ impl StreamState {
             && (self.send == SendState::Blocked || self.is_half_closed() || !self.buffer.is_empty())
     }
 
+    /// Whether it waits for its turn to send.
+    pub(crate) fn is_queued(&self) -> bool {
+        matches!(self.stage, Stage::Relaying) && self.send == SendState::Queued
+    }
+
     /// How long no byte has moved, at the least. The first sweep may come at any time after one.
     pub(crate) fn idle(&self) -> Duration {
         SWEEP_INTERVAL * self.idle_sweeps.saturating_sub(1)
@@ -134,8 +139,8 @@ impl StreamState {
         let failure = match (self.send, self.recv) {
             _ if idle.is_zero() => None,
             (_, RecvState::Failed(kind)) => Some(kind),
-            (SendState::Blocked | SendState::Ended, _) => socket_error(),
-            _ => None,
+            (SendState::Idle, _) => None,
+            _ => socket_error(),
         };
         if let Some(kind) = failure {
             Some(StreamError::Io(kind))

@@ -89,9 +89,13 @@ impl TunnelState {
 
     /// Sees to it that `stream` is swept, if it needs that.
     pub(crate) fn schedule_sweep(&mut self, stream: &StreamState, now: Instant) {
-        if self.sweep_at.is_none() && stream.needs_sweep() {
-            self.sweep_at = Some(now + SWEEP_INTERVAL);
+        if stream.needs_sweep() {
+            self.sweep_soon(now);
         }
+    }
+
+    pub(crate) fn sweep_soon(&mut self, now: Instant) {
+        self.sweep_at.get_or_insert_with(|| now + SWEEP_INTERVAL);
     }
 
     /// Notes that the tunnel has no streams. A client drains if that lasts for `timeout`.

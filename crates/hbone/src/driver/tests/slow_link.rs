@@ -263,6 +263,31 @@ fn batches_follow_the_link_down_and_up_again() {
 }
 
 #[test]
+fn a_reset_is_noticed_while_its_stream_waits_for_the_link_or_for_credit() {
+    for is_credit in [false, true] {
+        let mut link = Downloads::start(MBIT, 2);
+        link.run(500);
+        // The client gets no more turns, so it returns no credit.
+        for _ in 0..100 * usize::from(is_credit) + 1 {
+            link.socket.queue.borrow_mut().unsent.clear();
+            for (apps, _) in &mut link.busy {
+                write(&mut apps.server, &[0; 1 << 16]);
+            }
+            while link.pair.turn(Role::Server) == Turn::Busy {}
+        }
+        assert_eq!(link.pair.server.state.h2.has_credit(), !is_credit);
+
+        let (Apps { id, mut server, .. }, _) = link.busy.remove(0);
+        server.reset_on_drop();
+        drop(server);
+        link.pair.wait(3, &[Role::Server]);
+        let of_reset = outcome(&mut link.pair.server, id);
+        assert!(matches!(of_reset, Poll::Ready(Err(StreamError::Io(_)))));
+        assert!(outcome(&mut link.pair.server, link.busy[0].0.id).is_pending());
+    }
+}
+
+#[test]
 fn both_ends_see_congestion_while_it_lasts() {
     let mut link = Downloads::start(10 * MBIT, 1);
     link.run(100);
