@@ -1,14 +1,31 @@
 //! The link that a study asks for between the client and the server.
 
-use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use std::{fmt, fs};
 
-use culvert_netns::Shape;
+use anyhow::Context;
+use culvert_netns::{Pod, Shape};
 use culvert_results::format::Unit;
 use culvert_results::go;
 use serde::{Deserialize, Serialize};
 
 const MILLION: f64 = 1e6;
+/// The Ethernet, IPv4 and TCP headers of a segment.
+pub(crate) const TCP_HEADERS: f64 = 66.0;
+
+/// The time, and the bytes of TCP payload that have reached the pod by then.
+pub(crate) fn received_payload(pod: &Pod) -> anyhow::Result<(Instant, f64)> {
+    let (now, table) = pod.enter(|| {
+        let table = fs::read_to_string("/proc/thread-self/net/dev");
+        (Instant::now(), table)
+    });
+    let table = table?;
+    let counters = (table.lines()).find_map(|line| line.trim_start().strip_prefix("eth0:"));
+    let mut numbers = (counters.unwrap_or_default().split_whitespace()).flat_map(str::parse::<f64>);
+    let (bytes, frames) = (numbers.next().zip(numbers.next())).context("eth0 has no counters")?;
+    // A frame of many segments has their headers only once.
+    Ok((now, bytes - frames * TCP_HEADERS))
+}
 
 /// Each property holds in both directions. One that is not set is perfect.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]

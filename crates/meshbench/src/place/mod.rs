@@ -12,7 +12,7 @@ use culvert_netns::Pods;
 use serde::Deserialize;
 
 pub(crate) use external::EXTERNAL_HOST;
-pub(crate) use link::LinkSpec;
+pub(crate) use link::{LinkSpec, TCP_HEADERS, received_payload};
 pub(crate) use machine::Machine;
 pub(crate) use programs::Replaced;
 pub(crate) use testbed::Testbed;

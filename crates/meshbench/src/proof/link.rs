@@ -13,12 +13,11 @@ use culvert_netns::{Link, LinkStats, Pod, Pods, Shape};
 use culvert_results::format::{Unit, count};
 use socket2::SockRef;
 
-use crate::place::LinkSpec;
+use crate::place::{LinkSpec, TCP_HEADERS, received_payload};
 use crate::process::{TIMEOUT, interrupt, pause};
 
-/// A full TCP segment over IPv4: its Ethernet frame, and the headers in it.
+/// The Ethernet frame of a full TCP segment.
 const FRAME: f64 = 1514.0;
-const HEADERS: f64 = 66.0;
 const PINGS: usize = 5;
 /// How long a busy machine may take to let the link show what it can do.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -59,7 +58,9 @@ fn udp_pair(pods: &Pods) -> io::Result<[UdpSocket; 2]> {
 
 /// The least of several, since a busy machine only adds to it.
 fn round_trip([client, server]: &[UdpSocket; 2], shape: Shape) -> Result<String> {
-    let to_send = shape.rate.map_or(0.0, |rate| HEADERS * 8.0 / rate as f64);
+    let to_send = shape
+        .rate
+        .map_or(0.0, |rate| TCP_HEADERS * 8.0 / rate as f64);
     let most = 2 * (shape.delay + Duration::from_secs_f64(to_send)) + LinkStats::TOLERANCE;
     let (mut least, deadline) = (Duration::MAX, Instant::now() + PATIENCE);
     for count in 0.. {
@@ -156,15 +157,6 @@ fn watch(server: &Pod, link: &Link, asked: f64, delay: Duration) -> Result<Strin
 
 /// The time, and the bits that have reached the pod by then, as a wire would have carried them.
 fn received_bits(pod: &Pod) -> Result<(Instant, f64)> {
-    let (now, table) = pod.enter(|| {
-        let table = fs::read_to_string("/proc/thread-self/net/dev");
-        (Instant::now(), table)
-    });
-    let table = table?;
-    let counters = (table.lines()).find_map(|line| line.trim_start().strip_prefix("eth0:"));
-    let mut numbers = (counters.unwrap_or_default().split_whitespace()).flat_map(str::parse::<f64>);
-    let (bytes, frames) = (numbers.next().zip(numbers.next())).context("eth0 has no counters")?;
-    // A frame of many segments has their headers only once.
-    let payload = bytes - frames * HEADERS;
-    Ok((now, payload * 8.0 * FRAME / (FRAME - HEADERS)))
+    let (now, payload) = received_payload(pod)?;
+    Ok((now, payload * 8.0 * FRAME / (FRAME - TCP_HEADERS)))
 }

@@ -5,20 +5,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use culvert_netns::Shape;
 
 use super::ends::{Direction, Ends, Flow};
 use super::probes::{Probes, Schedule};
 use crate::load::{Metric, RunFlag, Sample};
-use crate::place::Testbed;
+use crate::place::{Side, Testbed, received_payload};
 use crate::plane::Variant;
 
 /// Time for the link's queue to fill. A delay adds round trips, in which windows grow.
 const WARM_UP: Duration = Duration::from_millis(500);
 const WARM_UP_ROUND_TRIPS: u32 = 20;
-/// A rate adds the time for this many bits, in which TCP repairs what it lost in finding that rate.
-/// Data held up by those losses would count as throughput above the link's.
-const WARM_UP_BITS: f64 = 3e6;
 /// The buffers on the way count as full once they take in less than this in one step.
 const SETTLED_BYTES: u64 = 4 << 20;
 const SETTLING_STEP: Duration = Duration::from_millis(250);
@@ -52,10 +48,15 @@ impl Flows {
                 Direction::Upload => shared.flows[index].send(&stream),
             });
         }
-        warm_up(&ends, testbed.shape())?;
+        warm_up(&ends, 2 * testbed.shape().delay)?;
         testbed.start_measuring()?;
         let flows = &ends.shared.flows;
         let counts = || Vec::from_iter(flows.iter().map(|flow| flow.bytes.load(Relaxed)));
+        let receiver = testbed.namespace(match self.direction {
+            Direction::Download => Side::Client,
+            Direction::Upload => Side::Server,
+        })?;
+        let arrived_before = received_payload(receiver)?;
         let (start, before) = (Instant::now(), counts());
         let schedule = |gap| Schedule { start, length, gap };
         let probes = self.probed.then(|| {
@@ -64,6 +65,7 @@ impl Flows {
         });
         ends.wait(start + length, || false)?;
         let (window, after) = (start.elapsed(), counts());
+        let arrived_after = received_payload(receiver)?;
 
         let mut sample = Sample::of("flows", self.count, window);
         let moved = after
@@ -71,6 +73,7 @@ impl Flows {
             .zip(before)
             .map(|(after, before)| after - before);
         record_shares(&mut sample, &Vec::from_iter(moved), window);
+        leave_out_backlog(&mut sample, arrived_before, arrived_after);
         if let Some([open, new]) = &probes {
             // The flows stay busy meanwhile.
             ends.wait(Instant::now() + length / 2, || {
@@ -94,7 +97,7 @@ impl Flows {
 }
 
 /// Proxies fill their buffers as fast as the cores allow, and requests would show that and not the link.
-fn warm_up(ends: &Ends, link: Shape) -> Result<()> {
+fn warm_up(ends: &Ends, round_trip: Duration) -> Result<()> {
     let buffered = || -> u64 {
         let of = |flow: &Flow| {
             flow.written
@@ -103,9 +106,8 @@ fn warm_up(ends: &Ends, link: Shape) -> Result<()> {
         };
         ends.shared.flows.iter().map(of).sum()
     };
-    let for_rate = link.rate.map_or(0.0, |rate| WARM_UP_BITS / rate as f64);
-    let for_link = 2 * link.delay * WARM_UP_ROUND_TRIPS + Duration::from_secs_f64(for_rate);
-    ends.wait(Instant::now() + WARM_UP + for_link, || false)?;
+    let least = WARM_UP + round_trip * WARM_UP_ROUND_TRIPS;
+    ends.wait(Instant::now() + least, || false)?;
     for _ in 0..MAX_SETTLING_STEPS {
         let before = buffered();
         ends.wait(Instant::now() + SETTLING_STEP, || false)?;
@@ -129,6 +131,13 @@ pub(super) fn record_shares(sample: &mut Sample, moved: &[u64], window: Duration
     }
 }
 
+/// Holds the throughput to the payload that crossed the link between two readings. Applications also
+/// receive what had crossed it earlier, and waited behind a lost packet.
+fn leave_out_backlog(sample: &mut Sample, before: (Instant, f64), after: (Instant, f64)) {
+    let carried = (after.1 - before.1).max(0.0) * 8.0 / (after.0 - before.0).as_secs_f64();
+    (sample.values.entry(Metric::BitsPerSecond)).and_modify(|rate| *rate = rate.min(carried));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -139,5 +148,16 @@ mod tests {
         record_shares(&mut sample, &[500, 0, 0, 0], Duration::from_secs(2));
         let expected = [(Metric::BitsPerSecond, 2000.0), (Metric::Fairness, 0.25)];
         assert_eq!(sample.values, expected.into());
+    }
+
+    #[test]
+    fn throughput_is_no_more_than_crossed_the_link() {
+        let (start, window) = (Instant::now(), Duration::from_secs(2));
+        for (arrived, expected) in [(400.0, 1600.0), (600.0, 2000.0)] {
+            let mut sample = Sample::default();
+            record_shares(&mut sample, &[500], window);
+            leave_out_backlog(&mut sample, (start, 9.0), (start + window, 9.0 + arrived));
+            assert_eq!(sample.values[&Metric::BitsPerSecond], expected);
+        }
     }
 }
