@@ -192,6 +192,11 @@ impl<E: Io> Side<E> {
         self.io.delivered()
     }
 
+    /// See [`Io::unread`]. It leaves out `held`.
+    pub fn unread(&self) -> usize {
+        self.io.unread()
+    }
+
     /// Declares that nothing is cut short, so the stream may close cleanly.
     pub fn close_on_drop(&mut self) {
         self.closes_cleanly = true;
