@@ -9,41 +9,15 @@ use crate::place::Place;
 use crate::plane::{Plane, Policy, Proxy, Rule, Variant};
 
 const PLAIN: &str = "none";
-const CULVERT: &str = "culvert";
 
 pub(super) fn study(plan: &Plan) -> Study {
-    let (connections, count) = if plan.full { (9000, 20) } else { (500, 4) };
-    let measure = |names, proxies: Vec<Variant>| {
-        let plain = Variant {
-            label: "Plain TCP".to_owned(),
-            ..Variant::direct()
-        };
-        let description = format!(
-            "{connections} connections take turns at 2,000 requests a second, while the proxies are upgraded {count} times, one at a time."
-        );
-        let within_50_ms = Goal {
-            slack: Some(0.050),
-            ..Goal::new(1.0, None)
-        };
-        let figures = vec![
-            Figure::new("Connections that survived", Metric::Survivors).compare(
-                CULVERT,
-                PLAIN,
-                Some(Goal::new(1.0, None)),
-            ),
-            Figure::new("Round trip, p99", Metric::P99).compare(CULVERT, PLAIN, Some(within_50_ms)),
-            Figure::new(Metric::LongestPause.title(), Metric::LongestPause),
-            Figure::new(Metric::UpgradeTime.title(), Metric::UpgradeTime),
-        ];
-        let variants = [vec![plain], proxies].concat();
-        let trials = Trial::each(&variants, Load::Upgrades { connections, count });
-        let between = plan.duration.unwrap_or(Duration::from_millis(250));
-        Measure::new(names, description.leak(), between, trials, figures)
-    };
-
+    let (connections, count) = if plan.full { (9000, 20) } else { (450, 4) };
+    let between = plan.duration.unwrap_or(Duration::from_millis(250));
+    let measure =
+        |names, proxies, connections| measure(names, proxies, (connections, count), between);
     let pair = |id, label, proxies| Variant::new(id, label, proxies, Policy::CLIENT_ONLY);
     let tunnelled = vec![
-        pair(CULVERT, "Culvert", [Proxy::Culvert; 2]),
+        pair("culvert", "Culvert", [Proxy::Culvert; 2]),
         pair(
             "from-ztunnel",
             "Culvert, called by ztunnel",
@@ -77,12 +51,55 @@ pub(super) fn study(plan: &Plan) -> Study {
         introduction: "A connection survives if every answer on it is right, the last one after the last upgrade. Times count from when a request was due, on the connections that survived. Culvert is upgraded with SIGUSR2. ztunnel gets SIGTERM, drains, and is started again.",
         place: Place::Namespaces,
         rounds: 3,
-        measures: vec![measure(
-            ("upgrades", "Open connections"),
-            [tunnelled, vec![inspected, plaintext]].concat(),
-        )],
+        measures: vec![
+            measure(
+                ("tunnelled", "Tunnelled connections"),
+                [tunnelled, vec![inspected]].concat(),
+                connections,
+            ),
+            // Each takes two of a proxy's descriptors.
+            measure(
+                ("plaintext", "Plaintext connections"),
+                vec![plaintext],
+                connections / 9 * 8,
+            ),
+        ],
         finding: Finding::Network,
         tables_by_measure: true,
         file: None,
     }
+}
+
+/// The first of `proxies` is held to the targets.
+fn measure(
+    names: (&'static str, &'static str),
+    proxies: Vec<Variant>,
+    (connections, count): (u16, u8),
+    between: Duration,
+) -> Measure {
+    let plain = Variant {
+        label: "Plain TCP".to_owned(),
+        ..Variant::direct()
+    };
+    let description = format!(
+        "{connections} connections take turns at 2,000 requests a second, while the proxies are upgraded {count} times, one at a time."
+    );
+    let subject = proxies[0].id;
+    let within_50_ms = Goal {
+        slack: Some(0.050),
+        ..Goal::new(1.0, None)
+    };
+    let figures = vec![
+        Figure::new("Connections that survived", Metric::Survivors).compare(
+            subject,
+            PLAIN,
+            Some(Goal::new(1.0, None)),
+        ),
+        Figure::new("Round trip, p99", Metric::P99).compare(subject, PLAIN, Some(within_50_ms)),
+        Figure::new(Metric::LongestPause.title(), Metric::LongestPause),
+        Figure::new(Metric::UpgradeTime.title(), Metric::UpgradeTime),
+    ];
+    let variants = [vec![plain], proxies].concat();
+    let trials = Trial::each(&variants, Load::Upgrades { connections, count });
+    Measure::new(names, description.leak(), between, trials, figures)
 }

@@ -149,10 +149,11 @@ impl<'a> Departure<'a> {
 /// Has the workload's connections on `worker` get ready, and says whether there are any.
 fn has_units(handle: &ProxyHandle, worker: usize, local: &Arc<LocalWorkload>) -> bool {
     let found = handle.run_on(worker, local, |workload, reply| {
-        workload.start_leaving();
-        // Tasks run in the order in which they were woken.
         let workload = workload.clone();
-        spawn_local(async move { reply.send(next_unit(&workload, None).is_some()) });
+        spawn_local(async move {
+            workload.start_leaving().await;
+            reply.send(next_unit(&workload, None).is_some())
+        });
     });
     found.unwrap_or(false)
 }

@@ -18,6 +18,7 @@ use futures_util::FutureExt;
 use slab::Slab;
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
+use tokio::task::yield_now;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
@@ -108,13 +109,19 @@ impl WorkloadState {
     }
 
     /// Has each connection, open or to come, make itself ready to be handed over.
-    pub(crate) fn start_leaving(&self) {
-        self.is_leaving.set(true);
-        let mut connections = self.connections.borrow_mut();
-        (connections
-            .iter_mut()
-            .filter_map(|(_, (_, task))| task.take()))
-        .for_each(Waker::wake);
+    pub(crate) async fn start_leaving(&self) {
+        /// Tasks that are woken in one go. Traffic waits behind them.
+        const AT_ONCE: usize = 128;
+        if !self.is_leaving.replace(true) {
+            let tasks = Vec::from_iter(
+                (self.connections.borrow_mut().iter_mut()).filter_map(|(_, (_, task))| task.take()),
+            );
+            for tasks in tasks.chunks(AT_ONCE) {
+                tasks.iter().for_each(Waker::wake_by_ref);
+                // Tasks run in the order in which they were woken.
+                yield_now().await;
+            }
+        }
         // A stream to an authorizer cannot move, and would hold its tunnel back.
         self.provider_pool.clear();
     }

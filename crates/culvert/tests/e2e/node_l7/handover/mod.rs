@@ -4,6 +4,7 @@ mod samples;
 mod steps;
 
 use std::fs;
+use std::process::Command;
 
 use culvert_handover::{Caller, Receiver, Rendezvous};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -152,6 +153,45 @@ fn more_connections_move_than_one_offer_or_one_tunnel_holds() {
     let mut flows = Vec::from_iter((0..450).map(|index| fixture.tcp(&database, index % 3 > 0)));
     let _new = fixture.node_at(102, &[("RUST_LOG", "info,access=off")]);
     stop(old);
+    flows.iter_mut().for_each(ConnectionEnds::converse);
+}
+
+#[test]
+fn proxies_that_are_confined_as_in_their_pods_find_each_other() {
+    let (fixture, database) = Fixture::with_two_ports();
+    let confined = |host| {
+        let (inner, mut command) = (fixture.cluster.command(), Command::new("unshare"));
+        command
+            .args([
+                "--pid",
+                "--mount-proc",
+                "--kill-child",
+                "setpriv",
+                "--regid=1337",
+            ])
+            .args([
+                "--clear-groups",
+                "--bounding-set=-all,+sys_admin,+net_admin",
+            ])
+            // A change of group would otherwise undo `--kill-child`.
+            .arg("--pdeathsig=KILL")
+            .arg(inner.get_program())
+            .args(inner.get_args())
+            .envs(inner.get_envs().filter_map(|(name, it)| Some((name, it?))))
+            .envs([
+                ("NODE_NAME", "node-101"),
+                ("CONNECTION_TERMINATION_DEADLINE", "10m"),
+            ]);
+        (fixture.cluster.launch_with(host, command)).serve(&[&fixture.web, &fixture.httpbin])
+    };
+    let mut old = confined(101);
+    let mut flows = [true, false].map(|is_tunnelled| fixture.tcp(&database, is_tunnelled));
+    let _new = confined(102);
+    // `unshare` would not pass a signal on.
+    let mut admin = old.pod.enter(|| Wire::connect(([127, 0, 0, 1], 15000)));
+    admin.send("POST /quitquitquit HTTP/1.1\r\nHost: localhost\r\n\r\n");
+    assert!(old.process.proxy.wait_for_exit().success());
+    drop(old);
     flows.iter_mut().for_each(ConnectionEnds::converse);
 }
 
