@@ -1,14 +1,31 @@
 //! Reading the files that flags name.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, ensure};
 
 /// Each is held in memory, and `/dev/zero` is a file too.
 pub(crate) const MAX_FILE: u64 = 1 << 30;
 
+static READ: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
+/// The files read so far, which no output may replace.
+pub(crate) fn paths() -> Vec<PathBuf> {
+    READ.lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .iter()
+        .cloned()
+        .collect()
+}
+
 pub(crate) fn bytes(path: &str) -> anyhow::Result<Vec<u8>> {
+    READ.lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .insert(path.into());
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| {
         bytes.reserve(file.metadata()?.len().min(MAX_FILE) as usize);

@@ -7,6 +7,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use culvert_results::{go, redact};
 
 use super::{Fatal, value};
 use crate::load::{Arrivals, Bound, Rules};
@@ -174,6 +175,41 @@ pub(crate) struct StreamFlags {
 }
 
 impl StreamFlags {
+    /// Those that change what a stream's figures mean, for the result.
+    pub(crate) fn describe(&self) -> impl Iterator<Item = String> {
+        let time = |time: Duration| {
+            if time.is_zero() {
+                String::new()
+            } else {
+                go::duration(time)
+            }
+        };
+        let mut bounds = Vec::from_iter(self.goodput.iter().map(Bound::describe));
+        bounds.sort_unstable();
+        let is_secret = redact::holds_secret(self.sse_last.as_bytes());
+        let count = Some(self.stream_call_count).filter(|&count| count > 0);
+        let all = [
+            ("goodput", bounds.join(",")),
+            (
+                "sse-last",
+                if is_secret {
+                    redact::REDACTED
+                } else {
+                    &self.sse_last
+                }
+                .to_owned(),
+            ),
+            (
+                "stream-call-count",
+                count.map_or(String::new(), |count| count.to_string()),
+            ),
+            ("stream-call-duration", time(self.stream_call_duration)),
+            ("stream-interval", time(self.stream_interval)),
+        ];
+        (all.into_iter().filter(|it| !it.1.is_empty()))
+            .map(|(name, value)| format!("-{name} {value}"))
+    }
+
     /// One that was given, of those for any kind of stream.
     pub(crate) fn any_given(&self) -> Option<&'static str> {
         let all = [

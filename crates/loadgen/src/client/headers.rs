@@ -55,7 +55,13 @@ impl Headers {
                 }),
             user => {
                 ensure!(user.contains(':'), "-user must have the form user:password");
-                Some(flags.placeholders().fill(user).context("-user")?)
+                flags.placeholders().refuse_columns("-user", user)?;
+                Some(
+                    flags
+                        .placeholders()
+                        .fill(user, mix::Context::Header)
+                        .context("-user")?,
+                )
             }
         };
         if let Some(credentials) = credentials {

@@ -23,6 +23,8 @@ const TICK: Nanos = 500 * MILLISECOND;
 pub(crate) enum Observation {
     /// An event with content, and unless it is its stream's first, the time since the one before.
     Event { endpoint: u16, gap: Option<Nanos> },
+    /// A stream had been waiting for this long, which is longer than ever before, when the client ended it.
+    Silence { endpoint: u16, gap: Nanos },
     /// A WebSocket was opened in this time.
     Handshake(Nanos),
 }
@@ -110,9 +112,11 @@ impl Meter {
         if self.has_enough() {
             return;
         }
+        let gap = marks.first.map(|_| now - marks.last);
+        marks.longest_gap = marks.longest_gap.max(gap.unwrap_or(0));
         (self.observer.report)(Observation::Event {
             endpoint: self.endpoint.get(),
-            gap: marks.first.map(|_| now - marks.last),
+            gap,
         });
         marks.first.get_or_insert(now);
         (marks.last, marks.events) = (now, marks.events + 1);
@@ -193,6 +197,14 @@ impl Meter {
                 ControlFlow::Break(Err(Failure::new(Cause::Timeout, detail)))
             }
             next => {
+                let (marks, endpoint) = (self.marks.get(), self.endpoint.get());
+                // A stream that froze must not pass for one with short gaps.
+                if marks.events > 0 && now - marks.last > marks.longest_gap {
+                    (observer.report)(Observation::Silence {
+                        endpoint,
+                        gap: now - marks.last,
+                    });
+                }
                 let is_cut = next != long_enough;
                 self.marks.update(|marks| StreamMarks { is_cut, ..marks });
                 ControlFlow::Break(Ok(Ending::ByClient))

@@ -34,6 +34,7 @@ pub(crate) struct StreamMarks {
     /// When the first of them came, and the last.
     pub(crate) first: Option<Nanos>,
     pub(crate) last: Nanos,
+    pub(crate) longest_gap: Nanos,
     /// Whether it is a language model's reply, and the counts that its server gave.
     pub(crate) is_of_tokens: bool,
     pub(crate) input_tokens: Option<u64>,

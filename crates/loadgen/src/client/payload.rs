@@ -17,7 +17,7 @@ impl Payload {
         placeholders.keeps_uuid = flags.grpc.grpc;
         Ok(Self {
             template: placeholders.parse(text, Context::Body, "the payload")?,
-            data: flags.mix.read_data(&placeholders.columns)?,
+            data: flags.mix.read_data(&placeholders)?,
             cursor: Cursor::default(),
         })
     }

@@ -54,7 +54,10 @@ impl Target {
         let mut timeout = flags.request.timeout.filter(|timeout| !timeout.is_zero());
         let stream_timeout = timeout;
         let bad_target = || format!("bad target {:?}", redact::url(target));
-        let filled = flags.placeholders().fill(target).with_context(bad_target)?;
+        let filled = flags
+            .placeholders()
+            .fill(target, crate::mix::Context::Url)
+            .with_context(bad_target)?;
         if !flags.grpc.grpc && !flags.extra.bulk && Url::is_http(&filled) {
             let setup = http::Setup::new(flags, target, &payload)?;
             let mut routes = Vec::new();

@@ -47,6 +47,9 @@ impl Setup {
             flags.mix.data.is_empty() || !url.path.contains('{'),
             "-data fills a WebSocket's messages, and not its URL"
         );
+        let checks = flags.mix.checks()?;
+        (checks.describe())
+            .try_for_each(|it| flags.placeholders().refuse_columns("a check", &it))?;
         let mut headers = Headers::fixed(flags, url)?;
         headers.set_if_absent("host", &url.authority);
         headers.set("connection", "Upgrade");
@@ -57,7 +60,7 @@ impl Setup {
         Ok(Self {
             request: format!("GET {} HTTP/1.1\r\n{}", url.path, String::from_iter(fields)),
             payload: Payload::new(flags, payload)?,
-            checks: flags.mix.checks()?,
+            checks,
             lifetime: flags.http.connection_reuse,
         })
     }

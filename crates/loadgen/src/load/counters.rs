@@ -117,12 +117,22 @@ impl Counters {
                 .for_each(record);
         };
         for observation in &batch.observations {
-            if let Observation::Event { endpoint, gap } = *observation {
-                in_both(endpoint, &|tally| tally.record_event(gap));
+            match *observation {
+                Observation::Event { endpoint, gap } => {
+                    in_both(endpoint, &|tally| tally.record_event(gap))
+                }
+                Observation::Silence { endpoint, gap } => {
+                    in_both(endpoint, &|tally| tally.record_gap(gap))
+                }
+                Observation::Handshake(_) => {}
             }
         }
         for sample in &batch.samples {
-            if sample.reply.outcome.is_success() && goodput.iter().all(|bound| sample.keeps(bound))
+            // A refusal that was expected is a success, but has served nobody.
+            let has_event = sample.stream.as_ref().is_some_and(|it| it.events > 0);
+            if has_event
+                && sample.reply.outcome.is_success()
+                && goodput.iter().all(|bound| sample.keeps(bound))
             {
                 in_both(sample.endpoint, &|tally| tally.streams.good_calls += 1);
             }

@@ -13,6 +13,17 @@ pub(crate) struct Bound {
     pub(super) limit: Nanos,
 }
 
+impl Bound {
+    pub(crate) fn describe(&self) -> String {
+        let name = if matches!(self.timing, Timing::Call(_)) {
+            "e2el"
+        } else {
+            self.timing.key()
+        };
+        format!("{name}:{}", go::duration(Duration::from_nanos(self.limit)))
+    }
+}
+
 /// As `vllm bench serve` takes it, where a bare number is milliseconds.
 impl FromStr for Bound {
     type Err = String;

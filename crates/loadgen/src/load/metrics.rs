@@ -115,6 +115,9 @@ impl Metrics {
                     gap.into_iter()
                         .for_each(|gap| endpoint.times[Timing::Gap.index()].record(gap));
                 }
+                Observation::Silence { endpoint, gap } => {
+                    self.endpoints[usize::from(endpoint)].times[Timing::Gap.index()].record(gap)
+                }
                 Observation::Handshake(time) => {
                     self.endpoints[0].times[Timing::Handshake.index()].record(time)
                 }

@@ -53,14 +53,7 @@ impl Outputs {
             content: Content::Other,
         });
         let destinations = outputs.iter().map(Output::destination).chain(access_log);
-        let inputs = [&plan.flags.mix.targets, &plan.flags.mix.data];
-        let inputs = Vec::from_iter(
-            inputs
-                .into_iter()
-                .filter(|it| !it.is_empty())
-                .map(PathBuf::from),
-        );
-        destination::check(&Vec::from_iter(destinations), &inputs)?;
+        destination::check(&Vec::from_iter(destinations), &crate::input::paths())?;
         for output in outputs
             .iter()
             .filter(|output| output.path != Path::new("-"))

@@ -81,7 +81,12 @@ pub(super) fn build(
         success_schedule_histogram: Some(durations(plan, counters.successes(Figure::Schedule))),
         times: counters.tally(None).export(&plan.percentiles),
         streams: streams(plan, &counters, None),
-        checks: plan.target.checks(),
+        checks: plan
+            .target
+            .checks()
+            .into_iter()
+            .chain(plan.flags.stream.describe())
+            .collect(),
         endpoints: endpoints(plan, &counters),
         arrivals: Some(pacing.arrivals.name().into()),
         dropped: Some(counters.dropped.calls),

@@ -54,8 +54,12 @@ impl Tally {
     pub(super) fn record_event(&mut self, gap: Option<Nanos>) {
         self.streams.events += 1;
         if let Some(gap) = gap {
-            self.times[Timing::Gap.index()][0].record(gap);
+            self.record_gap(gap);
         }
+    }
+
+    pub(super) fn record_gap(&mut self, gap: Nanos) {
+        self.times[Timing::Gap.index()][0].record(gap);
     }
 
     pub(super) fn set_handshakes(&mut self, times: &SparseHistogram) {

@@ -19,6 +19,8 @@ pub struct Column {
     /// Where it was first named.
     pub(super) place: String,
     pub(super) is_in_header: bool,
+    /// Whether it stands in a JSON body outside a string.
+    pub(super) is_json_value: bool,
 }
 
 /// The cells of the columns that are used, end to end.
@@ -28,6 +30,7 @@ pub struct Data {
     /// Where each cell ends, row by row.
     ends: Vec<u32>,
     width: usize,
+    pub(super) has_uuid_column: bool,
     selection: Selection,
 }
 
@@ -62,7 +65,7 @@ impl Data {
     pub fn parse(path: &str, text: &str, columns: &[Column]) -> anyhow::Result<Self> {
         ensure!(
             !columns.is_empty(),
-            "-data has no effect, since no URL, header or body names a {{column}} of {path}"
+            "-data has no effect, since no URL, header or body names a {{column}} of {path}. A column called uuid is written {{UUID}}"
         );
         let Header {
             mut reader,
@@ -72,6 +75,7 @@ impl Data {
         let places = places.collect::<anyhow::Result<Vec<_>>>()?;
         let mut data = Self {
             width: columns.len(),
+            has_uuid_column: header.iter().any(|it| it.eq_ignore_ascii_case("uuid")),
             ..Self::default()
         };
         let mut record = StringRecord::new();
@@ -121,7 +125,19 @@ impl Data {
             record.len()
         );
         for (&place, column) in places.iter().zip(columns) {
-            let cell = &record[place];
+            // The reader takes quotes after a space for text. Quotes that are meant come in threes.
+            let unquoted = record[place]
+                .strip_prefix('"')
+                .and_then(|it| it.strip_suffix('"'));
+            let cell = unquoted
+                .filter(|_| !raw.windows(3).any(|it| it == b"\"\"\""))
+                .unwrap_or(&record[place]);
+            ensure!(
+                !column.is_json_value
+                    || serde_json::from_str::<serde::de::IgnoredAny>(cell).is_ok(),
+                "{{{0}}} stands for a JSON value, such as 1.5, and this is none; put quotes around it in the body, or write {{{0}:raw}}",
+                column.name
+            );
             ensure!(
                 !column.is_in_header || http::HeaderValue::from_bytes(cell.as_bytes()).is_ok(),
                 "{{{}}} goes into a header, which cannot hold a line break or a control character",
@@ -141,23 +157,21 @@ impl Data {
         (0..self.ends.len() / self.width).map(|row| Row(Some((self, row))))
     }
 
-    /// The row for the next call of target number `target`. After the last comes the first again.
+    /// The row for the next call of target number `target`. After the last of this part comes its first again.
     #[inline]
     pub(crate) fn next(&self, cursor: &Cursor, target: usize) -> Row<'_> {
         let Selection { seed, first, step } = self.selection;
         let taken = cursor.0.fetch_add(1, Ordering::Relaxed);
-        let (turn, rows) = (
-            taken.wrapping_mul(step).wrapping_add(first),
-            self.rows().len(),
-        );
-        let row = match seed {
-            None => (turn % rows as u64) as usize,
+        let own = (self.rows().len() as u64 - first).div_ceil(step);
+        let turn = match seed {
+            None => taken % own,
             Some(seed) => {
                 let draw = |seed| Xoshiro256PlusPlus::seed_from_u64(seed);
                 let start: u64 = draw(seed ^ ((target as u64) << 32)).random();
-                draw(start.wrapping_add(turn)).random_range(0..rows)
+                draw(start.wrapping_add(taken)).random_range(0..own)
             }
         };
+        let row = (first + turn * step) as usize;
         Row(Some((self, row)))
     }
 }
@@ -244,6 +258,7 @@ mod tests {
             name: name.into(),
             place: "the URL".into(),
             is_in_header: name == "city",
+            is_json_value: name == "user_id",
         };
         let data = Data::parse("d.csv", text, &[column("user_id"), column("city")]);
         data.map_err(|error| format!("{error:#}"))
@@ -259,7 +274,7 @@ mod tests {
         for text in [
             "User ID;Note;City\r\n1;;Köln\r\n;;\r\n2;x;a, b",
             "sep=;\nUsers of May\n\ncity ; user_id;\nKöln; 1;\na, b;2;\n\n",
-            "\"user_id\"\t\"city\"\r1\tKöln\ruser_id\tcity\r2\ta, b\r",
+            "\"user_id\"\t\"city\"\r1\t \"Köln\"\ruser_id\tcity\r2\ta, b\r",
         ] {
             assert_eq!(parse(text).unwrap(), clean, "{text}");
         }
@@ -288,6 +303,10 @@ mod tests {
             ("1,hunter2", "must name its columns"),
             ("user_id,city,city\n1,a,b", "several columns"),
             ("user_id,city\n,\n", "no row"),
+            (
+                "user_id;city\n1,5;a",
+                "line 2: {user_id} stands for a JSON value",
+            ),
             ("", "is empty"),
         ] {
             let message = parse(text).unwrap_err();

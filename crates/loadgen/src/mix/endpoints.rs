@@ -29,7 +29,7 @@ pub(crate) fn group(
             _ => &url,
         };
         let url = url
-            .split(|c| c == '?' && (!with_query || spec.is_recorded))
+            .split(|c| (c == '?' && !with_query) || (matches!(c, '?' | ';') && spec.is_recorded))
             .next();
         let request = format!("{} {}", methods[index], url.unwrap_or_default());
         crate::log::printable(&request[..request.floor_char_boundary(MAX_NAME)])

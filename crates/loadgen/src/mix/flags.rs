@@ -1,7 +1,8 @@
 //! The flags of a mix, its data and its checks.
 
 use super::checks::{Checks, JsonCheck, Statuses};
-use super::data::{Column, Data, Selection};
+use super::data::{Data, Selection};
+use super::template::Placeholders;
 use crate::input;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -61,8 +62,8 @@ impl MixFlags {
         Ok(checks)
     }
 
-    /// The `columns` of `-data`, if that is given.
-    pub(crate) fn read_data(&self, columns: &[Column]) -> anyhow::Result<Option<Data>> {
+    /// The columns of `-data` that `placeholders` name, if that is given.
+    pub(crate) fn read_data(&self, placeholders: &Placeholders) -> anyhow::Result<Option<Data>> {
         let path = &self.data;
         if path.is_empty() {
             return Ok(None);
@@ -77,7 +78,15 @@ impl MixFlags {
             first: part - 1,
             step: of,
         };
-        let data = Data::parse(path, &input::text(path)?, columns)?;
+        let data = Data::parse(path, &input::text(path)?, &placeholders.columns)?;
+        anyhow::ensure!(
+            !(data.has_uuid_column && placeholders.has_made_uuid),
+            "{{uuid}} is a random one, but {path} has such a column; write {{UUID}} for the column, or rename it"
+        );
+        anyhow::ensure!(
+            part <= data.rows().len() as u64,
+            "{path} has no row for -data-part {part}/{of}"
+        );
         Ok(Some(data.selected(selection)))
     }
 }

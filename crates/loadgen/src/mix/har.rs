@@ -47,6 +47,8 @@ struct Request {
     #[serde(default)]
     headers: Vec<Pair>,
     post_data: Option<PostData>,
+    #[serde(default)]
+    body_size: serde_json::Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -129,6 +131,14 @@ fn target(Entry { request, response }: Entry) -> anyhow::Result<Spec> {
             spec.add_header(name, value)?;
         }
     }
+    // HTTP/2 may split a cookie, which HTTP/1 must not.
+    let cookies = Vec::from_iter(
+        spec.headers
+            .extract_if(.., |it| it.0 == "cookie")
+            .map(|it| it.1),
+    );
+    spec.headers
+        .extend((!cookies.is_empty()).then(|| ("cookie".into(), cookies.join("; "))));
     let data = request.post_data.unwrap_or_default();
     let body = match &*data.encoding {
         "base64" => base64::engine::general_purpose::STANDARD.decode(&data.text)?,
@@ -143,6 +153,10 @@ fn target(Entry { request, response }: Entry) -> anyhow::Result<Spec> {
             form.finish().into_bytes()
         }
     };
+    ensure!(
+        !body.is_empty() || request.body_size.as_u64().unwrap_or(0) == 0,
+        "its body was not recorded; add it as postData, or remove the entry"
+    );
     spec.body = Some(Body::Inline(body.into()));
     if !data.mime_type.is_empty() && spec.headers.iter().all(|(name, _)| name != "content-type") {
         spec.add_header("content-type", &data.mime_type)?;

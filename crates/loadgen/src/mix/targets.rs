@@ -90,7 +90,17 @@ mod tests {
             ),
             (
                 "POST http://a/\n{\"a\":\"hunter2\"}",
-                "line 2: a header's name",
+                "line 2: a body goes in a file",
+            ),
+            ("GET /1\nlocalhost:80/2", "line 2: expected a URL"),
+            ("GET /1 3", "line 1: something follows"),
+            (
+                "GET /1\n# @weight 2\n\nGET /2",
+                "line 3: a setting stands above",
+            ),
+            (
+                r#"{"log":{"entries":[{"request":{"method":"POST","url":"http://a/","bodySize":5}}]}}"#,
+                "entry 1: its body was not recorded",
             ),
             ("http://a/ 3", "line 1: something follows"),
             ("# @wieght 3\n/a", "line 1: @wieght is not a setting"),

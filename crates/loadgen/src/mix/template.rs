@@ -198,6 +198,8 @@ pub struct Placeholders {
     pub has_data: bool,
     /// Whether it is not HTTP, where Fortio sends `{uuid}` as it is.
     pub keeps_uuid: bool,
+    /// Whether a `{uuid}` has been taken for a random one.
+    pub has_made_uuid: bool,
     /// Those named so far.
     pub columns: Vec<Column>,
 }
@@ -213,6 +215,22 @@ impl Placeholders {
         let is_body = matches!(context, Context::Body | Context::Form);
         // Without -targets and -data, a command line means what it does to Fortio.
         let is_extended = self.has_targets || self.has_data;
+        if is_body && is_extended && encoding_rs::Encoding::for_bom(text).is_some() {
+            let decoded = encoding_rs::UTF_8.decode(text).0;
+            let decoded = Bytes::from(decoded.trim_start_matches('\u{feff}').to_owned());
+            let template = self.parse(&decoded, context, place)?;
+            let is_plain = template.fixed() == Some(&decoded);
+            return Ok(if is_plain {
+                Template::literal(text.clone())
+            } else {
+                template
+            });
+        }
+        let is_foreign_text = self.has_data && str::from_utf8(text).is_err() && !text.contains(&0);
+        ensure!(
+            !(is_foreign_text && names_column(text)),
+            "the body names a {{column}} but is not UTF-8 text; save it as UTF-8"
+        );
         let has_uuid = is_extended || !(self.keeps_uuid || context == Context::Header);
         let has_columns = match is_body {
             true => self.has_data && str::from_utf8(text).is_ok(),
@@ -230,6 +248,14 @@ impl Placeholders {
                 .strip_suffix(":raw")
                 .map_or((name, false), |it| (it, true));
             let is_uuid = name == "uuid" && has_uuid;
+            let is_in_string = is_body && strings.is_inside(open);
+            let is_json_value = is_body && strings.is_json() && !is_in_string;
+            // Where GraphQL's braces cannot be meant, -data has been forgotten.
+            let is_whole_string = is_in_string
+                && matches!(text[open - 1], b'"' | b'\\')
+                && text.get(end) == Some(&b'"');
+            let has_columns =
+                has_columns || (self.has_targets && (is_json_value || is_whole_string));
             if !(is_uuid || variable.is_some() || (has_columns && is_column(column))) {
                 continue;
             }
@@ -248,15 +274,20 @@ impl Placeholders {
             let escape = match context {
                 Context::Url if is_raw => Escape::Percent(UNSENDABLE),
                 _ if is_raw => Escape::None,
-                Context::Url if variable.is_some() => Escape::None,
+                Context::Url if variable.is_some() && !text[..open].contains(&b'?') => Escape::None,
                 Context::Url | Context::Form => Escape::Percent(RESERVED),
-                Context::Body if strings.is_inside(open) => Escape::Json,
+                Context::Body if is_in_string => Escape::Json,
                 Context::Body | Context::Header => Escape::None,
             };
+            self.has_made_uuid |= is_uuid;
             template.push(match variable {
                 _ if is_uuid => Part::Uuid,
                 Some(variable) => Part::Text(from_environment(variable, escape, context)?),
-                None => Part::Column(self.column(column, context, place)?, escape),
+                None => {
+                    let index = self.column(column, context, place)?;
+                    self.columns[index].is_json_value |= is_json_value && !is_raw;
+                    Part::Column(index, escape)
+                }
             });
         }
         template.push(Part::Text(text.slice(taken..)));
@@ -264,14 +295,23 @@ impl Placeholders {
     }
 
     /// Fills in the environment, in a text that is the same for every call.
-    pub(crate) fn fill(&self, text: &str) -> anyhow::Result<String> {
+    pub(crate) fn fill(&self, text: &str, context: Context) -> anyhow::Result<String> {
         let mut plain = Self {
             reads_environment: self.reads_environment,
             keeps_uuid: true,
             ..Self::default()
         };
-        let template = plain.parse(&text.to_owned().into(), Context::Header, "")?;
+        let template = plain.parse(&text.to_owned().into(), context, "")?;
         Ok(String::from_utf8_lossy(&template.render(Row::default())).into())
+    }
+
+    /// Refuses a `{column}` in `text`, which is the value of something that is never filled from `-data`.
+    pub(crate) fn refuse_columns(&self, what: &str, text: &str) -> anyhow::Result<()> {
+        ensure!(
+            !(self.has_data && names_column(text.as_bytes())),
+            "{what} is not filled from -data, so it cannot name a {{column}}"
+        );
+        Ok(())
     }
 
     fn column(&mut self, name: &str, context: Context, place: &str) -> anyhow::Result<usize> {
@@ -285,6 +325,7 @@ impl Placeholders {
             name: name.to_owned(),
             place: place.to_owned(),
             is_in_header: false,
+            is_json_value: false,
         }));
         self.columns[index].is_in_header |= context == Context::Header;
         Ok(index)
@@ -296,6 +337,10 @@ fn name_at(text: &[u8], open: usize) -> Option<&str> {
     let rest = &text[open + 1..text.len().min(open + LONGEST)];
     let end = memchr::memchr2(b'{', b'}', rest).filter(|&end| rest[end] == b'}')?;
     str::from_utf8(&rest[..end]).ok()
+}
+
+fn names_column(text: &[u8]) -> bool {
+    memchr::memchr_iter(b'{', text).any(|open| name_at(text, open).is_some_and(is_column))
 }
 
 /// This leaves alone the braces of JSON, and those of GraphQL that have a space inside.
@@ -335,7 +380,8 @@ struct JsonStrings<'a> {
 
 impl<'a> JsonStrings<'a> {
     fn new(text: &'a [u8]) -> Self {
-        let mut marks = text.iter().filter(|byte| !byte.is_ascii_whitespace());
+        let unmarked = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+        let mut marks = unmarked.iter().filter(|byte| !byte.is_ascii_whitespace());
         let is_json = matches!(
             (marks.next(), marks.next()),
             (Some(b'['), _) | (Some(b'{'), Some(b'"'))
@@ -345,6 +391,10 @@ impl<'a> JsonStrings<'a> {
             read: 0,
             is_inside: false,
         }
+    }
+
+    fn is_json(&self) -> bool {
+        !self.text.is_empty()
     }
 
     /// Each `place` comes after the one before.

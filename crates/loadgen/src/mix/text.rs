@@ -39,6 +39,10 @@ impl Reader {
     fn take(&mut self, number: usize, line: &str) -> anyhow::Result<Option<Spec>> {
         let place = || format!("line {number}");
         if line.is_empty() {
+            ensure!(
+                self.current.is_none() || self.next.is_none(),
+                "a setting stands above its request, not below it"
+            );
             return Ok(self.current.take());
         }
         if let Some(comment) = line.strip_prefix('#') {
@@ -66,11 +70,18 @@ impl Reader {
             current.body = Some(Body::File(path.trim().to_owned()));
             return Ok(self.current.take());
         }
+        ensure!(
+            !line.starts_with(['{', '[']),
+            "a body goes in a file of its own; write `@file` here"
+        );
         // In a list of URLs, `host:8080/a` has lost its scheme and is no header.
         let separator = if current.method.is_empty() { ": " } else { ":" };
-        let header = line
-            .split_once(separator)
-            .filter(|it| !it.1.starts_with("//"));
+        let header = line.split_once(separator).filter(|(_, value)| {
+            let rest = value.trim_start_matches(|c: char| c.is_ascii_digit());
+            let is_port = rest.len() < value.len() && rest.starts_with('/');
+            let is_url = value.starts_with("//") || (is_port && !line.contains(": "));
+            !is_url
+        });
         let (name, value) = header.with_context(|| {
             format!("{NOT_A_REQUEST}; or else `Header: value`, or `@file` for the body")
         })?;
@@ -119,7 +130,10 @@ fn request(line: &str) -> anyhow::Result<Option<(String, String)>> {
     let url = url.split_once(" #").map_or(url, |(url, _)| url).trim_end();
     let url = url.strip_suffix(" HTTP/1.1").unwrap_or(url);
     let mut depth = 0;
-    for c in url.chars().filter(|_| method.is_empty()) {
+    let has_number = url
+        .rsplit_once(char::is_whitespace)
+        .is_some_and(|it| it.1.parse::<f64>().is_ok());
+    for c in url.chars().filter(|_| method.is_empty() || has_number) {
         depth += i32::from(c == '{') - i32::from(c == '}');
         ensure!(
             depth > 0 || !c.is_whitespace(),

@@ -100,6 +100,12 @@ pub(crate) fn merge(flags: &Flags, args: &[String]) -> Result<(), Fatal> {
             "The runs called {count} different endpoints; the result and its report have a row for each"
         );
     }
+    if results.iter().any(|part| part.checks != results[0].checks) {
+        log!(
+            Warning,
+            "The runs had different checks; the result lists those that any of them had"
+        );
+    }
     let whole = std::slice::from_ref(&merged);
     let outputs =
         Format::requested(flags).map(|(format, flag, path)| (flag, path, format.render(whole)));

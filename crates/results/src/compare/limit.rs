@@ -75,6 +75,17 @@ impl Limits {
             }
             metric => (metric, it.tolerance),
         }));
+        // An endpoint with a small share could fail without moving the errors of the whole run.
+        if endpoint.is_some()
+            && !limits.is_empty()
+            && limits.iter().all(|own| own.0 != Metric::Errors)
+        {
+            limits.extend(
+                self.on(figure, None)
+                    .into_iter()
+                    .filter(|it| it.0 == Metric::Errors),
+            );
+        }
         for (metric, rise) in [
             (Metric::Errors, DEFAULT_ERROR_RISE),
             (Metric::Dropped, DEFAULT_DROP_RISE),

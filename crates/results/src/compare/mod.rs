@@ -97,6 +97,14 @@ impl Comparison {
             ..Self::default()
         };
         comparison.check_runs(sides, gate);
+        let has_single_pair = sides
+            .iter()
+            .skip(1)
+            .any(|side| side.runs.len() + sides[0].runs.len() == 2);
+        if has_single_pair && gate.is_some_and(|gate| gate.too_close != TooClose::Median) {
+            let text = "-too-close needs an interval, which one run on each side does not give.";
+            comparison.obstacles.push(text.to_owned());
+        }
 
         let runs = Vec::from_iter(sides.iter().flat_map(|side| &side.runs));
         let limits = gate.map(|gate| &gate.limits);

@@ -206,6 +206,8 @@ fn check(parts: &[RunResult]) -> Result<(), MergeError> {
             || part.streams.is_some() != first.streams.is_some()
         {
             "it is another kind of run than the first file; merge each kind on its own"
+        } else if !stream_flags(part).eq(stream_flags(first)) {
+            "its -goodput or other stream flags differ from the first file's, so its figures mean something else"
         } else if !part.steps.is_empty() {
             "the steps of a stepped run or a search cannot be merged; run each rate on its own"
         } else if !runs(part).into_iter().all(|run| seen.insert(run)) {
@@ -220,6 +222,10 @@ fn check(parts: &[RunResult]) -> Result<(), MergeError> {
         return Err(MergeError { index, problem });
     }
     Ok(())
+}
+
+fn stream_flags(part: &RunResult) -> impl Iterator<Item = &String> {
+    part.checks.iter().filter(|check| check.starts_with('-'))
 }
 
 /// The names of the runs in `part`. An `ID` would not do: generators that start together share it.

@@ -7,7 +7,7 @@ use culvert_results::redact;
 use super::sse::Parser;
 use super::tokens::Meaning;
 use crate::client::meter::{Ending, Meter};
-use crate::client::{Cause, Failure};
+use crate::client::{Cause, Failure, StreamMarks};
 use crate::clock;
 
 pub(super) struct EventReader {
@@ -46,7 +46,7 @@ impl EventReader {
             if meter.has_enough() {
                 return Ok(());
             }
-            let meaning = Meaning::of(event);
+            let meaning = Meaning::of(event, meter.marks.get().is_of_tokens);
             if meaning.is_error {
                 let said = match redact::holds_secret(event.data) {
                     true => redact::REDACTED.into(),
@@ -66,7 +66,13 @@ impl EventReader {
                 .is_finite
                 .update(|known| known || meaning.is_of_tokens);
             meter.marks.update(|mut marks| {
-                marks.is_of_tokens |= meaning.is_of_tokens;
+                if meaning.is_of_tokens && !marks.is_of_tokens {
+                    // What came before was not the model's.
+                    marks = StreamMarks {
+                        is_of_tokens: true,
+                        ..StreamMarks::default()
+                    };
+                }
                 marks.input_tokens = meaning.input_tokens.or(marks.input_tokens);
                 marks.output_tokens = meaning.output_tokens.or(marks.output_tokens);
                 marks

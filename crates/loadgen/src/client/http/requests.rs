@@ -51,6 +51,10 @@ impl Requests {
                 vec![spec]
             }
         };
+        ensure!(
+            payload.is_empty() || specs.iter().any(|spec| spec.body.is_none()),
+            "the payload has no effect, since every target has a body of its own or is from a HAR file"
+        );
         let mut builder = Builder {
             flags,
             payload,
@@ -86,7 +90,7 @@ impl Requests {
         Ok(Self {
             entries,
             order: Order::new(&Vec::from_iter(specs.iter().map(Spec::weight))),
-            data: flags.mix.read_data(&builder.placeholders.columns)?,
+            data: flags.mix.read_data(&builder.placeholders)?,
             origins: builder.origins,
             endpoints,
             checks: checks.into_iter().take(MAX_DESCRIBED).collect(),
@@ -107,7 +111,10 @@ impl Requests {
 
 /// The targets, each with a whole URL, and with a place that names the file.
 fn read_targets(flags: &Flags, base: &str) -> anyhow::Result<Vec<Spec>> {
-    let path = &flags.mix.targets;
+    let path = &match &*flags.mix.targets {
+        "-" | "stdin" => "/dev/stdin".to_owned(),
+        path => path.to_owned(),
+    };
     let specs = mix::parse_targets(&input::text(path)?, &flags.mix.har_hosts);
     let mut specs = specs.with_context(|| path.clone())?;
     ensure!(
@@ -166,6 +173,10 @@ impl Builder<'_> {
             true => self.checks.clone(),
             false => Arc::new(self.checks.and(&spec.checks)?),
         };
+        if self.placeholders.has_data {
+            (checks.describe())
+                .try_for_each(|it| self.placeholders.refuse_columns("a check", &it))?;
+        }
         let is_stream = self.flags.stream.sse;
         ensure!(
             !(is_stream && checks.parse_body()),

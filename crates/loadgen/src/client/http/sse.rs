@@ -74,6 +74,11 @@ impl Parser {
         match field {
             b"data" => self.data.extend(value.iter().chain(b"\n")),
             b"event" => value.clone_into(&mut self.name),
+            // No such field is defined, but some servers report an error in it.
+            b"error" => {
+                field.clone_into(&mut self.name);
+                self.data.extend(value.iter().chain(b"\n"));
+            }
             _ if line.is_empty() && !(self.name.is_empty() && self.data.is_empty()) => {
                 let data = self.data.strip_suffix(b"\n").unwrap_or_default();
                 take(Event {

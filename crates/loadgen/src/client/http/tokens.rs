@@ -31,7 +31,8 @@ pub(super) struct Meaning {
 }
 
 impl Meaning {
-    pub(super) fn of(Event { name, data }: Event<'_>) -> Self {
+    /// `is_among_tokens` tells whether an earlier event has shown the stream to be of tokens.
+    pub(super) fn of(Event { name, data }: Event<'_>, is_among_tokens: bool) -> Self {
         let data = data.trim_ascii();
         let json = data
             .starts_with(b"{")
@@ -40,7 +41,8 @@ impl Meaning {
         let kind = json["type"].as_str().unwrap_or_default();
         let is_named = |word: &str| name == word.as_bytes() || kind == word;
         let mut meaning = Self::of_tokens(&json, kind).unwrap_or_else(|| Self {
-            has_content: !data.is_empty()
+            has_content: !is_among_tokens
+                && !data.is_empty()
                 && data != b"[DONE]"
                 && !HEARTBEATS.into_iter().any(is_named),
             is_finish: data == b"[DONE]",
@@ -48,10 +50,21 @@ impl Meaning {
         });
         // In a feed of logs or figures, `error` is a field like any other.
         let is_alone = json.as_object().is_some_and(|object| object.len() == 1);
+        let is_apis =
+            is_alone || is_filled(&json["error"]["message"]) || is_filled(&json["error_type"]);
+        let mut reasons = json["choices"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|it| &it["finish_reason"]);
+        if meaning.is_of_tokens || is_among_tokens {
+            meaning.read_usage(&json, kind);
+        }
         meaning.is_error = is_named("error")
+            || reasons.any(|reason| reason == "error" || reason == "abort")
             || kind == "response.failed"
             || json["object"] == "error"
-            || (is_filled(&json["error"]) && (is_alone || meaning.is_of_tokens));
+            || (is_filled(&json["error"]) && (is_apis || meaning.is_of_tokens || is_among_tokens));
         meaning
     }
 
@@ -77,6 +90,15 @@ impl Meaning {
             _ if kind.starts_with("response.") => (is_filled(&json["delta"]), false),
             _ => return None,
         };
+        Some(Self {
+            has_content,
+            is_of_tokens: true,
+            is_finish,
+            ..Self::default()
+        })
+    }
+
+    fn read_usage(&mut self, json: &Value, kind: &str) {
         let usages = [
             &json["usage"],
             &json["response"]["usage"],
@@ -87,16 +109,10 @@ impl Meaning {
                 .iter()
                 .find_map(|it| it[keys[0]].as_u64().or(it[keys[1]].as_u64()))
         };
-        Some(Self {
-            has_content,
-            is_error: false,
-            is_of_tokens: true,
-            is_finish,
-            input_tokens: count(["prompt_tokens", "input_tokens"]),
-            // The first event of a message has a count that the last replaces.
-            output_tokens: count(["completion_tokens", "output_tokens"])
-                .filter(|_| kind != "message_start"),
-        })
+        self.input_tokens = count(["prompt_tokens", "input_tokens"]);
+        // The first event of a message has a count that the last replaces.
+        self.output_tokens =
+            count(["completion_tokens", "output_tokens"]).filter(|_| kind != "message_start");
     }
 }
 
@@ -122,6 +138,17 @@ mod tests {
             ("", r#"{"choices":["yes","no"]}"#, "C"),
             ("ping", "1", ""),
             ("error", "", "E"),
+            (
+                "",
+                r#"{"error":"overloaded","error_type":"overloaded"}"#,
+                "CE",
+            ),
+            ("", r#"{"error":{"message":"no"},"request_id":"1"}"#, "CE"),
+            (
+                "",
+                r#"{"choices":[{"delta":{},"finish_reason":"abort"}]}"#,
+                "ETF",
+            ),
             ("", r#"{"error":{"message":"overloaded"}}"#, "CE"),
             ("", "[DONE]", "F"),
             (
@@ -161,10 +188,13 @@ mod tests {
                 "T",
             ),
         ] {
-            let it = Meaning::of(Event {
-                name: name.as_bytes(),
-                data: data.as_bytes(),
-            });
+            let it = Meaning::of(
+                Event {
+                    name: name.as_bytes(),
+                    data: data.as_bytes(),
+                },
+                false,
+            );
             let flags = [it.has_content, it.is_error, it.is_of_tokens, it.is_finish];
             let letters = "CETF".chars().zip(flags).filter(|it| it.1).map(|it| it.0);
             let tokens = it

@@ -144,7 +144,12 @@ impl Form {
             .position(|it| about(it).is_some())
             .unwrap_or(0);
         let field = &mut self.fields[index];
-        let why = about(field).map_or(why.to_owned(), |rest| format!("This {rest}"));
+        let subject = if field.name == "threshold" {
+            "The rule"
+        } else {
+            "This"
+        };
+        let why = about(field).map_or(why.to_owned(), |rest| format!("{subject} {rest}"));
         field.message = in_form_words(why.lines().next().unwrap_or_default());
     }
 

@@ -99,7 +99,10 @@ fn a_token_stream_is_timed_from_its_first_content() {
     let slower = serve(&[(900, TOKEN), (0, DONE)]);
     run_at(
         path,
-        &format!("load -sse -qps 0 -c 1 -n 1 -json b.json {}", slower.url()),
+        &format!(
+            "load -sse -goodput ttft:100ms -qps 0 -c 1 -n 1 -json b.json {}",
+            slower.url()
+        ),
         0,
     );
     let (table, _) = run_at(
@@ -111,7 +114,7 @@ fn a_token_stream_is_timed_from_its_first_content() {
     let merged: Value = serde_json::from_str(&run_at(path, "merge a.json b.json", 0).0).unwrap();
     assert_eq!(
         counts.map(|key| &merged["Streaming"][key]),
-        [10, 16, 27, 1, 1]
+        [10, 16, 27, 1, 0]
     );
     assert_eq!(merged["Times"]["ttft"]["Count"], 4);
 }
@@ -144,6 +147,20 @@ fn a_stream_that_is_not_whole_fails() {
             json!({"error-event": 1}),
         ),
         (&[(0, TOKEN)], "", json!({"truncated": 1})),
+        (
+            &[(0, TOKEN), (0, "error: {}\n\n"), (0, DONE)],
+            "",
+            json!({"error-event": 1}),
+        ),
+        (
+            &[
+                (0, TOKEN),
+                (0, "data: {\"error\":\"x\",\"id\":1}\n\n"),
+                (0, DONE),
+            ],
+            "",
+            json!({"error-event": 1}),
+        ),
         (&[(0, ROLE), (0, DONE)], "", json!({"no-events": 1})),
         (&[(0, "{\"text\":\"whole\"}")], "", json!({"no-events": 1})),
         (&[(0, "data: a\n\n"), (0, end)], " -sse-last end", json!({})),
@@ -220,4 +237,56 @@ fn what_a_call_does_not_have_is_refused() {
             expected,
         );
     }
+}
+
+#[test]
+fn neither_a_freeze_nor_a_stray_event_nor_a_refusal_flatters_a_stream() {
+    let frozen = serve(&[(0, "data: a\n\n"), (60_000, DONE)]);
+    let result = calls(
+        1,
+        &format!("-sse -stream-call-duration 2s {}", frozen.url()),
+    );
+    assert!(seconds(&result, "itl", "Max") > 0.1);
+
+    let stray = "data: {\"status\":\"queued\"}\n\n";
+    let usage = "data: {\"usage\":{\"completion_tokens\":4}}\n\n";
+    let mock = serve(&[
+        (0, stray),
+        (0, ROLE),
+        (0, stray),
+        (100, TOKEN),
+        (0, usage),
+        (0, DONE),
+    ]);
+    let result = calls(1, &format!("-sse {}", mock.url()));
+    assert!(seconds(&result, "ttft", "Min") >= 0.1 && result["Streaming"]["OutputTokens"] == 4);
+
+    let busy = Mock::answering("HTTP/1.1 429 Busy\r\nContent-Length: 0\r\n\r\n");
+    let result = calls(1, &format!("-sse -expect-status 200,429 {}", busy.url()));
+    assert_eq!(result["Streaming"]["GoodCalls"], 0);
+}
+
+#[test]
+fn runs_with_other_stream_flags_are_neither_compared_nor_merged() {
+    let (directory, url) = (directory_with(&[]), serve(&[(0, "data: a\n\n")]).url());
+    for flags in [
+        "-json a.json -goodput ttft:1s",
+        "-json b.json -goodput ttft:9s",
+    ] {
+        run_at(
+            directory.path(),
+            &format!("load -sse -qps 0 -c 1 -n 1 {flags} {url}"),
+            0,
+        );
+    }
+    let (table, _) = run_at(
+        directory.path(),
+        "compare -max-regression goodput=99% a.json b.json",
+        3,
+    );
+    assert_contains(&table, "differs in its checks: -goodput ttft:9s");
+    assert_contains(
+        &run_at(directory.path(), "merge a.json b.json", 1).1,
+        "stream flags differ",
+    );
 }

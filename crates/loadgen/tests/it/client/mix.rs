@@ -165,6 +165,24 @@ fn a_failing_endpoint_cannot_hide_among_the_others() {
         result["Endpoints"][1]["ErrorCauses"],
         json!({"http-503": 1})
     );
+
+    fs::write(directory.path().join("bad.json"), result.to_string()).unwrap();
+    fs::write(
+        directory.path().join("mix"),
+        "# @weight 199\n/\n# @name rare\n/",
+    )
+    .unwrap();
+    run_at(
+        directory.path(),
+        &format!("load -timeout 60s -json good.json {flags}"),
+        0,
+    );
+    let (table, _) = run_at(
+        directory.path(),
+        "compare -max-regression errors=1%,p50{name:rare}=60s good.json bad.json",
+        3,
+    );
+    assert_contains(&table, "Regression: bad.json: errors for rare went");
 }
 
 #[test]
@@ -198,6 +216,12 @@ fn rows_are_shared_among_threads_and_generators_or_drawn_by_a_seed() {
         40
     );
     assert_eq!(sent("-c 1 -n 3 -data-part 2/10"), [1, 11, 21]);
+    assert_eq!(sent("-c 1 -n 3 -data-part 2/30"), [1, 31, 1]);
+    assert!(
+        sent("-c 1 -n 9 -data-part 1/4 -data-order random")
+            .iter()
+            .all(|row| row % 4 == 0)
+    );
     let random = |seed| sent(&format!("-c 1 -n 12 -data-order random -data-seed {seed}"));
     assert_eq!(random(1), random(1));
     assert_ne!(random(1), random(2));
@@ -256,8 +280,8 @@ fn a_har_file_is_replayed_only_to_the_hosts_that_are_named() {
         {"request": {"method": "GET", "url": "https://tracker.invalid/t"}},
         {"request": {
             "method": "POST",
-            "url": format!("{}login?user=me", mock.url()),
-            "headers": [header(":path", "/"), header("Cookie", "old"), header("User-Agent", "{env:HOME}"),
+            "url": format!("{}login;id=1?user=me", mock.url()),
+            "headers": [header(":path", "/"), header("Cookie", "old"), header("cookie", "older"), header("User-Agent", "{env:HOME}"),
                         header("Content-Length", "99"), header("If-None-Match", "1")],
             "postData": {"mimeType": "text/plain", "text": "{uuid}"},
         }},
@@ -271,11 +295,27 @@ fn a_har_file_is_replayed_only_to_the_hosts_that_are_named() {
         json!([["POST /login", 1, 0]])
     );
     let expected = format!(
-        "POST /login?user=me HTTP/1.1\r\nHost: {}\r\nCookie: new\r\nUser-Agent: {{env:HOME}}\r\n\
+        "POST /login;id=1?user=me HTTP/1.1\r\nHost: {}\r\nCookie: new\r\nUser-Agent: {{env:HOME}}\r\n\
          Content-Type: text/plain\r\nContent-Length: 6\r\n\r\n{{uuid}}",
         mock.address
     );
     assert_eq!(mock.requests(), [expected]);
+
+    let flags = flags.replace(" -H Cookie:new", "");
+    load_at(&directory, &flags, 0);
+    assert_contains(&mock.requests()[1], "Cookie: old; older\r\n");
+    let (_, log) = run_at(directory.path(), &format!("load {flags} -payload a"), 1);
+    assert_contains(&log, "the payload has no effect");
+}
+
+#[test]
+fn targets_are_read_from_standard_input() {
+    let mock = Mock::answering(OK);
+    let directory = directory_with(&[("mix", &format!("GET {}piped", mock.url()))]);
+    let mut command = loadgen(&["load", "-qps", "0", "-c", "1", "-n", "1", "-targets", "-"]);
+    command.stdin(fs::File::open(directory.path().join("mix")).unwrap());
+    assert!(command.output().unwrap().status.success());
+    assert_contains(&mock.requests()[0], "GET /piped ");
 }
 
 #[test]
@@ -308,10 +348,74 @@ fn a_mistake_names_its_line_before_anything_is_sent() {
             "only the path and the query",
         ),
         ("/", " -data ids.csv", "-data has no effect"),
+        ("POST /\n@body", "", "{id} needs a CSV file"),
+        (
+            "/{id}",
+            " -data ids.csv -user {id}:a",
+            "-user is not filled",
+        ),
+        (
+            "/{id}",
+            " -data ids.csv -expect-json $.id=={id}",
+            "a check is not filled",
+        ),
+        ("/{id}/{uuid}", " -data ids.csv", "write {UUID}"),
+        (
+            "/{id}",
+            " -data ids.csv -data-part 2/2",
+            "no row for -data-part",
+        ),
     ] {
-        let directory = directory_with(&[("mix", &format!("/\n{second}")), ("ids.csv", "id\n1")]);
+        let directory = directory_with(&[
+            ("mix", &format!("/\n{second}")),
+            ("ids.csv", "id,uuid\n1,2"),
+            ("body", r#"{"a":"{id}"}"#),
+        ]);
         let line = format!("load -targets mix{flags} {}", mock.url());
         assert_contains(&run_at(directory.path(), &line, 1).1, expected);
     }
     assert_eq!(mock.requests(), [""; 0]);
+}
+
+#[test]
+fn a_body_from_windows_and_a_variable_in_a_query_are_escaped_and_no_input_is_overwritten() {
+    let mock = Mock::answering(OK);
+    let body = "\u{feff}{\"n\":\"{n}\"}";
+    let directory = directory_with(&[("d.csv", "n\na\"b"), ("utf8", body)]);
+    let utf16 = Vec::from_iter(body.encode_utf16().flat_map(u16::to_le_bytes));
+    fs::write(directory.path().join("utf16"), utf16).unwrap();
+    let url = format!("{}?k={{env:K}}&z=1", mock.url());
+    for (file, page, code) in [
+        ("utf8", "page", 0),
+        ("utf16", "page", 0),
+        ("utf8", "utf8", 2),
+    ] {
+        let mut command = loadgen(&[
+            "load",
+            "-qps=0",
+            "-c=1",
+            "-n=1",
+            "-timeout=60s",
+            "-data=d.csv",
+        ]);
+        command
+            .args(["-payload-file", file, "-html", page, &url])
+            .env("K", "a+&#");
+        assert_eq!(
+            command
+                .current_dir(&directory)
+                .output()
+                .unwrap()
+                .status
+                .code(),
+            Some(code)
+        );
+    }
+    let is_right = |it: &String| {
+        it.starts_with("POST /?k=a%2B%26%23&z=1 ") && it.ends_with("\n{\"n\":\"a\\\"b\"}")
+    };
+    assert_eq!(
+        Vec::from_iter(mock.requests().iter().map(is_right)),
+        [true; 2]
+    );
 }

@@ -348,6 +348,11 @@ fn repeated_runs_tell_a_regression_from_noise() {
     for (line, code, expected) in [
         ("base same", 0, "The intervals have 95% confidence"),
         ("base same -too-close fail", 0, "(-1.0%, -6.7% to +7.3%)"),
+        (
+            "base/0.json base/0.json -too-close fail",
+            3,
+            "needs an interval",
+        ),
         ("base noisy", 0, "Too close to call: noisy: p99"),
         ("base noisy -too-close fail", 3, "too close to call) !"),
         ("base worse", 3, "Too close to call: worse: p99"),
