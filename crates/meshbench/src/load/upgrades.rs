@@ -5,8 +5,9 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{TcpListener, TcpStream};
-use std::sync::Arc;
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -24,14 +25,32 @@ use crate::process::{TIMEOUT, pause, poll};
 
 const BODY: usize = 64;
 
-/// Between two calls, which go to one connection after another.
-const GAP: Duration = Duration::from_micros(500);
+/// A pause shows only on a connection that calls during it, so this many call all the time.
+const BUSY: u32 = 20;
+const BUSY_PERIOD: Duration = Duration::from_millis(10);
+
+/// Between two calls of the other connections, which take turns.
+const GAP: Duration = Duration::from_millis(1);
+
+/// Stands for an upgrade where there is no proxy, and is about as long as one.
+const BASELINE_TIME: Duration = Duration::from_millis(300);
 
 /// What the client of one connection saw.
 struct Calls {
-    /// From when each was due until its answer.
-    waits: Vec<Duration>,
-    has_survived: bool,
+    /// From when each was due until its answer, in order.
+    waits: Vec<Range<Instant>>,
+    is_busy: bool,
+}
+
+impl Calls {
+    /// The longest wait that overlaps `upgrade`.
+    fn pause(&self, upgrade: &Range<Instant>) -> Option<Duration> {
+        let first = self.waits.partition_point(|it| it.end < upgrade.start);
+        (self.waits[first..].iter())
+            .take_while(|it| it.start <= upgrade.end)
+            .map(|it| it.end - it.start)
+            .max()
+    }
 }
 
 pub(super) fn run(
@@ -50,35 +69,35 @@ pub(super) fn run(
         deployment.request_head(BODY),
         Arc::new(AtomicUsize::new(ends.len())),
     );
-    let (stop, stopped) = watch::channel(false);
+    let ((stop, stopped), (start, started)) = (watch::channel(None), mpsc::channel());
     let (began, counter) = (Instant::now(), alive.clone());
-    let load = thread::spawn(move || call_all(ends, head, counter, stopped));
-    let mut times = Vec::new();
-    while times.len() < upgrades.into() && alive.load(Relaxed) > 0 {
+    let load = thread::spawn(move || call_all(ends, head, counter, start, stopped));
+    let (mut spans, mut times) = (Vec::new(), Vec::new());
+    // If the load cannot start, joining it says why.
+    let has_started = started.recv().is_ok();
+    while has_started && spans.len() < upgrades.into() && alive.load(Relaxed) > 0 {
         pause(length)?;
-        times.push(deployment.upgrade(testbed, times.len())?);
+        let signalled = Instant::now();
+        match deployment.has_proxies() {
+            true => times.push(deployment.upgrade(testbed, spans.len())?),
+            false => pause(BASELINE_TIME)?,
+        }
+        spans.push(signalled..Instant::now());
     }
-    stop.send_replace(true);
-    let calls = load.join().expect("the load does not panic")?;
+    stop.send_replace(Some(Instant::now()));
+    // A connection that is cut has no pause to measure.
+    let survivors = load.join().expect("the load does not panic")?;
     deployment.check()?;
 
     let mut sample = Sample::of("upgrades", connections, began.elapsed());
-    let survivors = calls.iter().filter(|it| it.has_survived).count();
-    (sample.values).insert(Metric::Survivors, survivors as f64 / calls.len() as f64);
-    // A connection that is cut has no pause to measure.
-    let survivors = calls.into_iter().filter(|it| it.has_survived);
-    let mut waits = Vec::from_iter(survivors.flat_map(|it| it.waits));
-    waits.sort_unstable();
+    let share = survivors.len() as f64 / f64::from(connections);
+    sample.values.insert(Metric::Survivors, share);
+    let (p99, longest) = p99_and_longest_pause(&survivors, &spans);
     times.sort_unstable();
     let figures = [
-        (Metric::P99, waits.get(waits.len() * 99 / 100)),
-        (Metric::LongestPause, waits.last()),
-        (
-            Metric::UpgradeTime,
-            times
-                .get(times.len() / 2)
-                .filter(|_| deployment.has_proxies()),
-        ),
+        (Metric::P99, p99),
+        (Metric::LongestPause, longest),
+        (Metric::UpgradeTime, times.get(times.len() / 2).copied()),
     ];
     for (metric, time) in figures {
         sample
@@ -86,6 +105,18 @@ pub(super) fn run(
             .extend(time.map(|it| (metric, it.as_secs_f64())));
     }
     Ok(sample)
+}
+
+/// The p99 has one pause for each busy connection and upgrade. The longest is of any connection.
+fn p99_and_longest_pause(
+    connections: &[Calls],
+    upgrades: &[Range<Instant>],
+) -> (Option<Duration>, Option<Duration>) {
+    let pauses = |calls: &Calls| Vec::from_iter(upgrades.iter().filter_map(|it| calls.pause(it)));
+    let mut busy = Vec::from_iter(connections.iter().filter(|it| it.is_busy).flat_map(pauses));
+    busy.sort_unstable();
+    let longest = connections.iter().flat_map(pauses).max();
+    (busy.get(busy.len() * 99 / 100).copied(), longest)
 }
 
 /// The client's end and the server's of each connection.
@@ -114,12 +145,14 @@ fn open(
     Ok(clients.into_iter().zip(servers).map(Into::into).collect())
 }
 
-/// Calls until it is `stopped`, and then once more on each connection.
+/// Makes every call that is due before it is `stopped`, and then one more on each connection.
+/// Gives those that survive.
 fn call_all(
     ends: Vec<[TcpStream; 2]>,
     head: String,
     alive: Arc<AtomicUsize>,
-    stopped: watch::Receiver<bool>,
+    started: mpsc::Sender<()>,
+    stopped: watch::Receiver<Option<Instant>>,
 ) -> io::Result<Vec<Calls>> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -130,7 +163,7 @@ fn call_all(
         tokio::net::TcpStream::from_std(stream)
     };
     runtime.block_on(async {
-        let (head, period) = (Arc::<str>::from(head), GAP * ends.len() as u32);
+        let (head, count) = (Arc::<str>::from(head), ends.len() as u32);
         let mut registered = Vec::new();
         for [client, server] in ends {
             tokio::spawn(echo(register(server)?));
@@ -138,42 +171,63 @@ fn call_all(
         }
         // Every task has started by then.
         let (mut clients, start) = (JoinSet::new(), Instant::now() + Duration::from_millis(100));
+        let spacing = count.div_ceil(BUSY);
         for (mut client, index) in registered.into_iter().zip(0..) {
-            let (head, alive, mut stopped) = (head.clone(), alive.clone(), stopped.clone());
+            let (head, alive, stopped) = (head.clone(), alive.clone(), stopped.clone());
+            let is_busy = index % spacing == 0;
+            let (offset, period) = match is_busy {
+                true => (BUSY_PERIOD * index / count, BUSY_PERIOD),
+                false => (GAP * index, GAP * count),
+            };
             clients.spawn(async move {
-                let (mut due, mut waits, mut unasked) = (start + GAP * index, Vec::new(), [0]);
-                let has_survived = loop {
-                    let is_last = tokio::select! {
-                        _ = stopped.wait_for(|it| *it) => true,
-                        () = sleep_until(due.into()) => false,
-                        // Nothing comes unasked but the end.
-                        _ = client.peek(&mut unasked) => false,
-                    };
-                    // The last calls all come at once, and so are not timed.
-                    match timeout(TIMEOUT, call(&mut client, &head)).await {
-                        Ok(Ok(())) if is_last || *stopped.borrow() => break true,
-                        Ok(Ok(())) => waits.push(due.elapsed()),
-                        _ => break false,
-                    }
-                    due += period;
-                };
+                let waits = time_calls(&mut client, &head, (start + offset, period), stopped).await;
                 alive.fetch_sub(1, Relaxed);
-                (
-                    Calls {
-                        waits,
-                        has_survived,
-                    },
-                    client,
-                )
+                (waits.map(|waits| Calls { waits, is_busy }), client)
             });
         }
-        Ok(clients
-            .join_all()
-            .await
-            .into_iter()
-            .map(|(calls, _)| calls)
-            .collect())
+        sleep_until(start.into()).await;
+        let _ = started.send(());
+
+        // The last calls all come at once, so they are not timed, and wait for those that are.
+        let mut last = JoinSet::new();
+        for (calls, mut client) in clients.join_all().await {
+            let head = head.clone();
+            last.spawn(async move {
+                let has_survived = calls.is_some() && is_answered(&mut client, &head).await;
+                (calls.filter(|_| has_survived), client)
+            });
+        }
+        let all = last.join_all().await.into_iter();
+        Ok(all.filter_map(|(calls, _)| calls).collect())
     })
+}
+
+/// Calls once in each `period`, for as long as that is due before the stop. `None` if it is cut.
+async fn time_calls(
+    client: &mut tokio::net::TcpStream,
+    head: &str,
+    (mut due, period): (Instant, Duration),
+    mut stopped: watch::Receiver<Option<Instant>>,
+) -> Option<Vec<Range<Instant>>> {
+    let (mut waits, mut unasked) = (Vec::new(), [0]);
+    loop {
+        tokio::select! {
+            biased;
+            _ = stopped.wait_for(|it| it.is_some_and(|stop| stop < due)) => return Some(waits),
+            () = sleep_until(due.into()) => {}
+            // Nothing comes unasked but the end.
+            _ = client.peek(&mut unasked) => return None,
+        }
+        if !is_answered(client, head).await {
+            return None;
+        }
+        waits.push(due..Instant::now());
+        due += period;
+    }
+}
+
+async fn is_answered(client: &mut tokio::net::TcpStream, head: &str) -> bool {
+    matches!(timeout(TIMEOUT, call(client, head)).await, Ok(Ok(())))
 }
 
 async fn call(stream: &mut tokio::net::TcpStream, head: &str) -> io::Result<()> {
@@ -207,4 +261,45 @@ async fn read_message(stream: &mut tokio::net::TcpStream) -> io::Result<(Vec<u8>
         }
     }
     Err(ErrorKind::UnexpectedEof.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn calls_that_meet_no_pause_do_not_dilute_the_p99() {
+        let (zero, ms) = (Instant::now(), Duration::from_millis);
+        let span = |from, length| zero + ms(from)..zero + ms(from + length);
+        for before in [1, 100_000] {
+            let end = 1000 + before * 10;
+            let mut waits = vec![span(0, 900)];
+            waits.extend((0..before).map(|it| span(1000 + it * 10, 1)));
+            // It is still in flight when the upgrade ends.
+            waits.push(span(end - 5, 80));
+            let connections = [(waits, true), (vec![span(end - 2, 90)], false)]
+                .map(|(waits, is_busy)| Calls { waits, is_busy });
+            for length in [10, before * 10] {
+                let figures = p99_and_longest_pause(&connections, &[span(end - length, length)]);
+                assert_eq!(figures, (Some(ms(80)), Some(ms(90))));
+            }
+        }
+    }
+
+    #[test]
+    fn every_call_that_is_due_by_the_stop_is_timed() {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
+        runtime.unwrap().block_on(async {
+            let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let client = tokio::net::TcpStream::connect(listener.local_addr().unwrap());
+            let mut client = client.await.unwrap();
+            tokio::spawn(echo(listener.accept().await.unwrap().0));
+            let due = Instant::now();
+            let (_stop, stopped) = watch::channel(Some(due + GAP * 2));
+            let waits = time_calls(&mut client, "POST / HTTP/1.1\r\n\r\n", (due, GAP), stopped);
+            assert_eq!(waits.await.unwrap().len(), 3);
+        });
+    }
 }

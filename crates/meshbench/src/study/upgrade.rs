@@ -48,7 +48,7 @@ pub(super) fn study(plan: &Plan) -> Study {
     Study {
         name: "upgrade",
         title: "Upgrades under open connections",
-        introduction: "A connection survives if every answer on it is right, the last one after the last upgrade. Times count from when a request was due, on the connections that survived. Culvert is upgraded with SIGUSR2. ztunnel gets SIGTERM, drains, and is started again.",
+        introduction: "A connection survives if every answer on it is right, the last one after the last upgrade. A connection's pause is its longest wait for an answer during one upgrade, from when the request was due. The p99 is over the busy connections that survived, and the longest over all that did. Culvert is upgraded with SIGUSR2. ztunnel gets SIGTERM, drains, and is started again.",
         place: Place::Namespaces,
         rounds: 3,
         measures: vec![
@@ -82,7 +82,7 @@ fn measure(
         ..Variant::direct()
     };
     let description = format!(
-        "{connections} connections take turns at 2,000 requests a second, while the proxies are upgraded {count} times, one at a time."
+        "Of {connections} connections, 20 are busy with a request every 10 ms, and the others take turns at about 1,000 a second. The proxies are upgraded one at a time, {count} times or until no connection is left."
     );
     let subject = proxies[0].id;
     let within_50_ms = Goal {
@@ -95,7 +95,7 @@ fn measure(
             PLAIN,
             Some(Goal::new(1.0, None)),
         ),
-        Figure::new("Round trip, p99", Metric::P99).compare(subject, PLAIN, Some(within_50_ms)),
+        Figure::new("Pause, p99", Metric::P99).compare(subject, PLAIN, Some(within_50_ms)),
         Figure::new(Metric::LongestPause.title(), Metric::LongestPause),
         Figure::new(Metric::UpgradeTime.title(), Metric::UpgradeTime),
     ];

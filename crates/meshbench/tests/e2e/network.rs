@@ -77,13 +77,15 @@ fn each_kind_of_load_of_the_network_study_gives_its_figures() {
 
 #[test]
 fn the_upgrade_study_replaces_each_proxy_and_counts_the_survivors() {
-    let mut meshbench =
-        Meshbench::start("upgrade --variants culvert,culvert-plaintext --rounds 1 --duration 100ms");
+    let mut meshbench = Meshbench::start(
+        "upgrade --variants culvert,culvert-plaintext --rounds 1 --duration 100ms",
+    );
     meshbench.expect_exit(Some(0));
     for [measure, trial] in [["tunnelled", "culvert"], ["plaintext", "culvert-plaintext"]] {
         let figure = |figure| value(&meshbench, [measure, trial, figure]);
         assert_eq!(figure("survivors"), 1.0);
         assert!(figure("longestPause") >= figure("p99") && figure("upgradeTime") > 0.0);
+        assert!(value(&meshbench, [measure, "none", "p99"]) > 0.0);
         for side in ["client", "server"] {
             let log = meshbench.read(&format!("logs/{trial}/{side}-proxy.log"));
             assert_eq!(log.matches("the successor has taken over").count(), 2);
