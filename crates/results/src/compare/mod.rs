@@ -297,6 +297,15 @@ impl Comparison {
                 Some(Standing::CloseWithin | Standing::CloseBeyond) => {
                     self.close_calls.push(went())
                 }
+                Some(Standing::WorstBeyond) => {
+                    let [from, to] = [0, index].map(|side| {
+                        let runs = values[side].as_deref().unwrap_or_default();
+                        metric.unit().format(noise::highest(runs))
+                    });
+                    self.regressions.push(format!(
+                        "{name}: {figure} went from {from} to {to} in the worst run"
+                    ));
+                }
                 Some(Standing::Beyond) => self.regressions.push(went()),
                 Some(Standing::Unmeasured) => {
                     let why = why_unmeasured(side, metric, scope);

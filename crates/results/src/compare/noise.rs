@@ -14,6 +14,8 @@ pub(super) enum Standing {
     /// The interval reaches both sides of the limit, and the medians are on the good side.
     CloseWithin,
     CloseBeyond,
+    /// The worst run lost more calls than is allowed, whatever the others did.
+    WorstBeyond,
     Beyond,
     Unmeasured,
 }
@@ -35,11 +37,18 @@ impl Standing {
         );
         let measured = Vec::from_iter(candidate.iter().map(|it| sign * it));
         let is_beyond = median(&measured) > median(&allowed);
-        match (Shift::between(&allowed, &measured), is_beyond) {
+        let standing = match (Shift::between(&allowed, &measured), is_beyond) {
             (Some(shift), true) if shift.low <= 0.0 => Self::CloseBeyond,
             (Some(shift), false) if shift.high > 0.0 => Self::CloseWithin,
             (_, true) => Self::Beyond,
             (_, false) => Self::Within,
+        };
+        // A busy machine can slow one run, but an outage in one is no noise for a median to hide.
+        match metric {
+            Metric::Errors | Metric::Dropped if highest(&measured) > highest(&allowed) => {
+                standing.max(Self::WorstBeyond)
+            }
+            _ => standing,
         }
     }
 
@@ -51,9 +60,13 @@ impl Standing {
         self >= match too_close {
             TooClose::Fail => Self::CloseWithin,
             TooClose::Median => Self::CloseBeyond,
-            TooClose::Pass => Self::Beyond,
+            TooClose::Pass => Self::WorstBeyond,
         }
     }
+}
+
+pub(super) fn highest(runs: &[f64]) -> f64 {
+    runs.iter().copied().fold(f64::NEG_INFINITY, f64::max)
 }
 
 /// What a gate does with a figure that is too close to its limit to call.

@@ -44,6 +44,9 @@ impl Row {
         };
         let difference = candidate.value - baseline.value;
         match self.metric {
+            _ if self.cells[index].standing == Some(Standing::WorstBeyond) => {
+                "worse in a run".to_owned()
+            }
             _ if difference == 0.0 => "same".to_owned(),
             Metric::Errors | Metric::Dropped => {
                 format!("{} points", Unit::Count.signed(difference * 100.0))

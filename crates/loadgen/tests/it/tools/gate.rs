@@ -395,3 +395,39 @@ fn repeated_runs_tell_a_regression_from_noise() {
     );
     run_in(path, &["compare", "-junit", "c.xml", "base", "same"], 2);
 }
+
+#[test]
+fn one_run_with_an_endpoint_down_fails_whatever_the_median() {
+    let directory = results();
+    for (side, errors) in [
+        ("base", [0, 0, 0]),
+        ("down", [0, 100, 0]),
+        ("few", [0, 1, 0]),
+    ] {
+        let side = directory.path().join(side);
+        fs::create_dir(&side).unwrap();
+        for (run, errors) in errors.into_iter().enumerate() {
+            let path = side.join(format!("{run}.json"));
+            save(&path, 0, &[1; 1000], errors as _);
+            let mut result = RunResult::read(&path).unwrap();
+            result.endpoints.push(culvert_results::Endpoint {
+                name: "rare".into(),
+                calls: 100,
+                errors,
+                ..Default::default()
+            });
+            fs::write(path, result.to_json()).unwrap();
+        }
+    }
+    let named = "errors=50%,errors{name:rare}=1%";
+    let expected = "Regression: down: errors for rare went from 0% to 100% in the worst run";
+    gate(&directory, &format!("{named} base down"), 3, expected);
+    gate(
+        &directory,
+        &format!("{named} -too-close pass base down"),
+        3,
+        expected,
+    );
+    gate(&directory, "p99=10% base down", 3, "in the worst run");
+    gate(&directory, &format!("{named} base few"), 0, "same");
+}
