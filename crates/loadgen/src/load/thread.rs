@@ -25,7 +25,7 @@ use crate::clock::{self, Clock, Nanos};
 /// What calls in flight are given after a stop, and streams that may be endless after the run. Kubernetes allows 30 s before it kills.
 const GRACE: Duration = Duration::from_secs(5);
 /// How often a thread says how busy it is, for the verdict so far.
-const USAGE_PERIOD: Duration = Duration::from_secs(1);
+const USAGE_PERIOD: Nanos = clock::SECOND;
 /// How long the stream of a warm-up call is read.
 const WARM_UP_STREAM: Nanos = clock::SECOND;
 
@@ -106,11 +106,13 @@ impl Thread<'_> {
                         cpu: clock::thread_cpu() - cpu,
                         starved: run_queue_time().saturating_sub(starved),
                     };
+                    // A timer of tokio's would add a clock read and a timeout to every wait for I/O.
                     let report = async {
-                        loop {
-                            tokio::time::sleep(USAGE_PERIOD).await;
+                        while !shared.stop.is_stopped() {
+                            shared.clock.sleep_until(clock::now() + USAGE_PERIOD).await;
                             self.recorder.set_usage(usage());
                         }
+                        std::future::pending().await
                     };
                     tokio::select! {
                         () = self.run(&shared, &mut workers, schedule, start) => {}

@@ -139,12 +139,15 @@ impl Template {
 
     /// The bytes for one call, to give away.
     pub(crate) fn render(&self, row: Row<'_>) -> Bytes {
-        if let [Part::Text(text)] = &self.0[..] {
-            return text.clone();
+        match &self.0[..] {
+            [] => Bytes::new(),
+            [Part::Text(text)] => text.clone(),
+            _ => {
+                let mut bytes = Vec::new();
+                self.write(row, &mut bytes);
+                bytes.into()
+            }
         }
-        let mut bytes = Vec::new();
-        self.write(row, &mut bytes);
-        bytes.into()
     }
 
     /// The bytes for each row of `data`.

@@ -239,7 +239,7 @@ impl Origin {
                                 Opened::H2(exchange) => exchange,
                                 Opened::Refused(stream) => break fall_back(stream),
                             };
-                            match v2::call(exchange, prepared.for_h2(row)?, receiver).await {
+                            match v2::call(exchange, prepared, row, receiver).await {
                                 Ok(()) => return Ok(()),
                                 Err(failure) => resends.after(failure).await?,
                             }

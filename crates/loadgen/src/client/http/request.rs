@@ -238,11 +238,16 @@ impl Prepared {
     }
 
     /// The head and the body of one HTTP/2 call.
+    #[inline]
     pub(super) fn for_h2(&self, row: Row<'_>) -> Result<(http::Request<()>, Bytes), Failure> {
         let request = &self.request;
         let head = self.head.as_deref();
-        let mut head = head.expect("the run is one of HTTP/2").clone();
+        let head = head.expect("the run is one of HTTP/2");
         let body = request.body.render(row);
+        if self.is_whole && request.varying.is_empty() && request.path.fixed().is_some() {
+            return Ok((head.clone(), body));
+        }
+        let mut head = head.clone();
         let mut fill = || -> Result<(), http::Error> {
             if request.path.fixed().is_none() {
                 let mut parts = head.uri().clone().into_parts();

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
@@ -16,8 +16,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::parser::Events;
 use super::receiver::Receiver;
+use super::request::Prepared;
 use crate::client::dial::Stream;
 use crate::client::{Cause, Dialer, Failure};
+use crate::mix::Row;
 
 /// Bodies are dropped as they arrive, so wide windows cost nothing. These are Go's.
 const STREAM_WINDOW: u32 = 4 << 20;
@@ -131,12 +133,22 @@ impl Exchange {
         head: http::Request<()>,
         body: Bytes,
     ) -> Result<Response<RecvStream>, Failure> {
+        let response = self.request((head, body))?;
+        self.answer(response).await
+    }
+
+    /// Queues a whole request.
+    #[inline]
+    fn request(
+        &mut self,
+        (head, body): (http::Request<()>, Bytes),
+    ) -> Result<ResponseFuture, Failure> {
         let sent = self.sender.send_request(head, body.is_empty());
         let (response, mut stream) = sent.map_err(Failure::unanswered)?;
         if !body.is_empty() {
             stream.send_data(body, true)?;
         }
-        self.answer(response).await
+        Ok(response)
     }
 
     /// Sends the head of a request whose body follows bit by bit.
@@ -170,12 +182,23 @@ impl Exchange {
         body: &mut RecvStream,
         mut take: impl FnMut(&[u8]) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        while let Some(piece) = body.data().await {
+        poll_fn(|cx| self.poll_read(cx, body, &mut take)).await
+    }
+
+    fn poll_read(
+        &self,
+        cx: &mut Context<'_>,
+        body: &mut RecvStream,
+        mut take: impl FnMut(&[u8]) -> Result<(), Failure>,
+    ) -> Poll<Result<(), Failure>> {
+        while let Some(piece) = ready!(body.poll_data(cx)) {
             let piece = piece.map_err(|error| self.explain(error, true))?;
             take(&piece)?;
-            body.flow_control().release_capacity(piece.len())?;
+            body.flow_control()
+                .release_capacity(piece.len())
+                .map_err(Failure::from)?;
         }
-        Ok(())
+        Poll::Ready(Ok(()))
     }
 
     /// The cause of a stream's `error`; `begun` tells whether its reply had begun.
@@ -209,10 +232,11 @@ impl Drop for Exchange {
 
 pub(super) async fn call(
     mut exchange: Exchange,
-    (head, body): (http::Request<()>, Bytes),
+    prepared: &Prepared,
+    row: Row<'_>,
     receiver: &mut Receiver<'_>,
 ) -> Result<(), Failure> {
-    let response = exchange.send(head, body).await?;
+    let response = exchange.request(prepared.for_h2(row)?)?;
     receive(&exchange, response, receiver).await
 }
 
@@ -223,9 +247,8 @@ pub(super) async fn stream_stdin(
     receiver: &mut Receiver<'_>,
 ) -> Result<(), Failure> {
     let (response, stream) = exchange.start(head)?;
-    let receiving = async { receive(&exchange, exchange.answer(response).await?, receiver).await };
     tokio::select! {
-        received = receiving => received,
+        received = receive(&exchange, response, receiver) => received,
         Err(error) = send_stdin(stream) => {
             Err(Failure::new(Cause::Resources, format!("cannot read standard input: {error}")))
         }
@@ -260,12 +283,26 @@ pub(in crate::client) async fn has_room(stream: &mut SendStream<Bytes>, length: 
 
 async fn receive(
     exchange: &Exchange,
-    response: Response<RecvStream>,
+    response: ResponseFuture,
     receiver: &mut Receiver<'_>,
 ) -> Result<(), Failure> {
-    let (head, mut body) = response.into_parts();
-    receiver.mark_first_byte();
-    let header = |name: &str| head.headers.get(name).map(http::HeaderValue::as_bytes);
-    receiver.begin(head.status.as_u16(), header);
-    exchange.read(&mut body, |piece| receiver.body(piece)).await
+    let mut body = {
+        let response = exchange.answer(response).await?;
+        let header = |name: &str| {
+            response
+                .headers()
+                .get(name)
+                .map(http::HeaderValue::as_bytes)
+        };
+        receiver.begin(response.status().as_u16(), header);
+        response.into_body()
+    };
+    poll_fn(|cx| {
+        let read = exchange.poll_read(cx, &mut body, |piece| receiver.body(piece));
+        if read.is_pending() {
+            receiver.mark_first_byte();
+        }
+        read
+    })
+    .await
 }

@@ -227,3 +227,12 @@ fn curl_streams_standard_input() {
     child.stdin.take().unwrap().write_all(b"streamed").unwrap();
     assert_eq!(child.wait_with_output().unwrap().stdout, b"streamed");
 }
+
+#[test]
+fn an_h2_reply_that_ends_with_its_head_is_timed_once() {
+    let server = crate::harness::Server::start(&[]);
+    let result = super::calls(1, &format!("-h2 {}", server.url("/?status=204")));
+    let [first_byte, whole] = [&result["Times"]["ttfb"], &result["DurationHistogram"]];
+    assert!(whole["Max"].as_f64() > Some(0.0));
+    assert_eq!(first_byte["Max"], whole["Max"]);
+}
