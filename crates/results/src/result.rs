@@ -186,6 +186,14 @@ impl RunResult {
         }
     }
 
+    /// Calls per second: `ActualQPS`, or for streams, over the same time as their other rates.
+    pub fn rate(&self) -> f64 {
+        match self.streams.map(|it| it.duration) {
+            Some(nanos @ 1..) => self.calls() as f64 * 1e9 / nanos as f64,
+            _ => self.actual_qps,
+        }
+    }
+
     /// How long the run took.
     pub fn elapsed(&self) -> Duration {
         Duration::from_nanos(self.actual_duration)

@@ -18,6 +18,9 @@ pub struct Streams {
     pub good_calls: u64,
     /// Streams that were still open after the run's end, and were closed by the generator.
     pub cut: u64,
+    /// The time that the rates are over, in nanoseconds. It leaves out the wait for the last
+    /// streams of an open loop whose target kept up.
+    pub duration: u64,
     /// `events` over the time.
     pub events_per_second: f64,
     /// `output_tokens` over the time.
@@ -45,6 +48,7 @@ impl Streams {
     pub fn over(self, nanos: u64) -> Self {
         let rate = |count: u64| count as f64 * 1e9 / nanos.max(1) as f64;
         Self {
+            duration: nanos,
             events_per_second: rate(self.events),
             tokens_per_second: rate(self.output_tokens),
             goodput: rate(self.good_calls),

@@ -9,6 +9,8 @@ use std::rc::Rc;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
+use culvert_results::Timing;
+
 use super::outcome::{Cause, Failure, StreamMarks};
 use crate::cli::StreamFlags;
 use crate::clock::{self, MILLISECOND, Nanos, SECOND};
@@ -18,9 +20,23 @@ const PATIENCE: Nanos = 300 * SECOND;
 /// How often an open stream looks whether the run has been stopped.
 const TICK: Nanos = 500 * MILLISECOND;
 
+/// Tells a call from the others of its rate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct CallId {
+    pub(crate) worker: usize,
+    pub(crate) index: u64,
+}
+
 /// What is reported as it happens, since a stream may never end.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Observation {
+    /// A stream's first byte or first event came this `time` after its call was due.
+    First {
+        endpoint: u16,
+        call: CallId,
+        timing: Timing,
+        time: Nanos,
+    },
     /// An event with content, and unless it is its stream's first, the time since the one before.
     Event { endpoint: u16, gap: Option<Nanos> },
     /// A stream had been waiting for this long, which is longer than ever before, when the client ended it.
@@ -38,6 +54,8 @@ pub(crate) struct Observer {
     closes_all: Cell<bool>,
     /// The endpoints of which a stream has ended by itself.
     finite: RefCell<HashSet<u16>>,
+    /// The endpoints of which a stream has been a model's.
+    of_tokens: RefCell<HashSet<u16>>,
 }
 
 impl Observer {
@@ -47,6 +65,7 @@ impl Observer {
             closing: Cell::new(Nanos::MAX),
             closes_all: Cell::new(false),
             finite: RefCell::default(),
+            of_tokens: RefCell::default(),
         }
     }
 
@@ -87,6 +106,8 @@ pub(super) struct Meter {
     observer: Rc<Observer>,
     limits: Limits,
     endpoint: Cell<u16>,
+    /// The current call, and when it was due.
+    pub(super) call: Cell<(CallId, Nanos)>,
     pub(super) marks: Cell<StreamMarks>,
     /// When something last came or went, or is next due to.
     pub(super) active: Cell<Nanos>,
@@ -100,10 +121,34 @@ impl Meter {
             observer,
             limits,
             endpoint: Cell::new(0),
+            call: Cell::default(),
             marks: Cell::default(),
             active: Cell::new(0),
             is_finite: Cell::new(false),
         }
+    }
+
+    /// Reports that the stream's first byte or first event came at `instant`.
+    pub(super) fn first(&self, timing: Timing, instant: Nanos) {
+        let (call, due) = self.call.get();
+        (self.observer.report)(Observation::First {
+            endpoint: self.endpoint.get(),
+            call,
+            timing,
+            time: instant.saturating_sub(due),
+        });
+    }
+
+    /// Notes that the stream is a model's. What came before was not, and is forgotten.
+    pub(super) fn begin_tokens(&self) {
+        self.observer
+            .of_tokens
+            .borrow_mut()
+            .insert(self.endpoint.get());
+        self.marks.set(StreamMarks {
+            is_of_tokens: true,
+            ..StreamMarks::default()
+        });
     }
 
     /// Notes an event with content.
@@ -111,6 +156,16 @@ impl Meter {
         let mut marks = self.marks.get();
         if self.has_enough() {
             return;
+        }
+        // Where tokens are known to follow, another event must not pass for the first of them.
+        let expects_tokens = || {
+            self.observer
+                .of_tokens
+                .borrow()
+                .contains(&self.endpoint.get())
+        };
+        if marks.first.is_none() && (marks.is_of_tokens || !expects_tokens()) {
+            self.first(Timing::FirstEvent, now);
         }
         let gap = marks.first.map(|_| now - marks.last);
         marks.longest_gap = marks.longest_gap.max(gap.unwrap_or(0));

@@ -26,7 +26,7 @@ use std::io;
 use tokio::runtime::{Builder, LocalOptions};
 
 pub(crate) use self::dial::{ConnectionStats, Dialer, Route, SharedDialState};
-pub(crate) use self::meter::{Observation, Observer};
+pub(crate) use self::meter::{CallId, Observation, Observer};
 pub use self::outcome::{Cause, Failure};
 pub(crate) use self::outcome::{Marks, Outcome, Reply, StreamMarks};
 pub(crate) use self::target::{Client, Protocol, Target};

@@ -10,11 +10,12 @@ use bytes::Bytes;
 use culvert_results::{Endpoint, Timing, redact};
 
 use super::dial::{Dialer, Route};
-use super::meter::Observer;
+use super::meter::{CallId, Observer};
 use super::outcome::{Failure, Marks, Reply};
 use super::url::{self, Url};
 use super::{bulk, echo, grpc, http, mongodb, websocket};
 use crate::cli::{Flags, RequestFlags};
+use crate::clock::Nanos;
 use crate::input::{self, MAX_FILE};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -268,6 +269,19 @@ impl Client {
             Self::Udp(client) => client.call().await,
             Self::Bulk(client) => client.call().await,
             Self::Mongodb(client) => client.call().await,
+        }
+    }
+
+    /// Says which call is next and when it was due, for what a stream reports before it ends.
+    #[inline]
+    pub(crate) fn announce(&self, call: CallId, due: Nanos) {
+        let meter = match self {
+            Self::Http(client) => client.meter(),
+            Self::Grpc(client) => client.meter(),
+            _ => None,
+        };
+        if let Some(meter) = meter {
+            meter.call.set((call, due));
         }
     }
 

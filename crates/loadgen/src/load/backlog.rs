@@ -21,6 +21,8 @@ pub(super) struct Backlog {
     start: Nanos,
     quarter: Nanos,
     quarters: [Histogram; 4],
+    /// When the latest call was sent.
+    last_sent: Nanos,
 }
 
 impl Backlog {
@@ -31,6 +33,7 @@ impl Backlog {
             start,
             quarter: (length as Nanos / 4).max(1),
             quarters: Default::default(),
+            last_sent: start,
         })
     }
 
@@ -41,6 +44,23 @@ impl Backlog {
             .saturating_sub(latency)
             .saturating_sub(self.start);
         self.quarters[(due / self.quarter).min(3) as usize].record(latency);
+        self.last_sent = self.last_sent.max(sample.end - sample.service);
+    }
+
+    /// How much of the time `elapsed` was only a wait for the last calls, given the `length` of the
+    /// schedule and the `mean` time of a call. A target that fell behind needed all of it.
+    pub(super) fn drain(&self, elapsed: Nanos, length: Nanos, mean: Nanos) -> Nanos {
+        if self.growth().is_some() {
+            return 0;
+        }
+        // A schedule shorter than a call never has as many in flight as its rate would bring.
+        let load = length.max(self.last_sent - self.start).max(mean);
+        let drain = elapsed.saturating_sub(load);
+        match self.quarters.iter().find(|it| it.count() > 0) {
+            _ if self.quarters.iter().all(|it| it.count() >= FEWEST_CALLS) => drain,
+            // With too few calls to show a queue, only the first ones are known to have met none.
+            first => drain.min(first.map_or(0, Histogram::max)),
+        }
     }
 
     /// The median latency of the first quarter and of the last, if it kept rising between them.
@@ -69,21 +89,48 @@ mod tests {
     use crate::client::Outcome;
 
     /// Whether 5 s at 100 calls a second show growth, given each call's latency in milliseconds.
-    fn grows(mut latency: impl FnMut(u64) -> f64) -> bool {
+    fn grows(latency: impl FnMut(u64) -> f64) -> bool {
+        run(500, latency).0.growth().is_some()
+    }
+
+    /// Spreads `calls` over 5 s, and also returns when the last of them ended.
+    fn run(calls: u64, mut latency: impl FnMut(u64) -> f64) -> (Backlog, Nanos) {
+        let mut elapsed = 0;
         let mut backlog = Backlog {
             start: 0,
             quarter: 5 * SECOND / 4,
             quarters: Default::default(),
+            last_sent: 0,
         };
-        for index in 0..500 {
+        for index in 0..calls {
             let service = (latency(index) * 1e6) as Nanos;
+            let end = index * 5 * SECOND / calls + service;
+            elapsed = end.max(elapsed);
             backlog.record(&Sample {
-                end: index * 10 * MILLISECOND + service,
+                end,
                 service,
                 ..Sample::of(Outcome::Http(200))
             });
         }
-        backlog.growth().is_some()
+        (backlog, elapsed)
+    }
+
+    #[test]
+    fn rates_leave_out_the_drain_only_where_the_target_kept_up() {
+        let rate = |calls: u64, latency: fn(u64) -> f64| {
+            let (backlog, elapsed) = run(calls, latency);
+            let mean = (0..calls).map(latency).sum::<f64>() * 1e6 / calls as f64;
+            let load = elapsed - backlog.drain(elapsed, 5 * SECOND, mean as Nanos);
+            (calls as f64 * 1e10 / load as f64).round() / 10.0
+        };
+        assert_eq!(rate(50, |_| 5000.0), 10.0);
+        assert_eq!(rate(50, |index| (index % 5 * 1000) as f64), 10.0);
+        assert_eq!(rate(5, |_| 4000.0), 1.0);
+        // One at a time, in 200 ms and in 5 s.
+        assert_eq!(rate(50, |index| (200 + index * 100) as f64), 5.0);
+        assert_eq!(rate(5, |index| (5000 + index * 4000) as f64), 0.3);
+        // All at once, in 50 s.
+        assert_eq!(rate(50, |_| 50_000.0), 1.0);
     }
 
     #[test]

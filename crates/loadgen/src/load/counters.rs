@@ -39,6 +39,8 @@ pub(super) struct Counters {
     endpoints: Vec<Tally>,
     pub(super) dropped: Drops,
     pub(super) elapsed: Nanos,
+    /// The part of that which was only a wait for the last streams.
+    pub(super) drain: Nanos,
     /// The processor time of all threads.
     pub(super) cpu: Nanos,
     /// The busiest thread's processor time, without and with its time on the run queue.
@@ -72,6 +74,7 @@ impl Counters {
             endpoints: vec![Tally::default(); endpoints],
             dropped: Drops::default(),
             elapsed: 0,
+            drain: 0,
             cpu: 0,
             busiest: 0,
             busiest_or_starved: 0,
@@ -118,6 +121,12 @@ impl Counters {
         };
         for observation in &batch.observations {
             match *observation {
+                Observation::First {
+                    endpoint,
+                    call,
+                    timing,
+                    time,
+                } => in_both(endpoint, &|tally| tally.record_open(call, timing, time)),
                 Observation::Event { endpoint, gap } => {
                     in_both(endpoint, &|tally| tally.record_event(gap))
                 }
@@ -128,6 +137,7 @@ impl Counters {
             }
         }
         for sample in &batch.samples {
+            in_both(sample.endpoint, &|tally| tally.close(sample.call()));
             // A refusal that was expected is a success, but has served nobody.
             let has_event = sample.stream.as_ref().is_some_and(|it| it.events > 0);
             if has_event
@@ -174,6 +184,7 @@ impl Counters {
         }
         self.dropped.add(other.dropped);
         self.elapsed += other.elapsed;
+        self.drain += other.drain;
         self.cpu += other.cpu;
         self.busiest += other.busiest;
         self.busiest_or_starved += other.busiest_or_starved;
@@ -214,15 +225,22 @@ impl Counters {
         endpoint.map_or(&self.whole, |number| &self.endpoints[number])
     }
 
-    /// Those of one endpoint, or of the whole run.
+    /// Those of one endpoint, or of the whole run. Streams that are open count as calls, or the
+    /// first failure among endless streams would be all of them.
     pub(super) fn calls_and_errors(&self, endpoint: Option<usize>) -> (u64, u64) {
-        match endpoint.map(|number| &self.endpoints[number]) {
+        let (ended, errors) = match endpoint.map(|number| &self.endpoints[number]) {
             Some(tally) => (tally.calls, tally.errors()),
             None => (self.calls(), self.errors.count()),
-        }
+        };
+        (ended + self.tally(endpoint).open_streams(), errors)
     }
 
-    /// Calls per second.
+    /// The time that rates are taken over, apart from Fortio's.
+    pub(super) fn load_time(&self) -> Nanos {
+        (self.elapsed - self.drain).max(1)
+    }
+
+    /// Calls per second of all the time, as Fortio has it.
     pub(super) fn rate(&self) -> f64 {
         self.calls() as f64 / clock::seconds(self.elapsed.max(1))
     }
@@ -230,12 +248,63 @@ impl Counters {
     /// The share of the calls, from 0 to 1, whose outcome passes `test`.
     pub(super) fn share(&self, test: impl Fn(Outcome) -> bool) -> f64 {
         let matching = self.outcomes.iter().filter(|(outcome, _)| test(**outcome));
-        matching.map(|(_, count)| count).sum::<u64>() as f64 / self.calls().max(1) as f64
+        let (calls, _) = self.calls_and_errors(None);
+        matching.map(|(_, count)| count).sum::<u64>() as f64 / calls.max(1) as f64
     }
 
     /// The share of the calls that were due, from 0 to 1, that were never sent.
     pub(super) fn dropped_share(&self) -> f64 {
-        let dropped = self.dropped.calls;
-        dropped as f64 / self.calls().saturating_add(dropped).max(1) as f64
+        let (dropped, (calls, _)) = (self.dropped.calls, self.calls_and_errors(None));
+        dropped as f64 / calls.saturating_add(dropped).max(1) as f64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use culvert_results::Timing;
+
+    use super::*;
+    use crate::client::{CallId, Cause, StreamMarks};
+
+    #[test]
+    fn an_open_stream_counts_once_and_as_a_success_only_until_it_fails() {
+        let first = |worker, time| Observation::First {
+            endpoint: 0,
+            call: CallId { worker, index: 0 },
+            timing: Timing::FirstEvent,
+            time,
+        };
+        let mut counters = Counters::new(false, 1);
+        let opened = Batch {
+            observations: vec![first(0, 10), first(1, 20), first(1, 900)],
+            ..Batch::default()
+        };
+        counters.record_streams(&opened, &[]);
+        let (all, successes) = counters.whole.times(Timing::FirstEvent);
+        assert_eq!(
+            (all.count(), all.max(), successes.is_none()),
+            (2, 900, true)
+        );
+
+        let marks = StreamMarks {
+            first: Some(10),
+            ..StreamMarks::default()
+        };
+        let failed = Batch {
+            samples: vec![Sample {
+                end: 30,
+                service: 30,
+                stream: Some(Box::new(marks)),
+                ..Sample::of(Outcome::Failed(Cause::ErrorEvent))
+            }],
+            ..Batch::default()
+        };
+        counters.record(&failed.samples[0]);
+        counters.record_streams(&failed, &[]);
+        for endpoint in [None, Some(0)] {
+            let (all, successes) = counters.tally(endpoint).times(Timing::FirstEvent);
+            assert_eq!((all.count(), successes.unwrap().mean()), (2, 900.0));
+            assert_eq!(counters.calls_and_errors(endpoint), (2, 1));
+        }
     }
 }

@@ -1,12 +1,12 @@
 //! The figures of a run in progress, in Prometheus's text format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
 
 use culvert_results::{Figure, Limit, Timing, Verdict};
 
 use super::recorder::Batch;
-use crate::client::{Observation, Outcome, Target};
+use crate::client::{CallId, Observation, Outcome, Target};
 use crate::clock::{self, Nanos};
 
 /// The upper bounds of the buckets, in microseconds.
@@ -39,6 +39,8 @@ pub(super) struct Metrics {
     endpoints: Vec<Endpoint>,
     timings: Vec<Timing>,
     is_stream: bool,
+    /// The times of open streams that are in the histograms already, by [`Timing::index`].
+    counted: BTreeSet<(CallId, usize)>,
     lateness: Buckets,
     dropped: u64,
     /// Of the current step. 0 is maximum speed.
@@ -83,6 +85,7 @@ impl Metrics {
                 .filter(|&it| target.measures(it))
                 .collect(),
             is_stream: target.is_stream(),
+            counted: BTreeSet::new(),
             lateness: Buckets::default(),
             dropped: 0,
             rate: 0.0,
@@ -91,24 +94,18 @@ impl Metrics {
     }
 
     pub(super) fn record(&mut self, batch: &Batch) {
-        for sample in &batch.samples {
-            let endpoint = &mut self.endpoints[usize::from(sample.endpoint)];
-            match sample.reply.outcome {
-                outcome if outcome.is_success() => {
-                    endpoint.successes += 1;
-                    let tokens = sample.stream.as_ref().and_then(|it| it.tokens());
-                    endpoint.tokens = endpoint.tokens.saturating_add(tokens.unwrap_or(0));
-                }
-                outcome => *endpoint.failures.entry(outcome).or_default() += 1,
-            }
-            let mut record = |timing: Timing, time| endpoint.times[timing.index()].record(time);
-            record(Timing::Call(Figure::Schedule), sample.latency());
-            record(Timing::Call(Figure::Service), sample.service);
-            sample.moments(record);
-            self.lateness.record(sample.lateness);
-        }
         for observation in &batch.observations {
             match *observation {
+                Observation::First {
+                    endpoint,
+                    call,
+                    timing,
+                    time,
+                } => {
+                    if self.counted.insert((call, timing.index())) {
+                        self.endpoints[usize::from(endpoint)].times[timing.index()].record(time);
+                    }
+                }
                 Observation::Event { endpoint, gap } => {
                     let endpoint = &mut self.endpoints[usize::from(endpoint)];
                     endpoint.events += 1;
@@ -122,6 +119,29 @@ impl Metrics {
                     self.endpoints[0].times[Timing::Handshake.index()].record(time)
                 }
             }
+        }
+        for sample in &batch.samples {
+            let endpoint = &mut self.endpoints[usize::from(sample.endpoint)];
+            match sample.reply.outcome {
+                outcome if outcome.is_success() => {
+                    endpoint.successes += 1;
+                    let tokens = sample.stream.as_ref().and_then(|it| it.tokens());
+                    endpoint.tokens = endpoint.tokens.saturating_add(tokens.unwrap_or(0));
+                }
+                outcome => *endpoint.failures.entry(outcome).or_default() += 1,
+            }
+            let mut record = |timing: Timing, time| endpoint.times[timing.index()].record(time);
+            record(Timing::Call(Figure::Schedule), sample.latency());
+            record(Timing::Call(Figure::Service), sample.service);
+            sample.moments(|timing, time| {
+                if !self.counted.remove(&(sample.call(), timing.index())) {
+                    record(timing, time);
+                }
+            });
+            // A stream may have lost its first event, if that turned out not to be a token.
+            self.counted
+                .remove(&(sample.call(), Timing::FirstEvent.index()));
+            self.lateness.record(sample.lateness);
         }
         self.dropped = self.dropped.saturating_add(batch.dropped.calls);
     }

@@ -7,7 +7,7 @@ use culvert_results::Timing;
 
 use super::goodput::Bound;
 use super::messages::{Event, ThreadUsage};
-use crate::client::{Observation, Reply, StreamMarks};
+use crate::client::{CallId, Observation, Reply, StreamMarks};
 use crate::clock::Nanos;
 
 /// Small enough to be still in the processor's cache when the collector reads it.
@@ -37,6 +37,13 @@ pub(super) struct Sample {
 }
 
 impl Sample {
+    pub(super) fn call(&self) -> CallId {
+        CallId {
+            worker: self.worker,
+            index: self.index,
+        }
+    }
+
     /// From when the call was due to its end.
     pub(super) fn latency(&self) -> Nanos {
         self.wait + self.lateness + self.service

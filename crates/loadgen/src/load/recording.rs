@@ -1,6 +1,6 @@
 //! One rate of a run while it is being measured.
 
-use culvert_results::{StartTime, Verdict};
+use culvert_results::{Figure, StartTime, Verdict};
 
 use super::backlog::Backlog;
 use super::counters::Counters;
@@ -106,8 +106,22 @@ impl<'a> Recording<'a> {
         }
     }
 
+    /// The wait for the last streams, where an open loop was served in full. A closed loop has
+    /// none: its workers' last calls take their turn like any other.
+    fn drain(&self) -> Option<Nanos> {
+        let (schedule, counters) = (&self.schedule, &self.counters);
+        let is_served = counters.dropped_share() <= verdict::TOLERATED
+            && !counters.whole.streams.hides_latency(counters.calls());
+        (self.plan.target.is_stream() && schedule.is_open() && is_served).then_some(())?;
+        let of_count = schedule.total()? as f64 / schedule.rate? * clock::SECOND as f64;
+        let length = schedule.time_limit().unwrap_or(of_count as Nanos);
+        let mean = counters.successes(Figure::Schedule).mean() as Nanos;
+        Some(self.backlog.as_ref()?.drain(counters.elapsed, length, mean))
+    }
+
     /// `stop` is why the run has been stopped, if it has.
-    pub(super) fn finish(self, stop: Option<Reason>) -> Measured {
+    pub(super) fn finish(mut self, stop: Option<Reason>) -> Measured {
+        self.counters.drain = self.drain().unwrap_or(0);
         let (verdict, pacing) = (self.verdict(), self.schedule.pacing);
         // A run with neither a time nor a count is meant to end when it is asked to.
         let has_end = pacing.duration.is_some() || pacing.exactly.is_some();

@@ -124,7 +124,7 @@ fn streams(plan: &Plan, counters: &Counters, endpoint: Option<usize>) -> Option<
     let counts = counters.tally(endpoint).streams;
     plan.target
         .is_stream()
-        .then(|| counts.over(counters.elapsed))
+        .then(|| counts.over(counters.load_time()))
 }
 
 fn endpoints(plan: &Plan, counters: &Counters) -> Vec<Endpoint> {
@@ -191,7 +191,7 @@ pub(super) fn step(plan: &Plan, measured: &Measured) -> Step {
         streams: streams(plan, counters, None),
         endpoints,
         rate: measured.schedule.rate.unwrap_or(0.0),
-        achieved: counters.rate(),
+        achieved: counters.calls() as f64 / clock::seconds(counters.load_time()),
         calls: counters.calls(),
         errors: counters.errors.count(),
         dropped: counters.dropped.calls,

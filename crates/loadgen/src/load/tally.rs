@@ -1,11 +1,12 @@
 //! What is counted about one endpoint's calls, and of the whole run's what Fortio has no key for.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use culvert_results::{Figure, Histogram, SparseHistogram, Streams, Times, Timing, Timings};
 
 use super::recorder::Sample;
-use crate::client::{Outcome, StreamMarks};
+use crate::client::{CallId, Outcome, StreamMarks};
 use crate::clock::Nanos;
 
 #[derive(Clone, Debug, Default)]
@@ -15,6 +16,9 @@ pub(super) struct Tally {
     pub(super) streams: Streams,
     /// By [`Timing::index`]: the times of the calls that succeeded, and of those that failed.
     times: [[SparseHistogram; 2]; Timing::ALL.len()],
+    /// The times so far of the streams that are open, of which a worker has at most one. They stay
+    /// out of `times` until it is known whether they are those of a success.
+    open: BTreeMap<CallId, Vec<(Timing, Nanos)>>,
 }
 
 impl Tally {
@@ -49,6 +53,28 @@ impl Tally {
             cut: stream.is_cut.into(),
             ..Streams::default()
         });
+    }
+
+    /// Notes a time of a stream that is still open, in place of any earlier one of that kind.
+    pub(super) fn record_open(&mut self, call: CallId, timing: Timing, time: Nanos) {
+        let times = self.open.entry(call).or_default();
+        times.retain(|it| it.0 != timing);
+        times.push((timing, time));
+    }
+
+    /// Forgets those times, since the stream's sample has them.
+    pub(super) fn close(&mut self, call: CallId) {
+        self.open.remove(&call);
+    }
+
+    /// How many streams have been answered and have not ended.
+    pub(super) fn open_streams(&self) -> u64 {
+        self.open.len() as u64
+    }
+
+    fn open_times(&self, timing: Timing) -> impl Iterator<Item = Nanos> {
+        let all = self.open.values().flatten();
+        all.filter(move |it| it.0 == timing).map(|it| it.1)
     }
 
     pub(super) fn record_event(&mut self, gap: Option<Nanos>) {
@@ -91,20 +117,26 @@ impl Tally {
         self.failures.values().sum()
     }
 
-    /// The times of all calls, and if some of those failed, of the successes alone.
+    /// The times of all calls, and if some of those failed, of the successes alone. A stream that
+    /// is open has succeeded so far.
     pub(super) fn times(&self, timing: Timing) -> (Histogram, Option<Histogram>) {
         let [successes, failures] = &self.times[timing.index()];
+        let mut successes = Cow::Borrowed(successes);
+        self.open_times(timing)
+            .for_each(|time| successes.to_mut().record(time));
         if failures.count() == 0 {
             return (successes.to_histogram(), None);
         }
-        let mut all = successes.clone();
-        all.merge(failures);
+        let mut all = failures.clone();
+        all.merge(&successes);
         (all.to_histogram(), Some(successes.to_histogram()))
     }
 
     pub(super) fn export(&self, percentiles: &[f64]) -> Timings {
-        let is_measured =
-            |timing: &Timing| self.times[timing.index()].iter().any(|it| it.count() > 0);
+        let is_measured = |timing: &Timing| {
+            self.times[timing.index()].iter().any(|it| it.count() > 0)
+                || self.open_times(*timing).next().is_some()
+        };
         let export = |timing| {
             let (all, successes) = self.times(timing);
             (timing, Times::new(&all, successes.as_ref(), percentiles))

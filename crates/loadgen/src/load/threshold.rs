@@ -132,7 +132,7 @@ impl Judge<'_> {
             _ if calls == 0 => None,
             Measure::Time(..) | Measure::Rate | Measure::Stream(_) if is_failing() => None,
             Measure::Time(Timing::Call(_), _) if streams.hides_latency(calls) => None,
-            Measure::Stream(rate) => rate.of(&streams.over(counters.elapsed)),
+            Measure::Stream(rate) => rate.of(&streams.over(counters.load_time())),
             Measure::Time(timing, _)
                 if timing.is_from_schedule() && counters.dropped_share() > TOLERATED =>
             {
@@ -155,8 +155,8 @@ impl Judge<'_> {
                 let dropped = counters.dropped.calls;
                 Some(percent(dropped, calls.saturating_add(dropped)))
             }
-            Measure::Rate => Some(calls as f64 / clock::seconds(counters.elapsed.max(1))),
-            Measure::Valid => Some(f64::from(u8::from(verdict.valid))),
+            Measure::Rate => Some(calls as f64 / clock::seconds(counters.load_time())),
+            Measure::Valid => (counters.calls() > 0).then(|| f64::from(u8::from(verdict.valid))),
         }
     }
 }

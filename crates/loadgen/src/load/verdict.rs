@@ -34,9 +34,13 @@ pub(super) fn assess(schedule: &Schedule, counters: &Counters) -> Verdict {
     };
 
     if counters.calls() == 0 {
+        let explanation = match counters.whole.open_streams() {
+            0 => "The run ended before its first call, so nothing was measured.",
+            _ => "No stream had ended, so only first bytes and events were measured.",
+        };
         return Verdict {
             valid: false,
-            ..valid("The run ended before its first call, so nothing was measured.")
+            ..valid(explanation)
         };
     }
     if exhausted > TOLERATED {

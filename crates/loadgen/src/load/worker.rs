@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
@@ -12,7 +12,7 @@ use super::Stop;
 use super::recorder::{Recorder, Sample};
 use super::schedule::Schedule;
 use super::stop::Reason;
-use crate::client::{Cause, Client, Failure, Marks, Outcome, Reply};
+use crate::client::{CallId, Cause, Client, Failure, Marks, Outcome, Reply};
 use crate::clock::{self, Alarm, Clock, Nanos, SECOND};
 use crate::mix::Miss;
 
@@ -58,7 +58,10 @@ impl Worker {
     /// Makes one call that is not recorded.
     pub(super) async fn warm_up(&mut self) -> (Result<Reply, Failure>, Marks) {
         let (start, alarm) = (clock::now(), &mut Alarm::default());
-        let result = self.shared.timed(alarm, start, self.client.call()).await;
+        let result = self
+            .shared
+            .timed(alarm, start, pin!(self.client.call()))
+            .await;
         (
             result.map_err(|failure| self.client.explain(failure)),
             self.client.take_marks(),
@@ -78,7 +81,7 @@ impl Worker {
         }
         let settled = self
             .shared
-            .timed(&mut alarm, call.start, self.client.settle())
+            .timed(&mut alarm, call.start, pin!(self.client.settle()))
             .await;
         if let Err(failure) = settled {
             self.note(call, Err(failure));
@@ -137,9 +140,15 @@ impl Worker {
 
     /// Makes and records one call, and returns when it ended.
     pub(super) async fn call(&mut self, call: Call, alarm: &mut Alarm) -> Nanos {
+        let id = CallId {
+            worker: self.id,
+            index: call.index,
+        };
+        self.client
+            .announce(id, call.start.saturating_sub(call.wait + call.lateness));
         let result = self
             .shared
-            .timed(alarm, call.start, self.client.call())
+            .timed(alarm, call.start, pin!(self.client.call()))
             .await;
         let failed = result.is_err();
         let end = self.note(call, result);
@@ -213,17 +222,17 @@ impl Worker {
 }
 
 impl Shared {
-    /// Runs `call`, which began at `start`, under the timeout.
+    /// Runs `call`, which began at `start`, under the timeout. It comes pinned, since it is large
+    /// and every move would copy it.
     #[inline]
-    async fn timed<T>(
+    fn timed<T>(
         &self,
         alarm: &mut Alarm,
         start: Nanos,
-        call: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
+        mut call: Pin<&mut impl Future<Output = Result<T, Failure>>>,
+    ) -> impl Future<Output = Result<T, Failure>> {
         let deadline = start.saturating_add(clock::nanos(self.timeout));
-        let mut call = pin!(call);
-        poll_fn(|cx| match call.as_mut().poll(cx) {
+        poll_fn(move |cx| match call.as_mut().poll(cx) {
             Poll::Pending => alarm.poll(&self.clock, deadline, cx).map(|()| {
                 Err(match clock::now() < deadline {
                     true => Failure::new(Cause::Interrupted, "the run was stopped during the call"),
@@ -232,6 +241,24 @@ impl Shared {
             }),
             ready => ready,
         })
-        .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_worker_holds_its_call_only_once() {
+        fn size<A, F>(_: impl FnOnce(A) -> F) -> usize {
+            size_of::<F>()
+        }
+        let call = size(|client: &'static mut Client| client.call());
+        let timed = size(
+            |(worker, alarm): (&'static mut Worker, &'static mut Alarm)| {
+                worker.call(Call::default(), alarm)
+            },
+        );
+        assert!(timed < call + 512, "{timed} bytes for a call of {call}");
     }
 }

@@ -35,7 +35,7 @@ impl Metric {
             Some(it) => (it.calls, it.achieved, &it.times, it.streams, &it.endpoints),
             None => (
                 run.calls(),
-                run.actual_qps,
+                run.rate(),
                 &run.times,
                 run.streams,
                 &run.endpoints,
@@ -83,7 +83,7 @@ impl Metric {
                     run.duration_histogram.percentile_without(failed, percent)
                 }
             },
-            Self::Rate => Some(run.actual_qps),
+            Self::Rate => Some(run.rate()),
             Self::HighestRate => run.search.as_ref()?.highest_rate,
             Self::Errors => share(run.errors(), run.calls()),
             Self::Dropped => share(run.dropped?, run.dropped?.saturating_add(run.calls())),

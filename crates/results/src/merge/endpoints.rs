@@ -14,7 +14,7 @@ pub(super) fn names(run: &RunResult) -> Vec<String> {
     }
 }
 
-/// The endpoints of all `runs`, which took `nanos`; none if they all made one and the same request.
+/// The endpoints of all `runs`, with rates over `nanos`; none if they all made one and the same request.
 pub(super) fn merge(runs: &[&RunResult], percentiles: &[f64], nanos: u64) -> Vec<Endpoint> {
     if (runs.iter()).all(|run| run.endpoints.is_empty() && name(run) == name(runs[0])) {
         return Vec::new();

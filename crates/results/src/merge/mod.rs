@@ -61,10 +61,15 @@ pub fn merge(
         HistogramData::merge(histograms, scale, percentiles)
     };
 
-    let (starts, duration) = place_in_time(&parts);
+    let (starts, duration) = place_in_time(&parts, |part| part.actual_duration);
+    let (_, stream_duration) =
+        place_in_time(&parts, |part| match part.streams.map(|it| it.duration) {
+            Some(nanos @ 1..) => nanos,
+            _ => part.actual_duration,
+        });
     let at_once = |amount: &dyn Fn(&RunResult) -> f64| peak(&parts, &starts, amount);
     let requested_qps = at_once(&|part| part.requested_qps.parse().unwrap_or(f64::INFINITY));
-    let endpoints = endpoints::merge(&parts, percentiles, duration);
+    let endpoints = endpoints::merge(&parts, percentiles, stream_duration);
     let is_one_load = (parts.iter())
         .all(|part| part.target() == first.target() && part.endpoints.len() == endpoints.len());
     // No one part's target, nor labels that may name it, can stand for several endpoints.
@@ -142,7 +147,7 @@ pub fn merge(
         success_duration_histogram: join(|part| part.success_duration_histogram.as_ref()),
         success_schedule_histogram: join(|part| part.success_schedule_histogram.as_ref()),
         times: Timings::merge(&times, percentiles),
-        streams: Streams::merge(parts.iter().flat_map(|part| &part.streams), duration),
+        streams: Streams::merge(parts.iter().flat_map(|part| &part.streams), stream_duration),
         checks: checks.into_iter().cloned().collect(),
         arrivals: first
             .arrivals
@@ -254,12 +259,12 @@ fn has_all_counts(part: &RunResult) -> bool {
 }
 
 /// Each part's start and the total length in nanoseconds, with the gaps between parts closed.
-fn place_in_time(parts: &[&RunResult]) -> (Vec<u64>, u64) {
+fn place_in_time(parts: &[&RunResult], length: fn(&RunResult) -> u64) -> (Vec<u64>, u64) {
     let (mut origin, mut end) = (start(parts[0]), 0_u64);
     let starts = parts.iter().map(|part| {
         origin = origin.max(start(part) - i128::from(end));
         let offset = (start(part) - origin) as u64;
-        end = end.max(offset.saturating_add(part.actual_duration));
+        end = end.max(offset.saturating_add(length(part)));
         offset
     });
     (starts.collect(), end)

@@ -53,7 +53,7 @@ pub(super) fn append(page: &mut Page, results: &[RunResult]) {
             figure.of(result).percentile(99.0)
         }),
         runs.bars("Calls per second", Unit::PerSecond, |result| {
-            Some(result.actual_qps)
+            Some(result.rate())
         }),
         runs.bars("Failed calls", Unit::Share, |result| {
             (result.calls() > 0).then(|| result.error_share())
@@ -123,7 +123,7 @@ impl Runs<'_> {
                 Cell::text(name)
                     .note(format!("{} {}", result.method(), started(result)).trim_start()),
                 Cell::number(format::count(result.calls())),
-                Cell::number(Unit::PerSecond.format(result.actual_qps)),
+                Cell::number(Unit::PerSecond.format(result.rate())),
                 Cell::number(Unit::Share.format(result.error_share())).tone(tone),
             ];
             table.row(cells.into_iter().chain((0..PERCENTILES.len()).map(latency)));

@@ -13,7 +13,7 @@ pub(super) fn append(page: &mut Page, result: &RunResult) {
         .push(warnings(result, "This run"));
     let asked = result.requested_qps.parse::<f64>().ok();
     let is_paced_short = result.arrivals.as_deref() == Some("closed")
-        && asked.is_some_and(|asked| result.actual_qps < 0.95 * asked);
+        && asked.is_some_and(|asked| result.rate() < 0.95 * asked);
     match &result.verdict {
         Some(verdict) if verdict.valid && is_paced_short => page.push(Html::notice(
             Tone::Warning,
@@ -99,7 +99,7 @@ fn tiles(result: &RunResult, figure: Figure) -> Html {
     Html::tiles(throughput.into_iter().chain(found).chain([
         latency("Median latency", 50.0),
         latency("99th percentile", 99.0),
-        Tile::new("Rate", Unit::PerSecond.format(result.actual_qps), asked),
+        Tile::new("Rate", Unit::PerSecond.format(result.rate()), asked),
         Tile::new("Calls", format::count(result.calls()), calls_note),
         Tile::new(
             "Errors",

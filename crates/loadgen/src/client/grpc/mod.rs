@@ -161,6 +161,10 @@ impl Client {
         self
     }
 
+    pub(super) fn meter(&self) -> Option<&Meter> {
+        self.meter.as_deref()
+    }
+
     pub(super) fn take_marks(&self) -> Marks {
         Marks {
             stream: self

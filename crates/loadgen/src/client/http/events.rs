@@ -7,7 +7,7 @@ use culvert_results::redact;
 use super::sse::Parser;
 use super::tokens::Meaning;
 use crate::client::meter::{Ending, Meter};
-use crate::client::{Cause, Failure, StreamMarks};
+use crate::client::{Cause, Failure};
 use crate::clock;
 
 pub(super) struct EventReader {
@@ -65,14 +65,10 @@ impl EventReader {
             meter
                 .is_finite
                 .update(|known| known || meaning.is_of_tokens);
+            if meaning.is_of_tokens && !meter.marks.get().is_of_tokens {
+                meter.begin_tokens();
+            }
             meter.marks.update(|mut marks| {
-                if meaning.is_of_tokens && !marks.is_of_tokens {
-                    // What came before was not the model's.
-                    marks = StreamMarks {
-                        is_of_tokens: true,
-                        ..StreamMarks::default()
-                    };
-                }
                 marks.input_tokens = meaning.input_tokens.or(marks.input_tokens);
                 marks.output_tokens = meaning.output_tokens.or(marks.output_tokens);
                 marks

@@ -69,6 +69,11 @@ impl Client {
     }
 
     #[inline]
+    pub(super) fn meter(&self) -> Option<&Meter> {
+        self.reading.events.as_ref().map(|events| &*events.meter)
+    }
+
+    #[inline]
     pub(super) fn take_marks(&mut self) -> Marks {
         if let Some(events) = &self.reading.events {
             self.reading.marks.stream = Some(Box::new(events.meter.marks.take()));

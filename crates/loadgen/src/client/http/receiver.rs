@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use culvert_results::Timing;
 use flate2::write::GzDecoder;
 use httparse::Header;
 
@@ -82,8 +83,11 @@ impl<'a> Receiver<'a> {
         }
         if let Some(events) = &mut self.reading.events {
             // Events may come in the same read as the head, and must not seem to precede it.
-            self.reading.marks.first_byte.get_or_insert_with(clock::now);
+            let first_byte = *self.reading.marks.first_byte.get_or_insert_with(clock::now);
             events.begin();
+            if matches!(status, 200..=299) {
+                events.meter.first(Timing::FirstByte, first_byte);
+            }
         }
         if (self.setup.gunzip || self.checks.read_body())
             && header("content-encoding").is_some_and(|name| name.eq_ignore_ascii_case(b"gzip"))

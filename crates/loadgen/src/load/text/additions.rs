@@ -152,6 +152,13 @@ fn streams(text: &mut String, result: &RunResult) {
     };
     put!(
         text,
+        "Streams: {}, {:.2} a second over {:.1} s",
+        result.calls(),
+        result.rate(),
+        streams.duration as f64 / 1e9
+    );
+    put!(
+        text,
         "Events: {}, {:.1} a second",
         streams.events,
         streams.events_per_second

@@ -35,7 +35,7 @@ pub(super) fn serve(script: &[(u64, &'static str)]) -> Mock {
     })
 }
 
-fn endless() -> Mock {
+pub(super) fn endless() -> Mock {
     Mock::start(|peer| {
         if peer.receive().is_some() && peer.send(HEAD) {
             while peer.send(chunk("data: tick\n\n")) {
@@ -289,4 +289,28 @@ fn runs_with_other_stream_flags_are_neither_compared_nor_merged() {
         &run_at(directory.path(), "merge a.json b.json", 1).1,
         "stream flags differ",
     );
+}
+
+#[test]
+fn rates_leave_out_the_wait_for_the_last_streams_and_fortios_does_not() {
+    let (directory, url) = (directory_with(&[]), serve(&[(0, TOKEN), (600, DONE)]).url());
+    let flags = "-sse -qps 2 -t 1s -arrivals even -threshold qps>0,goodput>0";
+    let (result, _) = load_at(&directory, &format!("{flags} {url}"), 0);
+    let rate_over = |nanos: &Value| 2e9 / nanos.as_f64().unwrap();
+    let is = |rate: &Value, expected: f64| (rate.as_f64().unwrap() - expected).abs() < 1e-9;
+    let rate = rate_over(&result["Streaming"]["Duration"]);
+    let fortios = rate_over(&result["ActualDuration"]);
+    assert!(is(&result["ActualQPS"], fortios) && fortios < rate && rate <= 2.0);
+
+    std::fs::write(directory.path().join("a.json"), result.to_string()).unwrap();
+    let merged = run_at(directory.path(), "merge a.json", 0).0;
+    let merged: Value = serde_json::from_str(&merged).unwrap();
+    for figure in [
+        &result["Thresholds"][0]["Measured"],
+        &result["Thresholds"][1]["Measured"],
+        &result["Streaming"]["TokensPerSecond"],
+        &merged["Streaming"]["Goodput"],
+    ] {
+        assert!(is(figure, rate), "{figure} for {rate}");
+    }
 }

@@ -2,11 +2,13 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
 use std::process::{Child, Stdio};
 
-use culvert_results::RunResult;
+use culvert_results::{RunResult, Timing};
 use tempfile::TempDir;
 
+use super::events::endless;
 use super::{assert_contains, directory_with, load_at, run, run_at};
 use crate::harness::{FREE, Server, call, connect, eventually, loadgen};
 
@@ -27,6 +29,54 @@ fn start(directory: &TempDir, flags: &str) -> Running {
     Running(command.spawn().unwrap())
 }
 
+fn metrics_address(log: &mut impl Iterator<Item = std::io::Result<String>>) -> SocketAddr {
+    let line = log.find_map(|line| Some(line.ok()?.split_once(" on tcp ")?.1.to_owned()));
+    line.unwrap().trim_end_matches(['"', '}']).parse().unwrap()
+}
+
+#[test]
+fn streams_that_are_open_have_their_first_byte_and_event_everywhere() {
+    let (directory, url) = (directory_with(&[]), endless().url());
+    let flags = format!(
+        "-sse -qps 0 -c 2 -t 60s -progress 200ms -json k.json -prometheus-addr {FREE} \
+         -abort-on-fail -abort-delay 100ms -threshold ttft.p99<60s,valid {url}"
+    );
+    let mut running = start(&directory, &flags);
+    let mut log = BufReader::new(running.0.stderr.take().unwrap()).lines();
+    let address = metrics_address(&mut log);
+    let is_timed = |line: &str| {
+        line.split_once("ttft p99 ")
+            .is_some_and(|it| it.1.starts_with(char::is_numeric))
+    };
+    assert!(log.any(|line| is_timed(&line.unwrap())));
+    eventually(|| {
+        let metrics = call(connect(address), "GET /metrics", &[], b"");
+        ["ttfb", "ttft"].iter().all(|name| {
+            metrics.text().contains(&format!(
+                "loadgen_{name}_seconds_count{{endpoint=\"\"}} 2\n"
+            ))
+        })
+    });
+    eventually(|| {
+        RunResult::read(directory.path().join("k.json")).is_ok_and(|saved| {
+            let counts =
+                [Timing::FirstByte, Timing::FirstEvent].map(|it| Some(saved.times.get(it)?.count));
+            saved.calls() == 0 && counts == [Some(2); 2]
+        })
+    });
+}
+
+#[test]
+fn a_late_first_event_stops_a_run_of_endless_streams() {
+    let flags = "-sse -qps 0 -c 2 -t 60s -abort-on-fail -abort-delay 100ms -threshold ttft.p99<1us";
+    let (result, _) = load_at(
+        &directory_with(&[]),
+        &format!("{flags} {}", endless().url()),
+        3,
+    );
+    assert_eq!(result["Unfinished"], "It was ended by -abort-on-fail.");
+}
+
 #[test]
 fn metrics_show_each_endpoint_and_what_holds_the_run_back() {
     let server = Server::start(&[]);
@@ -40,8 +90,7 @@ fn metrics_show_each_endpoint_and_what_holds_the_run_back() {
     );
     let mut running = start(&directory, &flags);
     let mut log = BufReader::new(running.0.stderr.take().unwrap()).lines();
-    let line = log.find_map(|line| Some(line.ok()?.split_once(" on tcp ")?.1.to_owned()));
-    let address = line.unwrap().trim_end_matches(['"', '}']).parse().unwrap();
+    let address = metrics_address(&mut log);
     let mut text = String::new();
     eventually(|| {
         text = call(connect(address), "GET /metrics", &[], b"")
