@@ -5,6 +5,7 @@ use std::io::{self, IoSlice};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Instant;
 
 use culvert_net::Io;
 use culvert_proto::Role;
@@ -49,8 +50,16 @@ impl<E> Observed<E> {
         self.observer = None;
     }
 
-    fn observe(&mut self, from: Role, bytes: &[u8]) {
-        self.tell(|observer| bytes.is_empty() || observer.on_data(from, bytes));
+    /// The time, if there is an observer to need it. For a write it is read first, since the server
+    /// that the write wakes may take this core until it has answered.
+    fn now(&self) -> Option<Instant> {
+        self.observer.is_some().then(Instant::now)
+    }
+
+    fn observe(&mut self, from: Role, bytes: &[u8], now: Option<Instant>) {
+        if let Some(now) = now.filter(|_| !bytes.is_empty()) {
+            self.tell(|observer| observer.on_data(from, bytes, now));
+        }
     }
 
     fn end(&mut self, from: Role) {
@@ -121,22 +130,25 @@ impl<E: Io> AsyncRead for Observed<E> {
         match (&result, &buf.filled()[before..]) {
             (Err(_), _) => self.close(peer),
             (Ok(()), []) if buf.remaining() > 0 => self.end(peer),
-            (Ok(()), bytes) => self.observe(peer, bytes),
+            (Ok(()), bytes) => {
+                let now = self.now();
+                self.observe(peer, bytes, now);
+            }
         }
         Poll::Ready(result)
     }
 }
 
-impl<E: Io> AsyncWrite for Observed<E> {
+impl<E: AsyncWrite + Unpin> AsyncWrite for Observed<E> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let from = self.peer.peer();
+        let (from, now) = (self.peer.peer(), self.now());
         let written = ready!(Pin::new(&mut self.io).poll_write(cx, buf))
             .inspect_err(|_| self.fail_write())?;
-        self.observe(from, &buf[..written]);
+        self.observe(from, &buf[..written], now);
         Poll::Ready(Ok(written))
     }
 
@@ -145,12 +157,13 @@ impl<E: Io> AsyncWrite for Observed<E> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        let now = self.now();
         let written = ready!(Pin::new(&mut self.io).poll_write_vectored(cx, bufs))
             .inspect_err(|_| self.fail_write())?;
         let (from, mut left) = (self.peer.peer(), written);
         for buf in bufs {
             let part = &buf[..left.min(buf.len())];
-            self.observe(from, part);
+            self.observe(from, part, now);
             left -= part.len();
         }
         Poll::Ready(Ok(written))
@@ -173,14 +186,88 @@ impl<E: Io> AsyncWrite for Observed<E> {
 
 #[cfg(test)]
 mod tests {
+    use std::cell::Cell;
+    use std::rc::Rc;
+    use std::task::Waker;
+    use std::time::Duration;
+
+    use culvert_proto::stats::RequestStats;
+
     use super::*;
+    use crate::reporter::{Names, RequestReporter};
+
+    const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nHost: a\r\n\r\n";
+    const SERVICE_TIME: Duration = Duration::from_millis(20);
+
+    /// Has done all its work by the time that a write to it returns.
+    struct PreemptingServer;
+
+    impl AsyncWrite for PreemptingServer {
+        fn poll_write(
+            self: Pin<&mut Self>,
+            _: &mut Context<'_>,
+            buf: &[u8],
+        ) -> Poll<io::Result<usize>> {
+            std::thread::sleep(SERVICE_TIME);
+            Poll::Ready(Ok(buf.len()))
+        }
+
+        fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Ready(Ok(()))
+        }
+
+        fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Ready(Ok(()))
+        }
+    }
+
+    impl RequestReporter for Rc<Cell<Duration>> {
+        fn count(&self, _: &RequestStats, duration: Duration) {
+            self.set(duration);
+        }
+
+        fn counts_requests(&self) -> bool {
+            true
+        }
+
+        fn logs_requests(&self) -> bool {
+            false
+        }
+
+        fn names(&self) -> Names<'_> {
+            Names::default()
+        }
+    }
+
+    #[test]
+    fn a_duration_includes_what_the_server_did_during_the_write() {
+        let (mut info, duration) = (
+            crate::filter::tests::info(),
+            Rc::<Cell<Duration>>::default(),
+        );
+        info.reporter = Box::new(duration.clone());
+        let observer = Observer::new(info, None, <_>::default());
+        let mut observed = Observed::server(PreemptingServer, Some(observer));
+        let cx = &mut Context::from_waker(Waker::noop());
+        assert!(
+            Pin::new(&mut observed)
+                .poll_write_vectored(cx, &[IoSlice::new(REQUEST)])
+                .is_ready()
+        );
+        observed.observe(
+            Role::Server,
+            b"HTTP/1.1 204 No Content\r\n\r\n",
+            observed.now(),
+        );
+        assert!(duration.get() >= SERVICE_TIME);
+    }
 
     #[test]
     fn a_panic_ends_only_the_observation() {
         let policy = Box::new(|| panic!("a fault in the observer"));
         let observer = Observer::new(crate::filter::tests::info(), Some(policy), <_>::default());
         let mut observed = Observed::client((), Some(observer));
-        observed.observe(Role::Client, b"GET / HTTP/1.1\r\nHost: a\r\n\r\n");
+        observed.observe(Role::Client, REQUEST, observed.now());
         assert!(observed.observer.is_none());
     }
 }

@@ -63,8 +63,8 @@ impl Observer {
     }
 
     /// False once there is nothing more to see, or traffic needs the memory.
-    pub(crate) fn on_data(&mut self, from: Role, bytes: &[u8]) -> bool {
-        let reason = match self.turn(|parser, turn| parser.handle_data(from, bytes, turn)) {
+    pub(crate) fn on_data(&mut self, from: Role, bytes: &[u8], now: Instant) -> bool {
+        let reason = match self.turn(now, |parser, turn| parser.handle_data(from, bytes, turn)) {
             Ok(()) if self.charge() => return true,
             Ok(()) => StopReason::Memory,
             Err(Stop::NotHttp(protocol)) => {
@@ -82,16 +82,15 @@ impl Observer {
 
     /// One side has sent all that it will.
     pub(crate) fn on_end(&mut self, from: Role) {
-        self.turn(|parser, turn| parser.handle_end(from, turn));
+        self.turn(Instant::now(), |parser, turn| parser.handle_end(from, turn));
     }
 
     /// The connection is gone, by the doing of one side.
     pub(crate) fn on_close(&mut self, by: Role) {
-        self.turn(|parser, turn| parser.close(by, turn));
+        self.turn(Instant::now(), |parser, turn| parser.close(by, turn));
     }
 
-    fn turn<T>(&mut self, call: impl FnOnce(&mut Parser, &mut Turn<'_>) -> T) -> T {
-        let now = Instant::now();
+    fn turn<T>(&mut self, now: Instant, call: impl FnOnce(&mut Parser, &mut Turn<'_>) -> T) -> T {
         let on_event = &mut |event: Event<'_>| match event {
             Event::Request(head) => self.reporter.check_request(head),
             Event::Complete(stats, head) => self.reporter.info.request_complete(stats, now, head),
