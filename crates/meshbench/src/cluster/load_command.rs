@@ -237,7 +237,7 @@ fn summary(result: &RunResult) -> String {
     let mut text = format!(
         "{} calls at {}, of which {} failed. Service time: p50 {}, p99 {}.\n",
         count(result.calls()),
-        Unit::PerSecond.format(result.actual_qps),
+        Unit::PerSecond.format(result.rate()),
         count(result.errors()),
         at(50.0),
         at(99.0)
