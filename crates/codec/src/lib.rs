@@ -26,4 +26,6 @@ mod wire;
 #[doc(hidden)]
 pub use macros::tag;
 pub use wiped::Wiped;
-pub use wire::{Codec, DecodeError, Reader, Writer, decode, encode};
+pub use wire::{
+    Codec, DecodeError, Reader, VERSION, Writer, decode, decode_version, encode, encode_version,
+};

@@ -3,7 +3,9 @@ use std::fmt::Debug;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use crate::{Codec, DecodeError, codec, decode, encode};
+use crate::{
+    Codec, DecodeError, Reader, Writer, codec, decode, decode_version, encode, encode_version,
+};
 
 #[derive(Debug, PartialEq)]
 struct Window {
@@ -96,4 +98,30 @@ fn impossible_values_are_refused() {
     assert!(is_invalid::<String>(&vec![0xff_u8]));
     assert!(is_invalid::<HashMap<u8, u8>>(&vec![(1_u8, 1_u8), (1, 2)]));
     assert_eq!(recode::<Vec<u64>>(&u64::MAX), Err(DecodeError::Truncated));
+}
+
+#[test]
+fn a_type_can_gain_a_field_in_a_later_version() {
+    struct Grown(u32, u32);
+    impl Codec for Grown {
+        fn encode(&self, out: &mut Writer) {
+            self.0.encode(out);
+            if out.version() >= 2 {
+                self.1.encode(out);
+            }
+        }
+
+        fn decode(input: &mut Reader<'_>) -> Result<Self, DecodeError> {
+            let first = u32::decode(input)?;
+            let second = (input.version() >= 2).then(|| u32::decode(input));
+            Ok(Self(first, second.transpose()?.unwrap_or_default()))
+        }
+    }
+
+    let now = Instant::now();
+    for (version, expected) in [(1, 0), (2, 8)] {
+        let bytes = encode_version(&vec![Grown(7, 8)], now, version);
+        let read: Vec<Grown> = decode_version(&bytes, now, version).unwrap();
+        assert_eq!((read[0].0, read[0].1), (7, expected));
+    }
 }

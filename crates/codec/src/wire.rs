@@ -5,6 +5,9 @@ use std::time::Instant;
 
 use crate::wiped::Wiped;
 
+/// The newest version of the format.
+pub const VERSION: u32 = 1;
+
 /// A value that can be written, and read back by another process.
 pub trait Codec: Sized {
     /// Appends the value.
@@ -33,15 +36,37 @@ pub trait Codec: Sized {
 
 /// Encodes `value`, with its times counted from `now`.
 pub fn encode(value: &impl Codec, now: Instant) -> Wiped {
+    encode_version(value, now, VERSION)
+}
+
+/// Like [`encode`], for a reader of `version`.
+pub fn encode_version(value: &impl Codec, now: Instant, version: u32) -> Wiped {
     let bytes = Wiped::default();
-    let mut out = Writer { bytes, now };
+    let mut out = Writer {
+        bytes,
+        now,
+        version,
+    };
     value.encode(&mut out);
     out.bytes
 }
 
 /// Decodes a value that takes all of `bytes`, with its times counted from `now`.
 pub fn decode<T: Codec>(bytes: &[u8], now: Instant) -> Result<T, DecodeError> {
-    let mut input = Reader { bytes, now };
+    decode_version(bytes, now, VERSION)
+}
+
+/// Like [`decode`], for what was written in `version`.
+pub fn decode_version<T: Codec>(
+    bytes: &[u8],
+    now: Instant,
+    version: u32,
+) -> Result<T, DecodeError> {
+    let mut input = Reader {
+        bytes,
+        now,
+        version,
+    };
     let value = T::decode(&mut input)?;
     match input.bytes {
         [] => Ok(value),
@@ -77,9 +102,15 @@ impl DecodeError {
 pub struct Writer {
     bytes: Wiped,
     pub(crate) now: Instant,
+    version: u32,
 }
 
 impl Writer {
+    /// The version to write, for a type whose layout has changed.
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
     /// Appends `bytes` as they are.
     pub fn put(&mut self, bytes: &[u8]) {
         let needed = self.bytes.len() + bytes.len();
@@ -110,9 +141,15 @@ impl Writer {
 pub struct Reader<'a> {
     bytes: &'a [u8],
     pub(crate) now: Instant,
+    version: u32,
 }
 
 impl<'a> Reader<'a> {
+    /// The version that was written.
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
     /// Takes what [`Writer::put_with_length`] appended.
     pub fn take_with_length(&mut self) -> Result<&'a [u8], DecodeError> {
         let len = self.count()?;

@@ -1,8 +1,9 @@
 //! SIGUSR2: starts the program again, and has that process take this one's place.
 
-use std::env;
+use std::pin::pin;
 use std::process::{self, Command};
 use std::time::Duration;
+use std::{env, mem};
 
 use anyhow::{Result, ensure};
 use culvert_handover::{Parent, notify_systemd};
@@ -27,12 +28,25 @@ pub(crate) async fn follow(
     while is_awaited && readiness.phase() != Phase::Ready {
         sleep(Duration::from_millis(10)).await;
     }
+    let mut is_requested = false;
     match parent {
-        Some(parent) => handover.replace(parent).await?,
+        Some(parent) => {
+            let mut replaced = pin!(handover.replace(parent));
+            loop {
+                tokio::select! {
+                    biased;
+                    outcome = &mut replaced => break outcome?,
+                    Some(()) = requests.recv() => is_requested = true,
+                }
+                info!(target: "handover", "the upgrade waits until the previous process has exited");
+            }
+        }
         None => notify("READY=1"),
     }
     loop {
-        requests.recv().await;
+        if !mem::take(&mut is_requested) {
+            requests.recv().await;
+        }
         match start_successor(plan, handover).await {
             Ok(pid) => {
                 notify(&format!("MAINPID={pid}"));

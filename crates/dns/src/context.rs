@@ -14,8 +14,8 @@ pub trait PodContext: SocketFactory + 'static {
         None
     }
 
-    /// Whether a successor now reads the very sockets that are served.
-    fn has_given_sockets_away(&self) -> bool {
+    /// Whether another process may read the very sockets that are served.
+    fn shares_sockets(&self) -> bool {
         false
     }
 }

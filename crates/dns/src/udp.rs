@@ -53,7 +53,7 @@ pub async fn serve_udp(
         consume_budget().await;
     }
 
-    if context.has_given_sockets_away() {
+    if context.shares_sockets() {
         waiting.count().await;
         return Ok(());
     }

@@ -49,28 +49,39 @@ pub(crate) fn receive<T: Codec>(from: &mut dyn Read, limit: u32) -> Result<T, Er
 pub(crate) struct Channel {
     tls: Box<Connection>,
     pub(crate) socket: Socket,
+    /// The version of the units' state that the two ends have agreed on.
+    pub(crate) version: u32,
 }
 
 impl Channel {
-    pub(crate) fn connect(socket: Socket, credentials: &Credentials) -> Result<Self, Error> {
+    pub(crate) fn connect(
+        socket: Socket,
+        credentials: &Credentials,
+        version: u32,
+    ) -> Result<Self, Error> {
         let config = credentials.client_config(std::slice::from_ref(credentials.id()));
         let mut config = ClientConfig::clone(&config);
         config.alpn_protocols = vec![ALPN.to_vec()];
         let tls = ClientConnection::new(Arc::new(config), Ipv4Addr::LOCALHOST.into())?;
-        Self::handshake(tls.into(), socket, credentials)
+        Self::handshake(tls.into(), socket, credentials, version)
     }
 
-    pub(crate) fn accept(socket: Socket, credentials: &Credentials) -> Result<Self, Error> {
+    pub(crate) fn accept(
+        socket: Socket,
+        credentials: &Credentials,
+        version: u32,
+    ) -> Result<Self, Error> {
         let mut config = ServerConfig::clone(&credentials.server_config());
         config.alpn_protocols = vec![ALPN.to_vec()];
         let tls = ServerConnection::new(Arc::new(config))?;
-        Self::handshake(tls.into(), socket, credentials)
+        Self::handshake(tls.into(), socket, credentials, version)
     }
 
     fn handshake(
         mut tls: Connection,
         mut socket: Socket,
         credentials: &Credentials,
+        version: u32,
     ) -> Result<Self, Error> {
         while tls.is_handshaking() || tls.wants_write() {
             tls.complete_io(&mut socket)?;
@@ -83,6 +94,7 @@ impl Channel {
             Ok(_) => Ok(Self {
                 tls: Box::new(tls),
                 socket,
+                version,
             }),
         }
     }

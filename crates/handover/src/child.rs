@@ -7,7 +7,7 @@ use std::io::{self, stdin};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{self, Command};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -53,6 +53,9 @@ pub struct Child {
     /// `None` once it has the listeners, or has been told to stop.
     process: Mutex<Option<process::Child>>,
     socket: Mutex<Socket>,
+    /// Keeps `socket` open until a stopped child has ended. A hang-up would tell it that we have
+    /// gone, and it would start on the listeners that we still serve.
+    lifeline: Arc<UnixStream>,
 }
 
 impl Child {
@@ -60,6 +63,7 @@ impl Child {
     pub fn start(mut command: Command, listeners: &SharedListeners) -> Result<Self, Error> {
         let (near, far) = UnixStream::pair()?;
         let (names, sockets) = listeners.copies()?;
+        let lifeline = near.try_clone()?.into();
         let mut socket = Socket::new(near, START_TIME)?;
         socket.outgoing = sockets;
         send(&mut socket, &Message::Listeners(names))?;
@@ -69,6 +73,7 @@ impl Child {
             pid: process.id(),
             process: Mutex::new(Some(process)),
             socket: Mutex::new(socket),
+            lifeline,
         })
     }
 
@@ -100,13 +105,14 @@ impl Child {
         };
         // It has not been waited for, so the id is still its own.
         let _ = kill_process(Pid::from_child(&process), Signal::TERM);
-        let give_up = Instant::now() + IDLE_TIME;
+        let (give_up, lifeline) = (Instant::now() + IDLE_TIME, self.lifeline.clone());
         let reap = move || {
             while matches!(process.try_wait(), Ok(None)) && Instant::now() < give_up {
                 thread::sleep(Duration::from_millis(50));
             }
             let _ = process.kill();
             let _ = process.wait();
+            drop(lifeline);
         };
         // Without the thread it is a zombie until this process ends.
         let _ = thread::Builder::new().name("reaper".into()).spawn(reap);

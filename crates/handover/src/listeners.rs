@@ -6,6 +6,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio_util::sync::CancellationToken;
@@ -19,6 +20,7 @@ pub struct SharedListeners {
     inherited: Mutex<Vec<(ListenerName, OwnedFd)>>,
     /// `None` if no successor will need them.
     copies: Mutex<Option<Vec<(ListenerName, OwnedFd)>>>,
+    are_shared: AtomicBool,
     accepting: CancellationToken,
     given_away: CancellationToken,
 }
@@ -36,6 +38,7 @@ impl SharedListeners {
         Self {
             inherited: Mutex::new(listeners),
             copies: Mutex::new(Some(Vec::new())),
+            are_shared: true.into(),
             ..Self::default()
         }
     }
@@ -69,9 +72,14 @@ impl SharedListeners {
         self.given_away.cancelled().await;
     }
 
-    /// Whether it is. The sockets must then be left as they are.
+    /// Whether it is.
     pub fn is_given_away(&self) -> bool {
         self.given_away.is_cancelled()
+    }
+
+    /// Whether another process may hold the same sockets, which must then be left as they are.
+    pub fn are_shared(&self) -> bool {
+        self.are_shared.load(Ordering::SeqCst)
     }
 
     /// Closes the copies, which would keep the ports open once nobody accepts.
@@ -80,6 +88,7 @@ impl SharedListeners {
     }
 
     pub(crate) fn copies(&self) -> io::Result<(Vec<ListenerName>, Vec<OwnedFd>)> {
+        self.are_shared.store(true, Ordering::SeqCst);
         let copy = |(name, it): &(ListenerName, OwnedFd)| Ok((name.clone(), it.try_clone()?));
         lock(&self.copies).iter().flatten().map(copy).collect()
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use culvert_codec::{Wiped, codec};
 
-/// The versions of these messages, and of the state in them, that this release reads and writes.
-pub const VERSIONS: RangeInclusive<u32> = 1..=1;
+/// The versions of a unit's state that this release reads and writes.
+pub const VERSIONS: RangeInclusive<u32> = 1..=culvert_codec::VERSION;
 
 /// For everything up to the first offer. No connection is paused meanwhile.
 pub(crate) const PROOF_TIME: Duration = Duration::from_secs(3);

@@ -57,21 +57,20 @@ impl Caller {
     pub fn prove(mut self, credentials: &Credentials) -> Result<(Proved, Option<OwnedFd>), Error> {
         let version = self.version;
         send(&mut self.socket, &Answer::Accepted { version })?;
-        let mut channel = Channel::accept(self.socket, credentials)?;
+        let mut channel = Channel::accept(self.socket, credentials, version)?;
         channel.socket.incoming = Some(Vec::new());
         send(&mut channel, &self.file)?;
         if receive::<Signal>(&mut channel, SMALL_MESSAGE)? != Signal::Namespace {
             return Err(Error::Protocol("a message out of turn"));
         }
         let namespace = take_descriptors(&mut channel).pop();
-        Ok((Proved { channel, version }, namespace))
+        Ok((Proved { channel }, namespace))
     }
 }
 
 /// A caller that has proved the workload's identity.
 pub struct Proved {
     channel: Channel,
-    version: u32,
 }
 
 impl Proved {
@@ -82,16 +81,21 @@ impl Proved {
 
     /// Lets it make offers.
     pub fn accept(mut self) -> Result<Receiver, Error> {
-        let version = self.version;
+        let version = self.channel.version;
         send(&mut self.channel, &Answer::Accepted { version })?;
         Ok(Receiver(self.channel))
     }
 }
 
-/// A channel on which offers arrive. Its three methods are called in turn, until one fails.
+/// A channel on which offers arrive. Its three steps are taken in turn, until one fails.
 pub struct Receiver(Channel);
 
 impl Receiver {
+    /// The version in which a unit's state is written.
+    pub fn version(&self) -> u32 {
+        self.0.version
+    }
+
     /// Waits for an offer. Until the commit its sockets are the sender's, and may only be closed.
     pub fn next_offer(&mut self) -> Result<Vec<Offered>, Error> {
         self.0.socket.allow(IDLE_TIME);

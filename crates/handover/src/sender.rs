@@ -44,9 +44,9 @@ impl Sender {
             pod,
         };
         send(&mut socket, &hello)?;
-        expect_acceptance(&mut socket)?;
+        let version = expect_acceptance(&mut socket)?;
 
-        let mut channel = Channel::connect(socket, credentials)?;
+        let mut channel = Channel::connect(socket, credentials, version)?;
         // Descriptors travel outside TLS, so a process that passed its records on could keep them.
         if receive::<Option<FileId>>(&mut channel, SMALL_MESSAGE)? != link.file {
             return Err(Error::Relayed);
@@ -56,6 +56,11 @@ impl Sender {
         send(&mut channel, &Signal::Namespace)?;
         expect_acceptance(&mut channel)?;
         Ok(Self(channel))
+    }
+
+    /// The version in which a unit's state must be written.
+    pub fn version(&self) -> u32 {
+        self.0.version
     }
 
     /// Offers `units`, and waits for about `patience`. Gives the reason for each that is refused.
@@ -111,9 +116,9 @@ impl Committed {
     }
 }
 
-fn expect_acceptance(from: &mut dyn io::Read) -> Result<(), Error> {
+fn expect_acceptance(from: &mut dyn io::Read) -> Result<u32, Error> {
     match receive(from, SMALL_MESSAGE)? {
-        Answer::Accepted { version } if VERSIONS.contains(&version) => Ok(()),
+        Answer::Accepted { version } if VERSIONS.contains(&version) => Ok(version),
         Answer::Accepted { .. } => Err(Error::Protocol("a version that was not offered")),
         Answer::Refused { reason } => Err(Error::Refused(reason)),
     }

@@ -107,6 +107,11 @@ impl MemoryBudget {
         self.unreserved_room() >= (self.held() + bytes) as i64 && self.reserved.try_take(bytes)
     }
 
+    /// Sets `bytes` aside for a window that has been granted, with or without room.
+    pub fn reserve_granted(&self, bytes: usize) {
+        self.reserved.take(bytes);
+    }
+
     /// Takes back what [`Self::reserve`] set aside.
     pub fn unreserve(&self, bytes: usize) {
         self.reserved.give_back(bytes);

@@ -43,6 +43,11 @@ impl Tasks {
         self.tracker.wait().await;
     }
 
+    /// Whether none is running.
+    pub fn is_empty(&self) -> bool {
+        self.tracker.is_empty()
+    }
+
     /// Whether [`Self::close`] has been called.
     pub fn is_closed(&self) -> bool {
         self.tracker.is_closed()

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use tokio::sync::mpsc;
-use tokio::task::spawn_local;
+use tokio::task::{spawn_local, yield_now};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::error;
@@ -43,16 +43,12 @@ impl Worker {
     /// Handles `commands` until the proxy has drained, or its deadline has passed.
     pub(crate) async fn run(self, mut commands: mpsc::Receiver<Command>) {
         let serve = async {
-            let drained = async {
+            let drained = async || {
                 self.drain.cancelled().await;
                 self.finished().await;
+                (self.workloads.borrow().values()).all(|it| it.tasks.is_empty())
             };
-            tokio::select! {
-                () = self.handle_commands(&mut commands) => {}
-                () = drained => {}
-            }
-            commands.close();
-            self.handle_commands(&mut commands).await;
+            handle_until(&mut commands, |it| self.handle(it), drained).await;
             self.finished().await;
         };
         let deadline = async {
@@ -77,22 +73,20 @@ impl Worker {
         self.proxy.handovers.wait().await;
     }
 
-    async fn handle_commands(&self, commands: &mut mpsc::Receiver<Command>) {
-        while let Some(command) = commands.recv().await {
-            match command {
-                Command::Listen(local, _) | Command::Take(local, _) | Command::Run(local, _)
-                    if local.removed.is_cancelled() => {}
-                Command::Listen(..) if self.drain.is_cancelled() => {}
-                Command::Listen(local, listeners) => self.listen(&self.workload(local), listeners),
-                Command::Take(local, accepted) => accepted.dispatch_to(&self.workload(local)),
-                Command::Run(local, job) => job(&self.workload(local)),
-                Command::List(reply) => {
-                    let workloads = self.workloads.borrow();
-                    let list = |workload: &Rc<WorkloadState>| {
-                        (workload.local.uid.clone(), workload.connections())
-                    };
-                    let _ = reply.send(workloads.values().map(list).collect());
-                }
+    fn handle(&self, command: Command) {
+        match command {
+            Command::Listen(local, _) | Command::Take(local, _) | Command::Run(local, _)
+                if local.removed.is_cancelled() => {}
+            Command::Listen(..) if self.drain.is_cancelled() => {}
+            Command::Listen(local, listeners) => self.listen(&self.workload(local), listeners),
+            Command::Take(local, accepted) => accepted.dispatch_to(&self.workload(local)),
+            Command::Run(local, job) => job(&self.workload(local)),
+            Command::List(reply) => {
+                let workloads = self.workloads.borrow();
+                let list = |workload: &Rc<WorkloadState>| {
+                    (workload.local.uid.clone(), workload.connections())
+                };
+                let _ = reply.send(workloads.values().map(list).collect());
             }
         }
     }
@@ -134,6 +128,32 @@ impl Worker {
     }
 }
 
+/// Handles `commands` until `drained` gives true with none waiting, and then closes them. A
+/// connection that came after that could not be reached by a hand-over.
+async fn handle_until<T>(
+    commands: &mut mpsc::Receiver<T>,
+    handle: impl Fn(T),
+    drained: impl AsyncFn() -> bool,
+) {
+    let handle_all = async |commands: &mut mpsc::Receiver<T>| {
+        while let Some(command) = commands.recv().await {
+            handle(command);
+        }
+    };
+    loop {
+        let is_drained = tokio::select! {
+            () = handle_all(commands) => true,
+            is_drained = drained() => is_drained,
+        };
+        if is_drained && commands.is_empty() {
+            break;
+        }
+        yield_now().await;
+    }
+    commands.close();
+    handle_all(commands).await;
+}
+
 fn spawn_listener(
     workload: &WorkloadState,
     listener: impl Future<Output = io::Result<()>> + 'static,
@@ -149,4 +169,21 @@ fn spawn_listener(
             error!(target: "proxy", %error, "a listener failed");
         }
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn commands_stay_open_until_those_that_wait_have_been_handled() {
+        // More than a task may receive in one turn.
+        let (sender, mut commands) = mpsc::channel(1000);
+        (0..1000).for_each(|it| sender.try_send(it).unwrap());
+        let closed = RefCell::new(Vec::new());
+        let handle = |_: i32| closed.borrow_mut().push(sender.is_closed());
+        handle_until(&mut commands, handle, async || true).await;
+        assert_eq!(*closed.borrow(), [false; 1000]);
+        assert!(sender.is_closed());
+    }
 }

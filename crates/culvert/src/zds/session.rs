@@ -7,7 +7,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use culvert_control::WorkloadInfo;
 use culvert_istio_api::zds::{Add, Payload};
@@ -27,6 +27,9 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 /// The longest that a second list of pods may take. The agent waits 5 s for each answer here.
 const LIST_TIME: Duration = Duration::from_secs(3);
 
+/// The most offered pods that one list looks for. The others are offered again.
+const MAX_OFFERED: usize = 1024;
+
 pub(super) struct Session<'a> {
     path: &'a Path,
     pod_table: &'a mut PodTable,
@@ -35,6 +38,9 @@ pub(super) struct Session<'a> {
     named: Option<HashSet<String>>,
     /// Until then too, if the pods are to be left to a proxy that serves them already.
     predecessor: Option<&'a mut Predecessor>,
+    /// The unknown pods that have been offered since the last list for such pods, and its end.
+    offered: Vec<WorkloadInfo>,
+    listed_at: Option<Instant>,
 }
 
 pub(super) enum Ended {
@@ -63,6 +69,8 @@ impl<'a> Session<'a> {
             home,
             named: Some(HashSet::new()),
             predecessor,
+            offered: Vec::new(),
+            listed_at: None,
         }
     }
 
@@ -176,8 +184,16 @@ impl<'a> Session<'a> {
                 .await;
             }
             (None, _) if self.has_snapshot() => {
-                // The predecessor asks again.
-                let _ = timeout(LIST_TIME, self.list(&[&info])).await;
+                if self.offered.len() < MAX_OFFERED && !self.offered.contains(&info) {
+                    self.offered.push(info);
+                }
+                // The predecessor asks again, even about a pod that has been deleted.
+                if (self.listed_at).is_some_and(|it| it.elapsed() < RETRY_INTERVAL) {
+                    return;
+                }
+                let offered = std::mem::take(&mut self.offered);
+                let _ = timeout(LIST_TIME, self.list(&Vec::from_iter(&offered))).await;
+                self.listed_at = Some(Instant::now());
                 self.pod_table.retry().await;
             }
             (None, _) => {}

@@ -100,7 +100,7 @@ impl Proxy {
         ];
         let before = parts.map(|part| self.logged(&[part]).len());
         let new = |index: usize| self.logged(&[parts[index]]).get(before[index]).cloned();
-        kill_process(self.current(), Signal::USR2).unwrap();
+        self.request_upgrade();
         let line = eventually("the upgrade to end", || new(0).or_else(|| new(1)));
         let pid = line["pid"]
             .as_i64()
@@ -108,6 +108,21 @@ impl Proxy {
         *self.successor.lock().unwrap() = Pid::from_raw(pid as i32);
         eventually("the old process to stop", || new(2));
         Ok(())
+    }
+
+    /// Only sends SIGUSR2.
+    pub(crate) fn request_upgrade(&self) {
+        kill_process(self.current(), Signal::USR2).unwrap();
+    }
+
+    /// Waits for the successor after `earlier` others to take over, and follows it.
+    pub(crate) fn wait_for_successor(&self, earlier: usize) {
+        let pid = eventually("a successor", || {
+            self.logged(&["the successor has taken over"])
+                .get(earlier)?["pid"]
+                .as_i64()
+        });
+        *self.successor.lock().unwrap() = Pid::from_raw(pid as i32);
     }
 
     /// The addresses of the listeners of one kind, in the configuration's order.

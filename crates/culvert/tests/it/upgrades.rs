@@ -1,18 +1,22 @@
 //! SIGUSR2, which replaces the process and cuts no connection.
 
 use std::fs;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 
+use culvert_policy::Signer;
 use culvert_proto::tls::SavedRecords;
+use serde_json::json;
+use socket2::{Domain, Socket, Type};
 
 use crate::harness::frames::{Event, Frames};
 use crate::harness::pair::{Pair, Server, call};
 use crate::harness::proxy::Proxy;
 use crate::harness::wire::{End, Wire, converse, exchange_bulk, fill};
-use crate::harness::{CLIENT, DEADLINE, SERVER, STRANGER, authorization, under_load};
+use crate::harness::{CLIENT, DEADLINE, SERVER, STRANGER, authorization, resource, under_load};
 use crate::http1::{WEBSOCKET_REQUEST, WEBSOCKET_RESPONSE};
 use crate::rules::{deny_path, deny_principal};
 
@@ -256,6 +260,73 @@ fn a_successor_that_fails_leaves_the_old_process_serving() {
 }
 
 #[test]
+fn a_successor_without_an_issuers_keys_leaves_only_the_requests_that_need_them() {
+    let (signer, token) = (Signer::generate().unwrap(), |issuer| json!({"iss": issuer}));
+    let inline = format!("jwks: '{}'", signer.jwks());
+    let rules = |shop: &str| {
+        let rules = format!("{{jwtRules: [{{issuer: shop, {shop}}}, {{issuer: bank, {inline}}}]}}");
+        resource("RequestAuthentication", "jwt", &rules)
+    };
+    let server = Server::start(&rules(&inline));
+    // It holds the port, and does not listen.
+    let issuer = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    (issuer.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())).unwrap();
+    let address = issuer.local_addr().unwrap().as_socket().unwrap();
+    set_successors_policies(&server, &rules(&format!("jwksUri: 'http://{address}/'")));
+
+    let (mut caller, mut application) = (server.call_in_plaintext(), server.application.accept());
+    for (issuer, is_refused) in [("shop", true), ("bank", false)] {
+        let token = signer.sign(&token(issuer)).unwrap();
+        caller.send(format!(
+            "GET / HTTP/1.1\r\nHost: app\r\nAuthorization: Bearer {token}\r\n\r\n"
+        ));
+        application.head();
+        let error = server.proxy.try_upgrade().err().unwrap_or_default();
+        assert_eq!(error.contains("JWT keys"), is_refused, "{error}");
+        assert_eq!(error.is_empty(), !is_refused, "{error}");
+        application.send("HTTP/1.1 204 No Content\r\n\r\n");
+        assert_eq!(caller.head().status(), 204);
+        server.proxy.wait_for_log(&[r#""message":"stopped""#]);
+    }
+}
+
+/// A connection that stays with the old process, whose successor has taken over.
+fn left_behind(deadline: &str) -> (Pair, (Wire, Wire)) {
+    let settings = format!("recordLayer: rustls\ndrainDeadline: {deadline}");
+    let pair = Pair::around(Server::start_with(
+        Ipv4Addr::LOCALHOST.into(),
+        "",
+        &settings,
+    ));
+    let (mut caller, mut application) = pair.connect();
+    converse(&mut caller, &mut application);
+    pair.server.proxy.request_upgrade();
+    pair.server.proxy.wait_for_successor(0);
+    (pair, (caller, application))
+}
+
+#[test]
+fn connections_that_stay_behind_are_counted_in_the_log() {
+    let (pair, _flow) = left_behind("15s");
+    let line = (pair.server.proxy).wait_for_log(&["connections are left", "cannot move"]);
+    assert_eq!(line["connections"], 1);
+}
+
+#[test]
+fn a_second_upgrade_says_that_it_waits_for_the_first_process() {
+    let (pair, (caller, application)) = left_behind("10m");
+    let proxy = &pair.server.proxy;
+    proxy.request_upgrade();
+    proxy.wait_for_log(&["the upgrade waits"]);
+    drop((caller, application));
+    proxy.wait_for_successor(1);
+    converse(
+        &mut pair.server.call_in_plaintext(),
+        &mut pair.server.application.accept(),
+    );
+}
+
+#[test]
 fn the_hand_over_can_be_turned_off() {
     let server = Server::with_variables("", &[("CULVERT_HANDOVER", "false")]);
     let error = server.proxy.try_upgrade().unwrap_err();
@@ -298,7 +369,7 @@ fn the_samples_of_each_version_are_read_and_written_unchanged() {
             let again = match path.ends_with("secrets") {
                 true => (culvert_codec::decode::<SavedRecords>(&sample, now))
                     .map(|it| culvert_codec::encode(&it, now).to_vec()),
-                false => culvert_proxy::recode_unit(&sample),
+                false => culvert_proxy::recode_unit(&sample, version),
             };
             assert!(again.as_ref() == Ok(&sample), "{path:?}: {:?}", again.err());
         }

@@ -134,7 +134,7 @@ impl Tunnel {
         let mut this = Self::with_transport(saved.into_state(now), transport, settings);
         this.memory.hold(unsent);
         // Windows that have been granted cannot be taken back, whether or not there is room.
-        this.memory.reserve(this.state.h2.window_growth());
+        this.memory.reserve_granted(this.state.h2.window_growth());
         for (id, stream) in streams {
             let state = stream.into_state();
             this.memory.hold(state.buffer.size());

@@ -60,6 +60,12 @@ impl MemoryAccount {
         has_room
     }
 
+    /// The same for a window that has been granted, with or without room.
+    pub(super) fn reserve_granted(&mut self, bytes: usize) {
+        self.budget.reserve_granted(bytes);
+        self.reserved += bytes;
+    }
+
     /// Gives back whatever is reserved beyond `bytes`.
     pub(super) fn shrink_reservation_to(&mut self, bytes: usize) {
         if bytes < self.reserved {
@@ -90,5 +96,15 @@ mod tests {
         assert!(second.reserve(1000) && !second.reserve(1));
         drop(first);
         assert!(second.reserve(3000) && !second.reserve(1));
+    }
+
+    #[test]
+    fn a_granted_window_counts_even_without_room() {
+        let budget = MemoryBudget::new(8000);
+        let [mut first, mut second] = [(); 2].map(|()| MemoryAccount::new(budget.clone()));
+        first.reserve_granted(5000);
+        assert!(!second.reserve(1));
+        drop(first);
+        assert!(second.reserve(4000) && !second.reserve(1));
     }
 }

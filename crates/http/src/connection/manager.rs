@@ -14,7 +14,7 @@ use tracing::debug;
 use super::input::{End, Input};
 use super::opaque::Opaque;
 use super::sniffer::Sniffer;
-use crate::filter::{Answer, FilterChain, RequestId};
+use crate::filter::{Answer, FilterChain, RequestId, RequestState};
 use crate::machine::{Effects, Event, Machine, Now, Outputs, Side, Turn, UpstreamId};
 use crate::outputs::Then;
 use crate::scratch::SCRATCH;
@@ -299,6 +299,18 @@ codec! {
 codec! { enum Codec { Sniffing(sniffer), Opaque(opaque), Http1(http1), Http2(http2) } }
 
 impl SavedManager {
+    /// Whether an open request has a token for which `engine` has no keys.
+    pub(crate) fn needs_other_keys(&self, engine: &Engine) -> bool {
+        let needs = |request: &RequestState| {
+            SCRATCH.with_borrow_mut(|scratch| engine.lacks_keys_for(request.head(), scratch))
+        };
+        match &self.codec {
+            Codec::Sniffing(_) | Codec::Opaque(_) => false,
+            Codec::Http1(http1) => http1.open_request().is_some_and(needs),
+            Codec::Http2(http2) => http2.open_requests().any(needs),
+        }
+    }
+
     /// Whether it has a connection to the application by this number.
     pub(crate) fn has_upstream(&self, id: UpstreamId) -> bool {
         self.outputs.get(Side::Upstream(id)).is_some()

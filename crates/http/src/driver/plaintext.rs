@@ -47,7 +47,9 @@ impl<C: Io> Future for Serve<C> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
-        if let Some(server) = &this.server
+        // What is held for a client that has been denied must not reach it.
+        let has_failed = matches!(this.driver.borrow().outcome, Some(Err(_)));
+        if let Some(server) = this.server.as_ref().filter(|_| !has_failed)
             && let Poll::Ready(relayed) = poll_relay(cx, &this.client, server)
         {
             (this.relayed, this.server) = (relayed, None);

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use culvert_codec::codec;
 use culvert_net::{BufferedIo, SavedSide};
+use culvert_policy::Engine;
 use tokio::net::TcpStream;
 
 use super::io::HttpIo;
@@ -38,6 +39,11 @@ codec! {
 }
 
 impl SavedInspection {
+    /// Whether `engine` would cut an open request for want of its issuer's keys.
+    pub fn needs_other_keys(&self, engine: &Engine) -> bool {
+        engine.lacks_keys() && self.manager.needs_other_keys(engine)
+    }
+
     /// How many connections to the application it has.
     pub fn sockets(&self) -> usize {
         self.upstreams.len()

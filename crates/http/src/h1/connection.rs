@@ -11,7 +11,7 @@ use culvert_proto::stats::ResponseFlag;
 
 use super::exchange::{Exchange, Failure, Stage};
 use super::reader::HeadReader;
-use crate::filter::{RequestId, Step};
+use crate::filter::{RequestId, RequestState, Step};
 use crate::local_reply::LocalReply;
 use crate::machine::{Event, FIRST_UPSTREAM, Machine, Outputs, Side, Turn, UpstreamId};
 use crate::{Error, limits, pool};
@@ -428,6 +428,10 @@ fn has_room_for_replies(outputs: &Outputs) -> bool {
 }
 
 impl Connection {
+    pub(crate) fn open_request(&self) -> Option<&RequestState> {
+        Some(&self.exchange.as_ref()?.request)
+    }
+
     /// The request that waits for a call, if one does.
     pub(crate) fn waiting_request(&self) -> Option<RequestId> {
         let exchange = self.exchange.as_ref()?;

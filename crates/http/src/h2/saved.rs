@@ -6,7 +6,7 @@ use culvert_proto::h2::{MAX_31_BITS, StreamId};
 use super::connection::{Connection, Phase};
 use super::stream::{Route, Stream};
 use super::upstream::Upstream;
-use crate::filter::RequestId;
+use crate::filter::{RequestId, RequestState};
 use crate::machine::Side;
 
 codec! {
@@ -24,6 +24,10 @@ codec! {
 }
 
 impl Connection {
+    pub(crate) fn open_requests(&self) -> impl Iterator<Item = &RequestState> {
+        self.streams.values().map(|stream| &stream.request)
+    }
+
     /// The requests that wait for a call.
     pub(crate) fn waiting_requests(&self) -> Vec<RequestId> {
         let ids = self.stream_ids(|stream| matches!(stream.route, Route::Undecided));

@@ -127,6 +127,11 @@ impl Engine {
         self.keys.iter().any(Option::is_none)
     }
 
+    /// Whether `request` has a token of such an issuer.
+    pub fn lacks_keys_for(&self, request: &Head, scratch: &mut Scratch) -> bool {
+        (self.compiled.authenticator).lacks_keys_for(request, &self.keys, &mut scratch.tokens)
+    }
+
     /// Whether a decision on this port can depend on what an HTTP request says.
     pub fn inspects(&self, port: u16) -> bool {
         self.compiled.inspected_ports.contains(port)

@@ -166,6 +166,26 @@ impl Authenticator {
         keys.collect()
     }
 
+    /// Whether `request` has a token for a rule that has no keys.
+    pub(crate) fn lacks_keys_for(
+        &self,
+        request: &Head,
+        keys: &[Option<Arc<KeySet>>],
+        cache: &mut TokenCache,
+    ) -> bool {
+        let mut is_found = false;
+        for (rule, _) in (self.rules.iter().zip(keys)).filter(|(_, keys)| keys.is_none()) {
+            let is_for_rule =
+                |it: Presented| (rule.issuer.as_deref()).is_none_or(|own| *own == *it.token.issuer);
+            for location in &rule.locations {
+                location.find(request, |text| {
+                    is_found |= cache.read(text).is_some_and(is_for_rule)
+                });
+            }
+        }
+        is_found
+    }
+
     /// A refusal names a source whose keys lacked the token's, and might have it if fetched again.
     pub(crate) fn authenticate(
         &self,

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use culvert_codec::Wiped;
 use culvert_handover::{Committed, Error, Offered, Sender};
 use culvert_hbone::FrozenTunnel;
-use tracing::debug;
 
 use super::unit::{SavedUnit, TunnelClient};
 use crate::connection::movable::{Movable, UnitId, next_unit};
@@ -28,8 +27,8 @@ pub(super) struct Terms {
 
 /// What came of a batch.
 pub(super) enum Outcome {
-    /// There was no unit that could be offered.
-    Empty(Sender),
+    /// There was no unit that could be offered. The text says why one's sockets were not copied.
+    Empty(Sender, Option<String>),
     Committed(Committed, Batch),
     /// Every unit is still ours.
     Withdrawn(Error),
@@ -40,8 +39,8 @@ pub(super) struct Batch {
     pub(super) last: UnitId,
     pub(super) frozen_at: Instant,
     pub(super) connections_moved: usize,
-    /// The reason, if any unit was refused.
-    pub(super) refusal: Option<String>,
+    /// The reason, if any unit was refused or could not be copied.
+    pub(super) problem: Option<String>,
 }
 
 /// Offers the units after `last`. It blocks the worker throughout.
@@ -51,14 +50,14 @@ pub(super) fn offer(
     mut last: Option<UnitId>,
     terms: Terms,
 ) -> Outcome {
-    let frozen_at = Instant::now();
+    let (frozen_at, mut problem) = (Instant::now(), None);
     let (mut units, mut offers, mut sockets, mut bytes) = (Vec::new(), Vec::new(), 0, 0);
     while sockets < BATCH_SOCKETS
         && bytes < BATCH_BYTES
         && let Some((id, flows)) = next_unit(workload, last)
     {
         last = Some(id);
-        match Frozen::new(flows, terms.is_urgent) {
+        match Frozen::new(flows, terms.is_urgent, sender.version()) {
             Ok(Some((unit, offered))) => {
                 (sockets, bytes) = (
                     sockets + offered.sockets.len().max(1),
@@ -70,11 +69,11 @@ pub(super) fn offer(
             Ok(None) => {}
             // Sending this batch frees the descriptors that it took.
             Err(_) if !units.is_empty() => break,
-            Err(error) => debug!(target: "handover", %error, "cannot copy a connection's sockets"),
+            Err(error) => problem = Some(format!("cannot copy a socket: {error}")),
         }
     }
     let Some(last) = last.filter(|_| !units.is_empty()) else {
-        return Outcome::Empty(sender);
+        return Outcome::Empty(sender, problem);
     };
 
     let exchange = sender
@@ -107,13 +106,14 @@ pub(super) fn offer(
         true,
     );
     let refusal = refusals.into_iter().flatten().next();
+    let problem = (refusal.map(|it| Error::Refused(it).to_string())).or(problem);
     Outcome::Committed(
         committed,
         Batch {
             last,
             frozen_at,
             connections_moved,
-            refusal,
+            problem,
         },
     )
 }
@@ -126,7 +126,11 @@ struct Frozen {
 
 impl Frozen {
     /// `None` if the unit cannot move yet, or is ending.
-    fn new(all: Vec<Rc<Movable>>, is_urgent: bool) -> io::Result<Option<(Self, Offered)>> {
+    fn new(
+        all: Vec<Rc<Movable>>,
+        is_urgent: bool,
+        version: u32,
+    ) -> io::Result<Option<(Self, Offered)>> {
         let (mut tunnel, mut saved) = (None, Vec::new());
         for flow in all {
             let id = flow
@@ -173,7 +177,7 @@ impl Frozen {
                 (unit, Some(frozen))
             }
         };
-        let state = culvert_codec::encode(&unit, Instant::now());
+        let state = culvert_codec::encode_version(&unit, Instant::now(), version);
         Ok(Some((Self { flows, tunnel }, Offered { state, sockets })))
     }
 

@@ -112,12 +112,13 @@ impl Handover {
             return;
         }
         rendezvous.iter().for_each(|it| it.leave());
-        let find = move || {
-            let others = rendezvous.as_ref().and_then(|it| it.others().ok());
-            others.unwrap_or_else(|| child.iter().map(|it| it.clone() as _).collect())
+        let find = move || match &rendezvous {
+            Some(rendezvous) => rendezvous.others(),
+            None => Ok(child.iter().map(|it| it.clone() as _).collect()),
         };
+        let busy = handle.proxy.handovers.token();
         let started = spawn(move || {
-            Departure::new(&handle).run(find);
+            Departure::new(&handle).run(find, busy);
             drop(http_drain);
         });
         if let Err(error) = started {

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use culvert_control::{Receivers, WorkloadInfo};
 use culvert_handover::{Caller, Error, Link, Offered, Receiver};
-use culvert_identity::Credentials;
 use culvert_mesh::Awaited;
+use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::{mpsc, oneshot};
 use tracing::info;
 
@@ -19,10 +19,14 @@ use super::unit::SavedUnit;
 use crate::proxy::ProxyHandle;
 use crate::workload::LocalWorkload;
 
-/// How long a caller is kept waiting for the workload's first certificate. It may call again.
-const CERTIFICATE_WAIT: Duration = Duration::from_secs(1);
+/// How long a caller, and so every pod after its own, waits for the roster. It may call again.
+const ROSTER_WAIT: Duration = Duration::from_millis(100);
 
 const DRAINING: &str = "it is draining";
+
+/// Refusals that are soon over, so that a sender stays for them.
+pub(super) const NO_CERTIFICATE: &str = "it has no certificate for the workload yet";
+pub(super) const ROSTER_BUSY: &str = "it has not heard from the CNI agent yet";
 
 /// A question about a pod that a predecessor offers, and that this proxy does not serve.
 pub struct PodRequest {
@@ -71,23 +75,27 @@ fn admit(
             service_account: pod.service_account.clone(),
         };
         let (uid, (reply, answer)) = (pod.uid.clone(), oneshot::channel());
-        roster?
-            .try_send(PodRequest {
-                uid,
-                info,
-                namespace,
-                reply,
-            })
-            .ok()?;
-        answer.blocking_recv().ok()
+        let request = PodRequest {
+            uid,
+            info,
+            namespace,
+            reply,
+        };
+        match roster.map(|it| it.try_send(request)) {
+            None => Ok(None),
+            Some(Ok(())) => wait_for_roster(answer),
+            Some(Err(_)) => Err(ROSTER_BUSY),
+        }
     };
+    let certificate = |it: &Receivers| it.credentials.borrow().clone().ok_or(NO_CERTIFICATE);
 
     let receivers = || Some(served()?.receivers.clone());
-    let credentials = match handle.proxy.drain.is_cancelled() {
-        true => Err(DRAINING),
-        false => (receivers().or_else(|| ask_roster(None)).or_else(receivers))
-            .ok_or("it does not serve the pod")
-            .and_then(|it| certificate(&it).ok_or("it has no certificate for the workload yet")),
+    let credentials = match (handle.proxy.drain.is_cancelled(), receivers()) {
+        (true, _) => Err(DRAINING),
+        (false, Some(receivers)) => certificate(&receivers),
+        (false, None) => ask_roster(None).and_then(|kept| {
+            certificate(&kept.or_else(receivers).ok_or("it does not serve the pod")?)
+        }),
     };
     let credentials = match credentials {
         Ok(credentials) => credentials,
@@ -98,28 +106,34 @@ fn admit(
     };
     let (proved, namespace) = caller.prove(&credentials)?;
 
-    if let (None, Some(namespace)) = (served(), &namespace) {
-        ask_roster(Some(namespace.try_clone()?));
-    }
-    let is_same = |local: &Arc<LocalWorkload>| {
-        local.netns.is(namespace.as_ref())
-            && certificate(&local.receivers).is_some_and(|it| it.id() == credentials.id())
+    let asked = match (served(), &namespace) {
+        (None, Some(namespace)) => ask_roster(Some(namespace.try_clone()?)),
+        _ => Ok(None),
     };
-    match served().filter(is_same) {
-        Some(local) => Ok(Some((proved.accept()?, local))),
-        None => {
-            proved.refuse("it does not serve the pod in that network namespace");
+    let local = asked.and_then(|_| {
+        let other = "it does not serve the pod in that network namespace";
+        let local = (served().filter(|it| it.netns.is(namespace.as_ref()))).ok_or(other)?;
+        let is_same = certificate(&local.receivers)?.id() == credentials.id();
+        is_same.then_some(local).ok_or(other)
+    });
+    match local {
+        Ok(local) => Ok(Some((proved.accept()?, local))),
+        Err(reason) => {
+            proved.refuse(reason);
             Ok(None)
         }
     }
 }
 
-fn certificate(receivers: &Receivers) -> Option<Arc<Credentials>> {
-    let give_up = Instant::now() + CERTIFICATE_WAIT;
-    while receivers.credentials.borrow().is_none() && Instant::now() < give_up {
-        sleep(Duration::from_millis(5));
+fn wait_for_roster<T>(mut answer: oneshot::Receiver<T>) -> Result<Option<T>, &'static str> {
+    let give_up = Instant::now() + ROSTER_WAIT;
+    loop {
+        match answer.try_recv() {
+            Err(TryRecvError::Empty) if Instant::now() >= give_up => return Err(ROSTER_BUSY),
+            Err(TryRecvError::Empty) => sleep(Duration::from_millis(1)),
+            outcome => return Ok(outcome.ok()),
+        }
     }
-    receivers.credentials.borrow().clone()
 }
 
 fn take_offers(
@@ -130,12 +144,12 @@ fn take_offers(
 ) -> Result<std::convert::Infallible, Error> {
     static BATCHES: AtomicUsize = AtomicUsize::new(0);
     loop {
-        let offers = receiver.next_offer()?;
+        let (offers, version) = (receiver.next_offer()?, receiver.version());
         // Taken before the check for a drain, so that a worker is there for whatever passes that.
         let _busy = handle.proxy.handovers.token();
         let (mut units, mut refusals) = (Vec::new(), Vec::new());
         for offered in offers {
-            let checked = check(handle, local, offered);
+            let checked = check(handle, local, offered, version);
             refusals.push(checked.map(|unit| units.push(unit)).err());
         }
         let offered = refusals.len();
@@ -161,6 +175,7 @@ fn check(
     handle: &ProxyHandle,
     local: &LocalWorkload,
     Offered { state, sockets }: Offered,
+    version: u32,
 ) -> Result<(SavedUnit, Vec<OwnedFd>), String> {
     let proxy = &handle.proxy;
     let require =
@@ -171,7 +186,7 @@ fn check(
     let room = proxy.limits.process.settings.limits.memory.quota().room();
     require(room >= state.len() as i64, "its buffers are full")?;
 
-    let unit = culvert_codec::decode::<SavedUnit>(&state, Instant::now());
+    let unit = culvert_codec::decode_version::<SavedUnit>(&state, Instant::now(), version);
     let unit = unit.map_err(|error| error.to_string())?;
     require(
         unit.sockets() == sockets.len(),
@@ -189,7 +204,13 @@ fn check(
         (SavedUnit::Tunnel { .. }, Awaited::PeerAuthentication(_)) => false,
         (SavedUnit::Tunnel { client, .. }, _) => client.is_some(),
     };
-    match local.receivers.view().awaited().filter(matters) {
+    let view = local.receivers.view();
+    let mut inspections = (unit.flows().into_iter()).filter_map(|it| it.relay.inspection.as_ref());
+    require(
+        !inspections.any(|it| it.needs_other_keys(view.policy())),
+        "it has not fetched the JWT keys for an open request's token",
+    )?;
+    match view.awaited().filter(matters) {
         Some(awaited) => Err(format!("the control plane has not sent it {awaited}")),
         None => Ok((unit, sockets)),
     }

@@ -1,14 +1,18 @@
 //! Goes through the workloads, and gives each one's connections to a successor. Everything blocks.
 
+use std::collections::HashSet;
+use std::io;
 use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use culvert_handover::{Error, Pod, Sender, Successor};
 use tokio::task::spawn_local;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::{info, warn};
 
 use super::offer::{Outcome, Terms, offer};
+use super::receive::{NO_CERTIFICATE, ROSTER_BUSY};
 use crate::connection::movable::next_unit;
 use crate::proxy::ProxyHandle;
 use crate::workload::LocalWorkload;
@@ -22,6 +26,9 @@ const LAST_PATIENCE: Duration = Duration::from_secs(4);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LAST_PAUSE: Duration = Duration::from_millis(250);
 
+/// How long a process with no connection left stays for a successor to get ready for a pod.
+const STAY: Duration = Duration::from_secs(10);
+
 pub(super) type Successors = Vec<Arc<dyn Successor>>;
 
 /// The sender's side of one hand-over.
@@ -30,6 +37,10 @@ pub(super) struct Departure<'a> {
     terms: Terms,
     /// The problem that was logged last.
     logged: Option<String>,
+    /// The serial numbers of the workloads for which a successor has accepted a channel.
+    accepted: HashSet<u64>,
+    /// That of the last one to time out. A pass starts after it, so that it starves no other.
+    timed_out: Option<u64>,
 }
 
 /// What came of offering every unit once.
@@ -39,6 +50,8 @@ pub(super) struct Pass {
     /// The last reason why something that could move did not.
     pub(super) problem: Option<String>,
     longest_pause: Duration,
+    /// Whether a successor may soon accept a workload that it has not.
+    is_early: bool,
 }
 
 impl<'a> Departure<'a> {
@@ -51,41 +64,69 @@ impl<'a> Departure<'a> {
             handle,
             terms,
             logged: None,
+            accepted: HashSet::new(),
+            timed_out: None,
         }
     }
 
-    /// Makes passes for as long as the drain lasts. A successor may appear at any time.
-    pub(super) fn run(mut self, find: impl Fn() -> Successors) {
+    /// Makes passes for as long as the drain lasts. A successor may appear at any time. `busy` keeps
+    /// the workers running until it has had its chance to accept every workload.
+    pub(super) fn run(mut self, find: impl Fn() -> io::Result<Successors>, busy: TaskTrackerToken) {
         let (proxy, start, mut pause) = (&self.handle.proxy, Instant::now(), FIRST_PAUSE);
+        let (mut busy, mut has_warned) = (Some(busy), false);
         while !self.handle.workers.iter().all(|it| it.is_closed()) {
-            let successors = find();
+            let (successors, cause) = match find() {
+                Ok(found) if found.is_empty() => (found, "no successor is running".to_owned()),
+                Ok(found) => (found, "they are of a kind that cannot move".to_owned()),
+                Err(error) => (Vec::new(), format!("cannot look for a successor: {error}")),
+            };
             self.terms.is_urgent = start.elapsed() >= proxy.drain_deadline * 3 / 5;
             if successors.is_empty() || start.elapsed() >= proxy.drain_deadline / 2 {
                 proxy.http_drain.cancel();
             }
-            pause = match self.pass(successors).connections_moved {
+            let pass = self.pass(successors);
+            busy.take_if(|_| !pass.is_early || start.elapsed() >= STAY);
+            pause = match pass.connections_moved {
                 0 => LAST_PAUSE.min(pause * 2),
                 _ => FIRST_PAUSE,
             };
             sleep(pause);
+            if self.terms.is_urgent && !has_warned {
+                has_warned = true;
+                if let connections @ 1.. = connections_left(self.handle) {
+                    let error = pass.problem.unwrap_or(cause);
+                    warn!(target: "handover", connections, error, "connections are left, and will be reset at the drain deadline");
+                }
+            }
         }
     }
 
     pub(super) fn pass(&mut self, mut successors: Successors) -> Pass {
         let _busy = self.handle.proxy.handovers.token();
         let (start, mut pass) = (Instant::now(), Pass::default());
-        for local in self.handle.workloads() {
+        let mut workloads = self.handle.workloads();
+        workloads.sort_by_key(|it| (Some(it.serial) <= self.timed_out, it.serial));
+        for local in workloads {
             let mut next = 0;
             while let Some(successor) = successors.get(next) {
-                let Err(error) = self.send_workload(&local, &**successor, &mut pass) else {
+                let sent = (self.send_workload(&local, &**successor, &mut pass))
+                    .inspect_err(|error| pass.problem = Some(error.to_string()));
+                let Err(error) = sent.and_then(|()| self.introduce(&local, &**successor)) else {
                     break;
                 };
                 match error {
-                    // Every other workload would wait as long.
-                    Error::Timeout => drop(successors.remove(next)),
-                    _ => next += 1,
+                    // Every other workload might wait as long.
+                    Error::Timeout => {
+                        (self.timed_out, pass.is_early) = (Some(local.serial), true);
+                        successors.remove(next);
+                        continue;
+                    }
+                    Error::Refused(why) if [NO_CERTIFICATE, ROSTER_BUSY].contains(&&*why) => {
+                        pass.is_early = true;
+                    }
+                    _ => {}
                 }
-                pass.problem = Some(error.to_string());
+                next += 1;
             }
         }
         if let connections @ 1.. = pass.connections_moved {
@@ -103,6 +144,16 @@ impl<'a> Departure<'a> {
         pass
     }
 
+    /// Opens one channel even for a pod with no connection. If the CNI agent has lost the pod's
+    /// network namespace, that is the successor's only way to get it.
+    fn introduce(&mut self, local: &LocalWorkload, successor: &dyn Successor) -> Result<(), Error> {
+        if local.netns.descriptor().is_some() && !self.accepted.contains(&local.serial) {
+            open(local, successor)?;
+            self.accepted.insert(local.serial);
+        }
+        Ok(())
+    }
+
     fn send_workload(
         &mut self,
         local: &Arc<LocalWorkload>,
@@ -115,13 +166,15 @@ impl<'a> Departure<'a> {
             let mut last = None;
             loop {
                 let sender = channel.take().map_or_else(|| open(local, successor), Ok)?;
+                self.accepted.insert(local.serial);
                 let terms = self.terms;
                 let outcome = self.handle.run_on(worker, local, move |workload, reply| {
                     let _ = reply.send(offer(workload, sender, last, terms));
                 });
                 match outcome {
                     None => break,
-                    Some(Outcome::Empty(sender)) => {
+                    Some(Outcome::Empty(sender, problem)) => {
+                        pass.problem = problem.or(pass.problem.take());
                         channel = Some(sender);
                         break;
                     }
@@ -133,9 +186,7 @@ impl<'a> Departure<'a> {
                     }
                     Some(Outcome::Committed(committed, batch)) => {
                         pass.connections_moved += batch.connections_moved;
-                        if let Some(reason) = batch.refusal {
-                            pass.problem = Some(Error::Refused(reason).to_string());
-                        }
+                        pass.problem = batch.problem.or(pass.problem.take());
                         (channel, last) = (Some(committed.wait()?), Some(batch.last));
                         pass.longest_pause = pass.longest_pause.max(batch.frozen_at.elapsed());
                     }
@@ -144,6 +195,18 @@ impl<'a> Departure<'a> {
         }
         Ok(())
     }
+}
+
+fn connections_left(handle: &ProxyHandle) -> usize {
+    let count = |worker, local| {
+        handle.run_on(worker, local, |workload, reply| {
+            let _ = reply.send(workload.connection_count());
+        })
+    };
+    let workloads = handle.workloads();
+    (workloads.iter())
+        .flat_map(|local| (0..handle.workers.len()).filter_map(move |it| count(it, local)))
+        .sum()
 }
 
 /// Has the workload's connections on `worker` get ready, and says whether there are any.

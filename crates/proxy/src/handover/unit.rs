@@ -66,8 +66,8 @@ impl SavedUnit {
 }
 
 /// Reads the state of a unit as a receiver does, and writes it again as a sender does.
-pub fn recode_unit(state: &[u8]) -> Result<Vec<u8>, DecodeError> {
+pub fn recode_unit(state: &[u8], version: u32) -> Result<Vec<u8>, DecodeError> {
     let now = Instant::now();
-    let unit: SavedUnit = culvert_codec::decode(state, now)?;
-    Ok(culvert_codec::encode(&unit, now).to_vec())
+    let unit: SavedUnit = culvert_codec::decode_version(state, now, version)?;
+    Ok(culvert_codec::encode_version(&unit, now, version).to_vec())
 }

@@ -61,7 +61,10 @@ impl Acceptor {
                 }
             }
         };
+        // The other workers stay for as long as they may be given a connection.
+        let busy = workload.proxy.handovers.token();
         workload.drain.run_until_cancelled(accepting).await;
+        drop(busy);
 
         // Closing a listener resets the connections that wait in its queue, so it closes the moment
         // that the queue is empty.

@@ -100,6 +100,10 @@ impl WorkloadState {
         }
     }
 
+    pub(crate) fn connection_count(&self) -> usize {
+        self.connections.borrow().len()
+    }
+
     pub(crate) fn connections(&self) -> Vec<OpenConnection> {
         let connections = self.connections.borrow();
         connections
@@ -165,8 +169,8 @@ impl culvert_dns::PodContext for WorkloadState {
         Some(&self.proxy.hosts)
     }
 
-    fn has_given_sockets_away(&self) -> bool {
-        self.proxy.listeners.is_given_away()
+    fn shares_sockets(&self) -> bool {
+        self.proxy.listeners.are_shared()
     }
 }
 

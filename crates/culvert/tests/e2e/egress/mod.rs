@@ -6,6 +6,7 @@ mod mistakes;
 mod mongo;
 mod sidecar;
 mod unknown_policies;
+mod upgrades;
 mod waypoint;
 
 use std::fs;

@@ -92,14 +92,17 @@ impl Scripted {
     /// Waits for a proxy to offer the pod called `name`.
     fn caller(&self, name: &str) -> Caller {
         eventually("a proxy to call", || {
-            let wait = (DEADLINE / 100).try_into().ok();
-            let _ = poll(
-                &mut [PollFd::new(&self.listener, PollFlags::IN)],
-                wait.as_ref(),
-            );
-            let caller = Caller::greet(self.rendezvous.link(self.listener.accept().ok()?.0));
-            caller.ok().filter(|it| it.pod.name == name)
+            self.any_caller().filter(|it| it.pod.name == name)
         })
+    }
+
+    fn any_caller(&self) -> Option<Caller> {
+        let wait = (DEADLINE / 100).try_into().ok();
+        let _ = poll(
+            &mut [PollFd::new(&self.listener, PollFlags::IN)],
+            wait.as_ref(),
+        );
+        Caller::greet(self.rendezvous.link(self.listener.accept().ok()?.0)).ok()
     }
 
     fn receiver(&self, fixture: &Fixture, name: &str, identity: &str) -> Receiver {
@@ -209,19 +212,42 @@ fn a_successor_that_starts_during_the_drain_takes_over() {
 
 #[test]
 fn a_pod_whose_namespace_the_agent_has_lost_is_taken_from_the_predecessor() {
+    for is_idle in [false, true] {
+        let (fixture, database) = Fixture::with_two_ports();
+        let old = fixture.node_at(101, &[]);
+        let mut flow = Some(fixture.tcp(&database, true));
+        if flow.take_if(|_| is_idle).is_some() {
+            eventually("the pod to be idle", || {
+                (old.metric("istio_tcp_connections_closed_total", &[]) == 2.0).then_some(())
+            });
+        }
+        let new = fixture.launch_at(102, &[]);
+        let session = new.agent.accept();
+        session
+            .add(&fixture.web.workload, &fixture.web.pod)
+            .unwrap();
+        session.keep(&fixture.httpbin.workload).unwrap();
+        session.snapshot_sent().unwrap();
+        stop(old);
+        flow.iter_mut().for_each(ConnectionEnds::converse);
+        new.proxy.wait_for_log(&["serving a pod", "httpbin"]);
+        fixture.tcp(&database, true);
+    }
+}
+
+#[test]
+fn a_pod_that_gets_no_answer_does_not_starve_the_next() {
     let (fixture, database) = Fixture::with_two_ports();
     let old = fixture.node_at(101, &[]);
-    let mut flow = fixture.tcp(&database, true);
-    let new = fixture.launch_at(102, &[]);
-    let session = new.agent.accept();
-    session
-        .add(&fixture.web.workload, &fixture.web.pod)
-        .unwrap();
-    session.keep(&fixture.httpbin.workload).unwrap();
-    session.snapshot_sent().unwrap();
-    stop(old);
-    flow.converse();
-    fixture.tcp(&database, true);
+    let _flow = fixture.tcp(&database, true);
+    let scripted = Scripted::beside(&old);
+    old.proxy.terminate();
+    let mut unanswered = Vec::new();
+    eventually("both pods to be offered", || {
+        unanswered.push(scripted.any_caller()?);
+        let is_offered = |name| unanswered.iter().any(|it| it.pod.name == name);
+        (is_offered("web") && is_offered("httpbin")).then_some(())
+    });
 }
 
 #[test]

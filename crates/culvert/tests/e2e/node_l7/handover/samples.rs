@@ -5,6 +5,8 @@
 use std::fs;
 use std::path::PathBuf;
 
+use culvert_codec::VERSION;
+
 use super::{Fixture, Scripted, TCP_PORT, Via};
 use crate::harness::frames::{Frames, PREFACE};
 use crate::harness::wire::Wire;
@@ -77,7 +79,7 @@ fn what_a_proxy_offers_is_read_and_written_unchanged() {
             Some((units, secrets))
         });
         for (index, unit) in units.into_iter().enumerate() {
-            assert!(culvert_proxy::recode_unit(&unit.state).unwrap() == *unit.state);
+            assert!(culvert_proxy::recode_unit(&unit.state, VERSION).unwrap() == *unit.state);
             samples.push((format!("{name}-{index}"), unit));
         }
         if let Some(folder) = std::env::var_os("CULVERT_WRITE_SAMPLES").map(PathBuf::from) {
