@@ -71,7 +71,8 @@ impl Rendezvous {
                 continue;
             };
             let found = other.0.metadata()?;
-            if !found.file_type().is_socket() || id(&found) == self.file {
+            // By name, since a successor's socket may get the inode that ours had.
+            if !found.file_type().is_socket() || path.ends_with(&self.name) {
                 continue;
             }
             let made = found.modified()?;

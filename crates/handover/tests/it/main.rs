@@ -193,3 +193,14 @@ fn only_live_sockets_are_found_and_old_dead_ones_are_removed() {
     assert_eq!(ours.others().unwrap().len(), 1);
     assert!(folder.join("young").exists() && !folder.join("old").exists());
 }
+
+#[test]
+fn a_successor_is_found_even_if_its_socket_has_the_inode_that_ours_had() {
+    let dir = tempfile::tempdir().unwrap();
+    let folder = dir.path().join("culvert");
+    let (old, _listener) = Rendezvous::join(&folder).unwrap();
+    assert!(old.others().unwrap().is_empty());
+    let socket = fs::read_dir(&folder).unwrap().next().unwrap().unwrap();
+    fs::rename(socket.path(), folder.join("successor.sock")).unwrap();
+    assert_eq!(old.others().unwrap().len(), 1);
+}

@@ -142,6 +142,9 @@ fn a_sender_that_dies_or_stops_before_the_commit_has_its_sockets_left_alone() {
                 Some(namespace.as_fd()),
             )
         };
+        let sender = || eventually("a channel", || open(SERVER, &fixture.httpbin.pod).ok());
+        // From then on it has the pod's certificate.
+        drop(sender());
         assert!(matches!(
             open(STRANGER, &fixture.httpbin.pod),
             Err(Error::Proof(_))
@@ -150,7 +153,6 @@ fn a_sender_that_dies_or_stops_before_the_commit_has_its_sockets_left_alone() {
             open(SERVER, &fixture.web.pod),
             Err(Error::Refused(_))
         ));
-        let sender = || eventually("a channel", || open(SERVER, &fixture.httpbin.pod).ok());
         let offer = |units| sender().offer(units, DEADLINE).unwrap();
 
         let (mut damaged, mut foreign) = (copies(), copies());
@@ -160,7 +162,6 @@ fn a_sender_that_dies_or_stops_before_the_commit_has_its_sockets_left_alone() {
             let refusal = offer(units).1.remove(0).unwrap();
             assert!(refusal.contains(cause), "{refusal}");
         }
-        drop(sender());
         let prepared = || {
             eventually("its policy", || {
                 Some(offer(copies())).filter(|(_, it)| it.iter().all(Option::is_none))
