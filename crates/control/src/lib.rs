@@ -27,6 +27,7 @@ mod watch;
 mod workloads;
 pub mod xds;
 
+pub use background::{in_background, lower_priority};
 pub use control::{Control, LoadError, WorkloadManager};
 pub use health::{Health, KeyHealth, KubeHealth, ReloadHealth, Status};
 pub use policy_files::check_policy_files;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use culvert_control::in_background;
 use culvert_proxy::thread_cpu_time;
 use tokio::time::sleep;
 
@@ -15,8 +16,11 @@ pub(crate) async fn release_free_memory() {
     let mut pause = PERIOD;
     loop {
         sleep(pause).await;
-        let before = thread_cpu_time();
-        culvert_sys::release_free_memory();
-        pause = (thread_cpu_time().saturating_sub(before) * REST).clamp(PERIOD, 12 * PERIOD);
+        let pass = in_background(|| {
+            let before = thread_cpu_time();
+            culvert_sys::release_free_memory();
+            thread_cpu_time().saturating_sub(before)
+        });
+        pause = (pass.await * REST).clamp(PERIOD, 12 * PERIOD);
     }
 }

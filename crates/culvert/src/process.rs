@@ -3,14 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::process::{Resource, Rlimit, getrlimit, setpriority_process, setrlimit};
+use rustix::io::fcntl_dupfd_cloexec;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{self, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::warn;
-
-/// The niceness of threads that compile policies and apply large pushes, so that traffic goes first.
-/// It still leaves them a tenth of a busy core, so that a flood cannot put off its own denial.
-const BACKGROUND_NICENESS: i32 = 10;
 
 /// A runtime that has no threads but those it needs for a blocking call.
 pub(crate) struct MainThread(Runtime);
@@ -20,10 +17,7 @@ impl MainThread {
         let runtime = runtime::Builder::new_current_thread()
             .enable_all()
             .max_blocking_threads(16)
-            .on_thread_start(|| {
-                // Only speed depends on it. On Linux this names the calling thread alone.
-                let _ = setpriority_process(None, BACKGROUND_NICENESS);
-            })
+            .on_thread_start(culvert_control::lower_priority)
             .thread_keep_alive(Duration::from_secs(1))
             .build();
         runtime.map(Self).context("cannot start the runtime")
@@ -75,4 +69,16 @@ pub(crate) fn raise_descriptor_limit() {
     ) {
         warn!(target: "startup", %error, limit = limit.current, "cannot raise the limit on open files");
     }
+}
+
+/// Has the kernel make room for many descriptors now. Each time that their table doubles, every
+/// thread that opens one waits for an RCU grace period, which takes several ticks.
+pub(crate) fn grow_descriptor_table() {
+    const ROOM: u64 = 65_536;
+    let room = getrlimit(Resource::Nofile)
+        .current
+        .unwrap_or(ROOM)
+        .min(ROOM);
+    // Only speed depends on it.
+    let _ = fcntl_dupfd_cloexec(std::io::stderr(), room as i32 - 1);
 }

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use crate::config::{self, Env, Flags, Plan};
-use crate::process::{MainThread, Signals, raise_descriptor_limit};
+use crate::process::{MainThread, Signals, grow_descriptor_table, raise_descriptor_limit};
 use crate::readiness::{KUBE_WATCH, Readiness};
 use crate::zds::{self, PodTable};
 use crate::{admin, dump, heap, log, metrics, upgrade};
@@ -62,6 +62,10 @@ pub(crate) fn run(args: Args) -> Result<()> {
         warn!(target: "policy", "there are no policies, so every caller in the trust domain is let in; give --policies to choose");
     }
     raise_descriptor_limit();
+    if plan.agent.is_some() {
+        // A hand-over brings a whole node's at once. A child has its parent's table already.
+        grow_descriptor_table();
+    }
     let (parent, listeners) = match has_parent {
         true => (Parent::inherit().map(|(parent, listeners)| (Some(parent), listeners)))
             .with_context(|| {

@@ -2,6 +2,7 @@
 
 mod option;
 mod peer;
+mod sched;
 mod tap;
 mod tcp;
 mod wipe;
@@ -11,7 +12,8 @@ use std::io;
 use std::os::fd::BorrowedFd;
 
 pub use peer::{network_namespace_of, peer_user_and_group};
-pub use tap::{open_tap, schedule_in_real_time};
+pub use sched::{schedule_in_background, schedule_in_real_time};
+pub use tap::open_tap;
 pub use tcp::{TcpInfo, set_max_retransmission_timeout, tcp_info};
 pub use wipe::WipingAllocator;
 

@@ -34,17 +34,3 @@ pub fn open_tap(name: &str) -> io::Result<File> {
     }
     Ok(file)
 }
-
-/// Gives the calling thread the lowest real-time priority, so that it preempts ordinary threads.
-pub fn schedule_in_real_time() -> io::Result<()> {
-    // SAFETY: `sched_param` is plain data, which outlives the call, and the thread is this one.
-    let error = unsafe {
-        let mut parameters: libc::sched_param = std::mem::zeroed();
-        parameters.sched_priority = 1;
-        libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &parameters)
-    };
-    match error {
-        0 => Ok(()),
-        _ => Err(io::Error::from_raw_os_error(error)),
-    }
-}

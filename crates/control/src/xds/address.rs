@@ -4,6 +4,7 @@
 //! unknown, and unknown addresses are dialled in plaintext and past any waypoint.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use culvert_identity::SpiffeId;
@@ -28,6 +29,17 @@ impl Address {
         match self {
             Self::Workload(workload) => workload.rejected.as_deref(),
             Self::Service(service) => service.rejected.as_deref(),
+        }
+    }
+
+    /// Hashes the addresses and the services that lead to it.
+    pub(super) fn hash_keys(&self, hasher: &impl BuildHasher) -> u64 {
+        match self {
+            Self::Workload(it) => {
+                let services = Vec::from_iter(it.services.iter().map(|(service, _)| service));
+                hasher.hash_one((&it.locality.network, &it.addresses, services))
+            }
+            Self::Service(it) => hasher.hash_one((&it.vips, &it.cidr_vips)),
         }
     }
 }

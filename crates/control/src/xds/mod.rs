@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 use tonic::Code;
 use tracing::{debug, error, info, warn};
 
-pub use self::delta::{Decoded, DeltaState};
+pub use self::delta::{Decoded, DeltaState, Rest};
 pub use self::push::Push;
 use crate::background::in_background;
 use crate::backoff::Backoff;
@@ -153,22 +153,25 @@ impl Client {
     ) -> Result<(), CallError> {
         while let Some(response) = responses.next().await? {
             let size = response.len() as u64;
-            let Some(decoded) = self.read(response).await? else {
+            let Some(mut decoded) = self.read(response).await? else {
                 continue;
             };
+            while let Some(rest) = decoded.rest {
+                self.apply(decoded.push).await;
+                decoded = self.in_background(|delta| delta.read_rest(rest)).await;
+            }
             let Decoded {
                 type_url,
                 push,
                 rejected,
                 reply,
+                rest: _,
             } = decoded;
             debug!(target: "xds", type_url, size, "received a push");
             if let Some(detail) = &reply.error_detail {
                 error!(target: "xds", type_url, rejected, error = detail.message, "rejected some resources; the rest apply");
             }
-            let (applied, done) = oneshot::channel();
-            let _ = self.pushes.send((push, applied)).await;
-            let _ = done.await;
+            self.apply(push).await;
             self.health.send_modify(|health| {
                 *health.messages.entry(type_url).or_default() += 1;
                 *health.bytes.entry(type_url).or_default() += size;
@@ -184,10 +187,23 @@ impl Client {
         if response.len() <= MAX_INLINE {
             return Ok(self.delta.read(response)?);
         }
+        Ok(self.in_background(|delta| delta.read(response)).await?)
+    }
+
+    async fn in_background<T: Send + 'static>(
+        &mut self,
+        read: impl FnOnce(&mut DeltaState) -> T + Send + 'static,
+    ) -> T {
         let mut delta = std::mem::take(&mut self.delta);
         let decoded;
-        (decoded, self.delta) = in_background(move || (delta.read(response), delta)).await;
-        Ok(decoded?)
+        (decoded, self.delta) = in_background(move || (read(&mut delta), delta)).await;
+        decoded
+    }
+
+    async fn apply(&self, push: Push) {
+        let (applied, done) = oneshot::channel();
+        let _ = self.pushes.send((push, applied)).await;
+        let _ = done.await;
     }
 }
 

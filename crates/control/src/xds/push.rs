@@ -3,7 +3,7 @@
 use culvert_mesh::{Service, Workload};
 use culvert_policy::ztunnel;
 
-/// One response. Every response gives one, even if it is empty or partly rejected.
+/// One response, or one part of a large one. Every response gives one, even if it is empty or partly rejected.
 #[derive(Debug)]
 pub enum Push {
     /// Workloads and services. One that could not be read in full is here too, marked as rejected.
