@@ -14,7 +14,7 @@ use http::StatusCode;
 use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 
-use crate::driver::{SharedTunnel, StreamHandle, Tunnel, drive};
+use crate::driver::{SharedTunnel, StreamHandle, Tunnel, drive, offer_shortcut};
 use crate::handshake::{Established, handshake};
 use crate::state::TunnelState;
 use crate::{Request, Response, Settings, Stream, StreamError, TunnelError};
@@ -47,14 +47,19 @@ impl ClientTunnel {
         let Established {
             transport,
             peer_certificates,
+            session,
             ..
         } = handshake(&mut socket, Handshake::client(config)?, &settings)
             .await
             .inspect_err(|error| error.record(&settings.limits.hits))?;
         let state = TunnelState::new(Role::Client, &settings, Instant::now());
         let tunnel = Tunnel::new(state, transport, Box::new(socket), settings);
+        let tunnel = Rc::new(RefCell::new(tunnel));
+        if let Some(session) = session {
+            offer_shortcut(&tunnel, session);
+        }
         Ok(Self {
-            tunnel: Rc::new(RefCell::new(tunnel)),
+            tunnel,
             peer_certificates,
             kept: None,
         })

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use culvert_net::Io;
 use culvert_proto::Role;
-use culvert_proto::tls::{Handshake, TlsError};
+use culvert_proto::tls::{Handshake, SessionId, TlsError};
 use rustls::ProtocolVersion;
 use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -24,6 +24,8 @@ pub(crate) struct Established {
     pub(crate) transport: TransportState,
     pub(crate) peer_certificates: Vec<CertificateDer<'static>>,
     pub(crate) server_name: Option<String>,
+    /// `None` if the tunnel is to have no shortcut.
+    pub(crate) session: Option<SessionId>,
 }
 
 /// Runs the handshake to its end, or to the handshake deadline.
@@ -54,11 +56,13 @@ pub(crate) async fn handshake(
     }
     let peer_certificates = state.peer_certificates().unwrap_or_default().to_vec();
     let server_name = connection.server_name().map(str::to_owned);
+    let session = connection.session_id().filter(|_| settings.shortcut);
     let records = connection.finish(settings.record_layer, settings.records_per_key)?;
     Ok(Established {
         transport: TransportState::new(records, unread),
         peer_certificates,
         server_name,
+        session,
     })
 }
 

@@ -13,7 +13,7 @@ use http::{HeaderMap, StatusCode};
 use rustls::ServerConfig;
 use rustls::pki_types::CertificateDer;
 
-use crate::driver::{SharedTunnel, StreamHandle, Tunnel, drive};
+use crate::driver::{SharedTunnel, StreamHandle, Tunnel, accept_shortcut, drive};
 use crate::handshake::{Established, handshake};
 use crate::state::TunnelState;
 use crate::{Request, Response, Settings, Stream, StreamError, TunnelError};
@@ -44,13 +44,18 @@ impl ServerTunnel {
             transport,
             peer_certificates,
             server_name,
+            session,
         } = handshake(&mut socket, Handshake::server(config)?, &settings)
             .await
             .inspect_err(|error| error.record(&settings.limits.hits))?;
         let state = TunnelState::new(Role::Server, &settings, Instant::now());
         let tunnel = Tunnel::new(state, transport, Box::new(socket), settings);
+        let tunnel = Rc::new(RefCell::new(tunnel));
+        if let Some(session) = session {
+            accept_shortcut(&tunnel, session);
+        }
         Ok(Self {
-            tunnel: Rc::new(RefCell::new(tunnel)),
+            tunnel,
             peer_certificates,
             server_name,
         })

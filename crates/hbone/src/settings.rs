@@ -41,6 +41,8 @@ pub struct Settings {
     pub peer_timeout: Duration,
     /// How long an outbound tunnel with no streams is kept.
     pub idle_timeout: Duration,
+    /// Whether payload goes straight from socket to socket if both ends are on one thread.
+    pub shortcut: bool,
     /// The limits that its streams share with other connections.
     pub limits: Arc<RelayLimits>,
 }
@@ -79,6 +81,7 @@ impl Default for Settings {
             ping_timeout: h2.ping_timeout,
             peer_timeout: h2.peer_timeout,
             idle_timeout: Duration::from_secs(5 * 60),
+            shortcut: false,
             limits: Arc::default(),
         }
     }

@@ -22,6 +22,11 @@ impl Stream {
         Relay(self.0)
     }
 
+    /// Whether its payload stays in this process. See [`Settings::shortcut`](crate::Settings::shortcut).
+    pub fn has_shortcut(&self) -> bool {
+        self.0.tunnel.borrow().has_shortcut()
+    }
+
     /// Waits until the peer has sent more than `seen`, and appends a copy of that. It is still
     /// relayed later. False if no more will come.
     pub async fn peek(&self, seen: &mut Vec<u8>) -> bool {

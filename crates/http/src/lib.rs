@@ -29,6 +29,7 @@ mod outputs;
 mod pool;
 mod reporter;
 mod scratch;
+mod sharded_counter;
 mod simulation;
 mod trace_id;
 

@@ -6,6 +6,8 @@ use culvert_net::Throttle;
 use culvert_policy::Decision;
 use prometheus::{IntCounter, IntCounterVec, Opts, Registry};
 
+use crate::sharded_counter::{ShardedCounter, ShardedCounterVec};
+
 /// Why an observer stopped following a connection.
 #[derive(Clone, Copy)]
 pub(crate) enum StopReason {
@@ -30,11 +32,11 @@ impl StopReason {
 /// The process's counters of verdicts, and its limits on log lines about them.
 pub struct Metrics {
     /// In the order of [`Decision::ALL`].
-    requests: [IntCounter; Decision::ALL.len()],
+    requests: [ShardedCounter; Decision::ALL.len()],
     stops: [IntCounter; StopReason::LABELS.len()],
-    pub(crate) audited: IntCounter,
-    pub(crate) dry_run_allowed: IntCounter,
-    pub(crate) dry_run_denied: IntCounter,
+    pub(crate) audited: ShardedCounter,
+    pub(crate) dry_run_allowed: ShardedCounter,
+    pub(crate) dry_run_denied: ShardedCounter,
     pub(crate) dry_run_lines: Throttle,
     pub(crate) malformed_lines: Throttle,
     pub(crate) failure_lines: Throttle,
@@ -45,7 +47,7 @@ impl Metrics {
     /// Makes the counters, and adds them to `registry`.
     pub fn new(registry: &Registry) -> prometheus::Result<Arc<Self>> {
         let by_decision = |name: &str, help: &str| {
-            let counters = IntCounterVec::new(Opts::new(name, help), &["decision"])?;
+            let counters = ShardedCounterVec::new(Opts::new(name, help), &["decision"])?;
             registry.register(Box::new(counters.clone()))?;
             prometheus::Result::Ok(move |decision: Decision| {
                 counters.with_label_values(&[decision.as_str()])
@@ -59,7 +61,7 @@ impl Metrics {
             "culvert_policy_dry_run_total",
             "Requests and connections on which a dry-run policy had a say, by what it would decide.",
         )?;
-        let audited = IntCounter::new(
+        let audited = ShardedCounter::new(
             "culvert_policy_audit_total",
             "Requests and connections that matched an AUDIT rule.",
         )?;

@@ -2,6 +2,7 @@
 //! call returns just what the connection itself did.
 
 use std::io::{self, IoSlice};
+use std::os::fd::BorrowedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -116,6 +117,14 @@ impl<E: Io> Io for Observed<E> {
 
     fn unread(&self) -> usize {
         self.io.unread()
+    }
+
+    fn spliceable(&self) -> Option<BorrowedFd<'_>> {
+        self.io.spliceable().filter(|_| self.observer.is_none())
+    }
+
+    fn count_spliced(&mut self, read: usize, written: usize) {
+        self.io.count_spliced(read, written);
     }
 }
 

@@ -12,7 +12,7 @@ use culvert_codec::codec;
 use tokio::io::ReadBuf;
 use tokio::time::{Sleep, sleep};
 
-use crate::{BufferAccount, Charge, HalfClosedTimeout, Io, Limit};
+use crate::{BufferAccount, Charge, HalfClosedTimeout, Io, Limit, MemoryBudget, splice};
 
 /// How often a side that is neither read nor written is asked whether it was reset.
 const RESET_CHECK: Duration = Duration::from_secs(1);
@@ -35,6 +35,7 @@ impl<E: Io> BufferedIo<E> {
             blocked: false,
             write_failure: None,
             finished: false,
+            is_bulk: false,
             closes_cleanly: false,
             reset_check: None,
             idle_checks: 0,
@@ -63,6 +64,8 @@ pub struct Side<E: Io> {
     /// sent before it left, such as an early answer to an upload. Reading reports the end.
     pub write_failure: Option<io::ErrorKind>,
     finished: bool,
+    /// Whether the last read was large enough for the next to be spliced.
+    pub(crate) is_bulk: bool,
     closes_cleanly: bool,
     reset_check: Option<Pin<Box<Sleep>>>,
     /// Checks for a reset since a byte last moved.
@@ -125,15 +128,41 @@ impl<E: Io> Side<E> {
         if self.blocked {
             self.watch_reader();
         } else {
-            self.idle_checks = 0;
-            if self.charge.account.is_any_write_progress.get() {
-                self.charge.account.note_progress();
-            }
+            self.note_written();
         }
         Poll::Ready(ready!(written).unwrap_or_else(|error| {
             self.write_failure.get_or_insert(error.kind());
             bytes.len()
         }))
+    }
+
+    /// Splices what has arrived to `to`, and holds what that does not take. Returns the bytes read,
+    /// or `None` if it is time for [`Self::poll_read_fresh`].
+    pub(crate) fn splice_to(&mut self, to: &mut Side<impl Io>) -> io::Result<Option<usize>> {
+        let limit = match self.charge.account.limits.memory.window() {
+            window @ MemoryBudget::FULL_WINDOW => window,
+            _ => self.read_limit(),
+        };
+        let Some(spliced) = splice(&mut self.io, &mut to.io, limit)? else {
+            return Ok(None);
+        };
+        match spliced.written {
+            Ok(written) => {
+                self.hold(&spliced.rest);
+                if written > 0 {
+                    to.note_written();
+                }
+            }
+            Err(error) => _ = to.write_failure.get_or_insert(error.kind()),
+        }
+        Ok(Some(spliced.read))
+    }
+
+    fn note_written(&mut self) {
+        self.idle_checks = 0;
+        if self.charge.account.is_any_write_progress.get() {
+            self.charge.account.note_progress();
+        }
     }
 
     /// Counts it as progress if the reader has taken anything, although too little for a write.
@@ -246,6 +275,7 @@ impl<E: Io> Side<E> {
             closes_cleanly: _,
             // The next read or write finds these again.
             blocked: _,
+            is_bulk: _,
             reset_check: _,
             delivered: _,
             io: _,

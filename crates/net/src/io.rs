@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -73,6 +73,14 @@ pub trait Io: AsyncRead + AsyncWrite + Unpin + Any {
     /// Asks that a silent peer be tried often, and not be given up within `patience`. This must be
     /// repeated every few seconds while the silence lasts, and undone with `None`.
     fn persist(&mut self, _patience: Option<Duration>) {}
+
+    /// Its socket, if nothing needs to see the bytes, so that they may be [spliced](crate::splice).
+    fn spliceable(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    /// Tells it of bytes that were spliced from its socket, and to it.
+    fn count_spliced(&mut self, _read: usize, _written: usize) {}
 }
 
 impl Io for TcpStream {
@@ -134,6 +142,10 @@ impl Io for TcpStream {
     fn persist(&mut self, patience: Option<Duration>) {
         // What an old kernel lacks only makes the recovery slower.
         let _ = persist(self, patience);
+    }
+
+    fn spliceable(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.as_fd())
     }
 }
 

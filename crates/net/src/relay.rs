@@ -11,7 +11,7 @@ use tokio::io::ReadBuf;
 use tokio::net::TcpStream;
 use tokio::time::Sleep;
 
-use crate::{BufferAccount, BufferedIo, Io, RelayError, RelayLimits, Side};
+use crate::{BufferAccount, BufferedIo, Io, RelayError, RelayLimits, SPLICE_THRESHOLD, Side};
 
 /// Read onto the stack. Only what the other side cannot take at once is copied to the heap.
 const BATCH_BYTES: usize = 64 * 1024;
@@ -99,6 +99,12 @@ fn poll_copy(
         if from.ended {
             return to.poll_finish(cx).map(Ok);
         }
+        if from.is_bulk
+            && let Some(read) = from.splice_to(to)?
+        {
+            from.is_bulk = read >= SPLICE_THRESHOLD;
+            continue;
+        }
         let mut space = [MaybeUninit::uninit(); BATCH_BYTES];
         let mut buf = ReadBuf::uninit(&mut space[..from.read_limit().min(BATCH_BYTES)]);
         ready!(from.poll_read_fresh(cx, &mut buf))?;
@@ -106,6 +112,7 @@ fn poll_copy(
         if bytes.is_empty() {
             continue;
         }
+        from.is_bulk = bytes.len() >= SPLICE_THRESHOLD;
         let written = match to.poll_write(cx, bytes) {
             Poll::Ready(written) => written,
             Poll::Pending => 0,
@@ -118,17 +125,64 @@ fn poll_copy(
 
 #[cfg(test)]
 mod tests {
-    use std::io::Read;
+    use std::io::{Read, Write};
+    use std::{net, thread};
+
+    use socket2::SockRef;
 
     use super::*;
 
-    #[tokio::test]
-    async fn a_relay_that_never_ran_resets_both_sides() {
+    /// A client, a server, and the relay between them.
+    async fn relayed() -> ([net::TcpStream; 2], Relay<TcpStream>) {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        let ends = [(); 2].map(|()| std::net::TcpStream::connect(address).unwrap());
+        let ends = [(); 2].map(|()| net::TcpStream::connect(address).unwrap());
         let accept = async || listener.accept().await.unwrap().0;
-        drop(relay(accept().await, accept().await, Arc::default()));
+        (ends, relay(accept().await, accept().await, Arc::default()))
+    }
+
+    #[tokio::test]
+    async fn bulk_arrives_in_order_through_a_reader_that_falls_behind() {
+        let ([mut client, mut server], relay) = relayed().await;
+        let sent = Vec::from_iter((0..4u32 << 20).flat_map(u32::to_le_bytes));
+        let copy = sent.clone();
+        thread::spawn(move || client.write_all(&copy).unwrap());
+        let reader = thread::spawn(move || {
+            let mut received = Vec::new();
+            while (&mut server)
+                .take(1 << 20)
+                .read_to_end(&mut received)
+                .unwrap()
+                > 0
+            {
+                thread::sleep(std::time::Duration::from_millis(5));
+            }
+            received
+        });
+        relay.await.unwrap();
+        assert!(reader.join().unwrap() == sent);
+    }
+
+    #[tokio::test]
+    async fn a_reset_in_the_middle_of_a_splice_is_no_clean_end() {
+        for round in 0..300 {
+            let ([mut client, server], relay) = relayed().await;
+            thread::spawn(move || while client.write_all(&[0; 1 << 18]).is_ok() {});
+            thread::spawn(move || {
+                let some = &mut (&server).take((1 << 20) + 4099 * round);
+                io::copy(some, &mut io::sink()).unwrap();
+                SockRef::from(&server).set_linger(Some(Default::default()))
+            });
+            let mut relay = std::pin::pin!(relay);
+            relay.as_mut().await.unwrap_err();
+            assert!(!relay.server.side().ended, "in round {round}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_relay_that_never_ran_resets_both_sides() {
+        let (ends, relay) = relayed().await;
+        drop(relay);
         for mut end in ends {
             let read = end.read(&mut [0]).map_err(|error| error.kind());
             assert_eq!(read, Err(io::ErrorKind::ConnectionReset));

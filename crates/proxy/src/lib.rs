@@ -1,7 +1,7 @@
 //! The data path: listeners, worker threads, and what happens to each connection.
 //!
 //! Each worker is a single-threaded runtime, and a connection stays on the one that it was given
-//! to. The first worker also accepts, and chooses the worker for each connection.
+//! to. Each workload's listeners are on one of them, which chooses the worker for each connection.
 //!
 //! A connection comes in through `listener`, which chooses its `role`, and is then served by the one
 //! pipeline in `connection`. What it needs of its workload and of the process is data, in `workload`
@@ -17,6 +17,7 @@ mod cpu;
 mod handover;
 mod handshake;
 mod listener;
+mod local_dials;
 pub mod metrics;
 mod netns;
 mod proxy;

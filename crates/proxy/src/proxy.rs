@@ -21,7 +21,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::accounts::ProcessLimits;
 use crate::config::{Config, Listener, ListenerKind};
-use crate::listener::{Command, Listeners};
+use crate::listener::{Command, Listeners, active_workers};
 use crate::metrics::{HandoverMetrics, LimitMetrics, OpenConnection, Telemetry};
 use crate::netns::NetworkNamespace;
 use crate::sockets::Dialer;
@@ -29,7 +29,7 @@ use crate::state::ProxyState;
 use crate::worker::Worker;
 use crate::workload::{LocalWorkload, WorkloadState};
 
-/// Accepted connections that may wait for a worker. Past that, the first worker keeps them.
+/// Accepted connections that may wait for a worker. Past that, the one that accepts keeps them.
 const COMMAND_QUEUE: usize = 256;
 
 /// The running data path.
@@ -42,7 +42,6 @@ pub struct Proxy {
 /// Gives the data path its workloads.
 pub struct ProxyHandle {
     pub(crate) proxy: Arc<ProxyState>,
-    /// The first accepts.
     pub(crate) workers: Vec<mpsc::Sender<Command>>,
     listeners: Vec<Listener>,
     workload_wait: Duration,
@@ -68,6 +67,7 @@ impl Proxy {
         resolver: Option<Arc<Resolver>>,
         listeners: Arc<SharedListeners>,
     ) -> Result<Self> {
+        let local_dials = config.tunnels.shortcut.then(Default::default);
         let limits = ProcessLimits::new(config.limits, config.tunnels);
         let metrics = LimitMetrics::new(
             limits.process.settings.limits.hits.clone(),
@@ -76,6 +76,7 @@ impl Proxy {
         telemetry.registry().register(Box::new(metrics))?;
         let proxy = Arc::new(ProxyState {
             dialer: Dialer::new(config.sockets)?,
+            local_dials,
             resolver,
             hosts,
             is_gateway: config.is_gateway,
@@ -89,7 +90,7 @@ impl Proxy {
             })),
             telemetry,
             limits,
-            stated_cores: config.stated_cores,
+            active_workers: active_workers(config.workers, config.stated_cores),
             shortages: Default::default(),
             response_baggage: config.response_baggage,
             follows_xds: config.follows_xds,
@@ -102,7 +103,6 @@ impl Proxy {
 
         let channels = (0..config.workers).map(|_| mpsc::channel(COMMAND_QUEUE));
         let (senders, receivers): (Vec<_>, Vec<_>) = channels.unzip();
-        let mut others = senders[1..].to_vec();
         let mut proxy = Self {
             handle: Arc::new(ProxyHandle {
                 proxy,
@@ -115,7 +115,7 @@ impl Proxy {
             workers: JoinSet::new(),
         };
         for (index, commands) in receivers.into_iter().enumerate() {
-            proxy.spawn(index, commands, std::mem::take(&mut others))?;
+            proxy.spawn(index, commands)?;
         }
         Ok(proxy)
     }
@@ -140,16 +140,12 @@ impl Proxy {
         while self.workers.join_next().await.is_some() {}
     }
 
-    fn spawn(
-        &mut self,
-        index: usize,
-        commands: mpsc::Receiver<Command>,
-        others: Vec<mpsc::Sender<Command>>,
-    ) -> Result<()> {
+    fn spawn(&mut self, index: usize, commands: mpsc::Receiver<Command>) -> Result<()> {
         let (proxy, drain) = (
             self.handle.proxy.clone(),
             self.handle.proxy.drain.child_token(),
         );
+        let workers = self.handle.workers.clone();
         let (started, start) = std::sync::mpsc::sync_channel(1);
         let (alive, gone) = oneshot::channel::<()>();
         let run = move || {
@@ -161,7 +157,7 @@ impl Proxy {
                 // Dropping the runtime resets the connections that are left.
                 Ok(runtime) => {
                     let _ = started.send(Ok(()));
-                    runtime.block_on(Worker::new(proxy, drain, others).run(commands));
+                    runtime.block_on(Worker::new(proxy, drain, index, workers).run(commands));
                 }
                 Err(error) => drop(started.send(Err(error))),
             }
@@ -211,7 +207,7 @@ impl ProxyHandle {
             listeners: std::mem::take(&mut listeners.bound),
             _removal: local.removed.clone().drop_guard(),
         };
-        let sent = self.workers[0]
+        let sent = self.workers[serial as usize % self.proxy.active_workers]
             .send(Command::Listen(local, listeners))
             .await;
         sent.ok().context("the proxy is draining")?;

@@ -7,11 +7,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use culvert_mesh::canonical;
 use culvert_net::ClientAddr;
+use rustix::io::Errno;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::config::{OriginalSource, Sockets};
+use crate::local_dials::{LocalDial, LocalDials};
 use crate::netns::NetworkNamespace;
 use crate::workload::LocalWorkload;
 
@@ -41,7 +44,7 @@ pub(crate) fn do_not_pace(socket: &Socket) {
 
 /// Where a connection from `source` was going before it was redirected to us.
 pub(crate) fn original_destination(
-    socket: &TcpStream,
+    socket: &std::net::TcpStream,
     ClientAddr(source): ClientAddr,
 ) -> io::Result<SocketAddr> {
     let original = match source {
@@ -51,6 +54,26 @@ pub(crate) fn original_destination(
     match original.ok().and_then(|address| address.as_socket()) {
         Some(address) => Ok(canonical(address)),
         None => socket.local_addr().map(canonical),
+    }
+}
+
+fn start_connect(socket: &Socket, destination: SocketAddr) -> io::Result<()> {
+    match rustix::net::connect(socket, &destination) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+async fn finish_connect(socket: Socket) -> io::Result<TcpStream> {
+    let socket = TcpStream::from_std(socket.into())?;
+    let waited = timeout(DIAL_TIMEOUT, socket.ready(Interest::WRITABLE)).await;
+    // A dial that has failed always hangs up too.
+    match waited
+        .map_err(|_| io::ErrorKind::TimedOut)??
+        .is_write_closed()
+    {
+        true => socket.take_error()?.map_or(Ok(socket), Err),
+        false => Ok(socket),
     }
 }
 
@@ -102,6 +125,33 @@ impl Dialer {
         destination: SocketAddr,
         kind: Dial,
     ) -> io::Result<TcpStream> {
+        let socket = self.socket_for(local, destination, kind)?;
+        start_connect(&socket, destination)?;
+        finish_connect(socket).await
+    }
+
+    /// Dials a pod on this node, and lists that in `dials` as the work of `worker`.
+    pub(crate) async fn dial_on_node<'a>(
+        self,
+        local: &LocalWorkload,
+        destination: SocketAddr,
+        (dials, worker): (&'a LocalDials, usize),
+    ) -> io::Result<(TcpStream, LocalDial<'a>)> {
+        let socket = self.socket_for(local, destination, Dial::Remote)?;
+        let noted = dials.note(worker, || {
+            start_connect(&socket, destination)?;
+            let source = socket.local_addr()?.as_socket().unwrap_or(destination);
+            Ok((canonical(source), canonical(destination)))
+        })?;
+        Ok((finish_connect(socket).await?, noted))
+    }
+
+    fn socket_for(
+        &self,
+        local: &LocalWorkload,
+        destination: SocketAddr,
+        kind: Dial,
+    ) -> io::Result<Socket> {
         let is_usable =
             |ip: &IpAddr| *ip != destination.ip() && ip.is_ipv4() == destination.is_ipv4();
         let socket = match kind {
@@ -117,10 +167,7 @@ impl Dialer {
             // The server may have accepted by the time that the caller gives up on the dial.
             reset_on_close(&socket, true)?;
         }
-        let connect = TcpSocket::from_std_stream(socket.into()).connect(destination);
-        timeout(DIAL_TIMEOUT, connect)
-            .await
-            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+        Ok(socket)
     }
 
     fn bound_to(&self, caller: IpAddr, local: &LocalWorkload) -> io::Result<Socket> {
@@ -132,7 +179,7 @@ impl Dialer {
             // The option is the same one for both families.
             socket.set_ip_transparent_v4(true)?;
             socket.bind(&any_port.into())?;
-            let source = socket.local_addr()?.as_socket().unwrap_or(any_port);
+            let source = || socket.local_addr().ok()?.as_socket();
             if !local.has_plaintext_from(source) || passed_over.len() == PORT_DRAWS {
                 return Ok(socket);
             }

@@ -14,6 +14,7 @@ use tracing::warn;
 
 use crate::accounts::ProcessLimits;
 use crate::config::ListenerKind;
+use crate::local_dials::LocalDials;
 use crate::metrics::{HandoverMetrics, Telemetry};
 use crate::sockets::Dialer;
 
@@ -27,11 +28,14 @@ pub(crate) struct ProxyState {
     pub(crate) forwards: Vec<Route>,
     pub(crate) limits: Arc<ProcessLimits>,
     pub(crate) dialer: Dialer,
+    /// `None` if tunnels have no shortcut.
+    pub(crate) local_dials: Option<LocalDials>,
     pub(crate) resolver: Option<Arc<Resolver>>,
     pub(crate) hosts: Hosts,
     /// Whether tunnels lead to external hosts, and not to the local workload.
     pub(crate) is_gateway: bool,
-    pub(crate) stated_cores: Option<usize>,
+    /// How many of the workers listen, and take connections even when the load is light.
+    pub(crate) active_workers: usize,
     pub(crate) shortages: Throttle,
     pub(crate) response_baggage: bool,
     /// Whether workloads can appear after their addresses are in use.

@@ -20,20 +20,23 @@ use crate::workload::{LocalWorkload, WorkloadState};
 pub(crate) struct Worker {
     proxy: Arc<ProxyState>,
     drain: CancellationToken,
+    index: usize,
     acceptor: Rc<Acceptor>,
     /// By the pod's serial number. Each is made when its pod first needs it.
     workloads: Rc<RefCell<HashMap<u64, Rc<WorkloadState>>>>,
 }
 
 impl Worker {
-    /// `others` are the workers that this one hands connections to.
+    /// It is the one at `index` of `workers`.
     pub(crate) fn new(
         proxy: Arc<ProxyState>,
         drain: CancellationToken,
-        others: Vec<mpsc::Sender<Command>>,
+        index: usize,
+        workers: Vec<mpsc::Sender<Command>>,
     ) -> Self {
         Self {
-            acceptor: Rc::new(Acceptor::new(others, proxy.stated_cores)),
+            acceptor: Rc::new(Acceptor::new(index, workers, proxy.active_workers)),
+            index,
             proxy,
             drain,
             workloads: Rc::default(),
@@ -115,6 +118,7 @@ impl Worker {
             let workload = Rc::new(WorkloadState::new(
                 self.proxy.clone(),
                 local,
+                self.index,
                 self.drain.clone(),
             ));
             let (maintained, workloads) = (workload.clone(), self.workloads.clone());

@@ -1,4 +1,5 @@
 //! The node proxy in a large mesh: memory, the cost of one update, and latency during a full push.
+//! With the argument `workers`, what a second worker gains instead.
 //!
 //! It runs the real binary against a scripted istiod, in network namespaces, and so needs root.
 
@@ -6,6 +7,7 @@
 mod harness;
 mod latency;
 mod mesh;
+mod workers;
 
 use std::time::{Duration, Instant};
 
@@ -24,6 +26,9 @@ struct Subject {
 }
 
 fn main() {
+    if std::env::args().any(|argument| argument == "workers") {
+        return workers::one_against_two();
+    }
     println!("Memory, and the time from start to ready");
     println!(
         "{:>10}{:>10}{:>10}{:>10}{:>16}{:>10}",

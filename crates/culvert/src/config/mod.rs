@@ -150,7 +150,7 @@ pub(crate) fn resolve(flags: Flags, env: &Env) -> Result<Plan> {
             .duration("CULVERT_WORKLOAD_WAIT", 0..=600)?
             .unwrap_or(Duration::from_secs(5)),
         endpoints: traffic.endpoints,
-        tunnels: tuning::tunnels(env, document.record_layer)?,
+        tunnels: tuning::tunnels(env, document.record_layer, is_node)?,
         sockets: tuning::sockets(env, traffic.original_source, is_node)?,
         limits: limits::limits(env, is_node)?,
         stated_cores: tuning::stated_cores(env)?,

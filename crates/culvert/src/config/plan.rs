@@ -111,6 +111,7 @@ pub(crate) struct Tunnels {
     pub(crate) ping_timeout: Option<Duration>,
     pub(crate) peer_timeout: Option<Duration>,
     pub(crate) records_per_key: Option<u64>,
+    pub(crate) shortcut: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -147,6 +148,7 @@ fn tunnel_settings(plan: &Plan) -> Settings {
         ping_timeout: overrides.ping_timeout.unwrap_or(default.ping_timeout),
         peer_timeout: overrides.peer_timeout.unwrap_or(default.peer_timeout),
         records_per_key: overrides.records_per_key.unwrap_or(default.records_per_key),
+        shortcut: overrides.shortcut,
         limits: Arc::new(RelayLimits {
             half_closed_timeout: overrides
                 .half_closed_timeout

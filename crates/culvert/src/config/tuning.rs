@@ -16,7 +16,7 @@ pub(super) const MAX_SECONDS: u64 = 365 * 24 * 60 * 60;
 /// The mark that the rules of Istio's CNI agent let pass.
 const ISTIO_MARK: u32 = 1337;
 
-pub(super) fn tunnels(env: &Env, record_layer: RecordLayer) -> Result<Tunnels> {
+pub(super) fn tunnels(env: &Env, record_layer: RecordLayer, is_node: bool) -> Result<Tunnels> {
     // RFC 9113, section 6.5.2. A connection's window cannot be made smaller than it starts.
     let windows = || 65_535..=(1 << 31) - 1;
     let deadline = |name| env.duration(name, 1..=MAX_SECONDS);
@@ -35,6 +35,7 @@ pub(super) fn tunnels(env: &Env, record_layer: RecordLayer) -> Result<Tunnels> {
         ping_timeout: deadline("CULVERT_PING_TIMEOUT")?,
         peer_timeout: deadline("CULVERT_PEER_TIMEOUT")?,
         records_per_key: env.number("CULVERT_RECORDS_PER_KEY", 16..=1 << 23)?,
+        shortcut: env.flag("CULVERT_SHORTCUT")?.unwrap_or(true) && is_node,
     })
 }
 

@@ -57,6 +57,8 @@ impl Tunnel {
         {
             return None;
         }
+        // The two ends move one at a time.
+        self.close_shortcut();
         let (all, mut tunnel) = self.split();
         let mut streams = Vec::new();
         for stream in all.values_mut() {

@@ -12,6 +12,7 @@ mod pressure;
 mod ready;
 mod scratch;
 mod send;
+mod shortcut;
 mod stream_relay;
 mod task;
 #[cfg(test)]
@@ -22,5 +23,6 @@ mod write;
 
 pub(crate) use freeze::FrozenTransport;
 pub(crate) use handle::StreamHandle;
+pub(crate) use shortcut::{accept_shortcut, offer_shortcut};
 pub(crate) use task::drive;
 pub(crate) use tunnel::{SharedTunnel, Tunnel};

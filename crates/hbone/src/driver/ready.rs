@@ -28,6 +28,13 @@ impl ReadyList {
         .into()
     }
 
+    /// Puts `id` on the list.
+    pub(super) fn wake_stream(&self, id: StreamId) {
+        let mut inner = self.lock();
+        inner.streams.push(id);
+        unpark(&mut inner.task);
+    }
+
     /// Asks for a turn.
     pub(super) fn wake_task(&self) {
         unpark(&mut self.lock().task);
@@ -56,8 +63,6 @@ impl Wake for StreamWaker {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        let mut inner = self.list.lock();
-        inner.streams.push(self.id);
-        unpark(&mut inner.task);
+        self.list.wake_stream(self.id);
     }
 }

@@ -35,8 +35,8 @@ impl Tunnel {
             is_flushed = self.send_batch(cx, scratch, batch, Class::Busy, now)?;
         }
 
+        let (h2, has_streams_queued) = (&self.state.h2, self.has_streams_queued());
         let transport = self.transport.as_mut().ok_or(TunnelError::Closed)?;
-        let (h2, has_streams_queued) = (&self.state.h2, !self.state.scheduler.is_empty());
         let more = is_flushed
             && (h2.has_queued()
                 || has_streams_queued && h2.has_credit() && transport.has_room(cx)?);
@@ -53,6 +53,11 @@ impl Tunnel {
         Ok(more)
     }
 
+    /// Whether any stream waits to send through the tunnel.
+    fn has_streams_queued(&self) -> bool {
+        !self.state.scheduler.is_empty() && !self.has_shortcut()
+    }
+
     /// Sends control frames, and about `batch` bytes from the classes down to `lowest`. Returns
     /// whether the socket took it all.
     fn send_batch(
@@ -63,11 +68,12 @@ impl Tunnel {
         lowest: Class,
         now: Instant,
     ) -> Result<bool, TunnelError> {
+        let has_streams_queued = self.has_streams_queued();
         let transport = self.transport.as_mut().ok_or(TunnelError::Closed)?;
         // Responses go before their streams' data, and ends and resets after it.
         out.clear();
         self.state.h2.take_queued(out, BATCH);
-        if !self.state.scheduler.is_empty() && transport.has_room(cx)? {
+        if has_streams_queued && transport.has_room(cx)? {
             self.read_streams(out, batch, lowest, now);
             self.state.h2.take_queued(out, BATCH);
         }

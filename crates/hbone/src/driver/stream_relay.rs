@@ -12,6 +12,7 @@ use culvert_proto::h2::{self, StreamId};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::memory::MemoryAccount;
+use super::ready::ReadyList;
 use super::write::{flush, write};
 use crate::state::{Close, RecvState, SendState, Stage, StreamState, WriteBuffer};
 use crate::{ErrorCode, Response, StreamError};
@@ -20,6 +21,8 @@ use crate::{ErrorCode, Response, StreamError};
 pub(super) struct TunnelMut<'a> {
     pub(super) h2: &'a mut h2::Connection,
     pub(super) memory: &'a mut MemoryAccount,
+    /// Wakes the streams of the tunnel's other end, if there is a shortcut to that.
+    pub(super) other_end: Option<&'a ReadyList>,
 }
 
 impl TunnelMut<'_> {
@@ -44,6 +47,8 @@ pub(super) struct StreamRelay {
     pub(super) waker: Waker,
     /// The task that holds the stream's handle.
     pub(super) owner: Option<Waker>,
+    /// Whether its last read for a shortcut was large enough for the next to be spliced.
+    pub(super) is_bulk: bool,
 }
 
 /// What the task that owns the stream calls.
@@ -200,7 +205,7 @@ impl StreamRelay {
             }
             return false;
         }
-        self.state.enqueue_if(SendState::Idle)
+        self.state.enqueue_if(SendState::Idle) || tunnel.other_end.is_some() && self.handle_credit()
     }
 
     /// The bytes that wait in the socket, as far as it can tell.
@@ -216,41 +221,55 @@ impl StreamRelay {
         out: &mut Buffer,
         limit: usize,
     ) -> bool {
-        while let (Some(socket), SendState::Queued, None) =
-            (&mut self.socket, self.state.send, &self.state.peer_gone)
-        {
+        while self.may_read() {
             if out.len() >= limit || !tunnel.h2.has_credit() {
                 return true;
             }
-            let mut buf = ReadBuf::new(tunnel.h2.payload_space(self.id, out, limit));
-            if buf.remaining() == 0 {
+            let space = tunnel.h2.payload_space(self.id, out, limit);
+            if space.is_empty() {
                 self.state.send = SendState::Blocked;
-                break;
-            }
-
-            let read = Pin::new(socket).poll_read(&mut Context::from_waker(&self.waker), &mut buf);
-            match (read, buf.filled().len(), self.state.recv) {
-                (Poll::Pending, ..) => self.state.send = SendState::Idle,
-                (Poll::Ready(Err(error)), ..) => self.reset(StreamError::Io(error.kind()), tunnel),
-                // A socket reports its reset once, and a write was told. Only EPIPE says that a FIN
-                // had come first.
-                (Poll::Ready(Ok(())), 0, RecvState::Failed(kind))
-                    if kind != io::ErrorKind::BrokenPipe =>
-                {
-                    self.reset(StreamError::Io(kind), tunnel);
-                }
-                (Poll::Ready(Ok(())), 0, _) => {
-                    self.state.send = SendState::Ended;
-                    tunnel.h2.finish(self.id);
-                    self.close_if_done(tunnel);
-                }
-                (Poll::Ready(Ok(())), len, _) => {
-                    self.state.idle_sweeps = 0;
-                    tunnel.h2.send(self.id, len, out);
-                }
+            } else if let len @ 1.. = self.read(space, tunnel) {
+                tunnel.h2.send(self.id, len, out);
             }
         }
         false
+    }
+
+    /// Whether it is its socket's turn to be read.
+    pub(super) fn may_read(&self) -> bool {
+        self.socket.is_some()
+            && self.state.send == SendState::Queued
+            && self.state.peer_gone.is_none()
+    }
+
+    /// Reads from the socket, and returns the length. After 0, it [may not read](Self::may_read).
+    pub(super) fn read(&mut self, space: &mut [u8], tunnel: &mut TunnelMut<'_>) -> usize {
+        let Some(socket) = &mut self.socket else {
+            return 0;
+        };
+        let mut buf = ReadBuf::new(space);
+        let read = Pin::new(socket).poll_read(&mut Context::from_waker(&self.waker), &mut buf);
+        match (read, buf.filled().len(), self.state.recv) {
+            (Poll::Pending, ..) => self.state.send = SendState::Idle,
+            (Poll::Ready(Err(error)), ..) => self.reset(StreamError::Io(error.kind()), tunnel),
+            // A socket reports its reset once, and a write was told. Only EPIPE says that a FIN
+            // had come first.
+            (Poll::Ready(Ok(())), 0, RecvState::Failed(kind))
+                if kind != io::ErrorKind::BrokenPipe =>
+            {
+                self.reset(StreamError::Io(kind), tunnel);
+            }
+            (Poll::Ready(Ok(())), 0, _) => {
+                self.state.send = SendState::Ended;
+                tunnel.h2.finish(self.id);
+                self.close_if_done(tunnel);
+            }
+            (Poll::Ready(Ok(())), len, _) => {
+                self.state.idle_sweeps = 0;
+                return len;
+            }
+        }
+        0
     }
 
     /// Resets the stream if [`StreamState::sweep`] says so.
@@ -286,6 +305,11 @@ impl StreamRelay {
         let cx = &mut Context::from_waker(&self.waker);
         let written =
             (tunnel.memory).track(&mut state.buffer, |buffer| flush(buffer, &mut **socket, cx));
+        if let (Some(other_end), Ok(1..), true) =
+            (tunnel.other_end, &written, state.buffer.is_empty())
+        {
+            other_end.wake_stream(self.id);
+        }
         // A shutdown fails only after a reset, which reading reports.
         if state.recv == RecvState::Ending
             && state.buffer.is_empty()
@@ -296,7 +320,7 @@ impl StreamRelay {
         self.handle_written(written, tunnel, now);
     }
 
-    fn handle_written(
+    pub(super) fn handle_written(
         &mut self,
         written: io::Result<usize>,
         tunnel: &mut TunnelMut<'_>,
@@ -306,7 +330,9 @@ impl StreamRelay {
             Ok(0) => {}
             Ok(len) => {
                 self.state.idle_sweeps = 0;
-                tunnel.consume(self.id, len, now);
+                if let len @ 1.. = self.state.credit_for(len) {
+                    tunnel.consume(self.id, len, now);
+                }
             }
             Err(error) => {
                 self.state.recv = RecvState::Failed(error.kind());

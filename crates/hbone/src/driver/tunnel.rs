@@ -20,6 +20,7 @@ use tracing::debug;
 
 use super::memory::MemoryAccount;
 use super::ready::ReadyList;
+use super::shortcut::Shortcut;
 use super::stream_relay::{StreamRelay, TunnelMut};
 use super::transport::Transport;
 use super::write::MAX_SLICES;
@@ -46,6 +47,7 @@ pub(crate) struct Tunnel {
     pub(super) settings: Arc<Settings>,
     pub(super) memory: MemoryAccount,
     pub(super) ready: Arc<ReadyList>,
+    pub(super) shortcut: Shortcut,
     /// The other half of the ready list, kept for its capacity.
     pub(super) woken: Vec<StreamId>,
     /// Requests received in this turn.
@@ -96,6 +98,7 @@ impl Tunnel {
             memory: MemoryAccount::new(settings.limits.memory.clone()),
             settings,
             ready: Arc::default(),
+            shortcut: Shortcut::default(),
             woken: Vec::new(),
             requests: Vec::new(),
         }
@@ -217,6 +220,7 @@ impl Tunnel {
             socket: None,
             waker: self.ready.waker(id),
             owner: None,
+            is_bulk: false,
         };
         self.streams.insert(id, stream);
         self.state.idle_until = None;
@@ -273,11 +277,11 @@ impl Tunnel {
     ) -> Result<bool, TunnelError> {
         let transport = self.transport.as_mut().ok_or(TunnelError::Closed)?;
         let limits = &self.settings.limits;
-        let more_to_receive =
-            match pressure::should_pause(&mut self.state, &self.streams, limits, now) {
-                true => Ok(false),
-                false => transport.receive(cx, scratch),
-            };
+        let is_paused = pressure::should_pause(&mut self.state, &self.streams, limits, now);
+        let more_to_receive = match is_paused {
+            true => Ok(false),
+            false => transport.receive(cx, scratch),
+        };
         let dispatched = self.dispatch(scratch.filled(), now);
         for _ in 0..self.state.h2.take_refusals() {
             self.settings.limits.hits.record(Limit::Streams);
@@ -308,8 +312,13 @@ impl Tunnel {
             let (state, streams) = (&mut self.state, &mut self.streams);
             liveness::handle_timeout(state, transport, streams, &self.settings, now)?;
         }
+        // Whatever stops the tunnel, such as a new NetworkPolicy, must stop the payload too.
+        if self.is_silent() || is_paused {
+            self.close_shortcut();
+        }
 
-        Ok(self.send(cx, scratch, now)? || more_to_receive)
+        let more_to_pass = self.pass_streams(scratch, now);
+        Ok(self.send(cx, scratch, now)? || more_to_receive || more_to_pass)
     }
 
     /// Acts on the frames in `input`.
@@ -343,11 +352,7 @@ impl Tunnel {
                     continue;
                 }
                 Some(Event::CreditAll) => {
-                    for stream in self.streams.values_mut() {
-                        if stream.handle_credit() {
-                            self.state.scheduler.wake(stream.id, stream.state.finish);
-                        }
-                    }
+                    self.unblock_streams();
                     continue;
                 }
                 Some(Event::GoAway { last }) => {
@@ -358,6 +363,14 @@ impl Tunnel {
             if end {
                 self.deliver(id, &mut payloads, now);
                 self.update(id, now, |stream, tunnel| stream.handle_end(tunnel, now));
+            }
+        }
+    }
+
+    pub(super) fn unblock_streams(&mut self) {
+        for stream in self.streams.values_mut() {
+            if stream.handle_credit() {
+                self.state.scheduler.wake(stream.id, stream.state.finish);
             }
         }
     }
@@ -464,13 +477,21 @@ impl Tunnel {
             return;
         };
         let (h2, memory) = (&mut self.state.h2, &mut self.memory);
-        if f(stream, &mut TunnelMut { h2, memory }) {
+        let other_end = self.shortcut.ready_list();
+        if f(
+            stream,
+            &mut TunnelMut {
+                h2,
+                memory,
+                other_end,
+            },
+        ) {
             self.state.scheduler.wake(id, stream.state.finish);
         }
         self.state.schedule_sweep(&stream.state, now);
     }
 
-    fn update(
+    pub(super) fn update(
         &mut self,
         id: StreamId,
         now: Instant,
@@ -484,6 +505,14 @@ impl Tunnel {
 
     pub(super) fn split(&mut self) -> (&mut HashMap<StreamId, StreamRelay>, TunnelMut<'_>) {
         let (h2, memory) = (&mut self.state.h2, &mut self.memory);
-        (&mut self.streams, TunnelMut { h2, memory })
+        let other_end = self.shortcut.ready_list();
+        (
+            &mut self.streams,
+            TunnelMut {
+                h2,
+                memory,
+                other_end,
+            },
+        )
     }
 }

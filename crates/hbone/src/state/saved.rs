@@ -40,7 +40,7 @@ codec! {
         it.error.is_some() == it.transport.is_none()
             && it.streams.is_sorted_by(|a, b| a.0 < b.0)
             && it.streams.len() == it.h2.stream_count()
-            && (it.streams.iter()).all(|(id, stream)| it.h2.can_hold(*id, stream.buffer.len()))
+            && (it.streams.iter()).all(|(id, stream)| it.h2.can_hold(*id, stream.credited()))
     }
 }
 
@@ -171,12 +171,13 @@ pub(crate) struct SavedStream {
     has_sent_end: bool,
     recv: RecvState,
     buffer: WriteBuffer,
+    uncredited: u32,
     peer_gone: Option<PeerGone>,
     idle_sweeps: u32,
     delivered: u32,
 }
 
-codec! { struct SavedStream { has_sent_end, recv, buffer, peer_gone, idle_sweeps, delivered } }
+codec! { struct SavedStream { has_sent_end, recv, buffer, uncredited, peer_gone, idle_sweeps, delivered } }
 
 codec! { enum RecvState { Open, Ending, Ended, Failed(kind) } }
 
@@ -189,6 +190,11 @@ enum PeerGone {
 codec! { enum PeerGone { Reset(code), Tunnel(error) } }
 
 impl SavedStream {
+    /// The bytes that it holds against its window.
+    fn credited(&self) -> usize {
+        self.buffer.len().saturating_sub(self.uncredited as usize)
+    }
+
     /// For a stream that is being relayed.
     #[cold]
     pub(crate) fn new(state: &StreamState) -> Self {
@@ -196,6 +202,7 @@ impl SavedStream {
             send,
             recv,
             buffer,
+            uncredited,
             peer_gone,
             idle_sweeps,
             delivered,
@@ -208,6 +215,7 @@ impl SavedStream {
             has_sent_end: *send == SendState::Ended,
             recv: *recv,
             buffer: buffer.clone(),
+            uncredited: *uncredited,
             peer_gone: peer_gone.as_ref().map(|error| match error {
                 StreamError::Tunnel(error) => PeerGone::Tunnel(error.clone()),
                 StreamError::Reset(code) => PeerGone::Reset(*code),
@@ -228,6 +236,7 @@ impl SavedStream {
             },
             recv: self.recv,
             buffer: self.buffer,
+            uncredited: self.uncredited,
             peer_gone: self.peer_gone.map(|gone| match gone {
                 PeerGone::Tunnel(error) => StreamError::Tunnel(error),
                 PeerGone::Reset(code) => StreamError::Reset(code),

@@ -25,6 +25,8 @@ pub(crate) struct StreamState {
     pub(crate) recv: RecvState,
     /// What the peer has sent and the socket has not taken.
     pub(crate) buffer: WriteBuffer,
+    /// The first bytes of `buffer`, which came by a shortcut and so took none of the peer's credit.
+    pub(crate) uncredited: u32,
     /// Why the peer will take no more, while what it had sent is still to be delivered.
     pub(crate) peer_gone: Option<StreamError>,
     /// Sweeps since a byte last moved.
@@ -52,7 +54,7 @@ pub(crate) enum SendState {
     Idle,
     /// In one of the scheduler's queues.
     Queued,
-    /// The peer has given no credit.
+    /// The peer has given no credit, or over a shortcut has no room.
     Blocked,
     Ended,
 }
@@ -88,6 +90,13 @@ impl StreamState {
             self.send = SendState::Queued;
         }
         enqueue
+    }
+
+    /// The credit that the peer is owed for the next `written` bytes.
+    pub(crate) fn credit_for(&mut self, written: usize) -> usize {
+        let uncredited = written.min(self.uncredited as usize);
+        self.uncredited -= uncredited as u32;
+        written - uncredited
     }
 
     /// How the stream ends, once neither direction has anything left to do.

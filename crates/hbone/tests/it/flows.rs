@@ -8,12 +8,12 @@ use culvert_hbone::{ErrorCode, Settings, StreamError};
 use culvert_net::{MemoryBudget, RelayLimits};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, RngExt, SeedableRng};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio::task::{spawn_local, yield_now};
 use tokio::time::timeout;
 
-use crate::link::{Link, NATIVE, reset, run, until, with_every_pair};
+use crate::link::{reset, until, with_both_paths, with_every_pair};
 
 fn random_bytes(seed: u64, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
@@ -210,8 +210,7 @@ fn stalled_flows_hold_back_their_writers_and_no_one_else() {
 
 #[test]
 fn a_reset_with_every_buffer_full_frees_both_sides() {
-    run(async {
-        let link = Link::new(NATIVE, NATIVE, Settings::default()).await;
+    with_both_paths(Settings::default, async |link| {
         for writer_resets in [true, false] {
             let (mut writer, reader) = link.flow().await;
             write_until_stalled(&mut writer).await;
@@ -232,8 +231,7 @@ fn a_reset_with_every_buffer_full_frees_both_sides() {
 
 #[test]
 fn an_early_answer_is_not_lost_to_the_reset_that_follows_it() {
-    run(async {
-        let link = Link::new(NATIVE, NATIVE, Settings::default()).await;
+    with_both_paths(Settings::default, async |link| {
         let (mut client, mut server) = link.flow().await;
         write_until_stalled(&mut client).await;
         // Closing with unread data is a reset.
@@ -249,20 +247,14 @@ fn an_early_answer_is_not_lost_to_the_reset_that_follows_it() {
 
 #[test]
 fn past_the_memory_ceiling_the_stalled_flow_is_shed() {
-    run(async {
-        let memory = MemoryBudget::new(300_000);
-        let link = Link::new(
-            NATIVE,
-            NATIVE,
-            Settings {
-                limits: Arc::new(RelayLimits {
-                    memory: memory.clone(),
-                    ..RelayLimits::default()
-                }),
-                ..Settings::default()
-            },
-        )
-        .await;
+    let settings = || Settings {
+        limits: Arc::new(RelayLimits {
+            memory: MemoryBudget::new(300_000),
+            ..RelayLimits::default()
+        }),
+        ..Settings::default()
+    };
+    with_both_paths(settings, async |link| {
         let (mut client, mut server) = link.flow().await;
         let mut stalled = Vec::new();
         let is_shed = |outcome: &Result<_, _>| matches!(outcome, Err(StreamError::Shed));
@@ -279,27 +271,43 @@ fn past_the_memory_ceiling_the_stalled_flow_is_shed() {
                 Err(StreamError::Shed | StreamError::Reset(ErrorCode::CANCEL))
             ));
         }
-        assert!(memory.held() <= 300_000);
+        assert!(link.settings.limits.memory.held() <= 300_000);
         assert_echoes(&mut client, &mut server).await;
     });
 }
 
 #[test]
 fn a_silent_half_closed_flow_is_reaped() {
-    run(async {
-        let settings = Settings {
-            limits: Arc::new(RelayLimits {
-                half_closed_timeout: Duration::from_secs(1),
-                ..RelayLimits::default()
-            }),
-            ..Settings::default()
-        };
-        let link = Link::new(NATIVE, NATIVE, settings).await;
+    let settings = || Settings {
+        limits: Arc::new(RelayLimits {
+            half_closed_timeout: Duration::from_secs(1),
+            ..RelayLimits::default()
+        }),
+        ..Settings::default()
+    };
+    with_both_paths(settings, async |link| {
         let (mut idle_client, mut idle_server) = link.flow().await;
         let (mut client, _server) = link.flow().await;
         client.shutdown().await.unwrap();
 
         assert_is_reset(client).await;
         assert_echoes(&mut idle_client, &mut idle_server).await;
+    });
+}
+
+#[test]
+fn urgent_data_in_a_large_transfer_neither_stalls_nor_ends_it() {
+    with_both_paths(Settings::default, async |link| {
+        let (mut client, mut server) = link.flow().await;
+        let half = random_bytes(1, 1 << 20);
+        let write = async {
+            client.write_all(&half).await.unwrap();
+            let send = || socket2::SockRef::from(&client).send_out_of_band(b"!");
+            client.async_io(Interest::WRITABLE, send).await.unwrap();
+            client.write_all(&half).await.unwrap();
+            client.shutdown().await.unwrap();
+        };
+        let ((), got) = tokio::join!(write, read_all(&mut server));
+        assert!(got == half.repeat(2));
     });
 }

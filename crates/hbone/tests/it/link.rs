@@ -26,6 +26,8 @@ pub(crate) const SERVER: &str = "cluster.local/ns/test/sa/server";
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Peer {
     Ours(RecordLayer),
+    /// Ours, which keeps the payload out of the tunnel if the other end does too.
+    Shortcut,
     Reference,
 }
 
@@ -34,9 +36,11 @@ const RUSTLS: Peer = Peer::Ours(RecordLayer::Rustls);
 
 /// Runs `test` with each record layer in each role, against the reference and against ourselves.
 pub(crate) fn with_every_pair(settings: Settings, test: impl AsyncFn(&Link)) {
-    use Peer::Reference;
+    use Peer::{Reference, Shortcut};
     for (client, server) in [
         (NATIVE, NATIVE),
+        (Shortcut, Shortcut),
+        (Shortcut, Reference),
         (RUSTLS, NATIVE),
         (NATIVE, Reference),
         (Reference, NATIVE),
@@ -45,6 +49,14 @@ pub(crate) fn with_every_pair(settings: Settings, test: impl AsyncFn(&Link)) {
     ] {
         println!("client {client:?}, server {server:?}");
         run(async { test(&Link::new(client, server, settings.clone()).await).await });
+    }
+}
+
+/// Runs `test` between two of our own ends, through the tunnel and by the shortcut.
+pub(crate) fn with_both_paths(settings: impl Fn() -> Settings, test: impl AsyncFn(&Link)) {
+    for peer in [NATIVE, Peer::Shortcut] {
+        println!("both {peer:?}");
+        run(async { test(&Link::new(peer, peer, settings()).await).await });
     }
 }
 
@@ -90,6 +102,7 @@ pub(crate) struct Link {
     pub(crate) server: Rc<Server>,
     pub(crate) settings: Arc<Settings>,
     reference: Option<h2::client::SendRequest<Bytes>>,
+    has_shortcut: bool,
     flows: RefCell<u32>,
 }
 
@@ -100,8 +113,13 @@ impl Link {
                 record_layer,
                 ..settings.clone()
             }),
+            Peer::Shortcut => Arc::new(Settings {
+                shortcut: true,
+                ..settings.clone()
+            }),
             Peer::Reference => Arc::default(),
         };
+        let has_shortcut = matches!((client, server), (Peer::Shortcut, Peer::Shortcut));
         let ca = TestCa::new();
         let server = Server::start(
             server,
@@ -111,7 +129,7 @@ impl Link {
         .await;
         let client_config = ca.credentials(CLIENT).client_config(&[id(SERVER)]);
         let reference = match client {
-            Peer::Ours(_) => None,
+            Peer::Ours(_) | Peer::Shortcut => None,
             Peer::Reference => Some(
                 crate::reference::connect(dial(server.address).await, client_config.clone()).await,
             ),
@@ -123,6 +141,7 @@ impl Link {
             server,
             settings: with_layer(client),
             reference,
+            has_shortcut,
             flows: RefCell::new(0),
         }
     }
@@ -170,6 +189,7 @@ impl Link {
             .await
             .map_err(|error| error.to_string())?;
         assert_eq!(response.headers, request.headers);
+        assert_eq!(stream.has_shortcut(), self.has_shortcut);
         spawn_local(stream.relay(socket));
         Ok(application)
     }

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use rustls::{ClientConfig, CommonState, ServerConfig};
 
-use super::key_schedule::FirstSecrets;
+use super::key_schedule::{FirstSecrets, SessionId};
 use super::record::MAX_RECORDS_PER_KEY;
 use super::records::Layer;
 use super::sni::record_server_name;
@@ -61,6 +61,11 @@ impl Handshake {
     /// The name that the client asked this server for, in lower case.
     pub fn server_name(&self) -> Option<&str> {
         self.server_name.as_ref()?.get().map(String::as_str)
+    }
+
+    /// What names the session, once the server has sent its last message.
+    pub fn session_id(&self) -> Option<SessionId> {
+        self.secrets.session_id()
     }
 
     /// Reads handshake records from `wire`, and returns the bytes used.

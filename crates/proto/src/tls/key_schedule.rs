@@ -4,10 +4,11 @@
 //! secrets are taken from its key log, and aws-lc's HKDF derives the rest.
 
 use std::fmt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use aws_lc_rs::aead::{self, AES_128_GCM, AES_256_GCM, NONCE_LEN};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
+use aws_lc_rs::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 use aws_lc_rs::hkdf::{self, HKDF_SHA256, HKDF_SHA384, KeyType, Prk};
 use culvert_codec::codec;
 use rustls::{ConnectionTrafficSecrets, KeyLog};
@@ -115,11 +116,22 @@ impl KeyType for OutputLen {
     }
 }
 
+/// Names one TLS session. Its two ends have the same value, and nobody else can learn or choose it,
+/// since it is a digest of the exporter secret (RFC 8446, section 7.1).
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SessionId([u8; SHA256_OUTPUT_LEN]);
+
+const EXPORTER_LABEL: &str = "EXPORTER_SECRET";
+
 /// The key log of one handshake. It keeps the first traffic secret of each end, and writes nowhere.
 #[derive(Default)]
-pub(super) struct FirstSecrets(Mutex<[Option<Secret>; 2]>);
+pub(super) struct FirstSecrets(Mutex<[Option<Secret>; 2]>, OnceLock<SessionId>);
 
 impl FirstSecrets {
+    pub(super) fn session_id(&self) -> Option<SessionId> {
+        self.1.get().copied()
+    }
+
     /// Takes out the secret that `sender` seals with, and checks it against rustls's own key.
     pub(super) fn take(
         &self,
@@ -146,11 +158,15 @@ impl KeyLog for FirstSecrets {
     fn log(&self, label: &str, _client_random: &[u8], secret: &[u8]) {
         if let Some(sender) = sender_of(label) {
             self.replace(sender, Some(secret.to_vec().into()));
+        } else if label == EXPORTER_LABEL
+            && let Ok(id) = digest(&SHA256, secret).as_ref().try_into()
+        {
+            let _ = self.1.set(SessionId(id));
         }
     }
 
     fn will_log(&self, label: &str) -> bool {
-        sender_of(label).is_some()
+        sender_of(label).is_some() || label == EXPORTER_LABEL
     }
 }
 

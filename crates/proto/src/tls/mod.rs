@@ -14,6 +14,7 @@ mod unbuffered;
 
 pub use error::TlsError;
 pub use handshake::Handshake;
+pub use key_schedule::SessionId;
 pub use native::SavedRecords;
 pub use record::{MAX_PLAINTEXT, MAX_RECORD};
 pub use records::{RecordLayer, Records};

@@ -1,6 +1,7 @@
 //! Counts a connection's bytes as they flow.
 
 use std::io::{self, IoSlice};
+use std::os::fd::BorrowedFd;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -106,6 +107,15 @@ impl<E: Io> Io for Metered<E> {
 
     fn unread(&self) -> usize {
         self.endpoint.unread()
+    }
+
+    fn spliceable(&self) -> Option<BorrowedFd<'_>> {
+        self.endpoint.spliceable().filter(|_| self.unread.is_none())
+    }
+
+    fn count_spliced(&mut self, read: usize, written: usize) {
+        self.count(self.faces_client, read);
+        self.count(!self.faces_client, written);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Chooses the worker for each new connection.
+//! Chooses how many workers take new tunnels, and connections that go into them.
 //!
 //! Connections on one worker share tunnels, wake-ups and writes. Splitting them costs about a third
 //! more CPU per request, and pays only if there is a core to run the second worker on. The proxy
@@ -6,6 +6,8 @@
 //! two cores, and uses the rest while those are saturated.
 
 use std::time::{Duration, Instant};
+
+use rustix::thread::sched_getaffinity;
 
 /// The least time over which load is measured.
 const SAMPLE: Duration = Duration::from_millis(100);
@@ -18,29 +20,37 @@ const RELIEVED: f64 = 0.3;
 pub(crate) struct Balancer {
     workers: usize,
     /// How many of them take connections even when the load is light.
-    always: usize,
+    active: usize,
     is_saturated: bool,
     /// When the load was last measured, and the CPU time used until then.
     sample: (Instant, Duration),
-    last: usize,
+}
+
+/// How many of `workers` take connections even when the load is light.
+pub(crate) fn active_workers(workers: usize, stated_cores: Option<usize>) -> usize {
+    // The machine's cores, not the container's share of them: the applications run there too.
+    let cores = sched_getaffinity(None).map_or(usize::MAX, |set| set.count() as usize);
+    for_cores(workers, cores.max(stated_cores.unwrap_or(0)))
+}
+
+fn for_cores(workers: usize, cores: usize) -> usize {
+    (cores / 2).clamp(1, workers)
 }
 
 impl Balancer {
-    pub(crate) fn new(workers: usize, cores: usize, now: Instant) -> Self {
-        let always = (cores / 2).clamp(1, workers);
+    pub(crate) fn new(workers: usize, active: usize, now: Instant) -> Self {
         Self {
             workers,
-            always,
+            active,
             is_saturated: false,
             sample: (now, Duration::ZERO),
-            last: 0,
         }
     }
 
-    /// The next worker's index. `cpu_time` is that of worker 0, which stands for all in use.
-    pub(crate) fn next(&mut self, now: Instant, cpu_time: impl FnOnce() -> Duration) -> usize {
+    /// How many workers to use now. `cpu_time` is the caller's, which stands for all in use.
+    pub(crate) fn in_use(&mut self, now: Instant, cpu_time: impl FnOnce() -> Duration) -> usize {
         let elapsed = now.saturating_duration_since(self.sample.0);
-        if self.always < self.workers && elapsed >= SAMPLE {
+        if self.active < self.workers && elapsed >= SAMPLE {
             let cpu_time = cpu_time();
             let load = cpu_time
                 .saturating_sub(self.sample.1)
@@ -53,33 +63,25 @@ impl Balancer {
                 };
             self.sample = (now, cpu_time);
         }
-        self.last = (self.last + 1)
-            % if self.is_saturated {
-                self.workers
-            } else {
-                self.always
-            };
-        self.last
+        match self.is_saturated {
+            true => self.workers,
+            false => self.active,
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use super::*;
 
     /// The workers used after each of a series of seconds at the given loads.
     fn used(workers: usize, cores: usize, loads: &[f64]) -> Vec<usize> {
         let (mut now, mut cpu_time) = (Instant::now(), Duration::ZERO);
-        let mut balancer = Balancer::new(workers, cores, now);
+        let mut balancer = Balancer::new(workers, for_cores(workers, cores), now);
         let second = |&load| {
             now += Duration::from_secs(1);
             cpu_time += Duration::from_secs_f64(load);
-            (0..20)
-                .map(|_| balancer.next(now, || cpu_time))
-                .collect::<BTreeSet<_>>()
-                .len()
+            balancer.in_use(now, || cpu_time)
         };
         loads.iter().map(second).collect()
     }

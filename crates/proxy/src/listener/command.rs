@@ -1,9 +1,9 @@
-//! What a worker is sent by the main thread, and by the worker that accepts.
+//! What a worker is sent by the main thread, and by the workers that accept.
 
 use std::rc::Rc;
 use std::sync::Arc;
 
-use culvert_net::ClientAddr;
+use culvert_net::{ClientAddr, OrigDstAddr};
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 
@@ -16,7 +16,7 @@ use crate::workload::{LocalWorkload, WorkloadState};
 pub(crate) enum Command {
     /// Accept on a pod's listeners.
     Listen(Arc<LocalWorkload>, Listeners),
-    /// Serve a connection that the first worker has accepted.
+    /// Serve a connection that another worker has accepted.
     Take(Arc<LocalWorkload>, Accepted),
     /// Do something with a pod's connections on this worker.
     Run(Arc<LocalWorkload>, Job),
@@ -30,13 +30,19 @@ type Job = Box<dyn FnOnce(&Rc<WorkloadState>) + Send>;
 pub(crate) struct Accepted {
     pub(crate) socket: std::net::TcpStream,
     pub(crate) source: ClientAddr,
+    pub(crate) destination: OrigDstAddr,
     pub(crate) kind: Arc<ListenerKind>,
 }
 
 impl Accepted {
     pub(crate) fn dispatch_to(self, workload: &Rc<WorkloadState>) {
         match TcpStream::from_std(self.socket) {
-            Ok(socket) => dispatch(workload, socket, self.source, &self.kind),
+            Ok(socket) => dispatch(
+                workload,
+                socket,
+                (self.source, self.destination),
+                &self.kind,
+            ),
             Err(error) => workload.proxy.accept_failed(&self.kind, &error),
         }
     }

@@ -1,10 +1,7 @@
 //! Counts an accepted connection, chooses its role, and starts its task.
 
-use std::io;
-use std::net::SocketAddr;
 use std::rc::Rc;
 
-use culvert_mesh::canonical;
 use culvert_net::{ClientAddr, OrigDstAddr};
 use futures_util::FutureExt;
 use tokio::net::TcpStream;
@@ -16,14 +13,13 @@ use crate::config::ListenerKind;
 use crate::connection::{Downstream, PeerInfo, serve};
 use crate::metrics::{Reporter, ResponseFlag};
 use crate::role::{Gateway, Inbound, Outbound};
-use crate::sockets::original_destination;
 use crate::workload::{WorkloadState, next_span_id};
 
 /// Starts to serve a connection, or closes it if its caller may have no more.
 pub(crate) fn dispatch(
     workload: &Rc<WorkloadState>,
     socket: TcpStream,
-    source: ClientAddr,
+    (source, destination): (ClientAddr, OrigDstAddr),
     kind: &ListenerKind,
 ) {
     let accounts = &workload.local.accounts;
@@ -39,17 +35,12 @@ pub(crate) fn dispatch(
         | ListenerKind::Plaintext(_)
         | ListenerKind::GatewayPlaintext(_) => (Reporter::Destination, caller(2)),
     };
-    let fail = |error: &dyn std::fmt::Display| {
-        let ends = (source, OrigDstAddr(socket.local_addr().unwrap_or(source.0)));
-        (workload.proxy.telemetry).failed(reporter, ends, ResponseFlag::Connect, error)
-    };
     let permit = match permit {
         Ok(permit) => permit,
-        Err(error) => return fail(&error),
-    };
-    let destination = match destination(&socket, source, kind) {
-        Ok(destination) => OrigDstAddr(destination),
-        Err(error) => return fail(&error),
+        Err(error) => {
+            let (telemetry, ends) = (&workload.proxy.telemetry, (source, destination));
+            return telemetry.failed(reporter, ends, ResponseFlag::Connect, &error);
+        }
     };
 
     let span = || {
@@ -97,24 +88,6 @@ pub(crate) fn dispatch(
         }
         ListenerKind::GatewayPlaintext(_) => {
             workload.spawn(span(), serve(state, Gateway, downstream(socket, permit)));
-        }
-    }
-}
-
-/// The address that a connection to this kind of listener counts as sent to.
-fn destination(
-    socket: &TcpStream,
-    source: ClientAddr,
-    kind: &ListenerKind,
-) -> io::Result<SocketAddr> {
-    match kind {
-        ListenerKind::Forward(route) => Ok(route.next_hop),
-        ListenerKind::Outbound | ListenerKind::CapturedPlaintext => {
-            original_destination(socket, source)
-        }
-        ListenerKind::Hbone => socket.local_addr().map(canonical),
-        ListenerKind::Plaintext(port) | ListenerKind::GatewayPlaintext(port) => {
-            Ok(SocketAddr::new(canonical(socket.local_addr()?).ip(), *port))
         }
     }
 }

@@ -8,6 +8,7 @@ mod dispatch;
 mod hbone;
 
 pub(crate) use self::accept::Acceptor;
+pub(crate) use self::balancer::active_workers;
 pub(crate) use self::bind::Listeners;
 pub use self::bind::{BIND_PATIENCE, BIND_RETRY, cannot_listen};
 pub(crate) use self::command::Command;

@@ -13,13 +13,15 @@ use culvert_identity::SpiffeId;
 use culvert_mesh::{Authority, ServiceName, View, Workload, canonical};
 use tracing::{Level, debug, event};
 
-use super::series::{Counters, Labels, PeerLabels, Reporter, ResponseFlag, Series};
+use super::series::{ByteCounts, Counters, Labels, PeerLabels, Reporter, ResponseFlag, Series};
 
 /// The log of an open connection. It holds no text of its own, and formats none until it logs.
 ///
 /// Dropping it without [`close`](Self::close) records a connection that the proxy cut.
 pub(crate) struct ConnectionLog {
     series: Arc<Series>,
+    /// This worker's part of that.
+    bytes: Arc<ByteCounts>,
     /// The true labels, if the table had no room for them.
     overflow: Option<Box<Labels>>,
     ends: LogFields,
@@ -76,6 +78,7 @@ impl ConnectionLog {
         );
         Self {
             overflow: (series.labels != labels).then(|| Box::new(labels)),
+            bytes: series.bytes.own(),
             series,
             ends,
             started,
@@ -89,13 +92,13 @@ impl ConnectionLog {
     /// Counts bytes from the server to the client, whichever end this proxy is.
     pub(crate) fn add_sent(&self, bytes: u64) {
         self.sent.update(|sum| sum + bytes);
-        self.series.sent.fetch_add(bytes, Relaxed);
+        self.bytes.sent.add(bytes);
     }
 
     /// Counts bytes from the client to the server, whichever end this proxy is.
     pub(crate) fn add_received(&self, bytes: u64) {
         self.received.update(|sum| sum + bytes);
-        self.series.received.fetch_add(bytes, Relaxed);
+        self.bytes.received.add(bytes);
     }
 
     /// Records the end, once. For a denial, `error` is the verdict, which names the rule.

@@ -33,6 +33,10 @@ const RETRIES: Family = (
     "culvert_endpoint_retries_total",
     "Failed dials that were made again at another endpoint.",
 );
+const SHORTCUTS: Family = (
+    "culvert_shortcut_connections_total",
+    "Connections within the node whose payload stayed in the proxy.",
+);
 
 pub(super) struct Exposition {
     counters: Arc<Counters>,
@@ -69,6 +73,7 @@ impl Exposition {
             out.add(EGRESS, pairs([("reason", reason)]), count(total));
         }
         out.add(RETRIES, Vec::new(), count(&self.counters.retries));
+        out.add(SHORTCUTS, Vec::new(), count(&self.counters.shortcuts));
         out.add(OVERFLOW, Vec::new(), count(&self.counters.overflowed));
         let requests = count(&self.counters.overflowed_requests);
         out.add(REQUEST_OVERFLOW, Vec::new(), requests);

@@ -7,6 +7,7 @@ mod connection_log;
 mod exposition;
 mod handover;
 mod limits;
+mod per_worker;
 mod requests;
 mod scrape;
 mod series;

@@ -80,13 +80,20 @@ impl Scrape {
         requests: RequestScrape,
         chunk_size: usize,
     ) -> Self {
-        let read = |series: Arc<Series>| Counts {
-            // Read before `opened`, so that a scrape never shows more closed than opened.
-            closed: series.closed.each_ref().map(|count| count.load(Relaxed)),
-            opened: series.opened.load(Relaxed),
-            sent: series.sent.load(Relaxed),
-            received: series.received.load(Relaxed),
-            series,
+        let read = |series: Arc<Series>| {
+            let (mut sent, mut received) = (0, 0);
+            series.bytes.for_each(|it| {
+                sent += it.sent.get();
+                received += it.received.get();
+            });
+            Counts {
+                // Read before `opened`, so that a scrape never shows more closed than opened.
+                closed: series.closed.each_ref().map(|count| count.load(Relaxed)),
+                opened: series.opened.load(Relaxed),
+                sent,
+                received,
+                series,
+            }
         };
         Self {
             start,

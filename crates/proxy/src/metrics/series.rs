@@ -13,6 +13,8 @@ use culvert_codec::codec;
 use culvert_identity::SpiffeId;
 use culvert_mesh::{MetadataFields, Registry, ServiceName, Workload, WorkloadMetadata};
 
+use super::per_worker::{PerWorker, WorkerCounter};
+
 /// Peers choose their own baggage, so they could otherwise make label sets without end.
 pub(super) const MAX_LABEL_SETS: usize = 5000;
 
@@ -156,14 +158,21 @@ pub(super) struct Series {
     pub(super) labels: Labels,
     pub(super) opened: AtomicU64,
     pub(super) closed: CountsByFlag,
-    /// Server to client.
-    pub(super) sent: AtomicU64,
-    /// Client to server.
-    pub(super) received: AtomicU64,
+    pub(super) bytes: PerWorker<ByteCounts>,
     /// The identity whose baggage made it.
     claimant: Option<SpiffeId>,
     /// Sweeps since it last had a connection.
     idle: AtomicU64,
+}
+
+/// One worker's part of the bytes of a series. It has a cache line to itself.
+#[derive(Default)]
+#[repr(align(64))]
+pub(super) struct ByteCounts {
+    /// Server to client.
+    pub(super) sent: WorkerCounter,
+    /// Client to server.
+    pub(super) received: WorkerCounter,
 }
 
 impl Series {
@@ -283,8 +292,7 @@ impl Table {
                 labels: labels.clone(),
                 opened: AtomicU64::new(0),
                 closed: CountsByFlag::default(),
-                sent: AtomicU64::new(0),
-                received: AtomicU64::new(0),
+                bytes: PerWorker::default(),
                 claimant: claimant.cloned(),
                 idle: AtomicU64::new(0),
             })
@@ -312,6 +320,8 @@ pub(super) struct Counters {
     pub(super) overflowed_requests: AtomicU64,
     /// Dials that were made again at another endpoint.
     pub(super) retries: AtomicU64,
+    /// Connections whose payload stayed in the process.
+    pub(super) shortcuts: AtomicU64,
     pub(super) egress_refusals: [AtomicU64; EgressRefusal::LABELS.len()],
     pub(super) early_failures: [CountsByFlag; Reporter::ALL.len()],
 }

@@ -191,6 +191,11 @@ impl Telemetry {
         self.counters.retries.fetch_add(1, Relaxed);
     }
 
+    /// Counts a connection whose payload stays in the process.
+    pub(crate) fn took_shortcut(&self) {
+        self.counters.shortcuts.fetch_add(1, Relaxed);
+    }
+
     /// Forgets the series of workloads that have left `mesh`, once they have been idle for `after`.
     pub async fn expire_series(
         &self,

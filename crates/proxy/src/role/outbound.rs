@@ -340,13 +340,20 @@ pub(super) async fn open_stream(
         headers,
     };
     let key = PoolKey::new(route, tunnel);
+    let is_on_node =
+        (route.workload.as_ref()).is_some_and(|it| it.locality.node == view.local().locality.node);
     // The pool dials in a task of its own, which this puts inside the connection's span.
     let dial = || {
         let span = debug_span!(target: "proxy", "outbound_tunnel", dst.addr = %key.next_hop);
-        dial_tunnel(workload.clone(), key.clone()).instrument(span)
+        dial_tunnel(workload.clone(), key.clone(), is_on_node).instrument(span)
     };
     match workload.pool.open(&key, &request, dial).await {
-        Ok((response, stream)) => Ok(Upstream::Stream(stream, response)),
+        Ok((response, stream)) => {
+            if stream.has_shortcut() {
+                workload.proxy.telemetry.took_shortcut();
+            }
+            Ok(Upstream::Stream(stream, response))
+        }
         Err(StreamError::Tunnel(error)) => {
             let failure = TunnelFailure::new(error, &workload.local, Usage::ClientAuth);
             Err(Error::Tunnel(failure))
@@ -358,6 +365,7 @@ pub(super) async fn open_stream(
 async fn dial_tunnel(
     workload: Rc<WorkloadState>,
     key: PoolKey,
+    is_on_node: bool,
 ) -> Result<ClientTunnel, TunnelError> {
     let failed = |error: io::Error| TunnelError::Dial(error.into());
     let account = &workload.local.accounts.outbound;
@@ -369,8 +377,15 @@ async fn dial_tunnel(
     let issued = workload.local.credentials().await;
     let (credentials, replaced) = issued.map_err(io::Error::other).map_err(failed)?;
     debug!(target: "proxy", "dialling a new tunnel");
-    let socket = workload.dial(key.next_hop, Dial::Remote).await;
-    let socket = socket.map_err(|error| {
+    let (dialer, local) = (workload.proxy.dialer, &workload.local);
+    let dialled = match workload.proxy.local_dials.as_ref().filter(|_| is_on_node) {
+        Some(dials) => (dialer
+            .dial_on_node(local, key.next_hop, (dials, workload.worker))
+            .await)
+            .map(|(socket, noted)| (socket, Some(noted))),
+        None => (workload.dial(key.next_hop, Dial::Remote).await).map(|socket| (socket, None)),
+    };
+    let (socket, _noted) = dialled.map_err(|error| {
         let port = key.next_hop.port();
         let cause = format!("{error}; is its proxy running, and port {port} open?");
         failed(io::Error::new(error.kind(), cause))

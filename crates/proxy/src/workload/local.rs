@@ -146,8 +146,10 @@ impl LocalWorkload {
 
     /// Whether a dial from `source` could have the addresses of an open plaintext connection. The
     /// firewall would take it for that connection, and send it back to the proxy.
-    pub(crate) fn has_plaintext_from(&self, source: SocketAddr) -> bool {
-        self.sources().contains(&source)
+    pub(crate) fn has_plaintext_from(&self, source: impl FnOnce() -> Option<SocketAddr>) -> bool {
+        // Usually there is none, and the system call for `source` is saved.
+        let is_empty = self.sources().is_empty();
+        !is_empty && source().is_some_and(|source| self.sources().contains(&source))
     }
 
     fn sources(&self) -> MutexGuard<'_, HashSet<SocketAddr>> {

@@ -37,6 +37,8 @@ const EVICTION_PAUSE: Duration = Duration::from_millis(500);
 pub(crate) struct WorkloadState {
     pub(crate) proxy: Arc<ProxyState>,
     pub(crate) local: Arc<LocalWorkload>,
+    /// The worker's index.
+    pub(crate) worker: usize,
     pub(crate) pool: Pool<PoolKey>,
     /// Its connections to its external authorizer, by their next hop and their tunnel.
     pub(crate) provider_pool: culvert_ext_authz::Pool<(SocketAddr, Option<HboneTarget>)>,
@@ -58,12 +60,14 @@ impl WorkloadState {
     pub(crate) fn new(
         proxy: Arc<ProxyState>,
         local: Arc<LocalWorkload>,
+        worker: usize,
         drain: CancellationToken,
     ) -> Self {
         Self {
             http_drain: proxy.http_drain.child_token(),
             proxy,
             local,
+            worker,
             pool: Pool::default(),
             provider_pool: Default::default(),
             scratch: Scratch::with_token_cache(0).into(),

@@ -10,6 +10,7 @@ mod policy;
 mod request_metrics;
 mod restarts;
 mod secrets;
+mod shortcut;
 mod sidecar;
 mod strain;
 mod traffic;

@@ -18,7 +18,7 @@ const QUICK_PINGS: [(&str, &str); 2] = [
 const OUTAGE: Duration = Duration::from_secs(4);
 
 /// Adds (`-I`) or deletes (`-D`) rules that give `verdict` to tunnels' packets, both ways.
-fn firewall(pod: &Pod, verb: &str, verdict: &str) {
+pub(super) fn firewall(pod: &Pod, verb: &str, verdict: &str) {
     for rule in ["INPUT -p tcp --dport 15008", "OUTPUT -p tcp --sport 15008"] {
         let rule = format!("{verb} {rule} -j {verdict}");
         pod.run("iptables", &rule).unwrap();

@@ -1,10 +1,10 @@
 //! The histograms of one label set.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use culvert_proto::stats::RequestStats;
+
+use crate::metrics::per_worker::WorkerCounter;
 
 /// The upper bounds of Envoy's default buckets, which Istio has for times and sizes alike. They are
 /// in thousandths, since the first is a half.
@@ -41,10 +41,10 @@ pub(super) struct Histogram<T> {
 /// Durations, request sizes and response sizes.
 pub(super) type Totals = [Histogram<u64>; 3];
 
-/// One worker's part of a series. Only that worker writes it, so counting needs no locked instruction.
+/// One worker's part of a series. It has its cache lines to itself.
 #[derive(Default)]
 #[repr(align(64))]
-pub(super) struct Counts([Histogram<AtomicU64>; 3]);
+pub(super) struct Counts([Histogram<WorkerCounter>; 3]);
 
 impl Counts {
     pub(super) fn record(&self, stats: &RequestStats, duration: Duration) {
@@ -58,20 +58,19 @@ impl Counts {
     pub(super) fn add_to(&self, totals: &mut Totals) {
         for (total, own) in totals.iter_mut().zip(&self.0) {
             for (total, own) in total.buckets.iter_mut().zip(&own.buckets) {
-                *total += own.load(Relaxed);
+                *total += own.get();
             }
-            total.sum = total.sum.saturating_add(own.sum.load(Relaxed));
+            total.sum = total.sum.saturating_add(own.sum.get());
         }
     }
 }
 
-impl Histogram<AtomicU64> {
+impl Histogram<WorkerCounter> {
     fn record(&self, value: u64, thousandths_per_unit: u64) {
-        let add = |to: &AtomicU64, more| to.store(to.load(Relaxed).saturating_add(more), Relaxed);
         let thousandths = value.saturating_mul(thousandths_per_unit);
         let bucket = BOUNDS.partition_point(|&bound| bound < thousandths);
-        add(&self.buckets[bucket], 1);
-        add(&self.sum, value);
+        self.buckets[bucket].add(1);
+        self.sum.add(value);
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, ThreadId};
 
 use culvert_mesh::Registry;
 
 use super::histogram::{Counts, Totals};
 use super::labels::{self, Outcome, Status};
+use crate::metrics::per_worker::PerWorker;
 use crate::metrics::series::{IdentityCounts, Labels, PeerLabels};
 
 /// Callers choose their baggage and applications their statuses, so either could make label sets
@@ -37,7 +37,7 @@ struct Table {
 
 struct Series {
     labels: Labels,
-    workers: Vec<(ThreadId, Arc<Counts>)>,
+    workers: PerWorker<Counts>,
     /// Sweeps since a connection last held it.
     idle: u64,
 }
@@ -97,8 +97,7 @@ impl RequestCounters {
         let table = &mut *self.table();
         let mut excess = table.series.len().saturating_sub(CROWDED);
         table.series.retain(|_, series| {
-            let mut workers = series.workers.iter();
-            let is_held = workers.any(|(_, counts)| Arc::strong_count(counts) > 1);
+            let is_held = series.workers.is_held();
             series.idle = if is_held { 0 } else { series.idle + 1 };
             let labels = &series.labels;
             if series.idle <= max_idle || (excess == 0 && !labels.name_unlisted(mesh)) {
@@ -115,9 +114,7 @@ impl RequestCounters {
     pub(super) fn totals(&self) -> Vec<(Arc<str>, Totals)> {
         let read = |(text, series): (&Arc<str>, &Series)| {
             let mut totals = Totals::default();
-            for (_, counts) in &series.workers {
-                counts.add_to(&mut totals);
-            }
+            series.workers.for_each(|counts| counts.add_to(&mut totals));
             (text.clone(), totals)
         };
         self.table().series.iter().map(read).collect()
@@ -142,7 +139,7 @@ impl Table {
         (self.by_destination).add(labels.destination.principal.as_ref());
         let series = self.series.entry(text).or_insert(Series {
             labels: labels.clone(),
-            workers: Vec::new(),
+            workers: PerWorker::default(),
             idle: 0,
         });
         series.of_this_worker()
@@ -152,12 +149,6 @@ impl Table {
 impl Series {
     fn of_this_worker(&mut self) -> Arc<Counts> {
         self.idle = 0;
-        let this = thread::current().id();
-        if let Some((_, counts)) = self.workers.iter().find(|(worker, _)| *worker == this) {
-            return counts.clone();
-        }
-        let counts = Arc::<Counts>::default();
-        self.workers.push((this, counts.clone()));
-        counts
+        self.workers.own()
     }
 }
