@@ -35,6 +35,7 @@ measures:
       - {figure: requestsPerSecond, variants: [culvert-4, culvert-5], against: culvert-3, must: 0.95, headline: true}
       - {figure: requestsPerSecond, variants: [envoy-4, envoy-5], against: envoy-3, headline: true}
       - {figure: requestsPerSecond, variants: [culvert-2, culvert-3, envoy-2, envoy-3], against: bypass}
+      - {figure: requestsPerSecond, variants: [culvert-2], against: envoy-2, must: 1}
       - {figure: requestsPerSecond, variants: [culvert-5], against: envoy-5}
   - id: clients
     title: From 1 to 60 clients

@@ -3,7 +3,9 @@ version: 1
 name: throughput
 title: Encrypted throughput
 introduction: >-
-  One TCP stream between two pods, on one node and on two. wireguard-go is WireGuard in user space,
+  One TCP stream between two pods, on one node and on two. On this machine's one node, a single
+  Culvert or ztunnel serves both pods, and Culvert keeps their payload in its own process, where
+  nothing is encrypted. wireguard-go is WireGuard in user space,
   and says nothing about the kernel's. The kernel's tunnels have no process, so compare them by the
   CPU that the whole machine used on top of that with no proxy.
 place: namespaces
@@ -21,7 +23,7 @@ variants:
   - {id: wireguard-go, label: wireguard-go, plane: wireguard-go}
 
 loads:
-  - {id: stream, kind: bulk, nodes: same}
+  - {id: stream, kind: bulk, nodes: same, nodeProxy: true}
   - {id: far-stream, kind: bulk, nodes: different}
 
 measures:

@@ -18,6 +18,7 @@
 //! ```
 
 mod capture;
+pub mod cni;
 mod lan;
 mod link;
 mod names;

@@ -1,7 +1,5 @@
 //! A scripted CNI agent: the server's end of ZDS, as a dialogue. Failures panic.
 
-use std::io::IoSlice;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,24 +7,18 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use culvert_istio_api::workload::Workload;
-use culvert_istio_api::zds::{self, Add, Del, Hello, Keep, Payload, Response, WorkloadInfo};
-use prost::Message;
+use culvert_istio_api::zds::{Add, Del, Keep, Payload, WorkloadInfo};
+use culvert_netns::cni;
 use rustix::io::retry_on_intr;
-use rustix::net::{
-    RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, accept_with,
-    recv, sendmsg,
-};
-use socket2::{Domain, SockAddr, Socket, Type};
+use rustix::net::{RecvFlags, recv};
 use tempfile::TempDir;
 
 /// Only a failing test waits this long.
 const DEADLINE: Duration = Duration::from_secs(60);
-/// The real agent reads no more of a packet.
-const MAX_PACKET: usize = 1024;
 
 /// The socket that proxies dial.
 pub struct Agent {
-    listener: Socket,
+    listener: cni::Listener,
     path: PathBuf,
     _dir: Arc<TempDir>,
 }
@@ -41,18 +33,12 @@ impl Agent {
     pub fn start_in(dir: Arc<TempDir>) -> Self {
         static STARTED: AtomicUsize = AtomicUsize::new(0);
         let name = format!("ztunnel-{}.sock", STARTED.fetch_add(1, Ordering::Relaxed));
-        let agent = Self {
-            listener: Socket::new(Domain::UNIX, Type::SEQPACKET, None).expect("a socket"),
-            path: dir.path().join(name),
+        let path = dir.path().join(name);
+        Self {
+            listener: cni::Listener::bind(&path, DEADLINE).expect("a listening socket"),
+            path,
             _dir: dir,
-        };
-        let listener = &agent.listener;
-        SockAddr::unix(agent.path())
-            .and_then(|address| listener.bind(&address))
-            .and_then(|()| listener.listen(8))
-            .and_then(|()| listener.set_read_timeout(Some(DEADLINE)))
-            .expect("a listening socket");
-        agent
+        }
     }
 
     /// The value for `INPOD_UDS`.
@@ -63,37 +49,31 @@ impl Agent {
     /// Waits for a proxy to connect and say hello.
     #[track_caller]
     pub fn accept(&self) -> Session {
-        // A socket with a timeout is interrupted even by the end of a child process.
-        let accepted = retry_on_intr(|| accept_with(&self.listener, SocketFlags::CLOEXEC));
-        let socket = Socket::from(accepted.expect("a proxy to connect"));
-        socket.set_read_timeout(Some(DEADLINE)).expect("a socket");
-        let session = Session(socket);
-        assert_eq!(session.receive::<Hello>().version, zds::VERSION);
-        session
+        Session(self.listener.accept().expect("a proxy to connect"))
     }
 }
 
 /// One proxy's connection. Each request gives the error in its ack, if there is one.
-pub struct Session(Socket);
+pub struct Session(cni::Session);
 
 impl Session {
     /// Hands over the network namespace of the pod that `workload` describes.
     #[track_caller]
     pub fn add(&self, workload: &Workload, namespace: impl AsFd) -> Result<(), String> {
-        self.request(add(workload), &[namespace.as_fd()])
+        self.request(add(workload), Some(namespace.as_fd()))
     }
 
     /// Sends what [`Self::add`] does, to a proxy that is not expected to answer.
     #[must_use]
     pub fn offer(self, workload: &Workload, namespace: impl AsFd) -> Self {
-        self.send(add(workload), &[namespace.as_fd()]);
+        self.send(add(workload), Some(namespace.as_fd()));
         self
     }
 
     /// The same for [`Self::snapshot_sent`].
     #[must_use]
     pub fn offer_snapshot(self) -> Self {
-        self.send(Payload::SnapshotSent(()), &[]);
+        self.send(Payload::SnapshotSent(()), None);
         self
     }
 
@@ -108,54 +88,31 @@ impl Session {
     #[track_caller]
     pub fn keep(&self, workload: &Workload) -> Result<(), String> {
         let uid = pod_uid(workload);
-        self.request(Payload::Keep(Keep { uid }), &[])
+        self.request(Payload::Keep(Keep { uid }), None)
     }
 
     /// Says that the pod has gone.
     #[track_caller]
     pub fn delete(&self, workload: &Workload) -> Result<(), String> {
         let uid = pod_uid(workload);
-        self.request(Payload::Del(Del { uid }), &[])
+        self.request(Payload::Del(Del { uid }), None)
     }
 
     /// Says that every pod has been named.
     #[track_caller]
     pub fn snapshot_sent(&self) -> Result<(), String> {
-        self.request(Payload::SnapshotSent(()), &[])
+        self.request(Payload::SnapshotSent(()), None)
     }
 
     #[track_caller]
-    fn request(&self, payload: Payload, descriptors: &[BorrowedFd<'_>]) -> Result<(), String> {
-        self.send(payload, descriptors);
-        match self.receive::<Response>().ack.expect("an ack").error {
-            error if error.is_empty() => Ok(()),
-            error => Err(error),
-        }
+    fn request(&self, payload: Payload, namespace: Option<BorrowedFd<'_>>) -> Result<(), String> {
+        self.send(payload, namespace);
+        self.0.ack().expect("an ack")
     }
 
     #[track_caller]
-    fn send(&self, payload: Payload, descriptors: &[BorrowedFd<'_>]) {
-        let payload = Some(payload);
-        let packet = zds::Request { payload }.encode_to_vec();
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        assert!(
-            descriptors.is_empty() || control.push(SendAncillaryMessage::ScmRights(descriptors))
-        );
-        let packet = [IoSlice::new(&packet)];
-        sendmsg(&self.0, &packet, &mut control, SendFlags::NOSIGNAL).expect("a connected proxy");
-    }
-
-    #[track_caller]
-    fn receive<M: Message + Default>(&self) -> M {
-        let mut packet = [0; MAX_PACKET];
-        let received = retry_on_intr(|| recv(&self.0, &mut packet, RecvFlags::TRUNC));
-        let (_, length) = received.expect("a packet from the proxy");
-        assert!(
-            (1..=MAX_PACKET).contains(&length),
-            "a packet of {length} bytes"
-        );
-        M::decode(&packet[..length]).expect("a ZDS message")
+    fn send(&self, payload: Payload, namespace: Option<BorrowedFd<'_>>) {
+        self.0.send(payload, namespace).expect("a connected proxy");
     }
 }
 

@@ -20,9 +20,9 @@ use super::bundle::Bundle;
 use super::pods::{HTTP_PORT, SETUP_DIR};
 use crate::environment::Environment;
 use crate::http;
-use crate::plane::Tunnel;
 use crate::plane::tunnel::Step;
 use crate::plane::tunnel_end::End;
+use crate::plane::{HBONE_PORT, Tunnel};
 use crate::process::{TIMEOUT, is_listening, log_tail, poll};
 use crate::progress::print;
 use crate::proof::{SMALL, exchange, is_readable};
@@ -87,6 +87,8 @@ pub(super) enum Probe {
 pub(super) struct Wire {
     pub(super) bytes: usize,
     pub(super) readable: bool,
+    #[serde(default)]
+    pub(super) has_tunnel: bool,
 }
 
 impl Agent {
@@ -246,6 +248,7 @@ fn tap(toward: IpAddr) -> Result<Wire> {
             Ok(length) => {
                 wire.bytes += length;
                 wire.readable |= is_readable(&frame[..length]);
+                wire.has_tunnel |= is_to_a_tunnel(&frame[..length]);
             }
             Err(error)
                 if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
@@ -253,6 +256,17 @@ fn tap(toward: IpAddr) -> Result<Wire> {
         }
     }
     Ok(wire)
+}
+
+/// Whether an Ethernet frame has a TCP segment for the HBONE port.
+fn is_to_a_tunnel(frame: &[u8]) -> bool {
+    const TCP: u8 = 6;
+    let header = match frame.get(12..24) {
+        Some(&[0x08, 0x00, first, .., TCP]) => 4 * usize::from(first & 15),
+        Some(&[0x86, 0xdd, .., TCP, _, _, _]) => 40,
+        _ => return false,
+    };
+    frame.get(14 + header + 2..14 + header + 4) == Some(&HBONE_PORT.to_be_bytes())
 }
 
 fn load() -> Result<()> {
@@ -288,4 +302,24 @@ fn load() -> Result<()> {
         log_tail(&String::from_utf8_lossy(&output.stderr))
     );
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tunnel_is_told_by_its_tcp_port_in_both_families() {
+        let frame = |start: [u8; 3], (at, protocol): (usize, u8), tcp: usize, port: u16| {
+            let mut frame = vec![0; 80];
+            frame[12..15].copy_from_slice(&start);
+            frame[at] = protocol;
+            frame[tcp + 2..tcp + 4].copy_from_slice(&port.to_be_bytes());
+            is_to_a_tunnel(&frame)
+        };
+        let (v4, v6, arp) = ([8, 0, 0x46], [0x86, 0xdd, 0x60], [8, 6, 0x46]);
+        assert!(frame(v4, (23, 6), 38, 15008) && frame(v6, (20, 6), 54, 15008));
+        assert!(!frame(v4, (23, 6), 38, 8080) && !frame(v4, (23, 17), 38, 15008));
+        assert!(!frame(arp, (23, 6), 38, 15008) && !is_to_a_tunnel(&[0; 13]));
+    }
 }

@@ -13,7 +13,7 @@ use super::kubectl::Kubectl;
 use super::manifests::Manifests;
 use super::pods::HTTP_PORT;
 use crate::place::Side;
-use crate::plane::Plane;
+use crate::plane::{Plane, Proxy};
 use crate::process::{TIMEOUT, pause};
 use crate::proof::{self, SMALL};
 
@@ -36,13 +36,21 @@ pub(super) fn carries(
         }
         tap.close_input();
         let printed = tap.finish(TIMEOUT)?;
-        let Wire { bytes, readable } = serde_json::from_str(&printed[device.len()..])?;
+        let Wire {
+            bytes,
+            readable,
+            has_tunnel,
+        } = serde_json::from_str(&printed[device.len()..])?;
         let owner = if manifests.is_tapped_at_node() {
             "node"
         } else {
             "pod"
         };
-        let wire = proof::check_encryption(bytes, readable, plane.encrypts())?;
+        let is_ambient = (manifests.installed()).is_some_and(|it| it.server == Proxy::Ztunnel);
+        let shares_a_proxy = is_ambient && !manifests.variant.across_nodes;
+        // That the tap saw no payload proves something only if it saw the tunnel.
+        let expected = proof::Wire::of(plane.encrypts(), shares_a_proxy && has_tunnel);
+        let wire = proof::check_encryption(bytes, readable, expected)?;
         Ok(vec![
             proof::carried(SMALL),
             format!("{wire} (the {owner}'s {device})"),

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use culvert_netns::cni::Session;
 
 use super::principal;
 use crate::place::{Side, Testbed};
@@ -26,6 +27,8 @@ pub(super) struct Running {
     pub(super) port: Option<u16>,
     /// A process that serves the proxy, and is not measured with it.
     pub(super) helper: Option<Process>,
+    /// A node proxy's connection to the CNI agent.
+    pub(super) _session: Option<Session>,
 }
 
 impl Running {
@@ -40,6 +43,7 @@ impl Running {
             process: testbed.start(side, &format!("{} proxy", side.name()), command)?,
             port: Some(port),
             helper: None,
+            _session: None,
         })
     }
 }

@@ -9,7 +9,7 @@ use super::adapter::{Route, Running};
 use super::variant::Tunnel;
 use super::{
     HBONE_PORT, NEEDS_A_CLUSTER, OUTBOUND_PORT, Pair, Plane, Proxy, Variant, culvert, egress,
-    envoy, relay, ztunnel,
+    envoy, node, relay, ztunnel,
 };
 use crate::place::{Side, Testbed};
 use crate::process::{Memory, Process};
@@ -17,6 +17,9 @@ use crate::tools::Tools;
 
 impl Pair {
     fn start(self, testbed: &Testbed, route: &Route) -> Result<Vec<Running>> {
+        if self.node_proxy {
+            return Ok(vec![node::start(testbed, self)?]);
+        }
         let client = self.client.map(|proxy| (Side::Client, proxy));
         let start = |(side, proxy)| match proxy {
             Proxy::Culvert | Proxy::FirstCulvert => {
@@ -156,7 +159,7 @@ impl Deployment {
             .try_for_each(Process::check)
     }
 
-    /// The CPU time that the side's proxies have used. A gateway counts with the server.
+    /// The CPU time that the side's proxies have used. A gateway or a node proxy counts with the server.
     pub(crate) fn cpu(&self, side: Side) -> Result<Duration> {
         let on_side = self
             .proxies

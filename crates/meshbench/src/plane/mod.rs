@@ -10,6 +10,7 @@ mod egress;
 pub(crate) mod envoy;
 pub(crate) mod istio;
 mod jwt;
+mod node;
 mod policy;
 mod proxy;
 mod relay;

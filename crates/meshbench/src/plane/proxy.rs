@@ -33,6 +33,8 @@ impl Proxy {
 pub(crate) struct Pair {
     pub(crate) client: Option<Proxy>,
     pub(crate) server: Proxy,
+    /// Whether one process is both, as the proxy of a node that has the two pods.
+    pub(crate) node_proxy: bool,
     pub(crate) policy: Policy,
     pub(crate) mtls: bool,
     pub(crate) access_log: bool,

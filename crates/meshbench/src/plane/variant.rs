@@ -19,6 +19,28 @@ pub(crate) enum Plane {
 }
 
 impl Plane {
+    /// The same plane with one node proxy for both pods, if its proxy can be that.
+    pub(crate) fn with_node_proxy(self) -> Option<Self> {
+        match self {
+            Self::Proxies(
+                pair @ Pair {
+                    server: Proxy::Culvert | Proxy::Ztunnel,
+                    mtls: true,
+                    ..
+                },
+            ) => Some(Self::Proxies(Pair {
+                node_proxy: true,
+                ..pair
+            })),
+            _ => None,
+        }
+    }
+
+    /// Whether the payload may stay inside a proxy that serves both pods.
+    pub(crate) fn has_shortcut(self) -> bool {
+        matches!(self, Self::Proxies(pair) if pair.node_proxy && pair.server == Proxy::Culvert)
+    }
+
     /// Whether what leaves the client's pod should be unreadable.
     pub(crate) fn encrypts(self) -> bool {
         match self {
@@ -110,6 +132,7 @@ impl Variant {
             plane: Plane::Proxies(Pair {
                 client: Some(client),
                 server,
+                node_proxy: false,
                 policy,
                 mtls: true,
                 access_log: false,

@@ -48,6 +48,7 @@ pub(super) fn start(testbed: &Testbed, side: Side, own: &End, peer: &End) -> Res
         process,
         port: None,
         helper: None,
+        _session: None,
     })
 }
 

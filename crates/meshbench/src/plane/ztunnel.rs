@@ -21,7 +21,9 @@ pub(crate) struct Mesh {
     hbone: bool,
     access_log: bool,
     /// Items of a YAML list.
-    policies: Vec<String>,
+    pub(super) policies: Vec<String>,
+    /// Whether its members are all on the server's node.
+    has_one_node: bool,
 }
 
 impl Mesh {
@@ -30,6 +32,7 @@ impl Mesh {
         hbone: true,
         access_log: false,
         policies: Vec::new(),
+        has_one_node: false,
     };
 
     pub(crate) fn of(pair: Pair) -> Self {
@@ -38,6 +41,7 @@ impl Mesh {
             hbone: pair.mtls,
             access_log: pair.access_log,
             policies: Vec::new(),
+            has_one_node: pair.node_proxy,
         }
     }
 
@@ -45,10 +49,15 @@ impl Mesh {
         let protocol = if self.hbone { "HBONE" } else { "TCP" };
         let workloads = self.members.iter().map(|side| {
             let (name, ips) = (side.name(), addresses(*side));
+            let node = if self.has_one_node {
+                Side::Server.name()
+            } else {
+                name
+            };
             format!(
                 "  - {{uid: cluster1//v1/Pod/default/{name}, name: {name}, namespace: default,
      serviceAccount: {name}, trustDomain: cluster.local, workloadIps: {ips:?},
-     protocol: {protocol}, node: {name}, network: \"\", services: {{}}}}\n"
+     protocol: {protocol}, node: {node}, network: \"\", services: {{}}}}\n"
             )
         });
         let (workloads, policies) = (String::from_iter(workloads), self.policies.join(","));
@@ -79,16 +88,21 @@ impl Mesh {
 
 pub(super) fn start(testbed: &Testbed, side: Side, pair: Pair) -> Result<Running> {
     testbed.namespace(side)?.capture()?;
-    let mut serve = testbed.bench.tools.command(Tool::Culvert)?;
-    serve.args(["ca", "serve", "--listen", &format!("127.0.0.1:{CA_PORT}")]);
-    serve.arg("--ca-dir").arg(testbed.bench.ca_dir()?);
-    let ca = testbed.start(side, &format!("{} CA", side.name()), &mut serve)?;
-    ca.wait_until_listening(CA_PORT)?;
+    let ca = start_ca(testbed, side)?;
     let (mut command, port) = command(testbed, side, pair)?;
     Ok(Running {
         helper: Some(ca),
         ..Running::start(testbed, side, &mut command, port)?
     })
+}
+
+pub(super) fn start_ca(testbed: &Testbed, side: Side) -> Result<Process> {
+    let mut serve = testbed.bench.tools.command(Tool::Culvert)?;
+    serve.args(["ca", "serve", "--listen", &format!("127.0.0.1:{CA_PORT}")]);
+    serve.arg("--ca-dir").arg(testbed.bench.ca_dir()?);
+    let ca = testbed.start(side, &format!("{} CA", side.name()), &mut serve)?;
+    ca.wait_until_listening(CA_PORT)?;
+    Ok(ca)
 }
 
 /// Starts another in the place of one that has stopped.
@@ -104,13 +118,19 @@ fn command(testbed: &Testbed, side: Side, pair: Pair) -> Result<(Command, u16)> 
     }
     let mut command = testbed.bench.tools.command(Tool::Ztunnel)?;
     let port = configure(testbed, side, &mesh, &mut command)?;
-    command.env("CA_ADDRESS", format!("https://localhost:{CA_PORT}"));
-    command.env("CA_ROOT_CA", testbed.bench.ca_dir()?.join("root-cert.pem"));
-    command.env("AUTH_TOKEN", "unused");
+    use_ca(testbed, &mut command)?;
     Ok((command, port))
 }
 
-fn policies(testbed: &Testbed, Pair { policy, .. }: Pair) -> Result<Vec<String>> {
+/// Points `command` at the CA that [`start_ca`] starts.
+pub(super) fn use_ca(testbed: &Testbed, command: &mut Command) -> Result<()> {
+    command.env("CA_ADDRESS", format!("https://localhost:{CA_PORT}"));
+    command.env("CA_ROOT_CA", testbed.bench.ca_dir()?.join("root-cert.pem"));
+    command.env("AUTH_TOKEN", "unused");
+    Ok(())
+}
+
+pub(super) fn policies(testbed: &Testbed, Pair { policy, .. }: Pair) -> Result<Vec<String>> {
     let (field, before, after) = match policy.rule {
         Rule::Principal => ("principals", "!Exact ", ""),
         Rule::SourceIp => ("sourceIps", "", "/32"),
@@ -148,7 +168,12 @@ pub(super) fn capture(
     configure(testbed, side, mesh, command)
 }
 
-fn configure(testbed: &Testbed, side: Side, mesh: &Mesh, command: &mut Command) -> Result<u16> {
+pub(super) fn configure(
+    testbed: &Testbed,
+    side: Side,
+    mesh: &Mesh,
+    command: &mut Command,
+) -> Result<u16> {
     let local = mesh.local_yaml(|side| vec![testbed.ip(side)]);
     let local = testbed.configure(&format!("{}.yaml", side.name()), &local)?;
     command.envs(mesh.environment(side, &local));

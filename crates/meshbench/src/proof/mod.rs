@@ -38,9 +38,8 @@ pub(crate) fn prove(
     let (carried, source) = carries(&testbed, variant, SMALL)?;
     let mut seen = vec![carried];
     let wire = testbed.recording();
-    seen.push(
-        check_encryption(wire.len(), is_readable(&wire), variant.plane.encrypts())?.to_owned(),
-    );
+    let expected = Wire::of(variant.plane.encrypts(), variant.plane.has_shortcut());
+    seen.push(check_encryption(wire.len(), is_readable(&wire), expected)?.to_owned());
     if let Plane::Egress(egress) = variant.plane {
         let side = if egress.mode.has_gateway() {
             Side::Gateway
@@ -89,18 +88,41 @@ pub(crate) fn is_readable(wire: &[u8]) -> bool {
     wire.windows(MARKER.len()).any(|at| at == MARKER)
 }
 
+/// What a variant should put between the two pods.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Wire {
+    Plaintext,
+    Ciphertext,
+    /// One proxy serves both pods, and may keep the payload to itself.
+    CiphertextOrNoPayload,
+}
+
+impl Wire {
+    pub(crate) fn of(encrypts: bool, may_have_shortcut: bool) -> Self {
+        match (encrypts, may_have_shortcut) {
+            (false, _) => Self::Plaintext,
+            (true, false) => Self::Ciphertext,
+            (true, true) => Self::CiphertextOrNoPayload,
+        }
+    }
+}
+
 /// Without proxies the marker must be found, which shows that the tap would find it.
 pub(crate) fn check_encryption(
     bytes: usize,
     readable: bool,
-    encrypted: bool,
+    expected: Wire,
 ) -> Result<&'static str> {
     let sent = 2 * SMALL;
+    // The tunnel's handshake shows that the tap works, and is smaller than either body.
+    if expected == Wire::CiphertextOrNoPayload && !readable && (1..SMALL).contains(&bytes) {
+        return Ok("payload not encrypted, and not on the wire: it stayed inside the node proxy");
+    }
     ensure!(
         bytes >= sent,
         "only {bytes} of {sent} bytes were seen between the two sides"
     );
-    match (encrypted, readable) {
+    match (expected != Wire::Plaintext, readable) {
         (true, false) => Ok("unreadable on the wire"),
         (false, true) => Ok("readable on the wire, as expected"),
         (true, true) => bail!("the traffic on the wire is not encrypted"),
@@ -114,8 +136,9 @@ mod tests {
 
     #[test]
     fn the_wire_must_show_all_the_traffic_and_no_plaintext() {
-        let check_encryption =
-            |wire: &[u8], encrypted| check_encryption(wire.len(), is_readable(wire), encrypted);
+        let check_encryption = |wire: &[u8], encrypted| {
+            check_encryption(wire.len(), is_readable(wire), Wire::of(encrypted, false))
+        };
         let sealed = vec![0x17; 2 * SMALL];
         let plain = [&sealed, MARKER].concat();
         assert!(check_encryption(&sealed, true).is_ok());
@@ -123,5 +146,20 @@ mod tests {
         assert!(check_encryption(&plain, true).is_err());
         assert!(check_encryption(&sealed, false).is_err());
         assert!(check_encryption(&[], true).is_err());
+        assert!(check_encryption(&sealed[..4096], true).is_err());
+    }
+
+    #[test]
+    fn a_payload_that_stayed_in_a_node_proxy_is_not_called_encrypted() {
+        let check = |bytes, readable| check_encryption(bytes, readable, Wire::of(true, true)).ok();
+        assert!(
+            check(4096, false)
+                .unwrap()
+                .starts_with("payload not encrypted")
+        );
+        assert_eq!(check(2 * SMALL, false), Some("unreadable on the wire"));
+        for (bytes, readable) in [(0, false), (4096, true), (SMALL, false), (2 * SMALL, true)] {
+            assert_eq!(check(bytes, readable), None);
+        }
     }
 }

@@ -56,6 +56,7 @@ fn plane(variant: &Variant) -> String {
             let server = name(pair.server);
             let proxies = match pair.client.map(name) {
                 None => format!("{server} at the server only"),
+                Some(_) if pair.node_proxy => format!("{server} as the node proxy of both pods"),
                 Some(client) if client == server => format!("{server} on each side"),
                 Some(client) => format!("{client} at the client and {server} at the server"),
             };

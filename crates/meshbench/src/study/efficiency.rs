@@ -15,7 +15,13 @@ use crate::results::{Results, Verdict};
 const MAX_NAMED: usize = 5;
 
 pub(super) fn study(revision: Revision) -> Study {
-    let measures = [against_ztunnel(), of_http(), of_policy(), of_loadgen()];
+    let measures = [
+        against_ztunnel(),
+        on_one_node(),
+        of_http(),
+        of_policy(),
+        of_loadgen(),
+    ];
     let mut measures = Vec::from_iter(measures.into_iter().flatten());
     if revision == Revision::First {
         to_first_revision(&mut measures);
@@ -137,6 +143,50 @@ fn against_ztunnel() -> Vec<Measure> {
         ];
     }
     measures
+}
+
+/// Two pods that one node proxy serves.
+fn on_one_node() -> Vec<Measure> {
+    let variants = [
+        ("node-culvert", "Culvert", Proxy::Culvert),
+        ("node-ztunnel", "ztunnel", Proxy::Ztunnel),
+    ]
+    .map(|(id, name, proxy)| {
+        let label = format!("{name}, as the node proxy");
+        let variant = Variant::new(id, label, [proxy; 2], Policy::CLIENT_ONLY);
+        let plane = variant.plane.with_node_proxy().unwrap_or(variant.plane);
+        Variant { plane, ..variant }
+    });
+    let target = |title, metric, must, aim| {
+        Figure::new(title, metric).compare("node-culvert", "node-ztunnel", goal(must, aim))
+    };
+    vec![
+        measure(
+            ("node-bulk", "Bulk within a node"),
+            "One iperf3 stream between two pods of one node proxy.",
+            Trial::each(&variants, Load::Bulk(Sender::Iperf3)),
+            vec![
+                target("Bulk throughput, one node", Metric::BitsPerSecond, 2.5, 3.5),
+                target(
+                    "Proxy CPU per GB, one node",
+                    Metric::ProxyCpuPerGigabyte,
+                    0.25,
+                    0.15,
+                ),
+            ],
+        ),
+        measure(
+            ("node-requests", "Flat out within a node"),
+            "wrk asks nginx for 1 KiB, flat out on 64 connections between two pods of one node proxy.",
+            Trial::each(&variants, Load::Requests(Requests::UNPACED)),
+            vec![target(
+                "Proxy CPU per request, one node",
+                Metric::ProxyCpuPerRequest,
+                0.4,
+                0.3,
+            )],
+        ),
+    ]
 }
 
 /// What it costs to parse requests at all.
@@ -322,7 +372,8 @@ fn of_loadgen() -> Vec<Measure> {
 fn to_first_revision(measures: &mut Vec<Measure>) {
     use Metric::*;
 
-    measures.retain(|measure| !["http", "grpc"].contains(&measure.id));
+    measures
+        .retain(|measure| !["node-bulk", "node-requests", "http", "grpc"].contains(&measure.id));
     for measure in measures {
         measure.trials.retain(|trial| trial.id != "envoy-tcp");
         for figure in &mut measure.figures {

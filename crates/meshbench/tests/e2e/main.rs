@@ -26,7 +26,7 @@ fn every_target_is_measured_or_says_why_not() {
         let trial = figure["trial"].as_str().unwrap();
         let is_its_run =
             |run: &&serde_json::Value| run["measure"] == figure["measure"] && run["trial"] == trial;
-        let peer = trial.replace("grpc-first", "first-culvert");
+        let peer = (trial.trim_start_matches("node-")).replace("grpc-first", "first-culvert");
         if ["ztunnel", "fortio", "first-culvert"].contains(&&*peer) && !is_installed(&peer) {
             let reason = format!("not run: {peer} is not on PATH; give --{peer} PATH");
             assert_eq!(figure["missing"], reason);
@@ -45,7 +45,7 @@ fn every_target_is_measured_or_says_why_not() {
     }
 
     let comparisons = meshbench.summary("comparisons");
-    assert_eq!(comparisons.len(), 21);
+    assert_eq!(comparisons.len(), 24);
     for comparison in comparisons {
         assert!(comparison["must"].is_number() && comparison["aim"].is_number());
         assert_ne!(
@@ -65,6 +65,9 @@ fn every_target_is_measured_or_says_why_not() {
             "{proof}"
         );
     }
+    let node = proofs.iter().find(|it| it["variant"] == "node-culvert");
+    let seen = node.unwrap()["passed"].to_string();
+    assert!(seen.contains("payload not encrypted") && seen.contains("refused"));
     assert!(
         meshbench
             .read("report.html")

@@ -45,8 +45,10 @@ fn the_kernel_sees_the_loss_that_was_asked_for_in_both_families() {
             let value = |line: &str| line.split_whitespace().nth(1)?.parse::<f64>().ok();
             table.lines().filter_map(value).sum()
         };
-        let resent = count(&client, "TcpRetransSegs") / count(&client, "TcpOutSegs");
-        assert!((0.007..0.02).contains(&resent), "{resent}");
+        // On a busy machine TCP also sends again what was only late, and then learns that.
+        let lost = count(&client, "TcpRetransSegs") - count(&client, "TcpExtTCPDSACKRecvSegs");
+        let loss = lost / count(&client, "TcpOutSegs");
+        assert!((0.007..0.02).contains(&loss), "{loss}");
         assert_eq!(count(&server, "TcpInErrs IpInHdrErrors"), 0.0);
         assert_eq!(link.stats().unwrap().overruns, 0);
     }

@@ -94,5 +94,6 @@ stream {{
         process: testbed.start(Side::Gateway, "SNI proxy", &mut command)?,
         port: Some(SNI_PROXY_PORT),
         helper: None,
+        _session: None,
     })
 }

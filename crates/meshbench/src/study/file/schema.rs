@@ -90,7 +90,7 @@ pub(super) enum Proxies {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Load {
     pub(super) id: Id,
     #[serde(default)]
@@ -98,6 +98,8 @@ pub(super) struct Load {
     pub(super) rate: Option<Spanned<Counts>>,
     pub(super) connections: Option<Spanned<Counts>>,
     pub(super) nodes: Option<Nodes>,
+    #[serde(default)]
+    pub(super) node_proxy: bool,
     pub(super) pods: Option<Spanned<Whole>>,
 }
 

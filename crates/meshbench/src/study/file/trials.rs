@@ -26,6 +26,7 @@ struct Step {
     load: Load,
     policy: Option<Policy>,
     across_nodes: bool,
+    node_proxy: bool,
     clients: u32,
 }
 
@@ -95,7 +96,7 @@ impl Reader<'_> {
             )?,
         }
         let has_two_nodes = (self.plan.cluster.as_ref()).is_some_and(|it| it.nodes.len() > 1);
-        let by_default = has_two_nodes && load.kind != Kind::Tls;
+        let by_default = has_two_nodes && load.kind != Kind::Tls && !load.node_proxy;
         let across_nodes = load.nodes.map_or(by_default, |it| it == Nodes::Different);
         let mut clients = 1;
         if let Some(pods) = &load.pods {
@@ -106,6 +107,11 @@ impl Reader<'_> {
         }
         let message = "loopback has one node; use `place: namespaces`";
         self.require(!(across_nodes && self.is_on_loopback()), entry, message)?;
+        let message = "`nodeProxy` needs `place: namespaces`, and both pods on the same node";
+        let has_room = !across_nodes && !self.is_on_loopback();
+        self.require(has_room || !load.node_proxy, entry, message)?;
+        // A cluster has the node proxy that is installed there, and no other.
+        let node_proxy = load.node_proxy && self.plan.cluster.is_none();
         let lists = [
             (
                 Axis::Connections,
@@ -148,6 +154,7 @@ impl Reader<'_> {
             Step {
                 value,
                 across_nodes,
+                node_proxy,
                 clients,
                 load: connections.map_or(Load::Bulk(self.plan.sender), |connections| {
                     self.requests(load.kind, connections, rate)
@@ -237,6 +244,7 @@ impl Reader<'_> {
             Ok(Plane::Proxies(Pair {
                 client,
                 server: proxy,
+                node_proxy: false,
                 // A caller in plaintext has no identity.
                 policy: Policy::of(
                     1,
@@ -333,6 +341,11 @@ impl Step {
             variant.id = keep(&format!("{}.across-nodes", variant.id));
             variant.label += ", across nodes";
         }
+        if let Some(plane) = variant.plane.with_node_proxy().filter(|_| self.node_proxy) {
+            variant.plane = plane;
+            variant.id = keep(&format!("{}.node-proxy", variant.id));
+            variant.label += ", as the node proxy";
+        }
         if self.clients > 1 {
             variant.clients = self.clients;
             variant.id = keep(&format!("{}.{}-pods", variant.id, self.clients));
@@ -383,9 +396,12 @@ fn mismatch(
             server,
             policy,
             mtls,
+            node_proxy,
             ..
         }) => {
-            if policy.reads_http() && matches!(server, Proxy::Ztunnel | Proxy::EnvoyTcp) {
+            if policy.reads_http() && node_proxy {
+                Some("a node proxy takes paths and JWTs only from a cluster")
+            } else if policy.reads_http() && matches!(server, Proxy::Ztunnel | Proxy::EnvoyTcp) {
                 Some("it does not read HTTP, as paths and JWTs require")
             } else if (policy.reads_http() || server == Proxy::EnvoyHttp)
                 && !speaks(Protocol::Http1)
