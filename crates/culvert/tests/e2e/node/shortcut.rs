@@ -4,10 +4,13 @@ use std::io::ErrorKind::WouldBlock;
 use std::thread::sleep;
 use std::time::Duration;
 
+use culvert_testkit::api::security::{Action, Scope};
+use culvert_testkit::istiod::resources::{from_principal, policy};
+
 use super::outages::firewall;
 use crate::harness::cluster::{AppPod, Cluster, ConnectionEnds, Node, PORT};
 use crate::harness::wire::{End, exchange_bulk, fill};
-use crate::harness::{eventually, pattern};
+use crate::harness::{CLIENT, eventually, pattern};
 
 const SHORTCUTS: &str = "culvert_shortcut_connections_total";
 const BULK: usize = 8 << 20;
@@ -198,4 +201,40 @@ fn pods_of_two_proxies_use_the_tunnel_whatever_node_they_name() {
     assert_eq!(web.workload.node, httpbin.workload.node);
     web.visit(httpbin);
     assert_eq!(mesh.near.metric(SHORTCUTS, &[]), 0.0);
+}
+
+#[test]
+fn a_new_policy_cuts_the_flow_that_it_denies() {
+    both_ways(&[], |it| {
+        let (mut denied, mut other) = (it.visit(), it.httpbin.visit(&it.web));
+        exchange_bulk(&mut denied.client, &mut denied.server, BULK);
+        let callers = from_principal(CLIENT);
+        let deny = policy("foo/deny", Scope::Namespace, Action::Deny, callers);
+        it.cluster.istiod.push([deny.into()]);
+        denied.expect_cut();
+        other.converse();
+        it.web.expect_refusal_by(&it.httpbin);
+    });
+}
+
+#[test]
+fn requests_are_seen_between_bodies_that_are_large_enough_to_splice() {
+    both_ways(&[("CULVERT_HTTP_METRICS", "true")], |it| {
+        let client = &mut it.web.call(it.httpbin.address());
+        let server = &mut it.httpbin.application.accept();
+        let length = format!("content-length: {BULK}\r\n\r\n");
+        let request = format!("POST / HTTP/1.1\r\nhost: httpbin\r\n{length}");
+        let response = format!("HTTP/1.1 200 OK\r\n{length}");
+        for _ in 0..3 {
+            client.send(&request);
+            server.expect(&request);
+            server.send(&response);
+            client.expect(&response);
+            exchange_bulk(client, server, BULK);
+        }
+        eventually("every request to be counted", || {
+            let answered = [r#"response_code="200""#];
+            (it.node.metric("istio_requests_total", &answered) == 3.0).then_some(())
+        });
+    });
 }
