@@ -8,6 +8,7 @@ mod freeze;
 mod handle;
 mod liveness;
 mod memory;
+mod other_end;
 mod pressure;
 mod ready;
 mod scratch;

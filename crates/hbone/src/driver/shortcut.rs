@@ -10,7 +10,6 @@
 use std::cell::RefCell;
 use std::io::IoSlice;
 use std::rc::{Rc, Weak};
-use std::sync::Arc;
 use std::time::Instant;
 
 use culvert_net::{SPLICE_THRESHOLD, Spliced, splice};
@@ -19,7 +18,7 @@ use culvert_proto::tls::SessionId;
 use foldhash::HashMap;
 use tracing::debug;
 
-use super::ready::ReadyList;
+use super::other_end::OtherEnd;
 use super::stream_relay::{StreamRelay, TunnelMut};
 use super::{SharedTunnel, Tunnel};
 use crate::StreamError;
@@ -30,17 +29,8 @@ thread_local! {
     static CLIENTS: RefCell<HashMap<SessionId, Weak<RefCell<Tunnel>>>> = RefCell::default();
 }
 
-/// What a tunnel knows of its other end.
-#[derive(Default)]
-pub(super) enum Shortcut {
-    #[default]
-    Closed,
-    Offered(#[expect(dead_code, reason = "it is only held")] Box<Offer>),
-    Open(Weak<RefCell<Tunnel>>, Arc<ReadyList>),
-}
-
 /// A place in [`CLIENTS`].
-pub(super) struct Offer(SessionId);
+struct Offer(SessionId);
 
 impl Drop for Offer {
     fn drop(&mut self) {
@@ -48,31 +38,10 @@ impl Drop for Offer {
     }
 }
 
-impl Shortcut {
-    pub(super) fn is_open(&self) -> bool {
-        matches!(self, Self::Open(other, _) if other.strong_count() > 0)
-    }
-
-    /// The means to wake the streams of the other end.
-    pub(super) fn ready_list(&self) -> Option<&ReadyList> {
-        match self {
-            Self::Open(_, ready) => Some(ready),
-            _ => None,
-        }
-    }
-
-    fn other_end(&self) -> Option<SharedTunnel> {
-        match self {
-            Self::Open(other, _) => other.upgrade(),
-            _ => None,
-        }
-    }
-}
-
 /// Lets the server of `session` find its client. A client finishes its handshake first.
 pub(crate) fn offer_shortcut(client: &SharedTunnel, session: SessionId) {
     CLIENTS.with_borrow_mut(|clients| clients.insert(session, Rc::downgrade(client)));
-    client.borrow_mut().shortcut = Shortcut::Offered(Offer(session).into());
+    client.borrow_mut().shortcut = OtherEnd::Awaited(Box::new(Offer(session)));
 }
 
 /// Opens a shortcut if the client of `session` is on this thread. `server` must have had no turn.
@@ -82,25 +51,25 @@ pub(crate) fn accept_shortcut(server: &SharedTunnel, session: SessionId) {
     };
     for (end, other) in [(server, &client), (&client, server)] {
         let (end, ready) = (&mut *end.borrow_mut(), other.borrow().ready.clone());
-        end.shortcut = Shortcut::Open(Rc::downgrade(other), ready);
+        end.shortcut = OtherEnd::Here(Rc::downgrade(other), ready);
         debug!(target: "tunnel", tunnel = end.id, "shortcut opened");
     }
 }
 
 impl Tunnel {
     pub(crate) fn has_shortcut(&self) -> bool {
-        self.shortcut.is_open()
+        self.shortcut.is_here()
     }
 
     /// Has both ends send their payload through the tunnel from now on.
     pub(super) fn close_shortcut(&mut self) {
-        let Some(other) = self.shortcut.other_end() else {
-            self.shortcut = Shortcut::Closed;
+        let Some(other) = self.shortcut.get() else {
+            self.shortcut = OtherEnd::Apart;
             return;
         };
         for end in [self, &mut *other.borrow_mut()] {
             debug!(target: "tunnel", tunnel = end.id, "shortcut closed");
-            end.shortcut = Shortcut::Closed;
+            end.shortcut = OtherEnd::Apart;
             end.unblock_streams();
             end.ready.wake_task();
         }
@@ -108,7 +77,7 @@ impl Tunnel {
 
     /// Moves about a batch over the shortcut, if there is one. Returns whether there is more.
     pub(super) fn pass_streams(&mut self, scratch: &mut Buffer, now: Instant) -> bool {
-        let Some(other) = self.shortcut.other_end() else {
+        let Some(other) = self.shortcut.get() else {
             return false;
         };
         let (other, mut total) = (&mut *other.borrow_mut(), 0);

@@ -19,8 +19,8 @@ use smallvec::SmallVec;
 use tracing::debug;
 
 use super::memory::MemoryAccount;
+use super::other_end::OtherEnd;
 use super::ready::ReadyList;
-use super::shortcut::Shortcut;
 use super::stream_relay::{StreamRelay, TunnelMut};
 use super::transport::Transport;
 use super::write::MAX_SLICES;
@@ -47,7 +47,7 @@ pub(crate) struct Tunnel {
     pub(super) settings: Arc<Settings>,
     pub(super) memory: MemoryAccount,
     pub(super) ready: Arc<ReadyList>,
-    pub(super) shortcut: Shortcut,
+    pub(super) shortcut: OtherEnd<Self>,
     /// The other half of the ready list, kept for its capacity.
     pub(super) woken: Vec<StreamId>,
     /// Requests received in this turn.
@@ -98,7 +98,7 @@ impl Tunnel {
             memory: MemoryAccount::new(settings.limits.memory.clone()),
             settings,
             ready: Arc::default(),
-            shortcut: Shortcut::default(),
+            shortcut: OtherEnd::Apart,
             woken: Vec::new(),
             requests: Vec::new(),
         }
