@@ -315,7 +315,7 @@ impl Shared {
 
     fn watch(
         &self,
-        stream: &mut impl Write,
+        stream: &mut StreamOwned<ServerConnection, TcpStream>,
         request: &Request,
         (epoch, stalls): (usize, usize),
     ) -> io::Result<()> {
@@ -333,6 +333,10 @@ impl Shared {
                 return Ok(());
             };
             drop(state);
+            // Else the watch of a quiet collection would hold its socket for ever.
+            if has_hung_up(&stream.sock)? {
+                return Ok(());
+            }
             seen += 1;
             if collection == request.collection && (object.is_null() || request.selects(&object)) {
                 // Chunks and events do not line up.
@@ -342,6 +346,14 @@ impl Shared {
             }
         }
     }
+}
+
+/// A client sends nothing after its request but its close.
+fn has_hung_up(client: &TcpStream) -> io::Result<bool> {
+    client.set_nonblocking(true)?;
+    let peeked = client.peek(&mut [0]);
+    client.set_nonblocking(false)?;
+    Ok(!peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock))
 }
 
 fn failure(code: u16) -> Value {
