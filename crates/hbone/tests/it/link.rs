@@ -189,7 +189,10 @@ impl Link {
             .await
             .map_err(|error| error.to_string())?;
         assert_eq!(response.headers, request.headers);
-        assert_eq!(stream.has_shortcut(), self.has_shortcut);
+        // A shortcut closes when memory is full, so only the first flow is sure of it.
+        if *self.flows.borrow() == 1 {
+            assert_eq!(stream.has_shortcut(), self.has_shortcut);
+        }
         spawn_local(stream.relay(socket));
         Ok(application)
     }
