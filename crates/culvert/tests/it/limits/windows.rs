@@ -112,18 +112,15 @@ fn unread_tunnels_are_shed_at_the_memory_ceiling() {
     let mut fixture = Fixture::start("", &[("CULVERT_MAX_BUFFERED_BYTES", "4Mi")]);
     let client = fixture.server.client_with_variables(&[]);
     let mut stalled = Vec::new();
-    while fixture
-        .server
-        .proxy
-        .limit_metric("hits_total", "buffered_bytes")
-        == 0
-    {
-        assert!(stalled.len() < 200, "nothing was shed");
+    let proxy = &fixture.server.proxy;
+    while stalled.len() < 200 && proxy.limit_metric("hits_total", "buffered_bytes") == 0 {
         let callers = [(); 8].map(|()| call(&client));
         fill(&callers.each_ref());
         stalled.extend(callers);
-        assert!(fixture.server.proxy.limit_metric("used", "buffered_bytes") <= 4 * MIB);
+        assert!(proxy.limit_metric("used", "buffered_bytes") <= 4 * MIB);
     }
+    // A reader gets a few seconds to move first.
+    proxy.wait_for_hit("buffered_bytes");
     fixture.expect_neighbour_served();
     stalled.into_iter().for_each(Wire::reset);
     fixture.server.proxy.wait_for_use("buffered_bytes", 0);
