@@ -202,6 +202,13 @@ impl Proxy {
     /// Stops the process while `meanwhile` runs.
     pub(crate) fn paused<T>(&self, meanwhile: impl FnOnce() -> T) -> T {
         kill_process(self.current(), Signal::STOP).unwrap();
+        // Its threads go on until one of them has taken the signal.
+        eventually("the proxy to stop", || {
+            let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
+            let stat = |it: std::fs::DirEntry| std::fs::read_to_string(it.path().join("stat")).ok();
+            let mut stats = threads.flatten().filter_map(stat);
+            stats.all(|it| it.contains(") T ")).then_some(())
+        });
         let result = meanwhile();
         kill_process(self.current(), Signal::CONT).unwrap();
         result

@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use rustix::process::{Pid, Signal, kill_process};
 use rustls::ClientConnection;
 use rustls::crypto::aws_lc_rs::kx_group::X25519MLKEM768;
 
@@ -356,7 +355,6 @@ fn a_connect_that_is_cancelled_during_its_dial_resets_the_host() {
     let by_port = "hosts: [orders.db.example.com], resolution: DNS, ports: [{number: 25}]";
     let mail = entry("mail", "none", by_port);
     let gateway = fixture.gateway(both_ways(&fixture), fixture.declare(&[&mail]));
-    let pid = Pid::from_raw(gateway.pid() as i32).unwrap();
     let firewall = |action| {
         fixture
             .outside
@@ -376,11 +374,11 @@ fn a_connect_that_is_cancelled_during_its_dial_resets_the_host() {
     eventually("the dial", || (gateway.syns() > 0).then_some(()));
 
     // The kernel finishes the dial while the gateway is stopped, with the cancellation unread.
-    kill_process(pid, Signal::STOP).unwrap();
-    caller.reset(1, CANCEL);
-    firewall("-D").unwrap();
-    let mut server = host.accept();
-    kill_process(pid, Signal::CONT).unwrap();
+    let mut server = gateway.paused(|| {
+        caller.reset(1, CANCEL);
+        firewall("-D").unwrap();
+        host.accept()
+    });
     server.expect_end(End::Reset);
     gateway.wait_for_log(&["connection complete", "reset with"]);
 }
