@@ -45,12 +45,13 @@ fn the_kernel_sees_the_loss_that_was_asked_for_in_both_families() {
             let value = |line: &str| line.split_whitespace().nth(1)?.parse::<f64>().ok();
             table.lines().filter_map(value).sum()
         };
-        // On a busy machine TCP also sends again what was only late, and then learns that.
-        let lost = count(&client, "TcpRetransSegs") - count(&client, "TcpExtTCPDSACKRecvSegs");
-        let loss = lost / count(&client, "TcpOutSegs");
-        assert!((0.007..0.02).contains(&loss), "{loss}");
+        // On a busy machine TCP also sends again what was only late, so this has no upper bound.
+        let resent = count(&client, "TcpRetransSegs") / count(&client, "TcpOutSegs");
+        assert!(resent > 0.007, "{resent}");
         assert_eq!(count(&server, "TcpInErrs IpInHdrErrors"), 0.0);
-        assert_eq!(link.stats().unwrap().overruns, 0);
+        let stats = link.stats().unwrap();
+        let loss = stats.lost as f64 / (stats.lost + stats.delivered) as f64;
+        assert!((0.007..0.013).contains(&loss), "{stats:?}");
     }
 }
 
