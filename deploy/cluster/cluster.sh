@@ -74,6 +74,7 @@ start_control_plane() {
         --client-ca-file="$pki/ca.crt" \
         --tls-cert-file="$pki/apiserver.crt" --tls-private-key-file="$pki/apiserver.key" \
         --service-account-issuer=https://kubernetes.default.svc.cluster.local \
+        --api-audiences=https://kubernetes.default.svc.cluster.local,kubernetes.default.svc \
         --service-account-key-file="$pki/sa.key" --service-account-signing-key-file="$pki/sa.key" \
         --kubelet-client-certificate="$pki/admin.crt" --kubelet-client-key="$pki/admin.key" \
         --kubelet-preferred-address-types=InternalIP --enable-aggregator-routing

@@ -62,6 +62,15 @@ proxy_on() { kubectl -n istio-system get pods -l app=ztunnel --field-selector "s
 log_of() { kubectl -n istio-system logs "$(proxy_on "$1")" --since="$((SECONDS + 1))s"; }
 metrics_of() { kubectl get --raw "/api/v1/namespaces/istio-system/pods/$(proxy_on "$1"):15020/proxy/metrics"; }
 
+# culvert_on_n1 [FLAG...]: while both nodes run ztunnel, replaces only that one.
+culvert_on_n1() {
+    release culvert --set updateStrategy.type=OnDelete --set updateStrategy.rollingUpdate=null "$@"
+    kubectl -n istio-system delete pod "$(proxy_on n1)" >/dev/null
+    expect "n1 runs Culvert" '^istio_build.*tag="culvert' metrics_of n1
+    expect "n2 runs ztunnel" '^localhost/ztunnel:dev$' \
+        kubectl -n istio-system get pod "$(proxy_on n2)" -o 'jsonpath={.spec.containers[0].image}'
+}
+
 # closed NODE COUNT
 closed() { expect "$1 has $2 workloads that fail closed" "^culvert_failed_closed_workloads $2\$" metrics_of "$1"; }
 

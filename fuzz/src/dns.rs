@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use culvert_dns::message::{self, Answer, Query, Records, Transport};
+use culvert_dns::message::{self, Answer, Query, Records, Transport, TtlFields};
 use culvert_mesh::Family;
 use domain::base::Rtype;
 use domain::base::iana::Rcode;
@@ -12,6 +12,13 @@ pub fn check(input: &[u8]) {
     for (kind, is_ipv4) in [(Rtype::A, true), (Rtype::AAAA, false)] {
         let addresses = Answer::read(input, kind).map_or(Vec::new(), |it| it.addresses);
         assert!(addresses.iter().all(|ip| ip.is_ipv4() == is_ipv4));
+    }
+    if let Some(ttls) = TtlFields::find(input) {
+        let mut aged = input.to_vec();
+        ttls.age(&mut aged, ttls.lifetime);
+        // A name may be compressed into a TTL, and the reply may then not parse.
+        let again = TtlFields::find(&aged);
+        assert!(again.is_none_or(|it| it.lifetime <= ttls.lifetime));
     }
     let ours = message::question("example.com", Rtype::A).unwrap();
     let ours = [&[0, 1], &ours[2..]].concat();

@@ -1,11 +1,14 @@
-//! The protocol sniffer, and the smuggling guard that watches what it took for opaque.
+//! The protocol sniffer, the smuggling guard that watches what it took for opaque, and SOCKS5.
 
 use culvert_proto::sniff::{self, Protocol, SmugglingGuard};
+use culvert_proto::socks5;
 
 use crate::wire::pieces;
 
 /// Returns the server name, if the input starts with a ClientHello that has one.
 pub(crate) fn check(input: &[u8]) -> Option<String> {
+    check_socks5(input, socks5::greeting);
+    check_socks5(input, socks5::request);
     let protocol = sniff::detect(input);
     let mut end = 0;
     let first = pieces(input).find_map(|piece| {
@@ -45,6 +48,14 @@ pub(crate) fn check(input: &[u8]) -> Option<String> {
     match protocol {
         Some(Protocol::Tls(name)) => name,
         _ => None,
+    }
+}
+
+/// A message is the same whatever follows it, and is not taken before its last byte.
+fn check_socks5<T: PartialEq>(input: &[u8], parse: fn(&[u8]) -> socks5::Parsed<T>) {
+    if let Ok(Some((_, length))) = parse(input) {
+        assert!(parse(&input[..length]) == parse(input));
+        assert!(parse(&input[..length - 1]) == Ok(None));
     }
 }
 

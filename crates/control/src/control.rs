@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_identity::{CredentialsError, InvalidSpiffeId};
+use culvert_identity::{CredentialsError, InvalidSpiffeId, Revocations};
 use culvert_mesh::{InboundPorts, Registry};
 use culvert_yaml::Diagnostics;
 use tokio::sync::{Notify, mpsc, watch};
@@ -18,6 +18,7 @@ use crate::issuer::Issuer;
 use crate::jwks::{Fetcher, InvalidCidr, KeyRequests, Refresher};
 use crate::prefetch::{NodePod, Prefetch};
 use crate::retired::RetiredRegistries;
+use crate::revocations::RevocationFile;
 use crate::state::{ConfigState, Policies};
 use crate::workloads::{Plan, Receivers, WorkloadWatch, WorkloadWatches};
 use crate::xds::{self, Push, XdsHealth};
@@ -44,6 +45,7 @@ const ADDITIONS: usize = 1024;
 pub struct Control {
     sources: Arc<Sources>,
     certificates: Option<Certificates>,
+    revocations: Option<RevocationFile>,
     issuer: Option<Issuer>,
     files: ConfigFiles,
     keys: Refresher,
@@ -75,8 +77,17 @@ impl WorkloadManager {
     /// Serves a pod for as long as the receivers, or any clone of them, are kept. It does not wait
     /// for the mesh to know the pod.
     pub async fn add(&self, uid: &str, info: WorkloadInfo) -> Result<Receivers, InvalidSpiffeId> {
-        let workload =
-            WorkloadWatch::new(Some(info), Some(uid.to_owned()), self.inbound_ports.clone())?;
+        (self.add_with(Some(uid.to_owned()), info, self.inbound_ports.clone())).await
+    }
+
+    /// The same for a pod that exposes other ports than the rest, and whose uid may be unknown.
+    pub async fn add_with(
+        &self,
+        uid: Option<String>,
+        info: WorkloadInfo,
+        inbound_ports: Arc<InboundPorts>,
+    ) -> Result<Receivers, InvalidSpiffeId> {
+        let workload = WorkloadWatch::new(Some(info), uid, inbound_ports)?;
         let receivers = workload.receivers(self.registry.clone(), self.keys.clone());
         // If the loop has ended, so will the process.
         let _ = self.additions.send(workload).await;
@@ -95,6 +106,9 @@ pub enum LoadError {
     /// The certificate folder is unusable.
     #[error(transparent)]
     Certificates(#[from] CredentialsError),
+    /// The revocation lists are unusable.
+    #[error("{0}")]
+    Revocations(String),
     /// The policies or the local YAML are unusable.
     #[error(transparent)]
     Configuration(#[from] Diagnostics),
@@ -114,6 +128,8 @@ impl Control {
             CertificateSource::Folder(dir) => (Some(Certificates::load(dir)?), None),
             CertificateSource::Ca(source) => (None, Some(Issuer::new(source.clone()))),
         };
+        let revocations = sources.revocations.as_deref().map(RevocationFile::load);
+        let revocations = revocations.transpose().map_err(LoadError::Revocations)?;
         let credentials = certificates.as_ref().map(|folder| &folder.current);
         let follows_xds = matches!(sources.mesh, MeshSource::Xds(_));
         let mut state = ConfigState {
@@ -151,10 +167,12 @@ impl Control {
             probes: (watch::Sender::default(), Instant::now()),
             health: watch::Sender::new(Health {
                 certificate_expiry: credentials.map(|it| it.validity().not_after),
+                revocations: revocations.as_ref().map(|_| Default::default()),
                 ..Health::default()
             }),
             sources,
             certificates,
+            revocations,
             issuer,
             files,
             workloads,
@@ -170,6 +188,11 @@ impl Control {
             .first()
             .filter(|_| self.sources.node.is_none());
         workload.map(|workload| workload.receivers(self.registry.subscribe(), self.keys.requests()))
+    }
+
+    /// The certificates that peers may not use, if there is a path for revocation lists.
+    pub fn revocations(&self) -> Option<watch::Receiver<Arc<Revocations>>> {
+        self.revocations.as_ref().map(|it| it.current.subscribe())
     }
 
     /// The way to add a node's pods.
@@ -255,6 +278,7 @@ impl Control {
         if let Some(certificates) = &mut self.certificates {
             certificates.force();
         }
+        self.revocations.iter_mut().for_each(RevocationFile::force);
         self.files.force();
         self.poll().await;
     }
@@ -263,6 +287,13 @@ impl Control {
     pub async fn poll(&mut self) {
         self.free_retired().await;
         self.poll_certificates();
+        if let Some(file) = &mut self.revocations
+            && let Some(outcome) = file.poll().await
+        {
+            self.health.send_modify(|health| {
+                (health.revocations.get_or_insert_default()).record("revocation lists", outcome);
+            });
+        }
         if let Some(outcome) = self.poll_configuration().await {
             self.health
                 .send_modify(|health| health.configuration.record("policies", outcome));

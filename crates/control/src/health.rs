@@ -32,6 +32,8 @@ pub struct Status {
 pub struct Health {
     /// The certificate folder.
     pub certificates: ReloadHealth,
+    /// The revocation lists, if there is a path for them.
+    pub revocations: Option<ReloadHealth>,
     /// When the folder's certificate expires.
     pub certificate_expiry: Option<SystemTime>,
     /// The policies and the local YAML, which are swapped together.

@@ -1,4 +1,4 @@
-//! The system's look-ups of names that users chose: those of workloads, and of JWT issuers.
+//! The system's look-ups of the names of JWT issuers, which users chose.
 //!
 //! Each holds a thread until the resolver gives up, however long ago its connection did. So all who
 //! want one name share a look-up, and a namespace has only a share of the threads.

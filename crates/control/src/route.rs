@@ -2,66 +2,68 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
 use culvert_mesh::{OutboundRoute, Route, RouteError, Service, View, Workload};
-use tokio::time::timeout;
 
-use crate::lookups;
-
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
+/// Looks up the DNS name of a workload that has no address.
+pub trait Resolve {
+    /// The name's addresses, or why it has none.
+    fn resolve(&self, name: &str) -> impl Future<Output = Result<Arc<[IpAddr]>, Arc<str>>>;
+}
 
 /// Routes a captured connection from `source` to `destination`, passing over the endpoints in
 /// `avoid`.
 ///
 /// This is ready at once, unless the chosen workload has a DNS name in place of an address.
 pub async fn route(
-    view: &View,
+    (view, dns): (&View, &impl Resolve),
     source: IpAddr,
     destination: SocketAddr,
     avoid: &[Arc<Workload>],
 ) -> Result<Route, RouteError> {
     let outbound = view.outbound(source, destination, avoid, &mut rand::rng())?;
-    follow(view, source, outbound, avoid).await
+    follow((view, dns), source, outbound, avoid).await
 }
 
 /// The same for a connection that the proxy itself makes to a port of `service`.
 pub async fn route_to_service(
-    view: &View,
+    (view, dns): (&View, &impl Resolve),
     source: IpAddr,
     (service, port): (&Arc<Service>, u16),
     avoid: &[Arc<Workload>],
 ) -> Result<Route, RouteError> {
     let outbound = view.outbound_to(source, service, port, avoid, &mut rand::rng())?;
-    follow(view, source, outbound, avoid).await
+    follow((view, dns), source, outbound, avoid).await
 }
 
 /// Completes a route, and routes it once more if it leads to a Service's address.
 async fn follow(
-    view: &View,
+    (view, dns): (&View, &impl Resolve),
     source: IpAddr,
     outbound: OutboundRoute,
     avoid: &[Arc<Workload>],
 ) -> Result<Route, RouteError> {
-    let route = resolve(view, outbound).await?;
+    let route = resolve(view, dns, outbound).await?;
     if !view.is_alias(&route) {
         return Ok(route);
     }
     let outbound = view.outbound(source, route.next_hop, avoid, &mut rand::rng())?;
-    Box::pin(resolve(view, outbound)).await
+    Box::pin(resolve(view, dns, outbound)).await
 }
 
-async fn resolve(view: &View, outbound: OutboundRoute) -> Result<Route, RouteError> {
+async fn resolve(
+    view: &View,
+    dns: &impl Resolve,
+    outbound: OutboundRoute,
+) -> Result<Route, RouteError> {
     let lookup = match outbound {
         OutboundRoute::Ready(route) => return Ok(route),
         OutboundRoute::Lookup(lookup) => lookup,
     };
     // Boxed, so that the rare case does not enlarge every connection's task.
     Box::pin(async move {
-        let found = lookups::SYSTEM.resolve(&lookup.hostname, view.local().identity.namespace());
-        let addresses = (timeout(LOOKUP_TIMEOUT, found).await)
-            .unwrap_or_else(|_| Err(format!("no answer in {LOOKUP_TIMEOUT:?}")))
-            .map_err(|cause| RouteError::Unresolved(lookup.hostname.clone(), cause))?;
+        let addresses = (dns.resolve(&lookup.hostname).await)
+            .map_err(|cause| RouteError::Unresolved(lookup.hostname.clone(), cause.to_string()))?;
         view.resolved(lookup, &addresses, &mut rand::rng())
     })
     .await

@@ -18,6 +18,8 @@ use crate::xds::XdsSource;
 pub struct Sources {
     /// Certificates, keys and roots.
     pub certificates: CertificateSource,
+    /// A file of certificate revocation lists, which is followed.
+    pub revocations: Option<PathBuf>,
     /// Workloads and services.
     pub mesh: MeshSource,
     /// Which of the mesh's workloads is served, if it is one.

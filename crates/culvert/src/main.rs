@@ -10,6 +10,7 @@ mod explain;
 mod heap;
 mod log;
 mod metrics;
+mod own_pod;
 mod policy_cli;
 mod process;
 mod proxy_cli;
@@ -17,7 +18,9 @@ mod readiness;
 mod upgrade;
 mod zds;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -55,17 +58,34 @@ enum Command {
     Version,
 }
 
+/// With none, ztunnel runs its proxy, and so does a container's entry point or a link of that name.
+/// Anywhere else, somebody wants help, and a second proxy would take the node's pods.
+fn arguments() -> Vec<OsString> {
+    let mut all = Vec::from_iter(std::env::args_os());
+    if let [program] = &all[..]
+        && (std::process::id() == 1 || Path::new(program).ends_with("ztunnel"))
+    {
+        all.push("proxy".into());
+    }
+    all
+}
+
 fn main() -> ExitCode {
     // Keeps memory, and so keys, out of a core dump. It fails only where there is no /proc.
     let _ = std::fs::write("/proc/self/coredump_filter", "0");
-    let outcome = match Cli::parse().command {
+    let outcome = match Cli::parse_from(arguments()).command {
         Command::Proxy(args) => proxy_cli::run(args).map(|()| ExitCode::SUCCESS),
         Command::Policy(args) => Ok(policy_cli::run(args)),
         Command::Capture(args) => capture::run(args).map(|()| ExitCode::SUCCESS),
         Command::Ca(args) => ca::run(args).map(|()| ExitCode::SUCCESS),
         Command::Version => {
+            let build = if culvert_identity::IS_FIPS {
+                " (FIPS)"
+            } else {
+                ""
+            };
             // A closed pipe is the reader's choice.
-            let _ = writeln!(io::stdout(), "culvert {}", env!("CARGO_PKG_VERSION"));
+            let _ = writeln!(io::stdout(), "culvert {}{build}", env!("CARGO_PKG_VERSION"));
             Ok(ExitCode::SUCCESS)
         }
     };

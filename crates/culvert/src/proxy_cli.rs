@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use culvert_control::{Control, Health, KubeHealth};
-use culvert_dns::{Hosts, Resolver};
+use culvert_dns::Resolver;
 use culvert_handover::{PARENT_VARIABLE, Parent, SharedListeners};
 use culvert_proxy::metrics::Telemetry;
 use culvert_proxy::{Handover, NetworkNamespace, Proxy};
@@ -20,7 +20,7 @@ use crate::config::{self, Env, Flags, Plan};
 use crate::process::{MainThread, Signals, grow_descriptor_table, raise_descriptor_limit};
 use crate::readiness::{KUBE_WATCH, Readiness};
 use crate::zds::{self, PodTable};
-use crate::{admin, dump, heap, log, metrics, upgrade};
+use crate::{admin, dump, heap, log, metrics, own_pod, upgrade};
 
 /// How long the watch on the Kubernetes API has to sync, before pods that have no other proxy are
 /// served outbound only.
@@ -50,9 +50,10 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let main_thread = MainThread::new()?;
     let hangups = main_thread.catch(SignalKind::hangup())?;
     let upgrades = main_thread.catch(SignalKind::user_defined2())?;
-    let env = Env::new(std::env::vars_os());
+    let mut env = Env::new(std::env::vars_os());
     let (log_filter, _flush) = log::init(&env)?;
-    let plan = config::resolve(args.flags, &env)?;
+    let plan = config::resolve(args.flags, &mut env)?;
+    plan.tls.install();
     for (given, meant) in env.misspelt() {
         warn!(target: "startup", "{given} is not a setting, and is ignored; did you mean {meant}?");
     }
@@ -103,11 +104,10 @@ async fn serve(
     let resolver = sources.resolver.clone();
     let telemetry = Arc::new(Telemetry::new(plan.reporting)?);
     telemetry.registry().register(sources.into_collector()?)?;
-    let hosts = Hosts::new(plan.name_servers.clone(), "/etc/hosts");
     let mut proxy = Proxy::start(
         plan.proxy_config(),
         telemetry.clone(),
-        hosts,
+        control.revocations(),
         resolver,
         listeners.clone(),
     )?;
@@ -121,6 +121,7 @@ async fn serve(
             single: control.receivers(),
             statuses: statuses.subscribe(),
             proxy: proxy.handle(),
+            config: dump::config(&plan).into(),
         },
     };
     admin::start(plan.endpoints, state, &listeners).await?;
@@ -152,6 +153,8 @@ async fn serve(
             warn!(target: "handover", folder = %folder.display(), %error, "cannot meet the node's other proxies, so an upgrade will cut connections");
         }
     }
+    let (registry, workloads) = (status.registry.clone(), control.workload_manager());
+    let own_pod = own_pod::serve(plan.own_pod.as_ref(), registry, workloads, proxy.handle());
     tokio::spawn(reload_on(hangups, control.reload_requests()));
     let mut control = tokio::spawn(control.run());
     tokio::spawn(heap::release_free_memory());
@@ -159,6 +162,7 @@ async fn serve(
     let outcome = tokio::select! {
         Err(error) = start_up(&plan, status.health, &mut pod_table, &readiness) => Err(error),
         () = telemetry.expire_series(status.registry, plan.series_expiry) => Ok(()),
+        never = own_pod => match never {},
         () = signals.next() => Ok(()),
         () = readiness.draining() => Ok(()),
         ended = upgrade::follow(&plan, parent, &mut handover, upgrades, &readiness) => ended,
@@ -213,13 +217,13 @@ async fn start_up(
 }
 
 fn resolver(plan: &Plan) -> Result<Option<Arc<Resolver>>> {
-    let Some(domain) = &plan.dns_domain else {
+    let Some(dns) = &plan.dns else {
         return Ok(None);
     };
-    let resolver = Resolver::new(domain, Path::new(config::RESOLV_CONF))
-        .context("the DNS proxy cannot start; ISTIO_META_DNS_CAPTURE=false turns it off")?;
-    let has_ipv6 = plan.listeners.iter().any(|it| it.address.is_ipv6());
-    Ok(Some(Arc::new(if has_ipv6 {
+    let resolver = Resolver::new(&dns.domain, Path::new(config::RESOLV_CONF))
+        .context("the DNS proxy cannot start; ISTIO_META_DNS_CAPTURE=false turns it off")?
+        .preferring(dns.preferred_namespace.clone());
+    Ok(Some(Arc::new(if dns.has_ipv6 {
         resolver
     } else {
         resolver.without_ipv6()

@@ -1,8 +1,10 @@
 //! What the DNS proxy needs to know of a pod.
 
+use std::cell::RefCell;
+
 use culvert_mesh::View;
 
-use crate::{Hosts, SocketFactory};
+use crate::{Cache, Hosts, SocketFactory};
 
 /// The pod whose queries are served.
 pub trait PodContext: SocketFactory + 'static {
@@ -11,6 +13,11 @@ pub trait PodContext: SocketFactory + 'static {
 
     /// The proxy's own look-ups, which learn from the answers that the pod gets.
     fn hosts(&self) -> Option<&Hosts> {
+        None
+    }
+
+    /// Where the upstream servers' answers to this pod are kept.
+    fn cache(&self) -> Option<&RefCell<Cache>> {
         None
     }
 

@@ -15,12 +15,14 @@ use tokio::time::Instant;
 
 use crate::history::History;
 use crate::message::{Answer, Query, Transport, question};
-use crate::{SocketFactory, upstream};
+use crate::{SearchList, SocketFactory, upstream};
 
 const MAX_NAMES: usize = 4096;
 const MAX_ADDRESSES: usize = 32;
 /// Look-ups under way. More are refused, so that a flood of names cannot use up descriptors.
 const MAX_LOOKUPS: usize = 256;
+/// The part of them that one namespace may have.
+const MAX_SEARCHES_FOR_A_NAMESPACE: usize = 64;
 pub(crate) const LONGEST_TTL: Duration = Duration::from_secs(60 * 60);
 /// How long a failure, or a line of the hosts file, is kept.
 const BRIEFLY: Duration = Duration::from_secs(2);
@@ -34,6 +36,8 @@ pub struct Hosts {
     /// All who want a name at once share one look-up.
     names: Mutex<HashMap<String, Arc<OnceCell<CacheEntry>>>>,
     lookups: Semaphore,
+    /// For each namespace that is searching, a count that each of its searches holds.
+    searching: Mutex<HashMap<String, Arc<()>>>,
     pub(crate) history: History,
 }
 
@@ -55,6 +59,7 @@ impl Hosts {
             hosts_file: hosts_file.into(),
             names: Mutex::default(),
             lookups: Semaphore::new(MAX_LOOKUPS),
+            searching: Mutex::default(),
             history: History::default(),
         }
     }
@@ -66,6 +71,57 @@ impl Hosts {
             .get_or_init(|| Box::pin(self.look_up(sockets, name)))
             .await;
         entry.outcome.clone()
+    }
+
+    /// Resolves a name that may be relative, as the C library would, for a caller in `namespace`.
+    ///
+    /// Answers are kept under the name as it is given, so one `Hosts` must not do both this and
+    /// [`resolve`](Self::resolve).
+    pub async fn search(
+        &self,
+        sockets: &dyn SocketFactory,
+        (name, list): (&str, &SearchList),
+        namespace: &str,
+    ) -> Resolved {
+        let name = name.to_ascii_lowercase();
+        let search = async || {
+            let _share = self.share(namespace)?;
+            let mut found = self.listed(name.trim_end_matches('.'));
+            for candidate in list.candidates(&name) {
+                if found.as_ref().is_some_and(|it| it.outcome.is_ok()) {
+                    break;
+                }
+                found = Some(self.look_up(sockets, &candidate).await);
+            }
+            found.ok_or_else(|| Arc::from("it is not a DNS name"))
+        };
+        let cell = self.cell(&name);
+        let entry = cell.get_or_try_init(|| Box::pin(search())).await?;
+        entry.outcome.clone()
+    }
+
+    fn share(&self, namespace: &str) -> Result<Arc<()>, Arc<str>> {
+        let mut all = self
+            .searching
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        all.retain(|_, count| Arc::strong_count(count) > 1);
+        let count = all.entry(namespace.to_owned()).or_default();
+        match Arc::strong_count(count) > MAX_SEARCHES_FOR_A_NAMESPACE {
+            true => Err("too many names are being looked up".into()),
+            false => Ok(count.clone()),
+        }
+    }
+
+    /// What the hosts file has for `name`.
+    fn listed(&self, name: &str) -> Option<CacheEntry> {
+        let file = std::fs::read_to_string(&self.hosts_file).unwrap_or_default();
+        let addresses = Some(listed(&file, name)).filter(|it| !it.is_empty())?;
+        Some(CacheEntry {
+            outcome: Ok(addresses.into()),
+            until: Instant::now() + BRIEFLY,
+            is_failure: false,
+        })
     }
 
     fn cell(&self, name: &str) -> Arc<OnceCell<CacheEntry>> {
@@ -103,12 +159,8 @@ impl Hosts {
                 true,
             );
         };
-        let listed = listed(
-            &std::fs::read_to_string(&self.hosts_file).unwrap_or_default(),
-            name,
-        );
-        if !listed.is_empty() {
-            return keep(Ok(listed.into()), BRIEFLY, false);
+        if let Some(listed) = self.listed(name) {
+            return listed;
         }
 
         let answers = tokio::join!(

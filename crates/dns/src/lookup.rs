@@ -11,7 +11,7 @@ use crate::message::Records;
 /// `name` is in lower case, with no final dot. `None` leaves it to the upstream servers.
 pub(crate) fn lookup<'a>(
     view: &'a View,
-    cluster_domain: &str,
+    (cluster_domain, preferred_namespace): (&str, Option<&str>),
     name: &str,
     family: Family,
 ) -> Option<Records<'a>> {
@@ -32,7 +32,8 @@ pub(crate) fn lookup<'a>(
         };
         let expanded = short_forms.iter().map(|suffix| format!("{stem}.{suffix}"));
         let aliases = iter::once(stem.to_owned()).chain(expanded);
-        let mut matches = aliases.filter_map(|alias| service(view, &alias, &services));
+        let mut matches =
+            aliases.filter_map(|alias| service(view, &alias, &services, preferred_namespace));
         // Another namespace's entry does not take a Kubernetes Service's short name.
         let is_kubernetes = |it: &&Service| {
             let hostname = &it.name.hostname;
@@ -62,7 +63,12 @@ fn under<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
 }
 
 /// The service called `name`, or else the one with the longest wildcard that covers it.
-fn service<'a>(view: &'a View, name: &str, services: &str) -> Option<&'a Service> {
+fn service<'a>(
+    view: &'a View,
+    name: &str,
+    services: &str,
+    preferred_namespace: Option<&str>,
+) -> Option<&'a Service> {
     let usable = |hostname: &str| {
         // Outside the cluster's domain, one without addresses is a ServiceEntry for a real name.
         let is_ours = |it: &Service| !it.vips.is_empty() || under(hostname, services).is_some();
@@ -70,8 +76,15 @@ fn service<'a>(view: &'a View, name: &str, services: &str) -> Option<&'a Service
         let is_intruder = |it: &Service| {
             hostname.starts_with('*') && under(name, services).is_some() && !view.owns(it)
         };
-        let found = view.service_named_among(hostname, |it| is_ours(it) && !is_intruder(it));
-        found.map(|it| &**it)
+        let is_usable = |it: &Service| is_ours(it) && !is_intruder(it);
+        let found = view.service_named_among(hostname, is_usable)?;
+        let namespace = preferred_namespace.filter(|_| !view.owns(found) && !found.canonical);
+        let preferred = namespace.and_then(|namespace| {
+            view.service_named_among(hostname, |it| {
+                is_usable(it) && it.name.namespace == namespace
+            })
+        });
+        Some(&**preferred.unwrap_or(found))
     };
     let mut wildcards = name.match_indices('.');
     usable(name).or_else(|| wildcards.find_map(|(dot, _)| usable(&format!("*{}", &name[dot..]))))

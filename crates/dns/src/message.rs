@@ -27,7 +27,7 @@ const OPT_SIZE: usize = 11;
 const MAX_ADDITIONAL: u16 = 4;
 
 /// How a message travels, which bounds the size of its reply.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Transport {
     /// In one datagram.
     Udp,
@@ -83,6 +83,20 @@ impl<'a> Query<'a> {
         });
         let name = labels.collect::<Option<Vec<_>>>()?.join(".");
         Some((name.to_ascii_lowercase(), family))
+    }
+
+    /// The type that is asked for, if there is a question.
+    pub(crate) fn kind(&self) -> Option<Rtype> {
+        Some(self.message.first_question()?.qtype())
+    }
+
+    /// Whether the same bytes may get the same reply: one question, with no cookie or signature.
+    pub(crate) fn is_repeatable(&self) -> bool {
+        let (header, counts) = (self.message.header(), self.message.header_counts());
+        let bare_opts = self.opt().filter(|it| it.opt().is_empty()).iter().len();
+        header.opcode() == Opcode::QUERY
+            && (counts.qdcount(), counts.ancount(), counts.nscount()) == (1, 0, 0)
+            && usize::from(counts.arcount()) == bare_opts
     }
 
     /// A zone transfer's reply is many messages, not one.
@@ -224,6 +238,62 @@ impl Answer {
             });
         }
         Some(answer)
+    }
+}
+
+/// Where the TTLs are in a reply that a cache may keep.
+pub struct TtlFields {
+    offsets: Box<[u16]>,
+    /// How long it may be kept.
+    pub lifetime: Duration,
+}
+
+impl TtlFields {
+    /// `None` for a failure, a truncated reply, or a negative one without an SOA (RFC 2308).
+    pub fn find(reply: &[u8]) -> Option<Self> {
+        let message = Message::from_octets(reply).ok()?;
+        let header = message.header();
+        if header.tc() || ![Rcode::NOERROR, Rcode::NXDOMAIN].contains(&header.rcode()) {
+            return None;
+        }
+        let asked = message.sole_question().ok()?.qtype();
+        let (mut offsets, mut seconds, mut is_final) = (Vec::new(), u32::MAX, false);
+        let mut next = Some(message.answer().ok()?);
+        while let Some(mut section) = next {
+            while let Some(record) = section.next() {
+                let (record, end) = (record.ok()?, section.pos());
+                let data = end - usize::from(record.rdlen());
+                match record.rtype() {
+                    // Its TTL holds flags, and the high bits of the code.
+                    Rtype::OPT if record.ttl().as_secs() >> 24 == 0 => continue,
+                    Rtype::OPT => return None,
+                    Rtype::SOA if asked != Rtype::SOA => {
+                        let minimum = reply[data..end].last_chunk()?;
+                        (seconds, is_final) = (seconds.min(u32::from_be_bytes(*minimum)), true);
+                    }
+                    kind => is_final |= kind == asked && header.rcode() == Rcode::NOERROR,
+                }
+                seconds = seconds.min(record.ttl().as_secs());
+                // The TTL and the length come just before the data.
+                offsets.push(u16::try_from(data - 6).ok()?);
+            }
+            next = section.next_section().ok()?;
+        }
+        // A TTL with its high bit set counts as zero (RFC 2181, section 8).
+        (is_final && seconds >> 31 == 0).then(|| Self {
+            offsets: offsets.into(),
+            lifetime: Duration::from_secs(seconds.into()),
+        })
+    }
+
+    /// Takes `age` off each TTL of the reply that they were found in.
+    pub fn age(&self, reply: &mut [u8], age: Duration) {
+        let age = u32::try_from(age.as_secs()).unwrap_or(u32::MAX);
+        for &offset in &self.offsets {
+            if let Some(field) = reply[offset.into()..].first_chunk_mut() {
+                *field = u32::from_be_bytes(*field).saturating_sub(age).to_be_bytes();
+            }
+        }
     }
 }
 

@@ -14,11 +14,9 @@ use tokio::time::{Instant, sleep};
 use tracing::{debug, warn};
 
 use crate::lookup::lookup;
-use crate::message::{Answer, Query};
-use crate::{PodContext, upstream};
-
-/// As many as the C library reads.
-const MAX_UPSTREAMS: usize = 3;
+use crate::message::{Answer, Query, Transport, question};
+use crate::metrics::{Counts, Labels, Table};
+use crate::{PodContext, name_servers, upstream};
 
 /// How long a new pod's queries wait for the control plane to describe it. Clients take SERVFAIL as
 /// final, and ask again after 5 s of silence.
@@ -29,28 +27,16 @@ const POD_POLL: Duration = Duration::from_millis(20);
 const WARNING_PAUSE: Duration = Duration::from_secs(30);
 
 /// What all of a proxy's pods share: the cluster's domain, the upstream servers, and the counters.
-#[derive(Debug)]
 pub struct Resolver {
     cluster_domain: String,
     upstreams: Vec<SocketAddr>,
     offers_ipv6: bool,
+    preferred_namespace: Option<String>,
     last_warning: Mutex<Option<Instant>>,
-    counters: Stats<AtomicU64>,
-}
-
-/// Totals since the start.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Stats<T = u64> {
-    /// Queries received.
-    pub requests: T,
-    /// Queries sent upstream.
-    pub forwarded: T,
-    /// Forwarded queries that no server replied to.
-    pub forward_failures: T,
-    /// The time spent waiting for upstream servers.
-    pub forward_microseconds: T,
-    /// Queries that failed because their pod had too many waiting.
-    pub shed: T,
+    counts: Table,
+    waited_microseconds: AtomicU64,
+    shed: AtomicU64,
+    cache_hits: AtomicU64,
 }
 
 impl Resolver {
@@ -74,7 +60,11 @@ impl Resolver {
             upstreams,
             offers_ipv6: true,
             last_warning: Mutex::default(),
-            counters: Stats::default(),
+            preferred_namespace: None,
+            counts: Table::default(),
+            waited_microseconds: AtomicU64::new(0),
+            shed: AtomicU64::new(0),
+            cache_hits: AtomicU64::new(0),
         }
     }
 
@@ -86,28 +76,60 @@ impl Resolver {
         }
     }
 
-    /// The counters.
-    pub fn stats(&self) -> Stats {
-        let counters = &self.counters;
-        Stats {
-            requests: counters.requests.load(Relaxed),
-            forwarded: counters.forwarded.load(Relaxed),
-            forward_failures: counters.forward_failures.load(Relaxed),
-            forward_microseconds: counters.forward_microseconds.load(Relaxed),
-            shed: counters.shed.load(Relaxed),
+    /// Has this namespace's service win over others of its name, but for a pod's own and the canonical.
+    pub fn preferring(self, preferred_namespace: Option<String>) -> Self {
+        Self {
+            preferred_namespace,
+            ..self
         }
+    }
+
+    /// The counts of each label set.
+    pub fn counts(&self) -> Vec<(Labels, Counts)> {
+        self.counts.snapshot()
+    }
+
+    /// The time spent waiting for upstream servers.
+    pub fn waited(&self) -> Duration {
+        Duration::from_micros(self.waited_microseconds.load(Relaxed))
+    }
+
+    /// The queries that failed because their pod had too many waiting.
+    pub fn shed(&self) -> u64 {
+        self.shed.load(Relaxed)
+    }
+
+    /// The queries that were answered with an earlier reply from upstream.
+    pub fn cache_hits(&self) -> u64 {
+        self.cache_hits.load(Relaxed)
+    }
+
+    /// An address that the pod would be given for `name`, and an IPv4 one if there is any.
+    pub async fn address_of(&self, context: &dyn PodContext, name: &str) -> Option<IpAddr> {
+        for kind in [Rtype::A, Rtype::AAAA] {
+            let bytes = question(name, kind)?;
+            for transport in [Transport::Udp, Transport::Tcp] {
+                let reply = self.resolve(context, &Query::new(&bytes, transport)?).await;
+                let answer = Answer::read(&reply, kind)?;
+                if let Some(&address) = answer.addresses.first() {
+                    return Some(address);
+                } else if !answer.is_truncated {
+                    break;
+                }
+            }
+        }
+        None
     }
 
     /// The reply, after whatever wait it takes.
     pub(crate) async fn resolve(&self, context: &dyn PodContext, query: &Query<'_>) -> Vec<u8> {
-        self.counters.requests.fetch_add(1, Relaxed);
-        let start = Instant::now();
+        let (labels, start) = (self.count_request(context, query), Instant::now());
         loop {
             match self.consult(context, query) {
                 Step::Reply(reply) => return reply,
-                Step::Forward => return self.forward(context, query).await,
+                Step::Forward => return self.forward(context, query, &labels).await,
                 Step::Observe(name, family) => {
-                    let reply = self.forward(context, query).await;
+                    let reply = self.forward(context, query, &labels).await;
                     let kind = match family {
                         Family::V4 => Rtype::A,
                         Family::V6 => Rtype::AAAA,
@@ -128,12 +150,19 @@ impl Resolver {
 
     /// The reply when there is no room to wait. The mesh's own names need none.
     pub(crate) fn resolve_now(&self, context: &dyn PodContext, query: &Query<'_>) -> Vec<u8> {
-        self.counters.requests.fetch_add(1, Relaxed);
+        self.count_request(context, query);
         if let Step::Reply(reply) = self.consult(context, query) {
             return reply;
         }
-        self.counters.shed.fetch_add(1, Relaxed);
+        self.shed.fetch_add(1, Relaxed);
         query.failure(Rcode::SERVFAIL)
+    }
+
+    fn count_request(&self, context: &dyn PodContext, query: &Query<'_>) -> Labels {
+        let source = context.view().map(|view| view.local().metadata.clone());
+        let labels = Labels::new(query, source);
+        self.counts.update(&labels, |it| it.requests += 1);
+        labels
     }
 
     fn consult(&self, context: &dyn PodContext, query: &Query<'_>) -> Step {
@@ -148,7 +177,8 @@ impl Resolver {
         let Some(view) = view.filter(|view| view.awaited() != Some(&Awaited::Workload)) else {
             return Step::Wait;
         };
-        let Some(mut found) = lookup(&view, &self.cluster_domain, &name, family) else {
+        let (domain, preferred) = (&self.cluster_domain, self.preferred_namespace.as_deref());
+        let Some(mut found) = lookup(&view, (domain, preferred), &name, family) else {
             debug!(target: "dns", pod = view.local().name, ?name, ?family, "forwarding");
             return match view.egress().table().looks_up(&name) {
                 true => Step::Observe(name, family),
@@ -163,20 +193,32 @@ impl Resolver {
         Step::Reply(query.answer(&found))
     }
 
-    async fn forward(&self, context: &dyn PodContext, query: &Query<'_>) -> Vec<u8> {
-        let (counters, start) = (&self.counters, Instant::now());
-        counters.forwarded.fetch_add(1, Relaxed);
+    async fn forward(
+        &self,
+        context: &dyn PodContext,
+        query: &Query<'_>,
+        labels: &Labels,
+    ) -> Vec<u8> {
+        let start = Instant::now();
+        if let Some(reply) = context.cache().and_then(|it| it.borrow().get(query, start)) {
+            self.cache_hits.fetch_add(1, Relaxed);
+            return reply;
+        }
+        self.counts.update(labels, |it| it.forwarded += 1);
         let outcome = upstream::ask(context, &self.upstreams, query).await;
-        let waited = start.elapsed().as_micros() as u64;
-        counters.forward_microseconds.fetch_add(waited, Relaxed);
+        let took = start.elapsed();
+        (self.waited_microseconds).fetch_add(took.as_micros() as u64, Relaxed);
+        (self.counts).update(labels, |it| it.observe(took, outcome.is_err()));
+        if let (Ok(reply), Some(cache)) = (&outcome, context.cache()) {
+            cache.borrow_mut().insert(query, reply, start);
+        }
         outcome.unwrap_or_else(|error| {
-            let failures = counters.forward_failures.fetch_add(1, Relaxed) + 1;
             if let Ok(mut last) = self.last_warning.try_lock()
                 && last.is_none_or(|at| at.elapsed() >= WARNING_PAUSE)
             {
                 *last = Some(Instant::now());
                 let servers = &self.upstreams;
-                warn!(target: "dns", ?servers, %error, failures, "cannot forward a query");
+                warn!(target: "dns", ?servers, %error, "cannot forward a query");
             }
             query.failure(Rcode::SERVFAIL)
         })
@@ -192,34 +234,15 @@ enum Step {
     Wait,
 }
 
-/// The servers in the text of a `resolv.conf`. A link-local one is skipped, since its interface is
-/// not one of the pod's.
-pub fn name_servers(resolv_conf: &str) -> Vec<SocketAddr> {
-    let server = |line: &str| {
-        let mut words = line.split(['#', ';']).next()?.split_whitespace();
-        words.next().filter(|word| *word == "nameserver")?;
-        Some((words.next()?.parse::<IpAddr>().ok()?, 53).into())
-    };
-    let servers = resolv_conf.lines().filter_map(server);
-    servers.take(MAX_UPSTREAMS).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn the_first_three_name_servers_count() {
-        let text = "# nameserver 192.0.2.9\r\nsearch a.test\r\nnameserver\t192.0.2.1 # ours\r\n\
-                    nameserver fe80::1%eth0\nnameserver\n nameserver 2001:db8::1;theirs\n\
-                    options ndots:5\nnameserver 192.0.2.2\nnameserver 192.0.2.3";
-        let expected = ["192.0.2.1:53", "[2001:db8::1]:53", "192.0.2.2:53"];
-        assert_eq!(name_servers(text), expected.map(|it| it.parse().unwrap()));
-    }
-
-    #[test]
     fn a_missing_file_is_named() {
-        let error = Resolver::new("cluster.local", Path::new("absent.conf")).unwrap_err();
+        let error = Resolver::new("cluster.local", Path::new("absent.conf"))
+            .err()
+            .unwrap();
         assert!(error.to_string().starts_with("cannot read absent.conf: "));
     }
 }

@@ -21,7 +21,7 @@ use crate::{Request, Response, Settings, Stream, StreamError, TunnelError};
 
 /// An outbound tunnel whose handshake is done.
 pub struct ClientTunnel {
-    tunnel: SharedTunnel,
+    pub(crate) tunnel: SharedTunnel,
     peer_certificates: Vec<CertificateDer<'static>>,
     kept: Option<Box<dyn Any>>,
 }

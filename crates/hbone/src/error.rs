@@ -52,6 +52,9 @@ pub enum TunnelError {
     /// It did so while memory was short.
     #[error("{}", Shed)]
     Shed,
+    /// The peer's certificate was revoked after the handshake.
+    #[error("the peer's certificate has been revoked")]
+    Revoked,
     /// We closed the tunnel.
     #[error("the tunnel was closed")]
     Closed,

@@ -17,7 +17,7 @@ use culvert_proto::Role;
 use culvert_proto::h2::StreamId;
 use tokio::net::TcpStream;
 
-use crate::driver::{FrozenTransport, SharedTunnel, StreamHandle, Tunnel};
+use crate::driver::{FrozenTransport, SharedTunnel, StreamHandle, Tunnel, cut_when};
 use crate::{ClientTunnel, Relay, SavedTunnel, ServerTunnel, Settings, Stream, TlsError};
 
 impl Relay {
@@ -37,10 +37,40 @@ impl Relay {
     }
 }
 
+impl ClientTunnel {
+    /// A handle to it.
+    pub fn tunnel(&self) -> OpenTunnel {
+        OpenTunnel(self.tunnel.clone())
+    }
+}
+
+impl ServerTunnel {
+    /// A handle to it.
+    pub fn tunnel(&self) -> OpenTunnel {
+        OpenTunnel(self.tunnel.clone())
+    }
+}
+
 /// A tunnel of either role.
 pub struct OpenTunnel(SharedTunnel);
 
 impl OpenTunnel {
+    /// Notes what revocation lists call the peer's certificates. It moves with the tunnel.
+    pub fn set_peer_path(&self, path: &[[u8; 16]]) {
+        *self.0.borrow_mut().peer_path() = path.to_vec();
+    }
+
+    /// What [`set_peer_path`](Self::set_peer_path) was given.
+    pub fn peer_path(&self) -> Vec<[u8; 16]> {
+        self.0.borrow_mut().peer_path().clone()
+    }
+
+    /// Resets its streams with [`TunnelError::Revoked`](crate::TunnelError::Revoked), and closes
+    /// it, if `revoked` resolves while it is open.
+    pub fn cut_when(&self, revoked: impl Future<Output = ()> + 'static) {
+        cut_when(&self.0, revoked);
+    }
+
     /// A number that no other tunnel of this process has.
     pub fn id(&self) -> u64 {
         self.0.borrow().id()
@@ -57,7 +87,8 @@ impl OpenTunnel {
 
     /// Has it take no new streams, and freezes it if the relays of `ids`, in order, are all that it
     /// has open. With `resets_others`, any other stream is reset. A tunnel under
-    /// [`RecordLayer::Rustls`](crate::RecordLayer::Rustls) is never frozen.
+    /// [`RecordLayer::Rustls`](crate::RecordLayer::Rustls) is never frozen, nor is one that runs
+    /// inside another.
     ///
     /// The thread must run no task until the result is thawed or dropped.
     pub fn freeze(
@@ -68,6 +99,9 @@ impl OpenTunnel {
         let (saved, transport) = {
             let tunnel = &mut *self.0.borrow_mut();
             tunnel.drain(Instant::now());
+            if tunnel.socket(None).is_some_and(|it| !it.is::<TcpStream>()) {
+                return None;
+            }
             tunnel.freeze(ids, resets_others)?
         };
         Some((FrozenTunnel(Some(self.0), transport), saved))

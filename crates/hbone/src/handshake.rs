@@ -6,7 +6,6 @@ use std::time::Duration;
 use culvert_net::Io;
 use culvert_proto::Role;
 use culvert_proto::tls::{Handshake, SessionId, TlsError};
-use rustls::ProtocolVersion;
 use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
@@ -47,11 +46,7 @@ pub(crate) async fn handshake(
 
     let state = connection.state();
     // A peer that names no protocol is given the benefit of the doubt until the HTTP/2 preface.
-    if state.protocol_version() != Some(ProtocolVersion::TLSv1_3)
-        || state
-            .alpn_protocol()
-            .is_some_and(|protocol| protocol != b"h2")
-    {
+    if state.alpn_protocol().is_some_and(|it| it != b"h2") {
         return Err(TlsError::Unsupported.into());
     }
     let peer_certificates = state.peer_certificates().unwrap_or_default().to_vec();

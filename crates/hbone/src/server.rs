@@ -20,7 +20,7 @@ use crate::{Request, Response, Settings, Stream, StreamError, TunnelError};
 
 /// An inbound tunnel whose handshake is done.
 pub struct ServerTunnel {
-    tunnel: SharedTunnel,
+    pub(crate) tunnel: SharedTunnel,
     peer_certificates: Vec<CertificateDer<'static>>,
     server_name: Option<String>,
 }

@@ -1,6 +1,6 @@
 //! Whether a certificate chain leads to a trusted root.
 
-use std::ptr;
+use std::{iter, ptr};
 
 use rustls::RootCertStore;
 use rustls_pki_types::{
@@ -10,6 +10,7 @@ use rustls_pki_types::{
 use webpki::{EndEntityCert, KeyUsage, VerifiedPath};
 
 use crate::constraints::UriConstraints;
+use crate::revocation::{CertificateId, Revocations, certificate_id};
 
 /// The end of a TLS connection that a certificate is presented by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,14 +58,16 @@ impl ChainVerifier {
         }
     }
 
-    /// Checks the signatures, dates, usage and constraints of a path from `leaf` to a root.
+    /// Checks the signatures, dates, usage and constraints of a path from `leaf` to a root, none of
+    /// whose certificates is `revoked`. Gives that path, without the root.
     pub(crate) fn verify(
         &self,
         leaf: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
         usage: Usage,
-    ) -> Result<(), webpki::Error> {
+        revoked: Option<&Revocations>,
+    ) -> Result<Vec<CertificateId>, webpki::Error> {
         let constrained = Vec::from_iter(intermediates.iter().map(|original| {
             let (constraints, masked) = UriConstraints::mask_certificate(original)?;
             Some(Constrained {
@@ -88,6 +91,7 @@ impl ChainVerifier {
             Usage::ServerAuth => KeyUsage::server_auth(),
         };
         let check = |path: &VerifiedPath<'_>| match self.permits(path, &constrained) {
+            true if revoked.is_some_and(|it| it.any(&ids(path))) => Err(webpki::Error::CertRevoked),
             true => Ok(()),
             false => Err(webpki::Error::NameConstraintViolation),
         };
@@ -101,7 +105,7 @@ impl ChainVerifier {
                 None,
                 Some(&check),
             )
-            .map(drop)
+            .map(|path| ids(&path))
     }
 
     /// Holds each certificate of `path` to the URI constraints of every CA above it.
@@ -120,6 +124,11 @@ impl ChainVerifier {
         }
         in_force.iter().all(|it| it.permit(path.end_entity()))
     }
+}
+
+fn ids(path: &VerifiedPath<'_>) -> Vec<CertificateId> {
+    let certificates = iter::once(&**path.end_entity()).chain(path.intermediate_certificates());
+    Vec::from_iter(certificates.map(|it| certificate_id(it.issuer(), it.serial())))
 }
 
 /// Checks a masked intermediate's signature against the bytes that the peer sent.

@@ -8,7 +8,7 @@ use rustls::{CertificateError, OtherError};
 use rustls_pki_types::{CertificateDer, UnixTime};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use crate::{SpiffeId, Usage, spiffe};
+use crate::{CertificateId, Revocations, SpiffeId, Usage, spiffe};
 
 /// The longest chain that is searched for its end. webpki follows no more than six intermediates.
 const MAX_CHAIN: usize = 8;
@@ -67,6 +67,11 @@ impl ChainError {
         matches!(self.cause, CertExpired { .. } | CertNotValidYet { .. })
     }
 
+    /// Whether a revocation list names a certificate of it.
+    pub fn is_revoked(&self) -> bool {
+        self.cause == webpki::Error::CertRevoked
+    }
+
     pub(crate) fn is_expiry(&self) -> bool {
         matches!(self.cause, webpki::Error::CertExpired { .. })
     }
@@ -81,6 +86,7 @@ impl ChainError {
                 CertificateError::NotValidYetContext { time, not_before }
             }
             InvalidCertValidity => CertificateError::Expired,
+            CertRevoked => CertificateError::Revoked,
             UnknownIssuer => CertificateError::UnknownIssuer,
             InvalidSignatureForPublicKey | UnsupportedSignatureAlgorithmForPublicKeyContext(_) => {
                 CertificateError::BadSignature
@@ -115,6 +121,9 @@ impl fmt::Display for ChainError {
                 "{which} is not valid until {}, and the time here is {}; check the clocks",
                 date(*not_before),
                 date(*time)
+            ),
+            CertRevoked => f.write_str(
+                "CertRevoked: a list in CRL_PATH revokes it, or an intermediate in its chain",
             ),
             UnknownIssuer if is_root => write!(
                 f,
@@ -168,22 +177,44 @@ impl fmt::Display for ChainError {
 
 impl std::error::Error for ChainError {}
 
-/// Where one handshake's verifier leaves its reason for refusing the peer's chain.
+/// Where one handshake's verifier leaves what it made of the peer's chain.
 ///
 /// rustls chooses the alert by the error, so the error itself cannot carry the reason.
 #[derive(Debug, Clone, Default)]
-pub struct ChainReport(Arc<OnceLock<ChainError>>);
+pub struct ChainReport {
+    pub(crate) revoked: Option<Arc<Revocations>>,
+    outcome: Arc<OnceLock<Result<Vec<CertificateId>, ChainError>>>,
+}
 
 impl ChainReport {
-    /// The reason, if the chain was refused.
-    pub fn error(&self) -> Option<&ChainError> {
-        self.0.get()
+    /// For a handshake that refuses what is `revoked`.
+    pub fn under(revoked: Option<Arc<Revocations>>) -> Self {
+        Self {
+            revoked,
+            outcome: Arc::default(),
+        }
     }
 
-    pub(crate) fn record(&self, error: ChainError) -> rustls::Error {
-        let refusal = error.to_rustls();
-        let _ = self.0.set(error);
-        refusal
+    /// The certificates from the peer's up to a root, if the chain was accepted.
+    pub fn path(&self) -> &[CertificateId] {
+        match self.outcome.get() {
+            Some(Ok(path)) => path,
+            _ => &[],
+        }
+    }
+
+    /// The reason, if the chain was refused.
+    pub fn error(&self) -> Option<&ChainError> {
+        self.outcome.get()?.as_ref().err()
+    }
+
+    pub(crate) fn record(
+        &self,
+        outcome: Result<Vec<CertificateId>, ChainError>,
+    ) -> Result<(), rustls::Error> {
+        let verdict = outcome.as_ref().map(drop).map_err(ChainError::to_rustls);
+        let _ = self.outcome.set(outcome);
+        verdict
     }
 }
 

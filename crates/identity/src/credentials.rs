@@ -14,7 +14,9 @@ use x509_parser::prelude::{FromDer, X509Certificate};
 use zeroize::Zeroizing;
 
 use crate::verify::{self, IdentityError};
-use crate::{ChainError, ChainReport, PemError, SpiffeId, Usage, Validity, pem, spiffe, tls};
+use crate::{
+    ChainError, ChainReport, PemError, SpiffeId, TlsSettings, Usage, Validity, pem, spiffe, tls,
+};
 
 /// The leaf and its intermediates, in a certificate folder.
 pub const CHAIN_FILE: &str = "cert-chain.pem";
@@ -74,7 +76,7 @@ impl Credentials {
             chain.pop();
         }
 
-        let provider = tls::provider();
+        let provider = Arc::new(TlsSettings::installed().tunnel_provider());
         let key = provider
             .key_provider
             .load_private_key(key)
@@ -150,8 +152,10 @@ impl Credentials {
         let time = time.duration_since(SystemTime::UNIX_EPOCH);
         let time = UnixTime::since_unix_epoch(time.unwrap_or_default());
         let (leaf, intermediates) = (&peer.chain[0], &peer.chain[1..]);
-        let verified = self.configs.chains.verify(leaf, intermediates, time, usage);
-        verified.map_err(|cause| ChainError::new(cause, leaf, intermediates, usage))
+        let verified = (self.configs.chains).verify(leaf, intermediates, time, usage, None);
+        verified
+            .map(drop)
+            .map_err(|cause| ChainError::new(cause, leaf, intermediates, usage))
     }
 
     /// Accepts clients whose chain leads to our roots and who have an identity in our trust domain.

@@ -11,7 +11,9 @@ mod constraints;
 mod credentials;
 mod pem;
 mod request;
+mod revocation;
 mod secp521r1;
+mod settings;
 mod spiffe;
 mod tls;
 mod verify;
@@ -26,6 +28,8 @@ pub use credentials::{
 };
 pub use pem::{PemError, certificates};
 pub use request::{SigningRequest, requested_identity};
+pub use revocation::{CertificateId, CrlError, Revocations};
 pub use secp521r1::provider_with_p521;
+pub use settings::{IS_FIPS, TlsSettings};
 pub use spiffe::{InvalidSpiffeId, SpiffeId};
 pub use verify::{IdentityError, hostname_verifier, server_identity};

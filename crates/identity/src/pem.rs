@@ -1,7 +1,7 @@
 //! Certificates and keys in PEM files.
 
 use rustls_pki_types::pem::{self, PemObject};
-use rustls_pki_types::{CertificateDer, PrivateKeyDer};
+use rustls_pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 use zeroize::Zeroizing;
 
 /// Why a PEM file is of no use.
@@ -52,6 +52,20 @@ pub fn certificates(file: &[u8]) -> Result<Vec<CertificateDer<'static>>, PemErro
         return Err(PemError::Damaged);
     }
     Ok(found)
+}
+
+/// Every revocation list in `file`. `None` if it has none, and is not blank.
+pub(crate) fn revocation_lists(
+    file: &[u8],
+) -> Result<Option<Vec<CertificateRevocationListDer<'static>>>, PemError> {
+    let text = decode(file);
+    check_boundaries(&text)?;
+    let found = CertificateRevocationListDer::pem_slice_iter(text.as_bytes());
+    let found = found.collect::<Result<Vec<_>, _>>()?;
+    if found.len() != text.matches("END X509 CRL-").count() {
+        return Err(PemError::Damaged);
+    }
+    Ok((!found.is_empty() || text.trim().is_empty()).then_some(found))
 }
 
 /// The certificate blocks of `file` and nothing else, in case its key is kept in the same file.

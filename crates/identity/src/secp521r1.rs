@@ -9,11 +9,15 @@ use rustls::crypto::{
 };
 use rustls::{Error, NamedGroup, PeerMisbehaved};
 
+use crate::IS_FIPS;
+
 /// rustls's default cryptography, with P-521 as the last choice. It is for peers outside the mesh,
 /// whose certificates may be on that curve.
 pub fn provider_with_p521() -> CryptoProvider {
     let mut provider = rustls::crypto::aws_lc_rs::default_provider();
-    provider.kx_groups.push(&Secp521r1);
+    if !IS_FIPS {
+        provider.kx_groups.push(&Secp521r1);
+    }
     provider
 }
 

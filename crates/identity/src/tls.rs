@@ -4,34 +4,15 @@ use std::sync::Arc;
 
 use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
-use rustls::crypto::aws_lc_rs::{self, cipher_suite, kx_group};
 use rustls::server::NoServerSessionStorage;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::version::TLS13;
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier};
 
 use crate::chain::ChainVerifier;
 use crate::verify::{Client, Server, Verifier};
-use crate::{ChainReport, SpiffeId};
+use crate::{ChainReport, SpiffeId, TlsSettings};
 
 const ALPN: &[u8] = b"h2";
-
-/// ztunnel's suites and groups, in its order. Named here because Cargo features can change rustls's.
-pub(crate) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(CryptoProvider {
-        cipher_suites: vec![
-            cipher_suite::TLS13_AES_256_GCM_SHA384,
-            cipher_suite::TLS13_AES_128_GCM_SHA256,
-        ],
-        kx_groups: vec![
-            kx_group::X25519,
-            kx_group::SECP256R1,
-            kx_group::SECP384R1,
-            kx_group::X25519MLKEM768,
-        ],
-        ..aws_lc_rs::default_provider()
-    })
-}
 
 /// Sessions are never resumed: a resumed handshake would skip the checks of expiry and roots.
 pub(crate) struct Configs {
@@ -48,11 +29,12 @@ impl Configs {
         roots: RootCertStore,
     ) -> Result<Self, rustls::Error> {
         let algorithms = provider.signature_verification_algorithms.all;
+        let versions = TlsSettings::installed().tunnel_versions();
         Ok(Self {
             server: ServerConfig::builder_with_provider(provider.clone())
-                .with_protocol_versions(&[&TLS13])?,
+                .with_protocol_versions(versions)?,
             client: ClientConfig::builder_with_provider(provider)
-                .with_protocol_versions(&[&TLS13])?,
+                .with_protocol_versions(versions)?,
             certificate: Arc::new(certified.into()),
             chains: Arc::new(ChainVerifier::new(roots, algorithms)),
         })

@@ -181,11 +181,10 @@ impl<E> Verifier<E> {
         now: UnixTime,
         usage: Usage,
     ) -> Result<(), Error> {
-        let verified = self.chains.verify(leaf, intermediates, now, usage);
-        verified.map_err(|cause| {
-            self.report
-                .record(ChainError::new(cause, leaf, intermediates, usage))
-        })
+        let revoked = self.report.revoked.as_deref();
+        let verified = (self.chains).verify(leaf, intermediates, now, usage, revoked);
+        let explain = |cause| ChainError::new(cause, leaf, intermediates, usage);
+        self.report.record(verified.map_err(explain))
     }
 }
 

@@ -57,6 +57,8 @@ pub struct Workload {
     pub status: i32,
     #[prost(string, tag = "18")]
     pub cluster_id: String,
+    #[prost(message, optional, tag = "19")]
+    pub network_gateway: Option<GatewayAddress>,
     #[prost(string, tag = "20")]
     pub uid: String,
     #[prost(string, tag = "21")]
@@ -117,10 +119,17 @@ pub struct Locality {
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct ApplicationTunnel {
-    #[prost(int32, tag = "1")]
+    #[prost(enumeration = "ApplicationProtocol", tag = "1")]
     pub protocol: i32,
     #[prost(uint32, tag = "2")]
     pub port: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+#[repr(i32)]
+pub enum ApplicationProtocol {
+    None = 0,
+    Proxy = 1,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -21,12 +21,13 @@ pub use forwarded::{forwarded, host as forwarded_host};
 pub use inbound_ports::InboundPorts;
 pub use metadata::{MetadataFields, WorkloadMetadata};
 pub use model::{
-    Balancing, EndpointSource, Family, GatewayAddress, GatewayTarget, Locality, NamespacedHost,
-    Ports, Protocol, Scope, Service, ServiceName, Workload,
+    ApplicationTunnel, Balancing, EndpointSource, Family, GatewayAddress, GatewayTarget, Locality,
+    NamespacedHost, Ports, Protocol, Scope, Service, ServiceName, Workload,
 };
 pub use registry::Registry;
 pub use route::{
-    Authority, HboneTarget, InboundError, InboundRoute, Lookup, OutboundRoute, Route, RouteError,
+    Authority, HboneTarget, InboundError, InboundRoute, InnerTunnel, Lookup, OutboundRoute, Route,
+    RouteError,
 };
 pub use snapshot::{Awaited, Snapshot};
 pub use view::View;

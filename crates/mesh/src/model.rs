@@ -40,8 +40,10 @@ pub struct Workload {
     pub native_tunnel: bool,
     /// Whether it shares its node's addresses, which then do not identify it.
     pub host_network: bool,
-    /// Whether it takes tunnelled traffic on a special port or with a PROXY header.
-    pub application_tunnel: bool,
+    /// How it takes tunnelled traffic, if not as it is on the port that was asked for.
+    pub application_tunnel: Option<ApplicationTunnel>,
+    /// The way to it from other networks. Boxed, since few meshes have several.
+    pub network_gateway: Option<Box<GatewayAddress>>,
     /// Whether services may send it traffic.
     pub healthy: bool,
     /// Its weight among a service's endpoints.
@@ -86,7 +88,8 @@ impl Workload {
             hbone: true,
             native_tunnel: false,
             host_network: false,
-            application_tunnel: false,
+            application_tunnel: None,
+            network_gateway: None,
             healthy: true,
             capacity: 1,
             waypoint: None,
@@ -104,6 +107,15 @@ impl Workload {
             &self.addresses
         }
     }
+}
+
+/// How a proxy that runs behind the node proxy, such as a sandwiched waypoint, takes its callers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ApplicationTunnel {
+    /// Whether each connection starts with a PROXY header.
+    pub is_proxy_protocol: bool,
+    /// The one port that takes them all.
+    pub port: Option<u16>,
 }
 
 /// Where a workload runs.
@@ -329,7 +341,7 @@ impl Family {
     }
 }
 
-/// A reference to a waypoint.
+/// A reference to a waypoint, or to the gateway of a network.
 #[derive(Debug, Clone)]
 pub struct GatewayAddress {
     /// The service or workload that is the waypoint.

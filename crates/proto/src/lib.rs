@@ -9,8 +9,10 @@ pub mod h1;
 pub mod h2;
 pub mod head;
 pub mod observe;
+pub mod proxy_protocol;
 mod role;
 pub mod sniff;
+pub mod socks5;
 pub mod stats;
 pub mod tls;
 

@@ -16,8 +16,9 @@ use culvert_net::{Limit, Quota};
 
 use crate::config::{Counts, Limits};
 
-/// One caller's tunnels to one pod, handshakes included: over 100,000 streams.
-const TUNNELS_PER_CALLER: usize = 1024;
+/// One caller's tunnels to one pod, handshakes included. Another network's gateway brings one for
+/// each connection.
+const TUNNELS_PER_CALLER: usize = 16_384;
 
 /// Requests that wait for an external authorizer or for keys: of the process, and of any part of it.
 const WAITING_REQUESTS: usize = 16_384;

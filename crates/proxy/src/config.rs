@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use culvert_dns::SearchList;
 use culvert_hbone::Settings;
 use culvert_mesh::Route;
 
@@ -11,6 +12,16 @@ use culvert_mesh::Route;
 pub struct Config {
     /// The listeners that each workload gets.
     pub listeners: Vec<Listener>,
+    /// Where each also takes DNS queries, if there is a resolver.
+    pub dns_addresses: Vec<SocketAddr>,
+    /// Where the names of external hosts and of workloads are looked up.
+    pub name_servers: Vec<SocketAddr>,
+    /// What a workload's hostname may be short for.
+    pub search_list: SearchList,
+    /// Whether an application that wants a PROXY header is dialled on loopback.
+    pub localhost_app_tunnel: bool,
+    /// Whether each connection's verdict is logged.
+    pub logs_verdicts: bool,
     /// Whether tunnels lead to external hosts, and not to the local workload.
     pub is_gateway: bool,
     /// Whether workloads can appear after their addresses are in use.
@@ -49,6 +60,8 @@ pub enum ListenerKind {
     Forward(Route),
     /// Redirected outbound connections, routed by their original destination.
     Outbound,
+    /// Outbound connections, routed by what their SOCKS5 request names.
+    Socks5,
     /// HBONE tunnels.
     Hbone,
     /// Redirected inbound plaintext, routed by its original destination.
@@ -65,6 +78,7 @@ impl ListenerKind {
         match self {
             Self::Forward(_) => "forward",
             Self::Outbound => "outbound",
+            Self::Socks5 => "socks5",
             Self::Hbone => "inbound",
             Self::CapturedPlaintext | Self::Plaintext(_) | Self::GatewayPlaintext(_) => "plaintext",
         }

@@ -1,42 +1,83 @@
-//! A tunnel's TLS handshake, and the likely cause when it fails.
+//! A tunnel's TLS handshake, for how long its peer stays trusted, and the likely cause when it fails.
 
 use std::fmt::{self, Display};
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use culvert_hbone::{ClientTunnel, ServerTunnel, Settings, TlsError, TunnelError, Violation};
+use culvert_hbone::{
+    ClientTunnel, OpenTunnel, ServerTunnel, Settings, TlsError, TunnelError, Violation,
+};
 use culvert_identity::{ChainError, ChainReport, Credentials, IdentityError, SpiffeId, Usage};
+use culvert_net::Io;
 use jiff::Timestamp;
 use rustls::pki_types::CertificateDer;
 use rustls::{AlertDescription, OtherError};
 use tokio::net::TcpStream;
 
-use crate::metrics::ResponseFlag;
+use crate::metrics::{Reporter, ResponseFlag};
+use crate::state::ProxyState;
 use crate::workload::LocalWorkload;
 
 pub(crate) async fn accept(
+    proxy: &ProxyState,
     socket: TcpStream,
-    credentials: &Credentials,
-    aliases: &[String],
+    (credentials, aliases): (&Credentials, &[String]),
     settings: Arc<Settings>,
 ) -> Result<ServerTunnel, TunnelError> {
-    let report = ChainReport::default();
+    let report = new_report(proxy);
     let config = credentials.reporting_server_config(aliases, &report);
     let accepted = ServerTunnel::accept(socket, config, settings).await;
+    let tunnel = accepted.as_ref().ok().map(ServerTunnel::tunnel);
+    conclude(proxy, Reporter::Destination, tunnel, &report);
     accepted.map_err(|error| with_reason(error, &report))
 }
 
 pub(crate) async fn connect(
-    socket: TcpStream,
-    credentials: &Credentials,
-    expected: &[SpiffeId],
+    proxy: &ProxyState,
+    socket: impl Io,
+    (credentials, expected): (&Credentials, &[SpiffeId]),
     settings: Arc<Settings>,
 ) -> Result<ClientTunnel, TunnelError> {
-    let report = ChainReport::default();
+    let report = new_report(proxy);
     let config = credentials.reporting_client_config(expected, &report);
     let connected = ClientTunnel::connect(socket, config, settings).await;
+    let tunnel = connected.as_ref().ok().map(ClientTunnel::tunnel);
+    conclude(proxy, Reporter::Source, tunnel, &report);
     connected.map_err(|error| with_reason(error, &report))
+}
+
+fn new_report(proxy: &ProxyState) -> ChainReport {
+    ChainReport::under(proxy.revocations.as_ref().map(|it| it.borrow().clone()))
+}
+
+fn conclude(
+    proxy: &ProxyState,
+    reporter: Reporter,
+    tunnel: Option<OpenTunnel>,
+    report: &ChainReport,
+) {
+    if let Some(tunnel) = tunnel {
+        // Even without lists of our own, since a successor may have some.
+        tunnel.set_peer_path(report.path());
+        follow_revocations(proxy, reporter, &tunnel);
+    } else if report.error().is_some_and(ChainError::is_revoked) {
+        proxy.telemetry.revoked(reporter);
+    }
+}
+
+/// Has `tunnel` cut once a list revokes its peer's certificate, or one above that.
+pub(crate) fn follow_revocations(proxy: &ProxyState, reporter: Reporter, tunnel: &OpenTunnel) {
+    let Some(mut lists) = proxy.revocations.clone() else {
+        return;
+    };
+    let (path, telemetry) = (tunnel.peer_path(), proxy.telemetry.clone());
+    tunnel.cut_when(async move {
+        if lists.wait_for(|revoked| revoked.any(&path)).await.is_err() {
+            std::future::pending().await
+        }
+        telemetry.revoked(reporter);
+    });
 }
 
 /// How long a tunnel may take new streams: until either side's certificate expires.
@@ -85,6 +126,15 @@ impl TunnelFailure {
             }
             TunnelError::Tls(TlsError::Rustls(error)) if IdentityError::find(error).is_some() => {
                 ResponseFlag::IdentityError
+            }
+            TunnelError::Revoked
+            | TunnelError::Tls(TlsError::Alert(AlertDescription::CertificateRevoked)) => {
+                ResponseFlag::CertRevoked
+            }
+            TunnelError::Tls(TlsError::Rustls(rustls::Error::Other(other)))
+                if other.0.downcast_ref().is_some_and(ChainError::is_revoked) =>
+            {
+                ResponseFlag::CertRevoked
             }
             TunnelError::Tls(_)
             | TunnelError::HandshakeInterrupted

@@ -12,9 +12,10 @@ use anyhow::{Context, Result, ensure};
 use culvert_control::Receivers;
 use culvert_dns::{Hosts, Resolver};
 use culvert_handover::SharedListeners;
+use culvert_identity::Revocations;
 use culvert_mesh::View;
-use tokio::runtime::{Builder, LocalOptions};
-use tokio::sync::{mpsc, oneshot};
+use tokio::runtime::{Builder, LocalOptions, RuntimeMetrics};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
@@ -22,7 +23,7 @@ use tokio_util::task::TaskTracker;
 use crate::accounts::ProcessLimits;
 use crate::config::{Config, Listener, ListenerKind};
 use crate::listener::{Command, Listeners, active_workers};
-use crate::metrics::{HandoverMetrics, LimitMetrics, OpenConnection, Telemetry};
+use crate::metrics::{HandoverMetrics, LimitMetrics, OpenConnection, RuntimeCollector, Telemetry};
 use crate::netns::NetworkNamespace;
 use crate::sockets::Dialer;
 use crate::state::ProxyState;
@@ -44,6 +45,7 @@ pub struct ProxyHandle {
     pub(crate) proxy: Arc<ProxyState>,
     pub(crate) workers: Vec<mpsc::Sender<Command>>,
     listeners: Vec<Listener>,
+    dns_addresses: Vec<SocketAddr>,
     workload_wait: Duration,
     serial: AtomicU64,
     served: Mutex<Vec<Weak<LocalWorkload>>>,
@@ -59,11 +61,11 @@ pub struct WorkloadGuard {
 impl Proxy {
     /// Starts the workers, which serve nobody yet.
     ///
-    /// `hosts` looks external hosts up. With a `resolver`, each workload gets a DNS proxy too.
+    /// With a `resolver`, each workload gets a DNS proxy too.
     pub fn start(
         config: Config,
         telemetry: Arc<Telemetry>,
-        hosts: Hosts,
+        revocations: Option<watch::Receiver<Arc<Revocations>>>,
         resolver: Option<Arc<Resolver>>,
         listeners: Arc<SharedListeners>,
     ) -> Result<Self> {
@@ -74,11 +76,16 @@ impl Proxy {
             limits.process.gauges(),
         )?;
         telemetry.registry().register(Box::new(metrics))?;
+        let hosts = || Hosts::new(config.name_servers.clone(), "/etc/hosts");
         let proxy = Arc::new(ProxyState {
             dialer: Dialer::new(config.sockets)?,
             local_dials,
             resolver,
-            hosts,
+            hosts: hosts(),
+            workload_hosts: (hosts(), config.search_list),
+            revocations,
+            localhost_app_tunnel: config.localhost_app_tunnel,
+            logs_verdicts: config.logs_verdicts,
             is_gateway: config.is_gateway,
             http_metrics: culvert_http::Metrics::new(telemetry.registry())?,
             check_metrics: culvert_ext_authz::Metrics::new(telemetry.registry())?,
@@ -108,15 +115,21 @@ impl Proxy {
                 proxy,
                 workers: senders,
                 listeners: config.listeners,
+                dns_addresses: config.dns_addresses,
                 workload_wait: config.workload_wait,
                 serial: AtomicU64::new(0),
                 served: Mutex::default(),
             }),
             workers: JoinSet::new(),
         };
-        for (index, commands) in receivers.into_iter().enumerate() {
-            proxy.spawn(index, commands)?;
-        }
+        let spawn = |(index, commands)| proxy.spawn(index, commands);
+        let runtimes = receivers
+            .into_iter()
+            .enumerate()
+            .map(spawn)
+            .collect::<Result<_>>()?;
+        let registry = proxy.handle.proxy.telemetry.registry();
+        registry.register(Box::new(RuntimeCollector::new(runtimes)?))?;
         Ok(proxy)
     }
 
@@ -140,7 +153,7 @@ impl Proxy {
         while self.workers.join_next().await.is_some() {}
     }
 
-    fn spawn(&mut self, index: usize, commands: mpsc::Receiver<Command>) -> Result<()> {
+    fn spawn(&mut self, index: usize, commands: mpsc::Receiver<Command>) -> Result<RuntimeMetrics> {
         let (proxy, drain) = (
             self.handle.proxy.clone(),
             self.handle.proxy.drain.child_token(),
@@ -156,7 +169,7 @@ impl Proxy {
             {
                 // Dropping the runtime resets the connections that are left.
                 Ok(runtime) => {
-                    let _ = started.send(Ok(()));
+                    let _ = started.send(Ok(runtime.metrics()));
                     runtime.block_on(Worker::new(proxy, drain, index, workers).run(commands));
                 }
                 Err(error) => drop(started.send(Err(error))),
@@ -168,9 +181,9 @@ impl Proxy {
             .name(format!("worker-{index}"))
             .spawn(run)
             .with_context(failed)?;
-        start.recv()?.with_context(failed)?;
+        let metrics = start.recv()?.with_context(failed)?;
         self.workers.spawn(async { drop(gone.await) });
-        Ok(())
+        Ok(metrics)
     }
 }
 
@@ -182,16 +195,37 @@ impl ProxyHandle {
         netns: NetworkNamespace,
         receivers: Receivers,
     ) -> Result<WorkloadGuard> {
+        let wanted = (&self.listeners[..], &self.dns_addresses[..]);
+        self.serve_on(wanted, uid, netns, receivers).await
+    }
+
+    /// Takes only tunnels, on `address`, for a node proxy's own pod.
+    pub async fn serve_own_pod(
+        &self,
+        address: SocketAddr,
+        receivers: Receivers,
+    ) -> Result<WorkloadGuard> {
+        let kind = ListenerKind::Hbone;
+        let wanted = (&[Listener { address, kind }][..], &[][..]);
+        self.serve_on(wanted, "", NetworkNamespace::Own, receivers)
+            .await
+    }
+
+    async fn serve_on(
+        &self,
+        (tcp, dns): (&[Listener], &[SocketAddr]),
+        uid: &str,
+        netns: NetworkNamespace,
+        receivers: Receivers,
+    ) -> Result<WorkloadGuard> {
         let ProxyState {
             dialer,
-            resolver,
             listeners: shared,
             drain,
             ..
         } = &*self.proxy;
         ensure!(!drain.is_cancelled(), "the proxy is draining");
-        let mut listeners =
-            Listeners::bind(&self.listeners, resolver.is_some(), dialer, &netns, shared)?;
+        let mut listeners = Listeners::bind(tcp, dns, dialer, &netns, shared)?;
         let serial = self.serial.fetch_add(1, Ordering::Relaxed);
         let accounts = self.proxy.limits.open_workload();
         let local = Arc::new(LocalWorkload::new(

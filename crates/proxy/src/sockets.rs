@@ -152,8 +152,12 @@ impl Dialer {
         destination: SocketAddr,
         kind: Dial,
     ) -> io::Result<Socket> {
-        let is_usable =
-            |ip: &IpAddr| *ip != destination.ip() && ip.is_ipv4() == destination.is_ipv4();
+        // The kernel routes nothing from another host's address to loopback.
+        let is_usable = |ip: &IpAddr| {
+            *ip != destination.ip()
+                && ip.is_ipv4() == destination.is_ipv4()
+                && (ip.is_loopback() || !destination.ip().is_loopback())
+        };
         let socket = match kind {
             Dial::Application(caller) if self.keeps_source && is_usable(&caller) => {
                 self.bound_to(caller, local)?

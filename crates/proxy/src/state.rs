@@ -4,10 +4,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_dns::{Hosts, Resolver};
+use culvert_dns::{Hosts, Resolver, SearchList};
 use culvert_handover::SharedListeners;
+use culvert_identity::Revocations;
 use culvert_mesh::Route;
 use culvert_net::{Limit, Throttle};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::warn;
@@ -32,6 +34,11 @@ pub(crate) struct ProxyState {
     pub(crate) local_dials: Option<LocalDials>,
     pub(crate) resolver: Option<Arc<Resolver>>,
     pub(crate) hosts: Hosts,
+    /// The same for workloads' hostnames, which may be relative.
+    pub(crate) workload_hosts: (Hosts, SearchList),
+    pub(crate) revocations: Option<watch::Receiver<Arc<Revocations>>>,
+    pub(crate) localhost_app_tunnel: bool,
+    pub(crate) logs_verdicts: bool,
     /// Whether tunnels lead to external hosts, and not to the local workload.
     pub(crate) is_gateway: bool,
     /// How many of the workers listen, and take connections even when the load is light.

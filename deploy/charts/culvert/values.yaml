@@ -4,6 +4,9 @@ imagePullPolicy: IfNotPresent
 # Names of Secrets in the release's namespace.
 imagePullSecrets: []
 
+# gke adds the quota that `system-node-critical` needs there. openshift adds the right to the `privileged` SCC, and `spc_t`.
+platform: ""
+
 nodeProxy:
   # Turn it off for a release of the egress gateway alone.
   enabled: true
@@ -16,6 +19,10 @@ l7Policy:
   # Enforce HTTP and JWT rules at the node. This lets the proxy list and watch every Pod, Service and Istio security
   # resource in the cluster, and istiod's MeshConfig. Without it, a DENY rule on a path may deny nothing.
   enabled: true
+
+peerCaCrl:
+  # Refuse peers that the lists in istiod's ConfigMap `istio-ca-crl` revoke, as under Istio's value of this name.
+  enabled: false
 
 # Refuse pods' connections to addresses that no Pod, Service or ServiceEntry declares.
 registryOnly: false

@@ -3,11 +3,7 @@
 source deploy/cluster/lib.sh
 
 start_with ztunnel
-release culvert --set updateStrategy.type=OnDelete --set updateStrategy.rollingUpdate=null
-kubectl -n istio-system delete pod "$(proxy_on n1)" >/dev/null
-expect "n1 runs Culvert" '^istio_build.*tag="culvert' metrics_of n1
-expect "n2 runs ztunnel" '^localhost/ztunnel:dev$' \
-    kubectl -n istio-system get pod "$(proxy_on n2)" -o 'jsonpath={.spec.containers[0].image}'
+culvert_on_n1
 
 require_mtls
 answers "Culvert calls ztunnel" 200 client http://server/

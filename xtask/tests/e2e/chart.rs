@@ -175,3 +175,20 @@ fn the_gateway_stands_alone_and_unprivileged() {
         assert_eq!(&pod["metadata"]["labels"][key], value);
     }
 }
+
+#[test]
+fn a_platform_adds_what_it_needs_to_admit_the_proxy() {
+    let gke = with("platform: gke");
+    let scope = &gke.of_kind("ResourceQuota")[0]["spec"]["scopeSelector"]["matchExpressions"][0];
+    assert_eq!(scope["values"], json!(["system-node-critical"]));
+
+    let openshift = with("platform: openshift\nl7Policy: {enabled: false}");
+    let rule = &openshift.of_kind("Role")[0]["rules"][0];
+    assert_eq!(rule["resourceNames"], json!(["privileged"]));
+    assert_eq!(
+        openshift.of_kind("RoleBinding")[0]["subjects"][0]["name"],
+        "ztunnel"
+    );
+    let context = &template(&openshift)["spec"]["containers"][0]["securityContext"];
+    assert_eq!(context["seLinuxOptions"], json!({"type": "spc_t"}));
+}

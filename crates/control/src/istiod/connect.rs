@@ -4,12 +4,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_identity::{ChainReport, hostname_verifier};
+use culvert_identity::{ChainReport, TlsSettings, hostname_verifier};
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{self, CertificateError, ClientConfig};
 
@@ -55,7 +54,8 @@ impl Endpoint {
             None => ServerName::try_from(self.address.host().to_owned())
                 .map_err(|error| failed(error.to_string()))?,
         };
-        let (provider, report) = (aws_lc_rs::default_provider(), ChainReport::default());
+        let provider = TlsSettings::installed().control_plane_provider();
+        let report = ChainReport::default();
         let verifier = hostname_verifier(&provider, self.roots.load()?, &report);
         let mut config = ClientConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()

@@ -149,7 +149,11 @@ fn workload(entry: schema::Workload, index: usize) -> Result<Workload, InvalidSp
         native_tunnel: entry.native_tunnel == Some(true),
         host_network: entry.network_mode == Some(NetworkMode::HostNetwork),
         rejected: None,
-        application_tunnel: entry.application_tunnel.is_some(),
+        application_tunnel: (entry.application_tunnel).map(|it| culvert_mesh::ApplicationTunnel {
+            is_proxy_protocol: it.protocol == Some(schema::ApplicationProtocol::Proxy),
+            port: it.port.filter(|&port| port != 0),
+        }),
+        network_gateway: entry.network_gateway.map(gateway).map(Box::new),
         healthy: entry.status != Some(Status::Unhealthy),
         capacity: entry.capacity.unwrap_or(1),
         waypoint: entry.waypoint.map(gateway),

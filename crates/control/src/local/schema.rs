@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use culvert_mesh::{GatewayTarget, NamespacedHost};
 use culvert_policy::ztunnel::Policy;
-use serde::de::{Error, IgnoredAny};
+use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
 
@@ -45,14 +45,12 @@ pub(super) struct Workload {
     #[serde(default)]
     pub(super) authorization_policies: Vec<String>,
     pub(super) waypoint: Option<Gateway>,
-    pub(super) application_tunnel: Option<IgnoredAny>,
+    pub(super) application_tunnel: Option<ApplicationTunnel>,
     pub(super) workload_name: Option<String>,
     pub(super) workload_type: Option<String>,
     pub(super) canonical_name: Option<String>,
     pub(super) canonical_revision: Option<String>,
-    /// Only another network's workloads are reached through it, and routing refuses those.
-    #[serde(rename = "networkGateway")]
-    _network_gateway: Option<Gateway>,
+    pub(super) network_gateway: Option<Gateway>,
     pub(super) native_tunnel: Option<bool>,
 }
 
@@ -156,6 +154,20 @@ pub(super) struct Gateway {
     #[serde(deserialize_with = "gateway_target")]
     pub(super) destination: GatewayTarget,
     pub(super) hbone_mtls_port: u16,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ApplicationTunnel {
+    pub(super) protocol: Option<ApplicationProtocol>,
+    pub(super) port: Option<u16>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "UPPERCASE")]
+pub(super) enum ApplicationProtocol {
+    None,
+    Proxy,
 }
 
 #[derive(Deserialize)]

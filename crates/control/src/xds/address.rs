@@ -10,8 +10,8 @@ use std::sync::Arc;
 use culvert_identity::SpiffeId;
 use culvert_istio_api::workload as wire;
 use culvert_mesh::{
-    Balancing, EndpointSource, Family, GatewayAddress, GatewayTarget, Locality, MetadataFields,
-    NamespacedHost, Ports, Scope, Service, ServiceName, Workload, WorkloadMetadata,
+    ApplicationTunnel, Balancing, EndpointSource, Family, GatewayAddress, GatewayTarget, Locality,
+    MetadataFields, NamespacedHost, Ports, Scope, Service, ServiceName, Workload, WorkloadMetadata,
 };
 
 use super::field::{self, known};
@@ -96,6 +96,7 @@ fn workload(uid: &Arc<str>, message: wire::Workload) -> Workload {
         authorization_policies,
         status,
         cluster_id,
+        network_gateway,
         hostname,
         services,
         application_tunnel,
@@ -166,7 +167,8 @@ fn workload(uid: &Arc<str>, message: wire::Workload) -> Workload {
         host_network: fault.ok(known("network_mode", network_mode))
             == Some(wire::NetworkMode::HostNetwork),
         native_tunnel,
-        application_tunnel: application_tunnel.is_some(),
+        application_tunnel: application_tunnel.and_then(|it| fault.ok(tunnel(it))),
+        network_gateway: network_gateway.and_then(|it| fault.ok(gateway(it)).map(Box::new)),
         healthy: fault.ok(known("status", status)) == Some(wire::WorkloadStatus::Healthy),
         capacity: capacity.unwrap_or(1),
         waypoint: waypoint.and_then(|waypoint| fault.ok(gateway(waypoint))),
@@ -176,6 +178,14 @@ fn workload(uid: &Arc<str>, message: wire::Workload) -> Workload {
         hbone: hbone || fault.0.is_some(),
         rejected: fault.0,
     }
+}
+
+fn tunnel(message: wire::ApplicationTunnel) -> Result<ApplicationTunnel, String> {
+    let protocol: wire::ApplicationProtocol = known("application_tunnel", message.protocol)?;
+    Ok(ApplicationTunnel {
+        is_proxy_protocol: protocol == wire::ApplicationProtocol::Proxy,
+        port: Some(field::port(message.port)?).filter(|&port| port != 0),
+    })
 }
 
 fn membership(key: &str, list: &wire::PortList) -> Result<(NamespacedHost, Ports), String> {
@@ -288,7 +298,10 @@ fn balancing(message: &wire::LoadBalancing) -> Result<Balancing, String> {
 }
 
 fn gateway(message: wire::GatewayAddress) -> Result<GatewayAddress, String> {
-    let target = match message.destination.ok_or("its waypoint has no address")? {
+    let target = match message
+        .destination
+        .ok_or("its waypoint or gateway has no address")?
+    {
         wire::Destination::Address(at) => {
             GatewayTarget::Address(at.network, field::ip(&at.address)?)
         }

@@ -109,13 +109,39 @@ fn only_listed_ports_are_exposed() {
     assert_eq!(connect(&view, "10.0.0.1", "10.0.0.1:8080"), "503");
 }
 
+fn sandwiched(more: &str) -> View {
+    let yaml = format!(
+        "workloads:
+- {{name: web, serviceAccount: web, namespace: shop, workloadIps: [10.0.0.1], services: {{shop/waypoint: {{}}}}, {more}}}
+services:
+- {{name: waypoint, namespace: shop, hostname: waypoint, vips: [/10.1.0.1], ports: {{15008: 15008}}}}
+- {{name: ours, namespace: shop, hostname: ours, vips: [/10.1.0.2], ports: {{80: 8080}},
+    waypoint: {{destination: shop/waypoint, hboneMtlsPort: 15008}}}}
+- {{name: other, namespace: shop, hostname: other, vips: [/10.1.0.3], ports: {{80: 8080}}}}"
+    );
+    Fixture::new().with_mesh(LocalYaml::Inline(yaml)).view()
+}
+
 #[test]
-fn a_workload_with_an_application_tunnel_takes_no_tunnelled_traffic() {
-    let yaml =
-        "workloads: [{name: web, serviceAccount: web, namespace: shop, workloadIps: [10.0.0.1],
-                applicationTunnel: {protocol: PROXY, port: 15088}}]";
-    let view = Fixture::new()
-        .with_mesh(LocalYaml::Inline(yaml.into()))
-        .view();
-    assert_eq!(connect(&view, "10.0.0.1", "10.0.0.1:80"), "503");
+fn a_sandwiched_waypoint_takes_only_the_targets_that_name_it() {
+    let view = sandwiched("");
+    assert_eq!(
+        connect(&view, "10.0.0.1", "10.1.0.2:80"),
+        "10.0.0.1:80 10.0.0.1:80 ours"
+    );
+    assert_eq!(connect(&view, "10.0.0.1", "10.1.0.3:80"), "400");
+}
+
+#[test]
+fn an_application_tunnel_takes_any_target_on_its_one_port_and_no_plaintext() {
+    let view = sandwiched("applicationTunnel: {protocol: PROXY, port: 15088}");
+    for (authority, named) in [("10.1.0.3:80", "10.1.0.3:80"), ("ours:80", "10.1.0.2:80")] {
+        let route = view.inbound_hbone([10, 0, 0, 1].into(), authority.as_bytes(), None);
+        let route = route.unwrap();
+        assert_eq!(route.destination.to_string(), "10.0.0.1:15088");
+        assert_eq!(route.proxy_protocol.unwrap().to_string(), named);
+    }
+    let plaintext = |port| describe(view.inbound_plaintext(([10, 0, 0, 1], port).into()));
+    assert_eq!(plaintext(15088), "503");
+    assert_eq!(plaintext(80), "10.0.0.1:80 10.0.0.1:80");
 }

@@ -1,11 +1,23 @@
-use culvert_control::LocalYaml;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use culvert_control::{LocalYaml, Resolve};
 use culvert_mesh::{OutboundRoute, Route, View};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
 use crate::{Fixture, mesh};
 
-/// `NEXT-HOP [AUTHORITY as ACCOUNTS] [for SERVICE]`.
+/// Gives every name the same address.
+struct Loopback;
+
+impl Resolve for Loopback {
+    async fn resolve(&self, _: &str) -> Result<Arc<[IpAddr]>, Arc<str>> {
+        Ok([[127, 0, 0, 1].into()].into())
+    }
+}
+
+/// `NEXT-HOP [AUTHORITY as ACCOUNTS][, then INNER-AUTHORITY as ACCOUNT] [for SERVICE]`.
 fn describe(route: &Route) -> String {
     let mut text = route.next_hop.to_string();
     if let Some(tunnel) = &route.tunnel {
@@ -15,6 +27,10 @@ fn describe(route: &Route) -> String {
             .map(|id| id.service_account())
             .collect();
         text += &format!(" {} as {}", tunnel.authority, accounts.join(","));
+    }
+    if let Some(inner) = &route.inner {
+        let account = inner.identities[0].service_account();
+        text += &format!(", then {} as {account}", route.authority().unwrap());
     }
     if let Some(service) = &route.service {
         text += &format!(" for {}", service.name.name);
@@ -122,7 +138,7 @@ fn a_mesh_peer_is_never_dialled_in_plaintext() {
 async fn an_entry_that_points_at_a_service_is_routed_as_that_service() {
     for last in [12, 17, 18] {
         let (source, entry) = ([10, 0, 0, 1].into(), ([10, 1, 0, last], 80).into());
-        let route = culvert_control::route(&mesh(), source, entry, &[]).await;
+        let route = culvert_control::route((&mesh(), &Loopback), source, entry, &[]).await;
         assert_eq!(
             describe(&route.unwrap()),
             "10.0.0.2:15008 10.0.0.2:82 as api for db"
@@ -138,7 +154,7 @@ async fn another_namespaces_entry_does_not_take_over_a_services_endpoint() {
         (16, "10.0.3.3:15008 10.0.3.3:80 as holder for held"),
     ] {
         let (source, service) = ([10, 0, 0, 1].into(), ([10, 1, 0, last], 80).into());
-        let route = culvert_control::route(&mesh(), source, service, &[]).await;
+        let route = culvert_control::route((&mesh(), &Loopback), source, service, &[]).await;
         assert_eq!(describe(&route.unwrap()), wanted);
     }
 }
@@ -177,7 +193,7 @@ fn only_endpoints_that_can_be_reached_are_picked() {
         ),
         (
             "10.1.0.11:80",
-            "far.shop needs a gateway to another network, which Culvert does not support",
+            "far.shop is on another network, and that has no east-west gateway",
         ),
     ]);
 }
@@ -270,7 +286,7 @@ fn locality_and_capacity() {
 #[tokio::test]
 async fn a_hostname_is_resolved_when_the_connection_is_made() {
     let route = culvert_control::route(
-        &mesh(),
+        (&mesh(), &Loopback),
         "10.0.0.1".parse().unwrap(),
         "10.1.0.10:80".parse().unwrap(),
         &[],
@@ -333,4 +349,54 @@ fn a_bad_local_yaml_is_refused_with_its_line() {
         .unwrap()
         .to_string();
     assert!(error.contains("PROXY_WORKLOAD_INFO"), "{error}");
+}
+
+#[test]
+fn another_network_is_reached_through_its_gateway_when_ours_has_no_endpoint() {
+    let remote = |name, region, service| {
+        format!(
+            "- {{name: {name}, uid: {name}, namespace: shop, workloadIps: [], network: {name}, locality: {{region: {region}}},
+               networkGateway: {{destination: {name}/10.9.0.9, hboneMtlsPort: 15009}}, services: {{{service}}}}}
+- {{name: to-{name}, uid: to-{name}, namespace: gateways, serviceAccount: {name}, workloadIps: [10.9.0.9], network: {name}}}\n"
+        )
+    };
+    let service = |name, last, more| {
+        format!(
+            "- {{name: {name}, namespace: shop, hostname: {name}, vips: [/10.1.0.{last}], ports: {{80: 8080}}, {more}}}\n"
+        )
+    };
+    let listed = "subjectAltNames: ['spiffe://cluster.local/ns/shop/sa/api'],
+        loadBalancer: {mode: Failover, routingPreferences: [Network, Region], healthPolicy: OnlyHealthy}";
+    let yaml = [
+        "workloads:
+- {name: web, serviceAccount: web, namespace: shop, workloadIps: [10.0.0.1], locality: {region: eu}}
+- {name: near, uid: near, namespace: shop, workloadIps: [10.0.0.2], locality: {region: us}, services: {shop/both: {}}}\n",
+        &remote("west", "eu", "shop/both: {}, shop/abroad: {}, shop/nameless: {}"),
+        &remote("south", "us", "shop/abroad: {}"),
+        "services:\n",
+        &service("both", 1, listed),
+        &service("abroad", 2, listed),
+        &service("nameless", 3, ""),
+        &service("guarded", 4, "waypoint: {destination: shop/abroad, hboneMtlsPort: 80}"),
+    ];
+    let mesh = Fixture::new()
+        .with_mesh(LocalYaml::Inline(yaml.concat()))
+        .view();
+    for (destination, wanted) in [
+        ("10.1.0.1:80", "10.0.0.2:8080 for both"),
+        (
+            "10.1.0.2:80",
+            "10.9.0.9:15009 10.1.0.2:80 as west, then abroad:80 as api for abroad",
+        ),
+        (
+            "10.1.0.3:80",
+            "nameless is on another network, and lists no identity for its endpoints to prove",
+        ),
+        (
+            "10.1.0.4:80",
+            "10.9.0.9:15009 10.1.0.4:80 as west, then guarded:80 as api for guarded",
+        ),
+    ] {
+        (0..20).for_each(|seed| assert_eq!(route(&mesh, destination, seed), wanted));
+    }
 }

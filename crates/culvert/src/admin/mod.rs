@@ -2,7 +2,9 @@
 
 mod body;
 mod explain;
+mod open_metrics;
 mod port;
+mod profile;
 
 use std::convert::Infallible;
 use std::io;
@@ -27,7 +29,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{AbortHandle, yield_now};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tracing::info;
 
 use self::body::Body;
@@ -46,6 +48,13 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_HEAD: usize = 16 * 1024;
 /// Room for the largest request head, as JSON.
 const MAX_QUESTION: usize = 256 * 1024;
+
+const ROUTES: &str = "\
+GET /config_dump          the mesh, the policies, the certificates and the open connections
+GET /debug/pprof/profile  a CPU profile; ?seconds=10&frequency=1000
+POST /explain             which rule decides a request
+POST /logging             change the log's level; ?level=debug
+POST /quitquitquit        drain and stop";
 
 /// What the endpoints show and change.
 pub(crate) struct State {
@@ -113,11 +122,26 @@ async fn serve(listener: TcpListener, name: &'static str, state: Arc<State>) {
             .serve_connection(TokioIo::new(stream), service);
         open.push((
             peer.ip(),
-            tokio::spawn(timeout(CONNECTION_TIMEOUT, connection)).abort_handle(),
+            tokio::spawn(async move {
+                tokio::select! {
+                    _ = connection => {}
+                    () = deadline(name) => {}
+                }
+            })
+            .abort_handle(),
         ));
         make_room(&mut open);
         // Lets what was cut close its socket, and the new connection have its turn.
         yield_now().await;
+    }
+}
+
+/// Resolves when a connection has had its time. A profile may take longer.
+async fn deadline(endpoint: &str) {
+    sleep(CONNECTION_TIMEOUT).await;
+    if endpoint == "admin" {
+        drop(profile::RUNNING.lock().await);
+        sleep(HEADER_TIMEOUT).await;
     }
 }
 
@@ -141,6 +165,9 @@ async fn admin(state: &State, request: &Request<()>, body: Incoming) -> Response
         );
     }
     match (request.uri().path(), request.method()) {
+        ("/", &Method::GET) => reply(StatusCode::OK, ROUTES),
+        ("/debug/pprof/profile", &Method::GET) => cpu_profile(request).await,
+        ("/debug/pprof/profile", _) => wrong_method("GET"),
         ("/config_dump", &Method::GET) => or_failure("application/json", config_dump(state).await),
         ("/config_dump", _) => wrong_method("GET"),
         ("/explain", &Method::POST) => match explain(state, body).await {
@@ -163,9 +190,18 @@ async fn admin(state: &State, request: &Request<()>, body: Incoming) -> Response
         ("/logging", _) => wrong_method("POST"),
         _ => reply(
             StatusCode::NOT_FOUND,
-            "not found; try GET /config_dump, POST /explain, POST /logging?level=debug or POST /quitquitquit",
+            &format!("not found; try one of these\n{ROUTES}"),
         ),
     }
+}
+
+async fn cpu_profile(request: &Request<()>) -> Response<Body> {
+    let settings = match profile::Settings::parse(request.uri().query().unwrap_or_default()) {
+        Ok(settings) => settings,
+        Err(error) => return reply(StatusCode::BAD_REQUEST, &error.to_string()),
+    };
+    let taken = profile::take(settings).await.map_err(io::Error::other);
+    or_failure("application/octet-stream", taken.map(body::full))
 }
 
 async fn config_dump(state: &State) -> io::Result<Body> {
@@ -251,6 +287,10 @@ async fn metrics(state: &State, request: &Request<()>) -> Response<Body> {
         return refusal;
     }
     let body = match state.telemetry.scrape(body::CHUNK) {
+        Ok(scrape) if open_metrics::is_wanted(request.headers()) => {
+            let body = body::streamed(body::from_iterator(open_metrics::convert(scrape))).await;
+            return or_failure(open_metrics::CONTENT_TYPE, body);
+        }
         Ok(scrape) => body::streamed(body::from_iterator(scrape)).await,
         Err(error) => Err(io::Error::other(error)),
     };

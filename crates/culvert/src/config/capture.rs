@@ -9,10 +9,13 @@ use culvert_proxy::{Listener, ListenerKind, OriginalSource};
 use socket2::{Domain, Socket, Type};
 
 use super::file::Document;
-use super::{Endpoints, Env, TrafficSettings, istiod};
+use super::{Dns, Endpoints, Env, OwnPod, ProxyConfig, TrafficSettings, istiod};
 
 /// Where Istio's chart mounts the CNI agent's socket.
 const AGENT_SOCKET: &str = "/var/run/ztunnel/ztunnel.sock";
+/// Where Istio's rules send DNS queries, on loopback.
+const DNS_PORT: u16 = 15053;
+const SOCKS5_PORT: u16 = 15080;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Mode {
@@ -34,7 +37,11 @@ pub(super) fn mode(env: &Env) -> Result<Option<(Mode, &'static str)>> {
     })
 }
 
-pub(super) fn traffic(mode: Mode, document: &Document, env: &Env) -> Result<TrafficSettings> {
+pub(super) fn traffic(
+    mode: Mode,
+    (document, proxy_config): (&Document, &ProxyConfig),
+    env: &Env,
+) -> Result<TrafficSettings> {
     if document.workload.name.is_some() || document.workload.namespace.is_some() {
         bail!(
             "under transparent capture, the mesh names the workload; remove workload.name and workload.namespace from the file"
@@ -46,8 +53,14 @@ pub(super) fn traffic(mode: Mode, document: &Document, env: &Env) -> Result<Traf
     };
     let on = |port| SocketAddr::new(any, port);
     let endpoints = document.endpoints(Endpoints {
-        admin: Some((Ipv4Addr::LOCALHOST, 15000).into()),
-        metrics: Some(on(15020)),
+        admin: Some(
+            (
+                Ipv4Addr::LOCALHOST,
+                proxy_config.proxy_admin_port.unwrap_or(15000),
+            )
+                .into(),
+        ),
+        metrics: Some(on(proxy_config.stats_port.unwrap_or(15020))),
         readiness: Some(on(15021)),
     });
     let roles = [
@@ -55,10 +68,25 @@ pub(super) fn traffic(mode: Mode, document: &Document, env: &Env) -> Result<Traf
         (PLAINTEXT_PORT, ListenerKind::CapturedPlaintext),
         (HBONE_PORT, ListenerKind::Hbone),
     ];
-    let listeners = roles.map(|(port, kind)| Listener {
+    let mut listeners = Vec::from(roles.map(|(port, kind)| Listener {
         address: on(port),
         kind,
-    });
+    }));
+    if env.flag("UNSTABLE_ENABLE_SOCKS5")? == Some(true) {
+        listeners.push(Listener {
+            address: (Ipv4Addr::LOCALHOST, SOCKS5_PORT).into(),
+            kind: ListenerKind::Socks5,
+        });
+    }
+    let dns = dns(env, mode, any.is_ipv6())?;
+    if env.flag("ENABLE_PROXY")? == Some(false) {
+        if dns.is_none() || document.gateway.is_some() {
+            bail!(
+                "ENABLE_PROXY=false leaves only DNS to serve; set ISTIO_META_DNS_CAPTURE=true, and run no gateway"
+            );
+        }
+        listeners.clear();
+    }
 
     let (workload, agent, own) = match mode {
         Mode::Dedicated => (Some(workload(env)?), None, endpoints),
@@ -68,19 +96,25 @@ pub(super) fn traffic(mode: Mode, document: &Document, env: &Env) -> Result<Traf
             (None, Some(agent.into()), Endpoints::default())
         }
     };
-    let captures_dns = env.flag("ISTIO_META_DNS_CAPTURE")?;
-    let domain = env.text("CLUSTER_DOMAIN")?.unwrap_or("cluster.local");
+    let own_pod = match endpoints
+        .metrics
+        .filter(|_| mode == Mode::Shared && !listeners.is_empty())
+    {
+        Some(metrics) => own_pod(env, on(HBONE_PORT), metrics)?,
+        None => None,
+    };
     Ok(TrafficSettings {
         // A gateway's callers come to it, so it captures nothing.
         listeners: match &document.gateway {
             Some(gateway) => gateway.value.listeners(Some(any)),
-            None => listeners.into(),
+            None => listeners,
         },
         endpoints,
         mesh: mesh(env)?,
         workload,
         agent,
-        dns_domain: (captures_dns.unwrap_or(mode == Mode::Shared)).then(|| domain.to_owned()),
+        dns,
+        own_pod,
         inbound_ports: InboundPorts::All {
             admin: own.admin,
             status_ports: (own.metrics.iter().chain(&own.readiness))
@@ -93,6 +127,59 @@ pub(super) fn traffic(mode: Mode, document: &Document, env: &Env) -> Result<Traf
             Some(false) => OriginalSource::Off,
         },
     })
+}
+
+fn dns(env: &Env, mode: Mode, has_ipv6: bool) -> Result<Option<Dns>> {
+    let loopback = |port| {
+        let both = [
+            IpAddr::from(Ipv4Addr::LOCALHOST),
+            Ipv6Addr::LOCALHOST.into(),
+        ];
+        let usable = both.into_iter().filter(|ip| has_ipv6 || ip.is_ipv4());
+        Vec::from_iter(usable.map(|ip| SocketAddr::new(ip, port)))
+    };
+    let addresses = env.parse(
+        "ISTIO_META_DNS_PROXY_ADDR",
+        "IP:PORT or localhost:PORT",
+        |text| match text.strip_prefix("localhost:") {
+            Some(port) => port.parse().ok().map(loopback),
+            None => text.parse().ok().map(|address| vec![address]),
+        },
+    )?;
+    let dns = Dns {
+        domain: env
+            .text("CLUSTER_DOMAIN")?
+            .unwrap_or("cluster.local")
+            .to_owned(),
+        addresses: addresses.unwrap_or_else(|| loopback(DNS_PORT)),
+        has_ipv6,
+        // ztunnel's spelling.
+        preferred_namespace: env.text("PREFERED_SERVICE_NAMESPACE")?.map(str::to_owned),
+    };
+    let is_on = env.flag("ISTIO_META_DNS_CAPTURE")?;
+    Ok(is_on.unwrap_or(mode == Mode::Shared).then_some(dns))
+}
+
+fn own_pod(env: &Env, hbone: SocketAddr, metrics: SocketAddr) -> Result<Option<OwnPod>> {
+    let text = |name| anyhow::Ok(env.text(name)?.map(str::to_owned));
+    let names = (
+        text("POD_NAMESPACE")?,
+        text("POD_NAME")?,
+        text("SERVICE_ACCOUNT")?,
+    );
+    let (Some(namespace), Some(name), Some(service_account)) = names else {
+        return Ok(None);
+    };
+    Ok(Some(OwnPod {
+        info: WorkloadInfo {
+            namespace,
+            name,
+            service_account,
+        },
+        uid: text("POD_UID")?,
+        hbone,
+        metrics,
+    }))
 }
 
 fn mesh(env: &Env) -> Result<MeshSource> {

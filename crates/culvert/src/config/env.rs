@@ -30,6 +30,13 @@ impl Env {
         }
     }
 
+    /// Gives a variable this value, unless it has one. An empty one stays so.
+    pub(super) fn set_default(&mut self, name: &str, value: &str) {
+        self.values
+            .entry(name.into())
+            .or_insert_with(|| value.into());
+    }
+
     /// Each `CULVERT_` variable that nothing has asked for but that is close to one that was, and that
     /// one. Others are left alone: Kubernetes makes such variables for a Service called culvert.
     pub(crate) fn misspelt(&self) -> Vec<(&str, String)> {

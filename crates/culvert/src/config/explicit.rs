@@ -53,7 +53,8 @@ pub(super) fn traffic(document: &Document, file: &File) -> Result<TrafficSetting
         },
         workload: None,
         agent: None,
-        dns_domain: None,
+        dns: None,
+        own_pod: None,
         inbound_ports: InboundPorts::Listed(ports),
         original_source: OriginalSource::Off,
     })
@@ -69,6 +70,7 @@ fn route(forward: &Forward) -> Route {
             authority,
             identities: Arc::new([forward.identity.0.clone()]),
         }),
+        inner: None,
         workload: None,
         service: None,
         external: None,

@@ -16,10 +16,28 @@ use serde_json::Value;
 use super::Env;
 use super::tuning::MAX_SECONDS;
 
+const ISTIOD: &str = "istiod.istio-system.svc:15012";
 /// Where Istio's chart mounts them.
 const ROOT_FILE: &str = "/var/run/secrets/istio/root-cert.pem";
 const TOKEN_FILE: &str = "/var/run/secrets/tokens/istio-token";
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// In a pod, or given a ProxyConfig's `discoveryAddress`, the addresses need not be set.
+pub(super) fn set_defaults(env: &mut Env, discovery_address: Option<&str>) -> Result<()> {
+    let in_pod = env.text("KUBERNETES_SERVICE_HOST")?.map(|_| ISTIOD);
+    let Some(address) = discovery_address.or(in_pod) else {
+        return Ok(());
+    };
+    if env
+        .raw("LOCAL_XDS_PATH")?
+        .or(env.raw("LOCAL_XDS")?)
+        .is_none()
+    {
+        env.set_default("XDS_ADDRESS", address);
+    }
+    env.set_default("CA_ADDRESS", address);
+    Ok(())
+}
 
 /// `None` unless `XDS_ADDRESS` is set.
 pub(super) fn xds(env: &Env) -> Result<Option<XdsSource>> {

@@ -12,10 +12,12 @@ mod kube;
 mod limits;
 mod plan;
 mod policy;
+mod proxy_config;
 mod scalar;
 pub(crate) mod strictness;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod traffic;
 mod tuning;
 mod upgrade;
@@ -29,8 +31,9 @@ use culvert_yaml::File;
 
 pub(crate) use self::env::Env;
 use self::file::Document;
-pub(crate) use self::plan::{Endpoints, Plan, RecordLayer, Tunnels};
+pub(crate) use self::plan::{Dns, Endpoints, OwnPod, Plan, RecordLayer, Tunnels};
 pub(crate) use self::policy::PolicySettings;
+use self::proxy_config::ProxyConfig;
 use self::traffic::TrafficSettings;
 
 pub(crate) const RESOLV_CONF: &str = "/etc/resolv.conf";
@@ -50,8 +53,9 @@ pub(crate) struct Flags {
 }
 
 /// Reads the configuration file, if there is one, and checks everything that needs no other file.
-pub(crate) fn resolve(flags: Flags, env: &Env) -> Result<Plan> {
+pub(crate) fn resolve(flags: Flags, env: &mut Env) -> Result<Plan> {
     refuse_unsupported(env)?;
+    let proxy_config = ProxyConfig::read(env)?;
     let file = flags.config.as_deref().map(File::read).transpose()?;
     let document = match &file {
         Some(file) => file::parse(file)?,
@@ -61,13 +65,17 @@ pub(crate) fn resolve(flags: Flags, env: &Env) -> Result<Plan> {
         let message = "a gateway has no `forwards` or `inbound`; run another proxy for those";
         return Err(egress::error(file, gateway, message).into());
     }
+    if !document.has_traffic() && (file.is_none() || capture::mode(env)?.is_some()) {
+        istiod::set_defaults(env, proxy_config.discovery_address.as_deref())?;
+    }
+    let env = &*env;
     let traffic = match (&file, capture::mode(env)?) {
         (Some(file), Some((_, variable))) if document.has_traffic() => bail!(
             "{} has forwards or inbound ports, but {variable} asks for transparent capture; \
              remove one of the two",
             file.name
         ),
-        (_, Some((mode, _))) => capture::traffic(mode, &document, env)?,
+        (_, Some((mode, _))) => capture::traffic(mode, (&document, &proxy_config), env)?,
         (Some(file), None) => explicit::traffic(&document, file)?,
         (None, None) => bail!(
             "nothing to proxy: give --config FILE for explicit forwards, PROXY_MODE=dedicated \
@@ -120,8 +128,9 @@ pub(crate) fn resolve(flags: Flags, env: &Env) -> Result<Plan> {
             );
         }
     }
+    let resolv_conf = std::fs::read_to_string(RESOLV_CONF).unwrap_or_default();
     let name_servers = match &document.egress.nameservers[..] {
-        [] => culvert_dns::name_servers(&std::fs::read_to_string(RESOLV_CONF).unwrap_or_default()),
+        [] => culvert_dns::name_servers(&resolv_conf),
         given => given.iter().map(|server| server.0).collect(),
     };
     let node = env.text("NODE_NAME")?.unwrap_or_default();
@@ -135,6 +144,7 @@ pub(crate) fn resolve(flags: Flags, env: &Env) -> Result<Plan> {
     Ok(Plan {
         sources: Sources {
             certificates,
+            revocations: env.raw("CRL_PATH")?.map(PathBuf::from),
             mesh: traffic.mesh,
             workload: traffic.workload,
             node: is_node.then(|| node.to_owned()),
@@ -143,18 +153,27 @@ pub(crate) fn resolve(flags: Flags, env: &Env) -> Result<Plan> {
             egress: egress.into(),
         },
         name_servers,
+        search_list: culvert_dns::SearchList::new(&resolv_conf),
+        tls: tls::settings(env)?,
+        own_pod: traffic.own_pod,
+        localhost_app_tunnel: env.flag("LOCALHOST_APP_TUNNEL")?.unwrap_or(true),
+        logs_verdicts: env.flag("AUTHZ_POLICY_INFO_LOGGING")?.unwrap_or(false),
         listeners: traffic.listeners,
         agent: traffic.agent,
-        dns_domain: traffic.dns_domain,
+        dns: traffic.dns,
         workload_wait: env
             .duration("CULVERT_WORKLOAD_WAIT", 0..=600)?
             .unwrap_or(Duration::from_secs(5)),
         endpoints: traffic.endpoints,
-        tunnels: tuning::tunnels(env, document.record_layer, is_node)?,
+        tunnels: tuning::tunnels(env, tls::record_layer(document.record_layer), is_node)?,
         sockets: tuning::sockets(env, traffic.original_source, is_node)?,
         limits: limits::limits(env, is_node)?,
         stated_cores: tuning::stated_cores(env)?,
-        workers: tuning::workers(env, document.workers.map(|count| count.0))?,
+        workers: tuning::workers(
+            env,
+            document.workers.map(|count| count.0),
+            proxy_config.concurrency,
+        )?,
         drain_deadline: match document.drain_deadline {
             Some(deadline) => deadline.0,
             None => tuning::drain_deadline(env)?,
@@ -192,46 +211,23 @@ fn certificates(
         ),
         (Some(folder), _) => Ok(CertificateSource::Folder(folder)),
         (None, MeshSource::Standalone { .. }) => bail!("no certificates: {FOLDER}"),
+        (None, _) if env.flag("FAKE_CA")? == Some(true) => {
+            bail!(
+                "FAKE_CA serves only ztunnel's own tests; unset it and set CA_ADDRESS, or {FOLDER}"
+            )
+        }
         (None, _) => match istiod::ca(env, is_node)? {
             Some(ca) => Ok(CertificateSource::Ca(ca)),
             None if is_node => bail!("no certificates: set CA_ADDRESS to istiod"),
-            None => {
-                bail!("no certificates: set CA_ADDRESS to istiod, or {FOLDER}; FAKE_CA is not used")
-            }
+            None => bail!("no certificates: set CA_ADDRESS to istiod, or {FOLDER}"),
         },
     }
 }
 
-/// Running on without something that was asked for could let the wrong caller in.
+/// Running on without something that was asked for would mislead.
 fn refuse_unsupported(env: &Env) -> Result<()> {
-    for (name, feature) in [
-        ("CRL_PATH", "certificate revocation lists"),
-        ("COMPLIANCE_POLICY", "compliance policies"),
-    ] {
-        if env.text(name)?.is_some() {
-            bail!("{name} is set, but Culvert does not support {feature}; set it empty");
-        }
-    }
-    for (name, supported, feature) in [
-        ("XDS_ON_DEMAND", false, "on-demand xDS"),
-        ("TLS12_ENABLED", false, "TLS 1.2 on tunnels"),
-        ("UNSTABLE_ENABLE_SOCKS5", false, "SOCKS5"),
-        ("ENABLE_PROXY", true, "running as a DNS server alone"),
-    ] {
-        if env.flag(name)? == Some(!supported) {
-            bail!(
-                "{name} is {}, but Culvert does not support {feature}; set it to {supported}",
-                !supported
-            );
-        }
-    }
-    if env
-        .text("PROXY_CONFIG")?
-        .is_some_and(|config| config != "{}")
-    {
-        bail!(
-            "PROXY_CONFIG is set, but Culvert does not read it; unset it, and put ports and workers in --config"
-        );
+    if env.flag("XDS_ON_DEMAND")? == Some(true) {
+        bail!("XDS_ON_DEMAND is true, but Culvert always takes the whole mesh; set it to false");
     }
     Ok(())
 }

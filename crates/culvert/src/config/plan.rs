@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_control::{MeshSource, Sources};
+use culvert_control::{MeshSource, Sources, WorkloadInfo};
+use culvert_dns::SearchList;
 use culvert_hbone::Settings;
+use culvert_identity::TlsSettings;
 use culvert_net::{MemoryBudget, RelayLimits};
 use culvert_proxy::metrics::Reporting;
 use culvert_proxy::{Config, Limits, Listener, ListenerKind, Sockets};
@@ -19,10 +21,17 @@ pub(crate) struct Plan {
     pub(crate) listeners: Vec<Listener>,
     /// The CNI agent's socket, for a node proxy.
     pub(crate) agent: Option<PathBuf>,
-    /// The cluster's DNS domain, if the proxy answers its workloads' queries.
-    pub(crate) dns_domain: Option<String>,
-    /// Where the names of external hosts are looked up.
+    /// A node proxy's own pod, if it knows which that is and has metrics to serve.
+    pub(crate) own_pod: Option<OwnPod>,
+    /// `None` unless the proxy answers its workloads' queries.
+    pub(crate) dns: Option<Dns>,
+    /// Where the names of external hosts and of workloads are looked up.
     pub(crate) name_servers: Vec<SocketAddr>,
+    pub(crate) search_list: SearchList,
+    pub(crate) tls: TlsSettings,
+    /// Whether an application that wants a PROXY header is dialled on loopback.
+    pub(crate) localhost_app_tunnel: bool,
+    pub(crate) logs_verdicts: bool,
     /// How long a connection may wait for the control plane to describe its workload.
     pub(crate) workload_wait: Duration,
     pub(crate) endpoints: Endpoints,
@@ -48,6 +57,11 @@ impl Plan {
     pub(crate) fn proxy_config(&self) -> Config {
         Config {
             listeners: self.listeners.clone(),
+            dns_addresses: Vec::from_iter(self.dns.iter().flat_map(|it| it.addresses.clone())),
+            name_servers: self.name_servers.clone(),
+            search_list: self.search_list.clone(),
+            localhost_app_tunnel: self.localhost_app_tunnel,
+            logs_verdicts: self.logs_verdicts,
             is_gateway: self.sources.egress.gateway_name.is_some(),
             follows_xds: matches!(self.sources.mesh, MeshSource::Xds(_)),
             workload_wait: self.workload_wait,
@@ -70,6 +84,29 @@ impl Plan {
                 .iter()
                 .any(|it| matches!(it.kind, ListenerKind::Hbone))
     }
+}
+
+/// The DNS proxy.
+#[derive(Debug, Clone)]
+pub(crate) struct Dns {
+    /// The cluster's domain.
+    pub(crate) domain: String,
+    /// Where it listens in each pod.
+    pub(crate) addresses: Vec<SocketAddr>,
+    pub(crate) has_ipv6: bool,
+    /// Whose service wins when several have one hostname.
+    pub(crate) preferred_namespace: Option<String>,
+}
+
+/// The pod that a node proxy runs in.
+#[derive(Debug, Clone)]
+pub(crate) struct OwnPod {
+    pub(crate) info: WorkloadInfo,
+    pub(crate) uid: Option<String>,
+    /// Where it takes tunnels.
+    pub(crate) hbone: SocketAddr,
+    /// The one place that they may lead to.
+    pub(crate) metrics: SocketAddr,
 }
 
 /// The proxy's own HTTP listeners. `None` is off.

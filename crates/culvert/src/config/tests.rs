@@ -25,7 +25,7 @@ fn plan(file: Option<&str>, variables: &str) -> Result<Plan, String> {
         std::fs::write(&path, text).unwrap();
         path
     });
-    let env = Env::new(
+    let mut env = Env::new(
         variables
             .split_whitespace()
             .map(|pair| pair.split_once('=').unwrap()),
@@ -36,7 +36,7 @@ fn plan(file: Option<&str>, variables: &str) -> Result<Plan, String> {
             cert_dir: Some("flag-certs".into()),
             policies: None,
         },
-        &env,
+        &mut env,
     )
     .map_err(|error| format!("{error:#}"))
 }
@@ -247,14 +247,14 @@ fn istios_chart_gives_a_node_proxy() {
     let chart = "XDS_ADDRESS=http://istiod:15010 CA_ADDRESS=http://istiod:15010 NODE_NAME=n1";
     let with = |flags| {
         let variables = chart.split(' ').filter_map(|pair| pair.split_once('='));
-        resolve(flags, &Env::new(variables))
+        resolve(flags, &mut Env::new(variables))
     };
     let plan = with(Flags::default()).unwrap();
     assert_eq!(
         plan.agent.unwrap(),
         Path::new("/var/run/ztunnel/ztunnel.sock")
     );
-    assert_eq!(plan.dns_domain.as_deref(), Some("cluster.local"));
+    assert_eq!(plan.dns.as_ref().unwrap().domain, "cluster.local");
     assert_eq!(
         (plan.sockets.mark, plan.sockets.reuse_port),
         (Some(1337), true)
@@ -346,8 +346,10 @@ fn a_bad_or_unsupported_variable_is_named() {
         "PROXY_MODE=node",
         "PROXY_MODE=",
         "ISTIO_META_DNS_CAPTURE=yes",
-        "CRL_PATH=crl.pem",
-        "COMPLIANCE_POLICY=pqc",
+        "XDS_ON_DEMAND=true",
+        "ENABLE_PROXY=false",
+        "ISTIO_META_DNS_PROXY_ADDR=53",
+        "COMPLIANCE_POLICY=strong",
         "PROXY_CONFIG=concurrency:2",
         "PROXY_WORKLOAD_INFO=web",
         "LOCAL_XDS=workloads:",
@@ -386,7 +388,7 @@ fn the_examples_load_and_let_in_only_the_client() {
             cert_dir: Some(certs.path().into()),
             policies: None,
         };
-        let plan = resolve(flags, &Env::new(variables.iter().copied())).unwrap();
+        let plan = resolve(flags, &mut Env::new(variables.iter().copied())).unwrap();
         let snapshot = Control::load(plan.sources.clone())
             .unwrap()
             .receivers()
@@ -439,4 +441,30 @@ fn the_sidecars_sample_of_version_1_is_read() {
     let egress = &plan.sources.egress;
     assert_eq!((egress.registry_only, egress.gateways.len()), (true, 2));
     assert_eq!(plan.name_servers, [address("127.0.0.1:1")]);
+}
+
+#[test]
+fn a_proxy_config_gives_defaults_that_variables_override() {
+    let config = r#"PROXY_CONFIG={"proxyAdminPort":1,"statsPort":2,"concurrency":7,"tracing":{},"proxyMetadata":{"ISTIO_META_DNS_CAPTURE":"false","DNS_PROXY_ADDR":"localhost:53"}}"#;
+    let common = DEDICATED.replace("ISTIO_META_DNS_CAPTURE=false", "");
+    let plain = plan(None, &format!("{common} {config} ZTUNNEL_WORKER_THREADS=")).unwrap();
+    let ports = Vec::from_iter(plain.endpoints.named().map(|(_, address)| address.port()));
+    assert_eq!((ports, plain.workers), (vec![1, 2, 15021], 7));
+    assert!(plain.dns.is_none());
+
+    let variables = format!("{common} {config} ISTIO_META_DNS_CAPTURE=true ENABLE_PROXY=false");
+    let overridden = plan(None, &variables).unwrap();
+    assert!(overridden.workers == 2 && overridden.listeners.is_empty());
+    let addresses = overridden.dns.unwrap().addresses;
+    assert_eq!(format!("{addresses:?}"), "[127.0.0.1:53, [::1]:53]");
+}
+
+#[test]
+fn in_a_pod_istiod_has_its_usual_address_unless_that_is_set_empty() {
+    let variables = [("KUBERNETES_SERVICE_HOST", "10.96.0.1"), ("CA_ADDRESS", "")];
+    let mut env = Env::new(variables);
+    super::istiod::set_defaults(&mut env, None).unwrap();
+    let usual = Some("istiod.istio-system.svc:15012");
+    assert_eq!(env.text("XDS_ADDRESS").unwrap(), usual);
+    assert_eq!(env.text("CA_ADDRESS").unwrap(), None);
 }

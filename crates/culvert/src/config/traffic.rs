@@ -6,7 +6,7 @@ use culvert_control::{MeshSource, WorkloadInfo};
 use culvert_mesh::InboundPorts;
 use culvert_proxy::{Listener, OriginalSource};
 
-use super::Endpoints;
+use super::{Dns, Endpoints, OwnPod};
 
 /// The part of a plan that depends on how traffic arrives.
 pub(super) struct TrafficSettings {
@@ -15,7 +15,8 @@ pub(super) struct TrafficSettings {
     pub(super) mesh: MeshSource,
     pub(super) workload: Option<WorkloadInfo>,
     pub(super) agent: Option<PathBuf>,
-    pub(super) dns_domain: Option<String>,
+    pub(super) dns: Option<Dns>,
+    pub(super) own_pod: Option<OwnPod>,
     pub(super) inbound_ports: InboundPorts,
     pub(super) original_source: OriginalSource,
 }

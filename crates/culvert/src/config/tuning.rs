@@ -82,8 +82,12 @@ pub(super) fn sockets(
     })
 }
 
-/// `configured` is the file's number, in which 0 means one per core.
-pub(super) fn workers(env: &Env, configured: Option<usize>) -> Result<usize> {
+/// `configured` is the file's number and `concurrency` the ProxyConfig's. In both, 0 means one per core.
+pub(super) fn workers(
+    env: &Env,
+    configured: Option<usize>,
+    concurrency: Option<u16>,
+) -> Result<usize> {
     let limit = cpu_quantity(env, "ZTUNNEL_RESOURCE_CPU_LIMIT")?;
     let cores = match limit.or(stated_cores(env)?) {
         Some(cores) => cores,
@@ -104,7 +108,7 @@ pub(super) fn workers(env: &Env, configured: Option<usize>) -> Result<usize> {
         }
     })?;
     let request = cpu_quantity(env, "ZTUNNEL_RESOURCE_CPU_REQUEST")?.unwrap_or(0);
-    let workers = match configured.or(threads) {
+    let workers = match configured.or(threads).or(concurrency.map(usize::from)) {
         Some(0) => cores,
         Some(workers) => workers,
         None => limit.unwrap_or(cores.div_ceil(4).max(2)).max(request),

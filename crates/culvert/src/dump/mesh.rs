@@ -27,6 +27,10 @@ pub(super) fn workload(workload: &Workload) -> Value {
         "status": status(workload),
         "capacity": workload.capacity,
         "waypoint": workload.waypoint.as_ref().map(gateway),
+        "networkGateway": workload.network_gateway.as_deref().map(gateway),
+        "applicationTunnel": workload.application_tunnel.map(|it| {
+            json!({"protocol": if it.is_proxy_protocol { "PROXY" } else { "NONE" }, "port": it.port})
+        }),
         "services": Vec::from_iter(services),
         "authorizationPolicies": workload.policies,
         "workloadName": labels.workload,

@@ -1,6 +1,7 @@
 //! `/config_dump`, in the shape that `istioctl ztunnel-config` reads.
 
 mod certificates;
+mod config;
 mod json;
 mod mesh;
 mod pods;
@@ -19,6 +20,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+pub(crate) use self::config::config;
 use self::json::List;
 pub(crate) use self::rules::pod_name;
 use crate::zds::PodStatuses;
@@ -31,10 +33,12 @@ pub(crate) struct Sources {
     /// A node's pods.
     pub(crate) statuses: watch::Receiver<PodStatuses>,
     pub(crate) proxy: Arc<ProxyHandle>,
+    pub(crate) config: Arc<Value>,
 }
 
 /// The state at one moment. The mesh and the policies are shared, and not copied.
 pub(crate) struct Dump {
+    config: Arc<Value>,
     registry: Arc<Registry>,
     policies: Arc<Policies>,
     views: Vec<View>,
@@ -49,6 +53,7 @@ impl Sources {
         let mut statuses = self.statuses.borrow().clone();
         statuses.extend(self.single.as_ref().map(pods::single));
         Dump {
+            config: self.config.clone(),
             registry: self.status.registry.borrow().clone(),
             policies: self.status.policies.borrow().clone(),
             views: self.proxy.views(),
@@ -78,6 +83,7 @@ impl Serialize for Dump {
 
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("version", &json!({"version": env!("CARGO_PKG_VERSION")}))?;
+        map.serialize_entry("config", &*self.config)?;
         map.serialize_entry("workloads", &List(workloads))?;
         map.serialize_entry("services", &List(services))?;
         map.serialize_entry("policies", &List(policies))?;

@@ -21,7 +21,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use tracing::warn;
 
-pub(crate) use self::pod_table::{PodStatuses, PodTable};
+pub(crate) use self::pod_table::{PODS_STARTED, PodStatuses, PodTable};
 use self::predecessor::Predecessor;
 use self::session::{Ended, Session};
 use crate::readiness::Readiness;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use culvert_control::{NodePod, Receivers, WorkloadInfo, WorkloadManager};
@@ -11,6 +12,9 @@ use tracing::{info, warn};
 
 /// Each pod's names, and why it is not served if it is not, by its uid.
 pub(crate) type PodStatuses = BTreeMap<String, (WorkloadInfo, Option<String>)>;
+
+/// How often a pod has begun to be served.
+pub(crate) static PODS_STARTED: AtomicUsize = AtomicUsize::new(0);
 
 pub(crate) struct PodTable {
     proxy: Arc<ProxyHandle>,
@@ -83,6 +87,7 @@ impl PodTable {
                 warn!(target: "zds", uid, namespace, name, error, "cannot serve a pod; will try again")
             }
         }
+        PODS_STARTED.fetch_add(state.is_ok().into(), Ordering::Relaxed);
         self.statuses.send_modify(|statuses| {
             statuses.insert(uid.clone(), (info.clone(), problem.clone()));
         });

@@ -2,12 +2,12 @@
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpStream};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use culvert_testkit::netns::Pods;
 
 use crate::harness::pair::{Pair, Server};
-use crate::harness::{authorization, eventually};
+use crate::harness::{Peer, authorization, eventually};
 
 const POLICY: &str =
     "{action: CUSTOM, provider: {name: sign-in}, rules: [to: [operation: {paths: ['/account*']}]]}";
@@ -27,15 +27,6 @@ extensionProviders:
 const USERS: &str = "ada:{SHA}CEo1Ae3vaEXy8eQZjsOiuBz1xrw=\n";
 const RIGHT: &str = "Authorization: Basic YWRhOnNlc2FtZQ==\r\n";
 const WRONG: &str = "Authorization: Basic YWRhOmd1ZXNz\r\n";
-
-struct Provider(Child);
-
-impl Drop for Provider {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
 
 /// It runs in a network namespace of its own, where its usual port is free.
 #[test]
@@ -57,7 +48,7 @@ fn a_stranger_is_sent_to_sign_in_and_a_user_is_named_to_the_application() {
             "--set-xauthrequest",
             "--skip-provider-button",
         ]);
-        let provider = Provider(command.stdout(Stdio::null()).spawn().unwrap());
+        let provider = Peer(command.stdout(Stdio::null()).spawn().unwrap());
         eventually("oauth2-proxy to listen", || TcpStream::connect("127.0.0.1:4180").ok());
 
         let (mut caller, mut application) = pair.connect();

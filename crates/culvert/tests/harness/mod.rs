@@ -25,6 +25,16 @@ pub(crate) const CLIENT: &str = "cluster.local/ns/shop/sa/web";
 pub(crate) const SERVER: &str = "cluster.local/ns/foo/sa/httpbin";
 pub(crate) const STRANGER: &str = "cluster.local/ns/sandbox/sa/default";
 
+/// Another program, which ends with the test.
+pub(crate) struct Peer(pub(crate) std::process::Child);
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
 /// Repeats `attempt` until it gives a value.
 #[track_caller]
 pub(crate) fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {

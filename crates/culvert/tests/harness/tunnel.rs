@@ -10,6 +10,8 @@ use h2::client::SendRequest;
 use h2::{RecvStream, SendStream};
 use http::{Method, Request};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
@@ -51,6 +53,16 @@ impl Tunnel {
         certificate: Option<&Certificate>,
         sni: Option<&str>,
     ) -> Result<Self, Box<dyn Error>> {
+        Self::open_with(stream, certificate, sni, default_provider())
+    }
+
+    /// The same, offering only the suites and groups of `provider`.
+    pub(crate) fn open_with(
+        stream: TcpStream,
+        certificate: Option<&Certificate>,
+        sni: Option<&str>,
+        provider: CryptoProvider,
+    ) -> Result<Self, Box<dyn Error>> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
@@ -62,7 +74,7 @@ impl Tunnel {
         stream.set_nonblocking(true)?;
         let handshake = async {
             let stream = tokio::net::TcpStream::from_std(stream)?;
-            let tls = TlsConnector::from(Arc::new(config(certificate)))
+            let tls = TlsConnector::from(Arc::new(config_with(certificate, provider)))
                 .connect(name, stream)
                 .await?;
             let leaf = tls.get_ref().1.peer_certificates().unwrap()[0].clone();
@@ -182,12 +194,15 @@ pub(crate) fn raw(address: SocketAddr, certificate: &Certificate) -> impl Read +
 
 /// TLS that presents `certificate`, whatever its state, and trusts any server.
 pub(crate) fn config(certificate: Option<&Certificate>) -> ClientConfig {
-    let builder =
-        ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(AnyServer));
+    config_with(certificate, default_provider())
+}
+
+fn config_with(certificate: Option<&Certificate>, provider: CryptoProvider) -> ClientConfig {
+    let builder = ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(AnyServer));
     let mut config = match certificate {
         Some(Certificate { chain, key }) => {
             let chain = CertificateDer::pem_slice_iter(chain.as_bytes())
@@ -223,7 +238,7 @@ impl ServerCertVerifier for AnyServer {
         _: &CertificateDer<'_>,
         _: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Err(rustls::Error::General("HBONE is TLS 1.3".into()))
+        Ok(HandshakeSignatureValid::assertion())
     }
 
     fn verify_tls13_signature(

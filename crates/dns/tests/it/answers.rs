@@ -74,7 +74,7 @@ fn another_namespaces_entry_takes_no_name_of_a_service() {
         assert_eq!(ask(&proxy, name, A), [format!("{name} {address}")]);
     }
     Udp::new().ask(&query(&format!("db-0.{HEADLESS}"), A), proxy.udp);
-    assert_eq!(proxy.resolver.stats().forwarded, 1);
+    assert_eq!(proxy.stats().forwarded, 1);
 }
 
 #[test]
@@ -248,7 +248,7 @@ fn an_unknown_pods_query_waits_for_it_and_then_fails() {
     let client = Udp::new();
     let reply = client.ask(&query(WEB, A), proxy.udp);
     assert_eq!(parse(&reply).header().rcode(), Rcode::SERVFAIL);
-    assert_eq!(proxy.resolver.stats().forwarded, 0);
+    assert_eq!(proxy.stats().forwarded, 0);
 
     client.send(&query(WEB, A), proxy.udp);
     // Queries are taken in order, so the first is waiting by the time that this one fails.

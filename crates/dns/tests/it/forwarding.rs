@@ -41,7 +41,7 @@ fn a_datagram_and_its_reply_pass_byte_for_byte() {
         upstream.send(&reply, from);
         assert!(client.receive().0 == reply);
     }
-    let stats = proxy.resolver.stats();
+    let stats = proxy.stats();
     assert_eq!(
         (stats.requests, stats.forwarded, stats.forward_failures),
         (4, 4, 0)
@@ -104,7 +104,7 @@ fn a_query_that_nobody_answers_fails() {
         let proxy = Proxy::start(mesh(), &[upstream]);
         let reply = Udp::new().ask(&query("theirs.test", A), proxy.udp);
         assert_eq!(code(&reply), Rcode::SERVFAIL);
-        assert_eq!(proxy.resolver.stats().forward_failures, 1);
+        assert_eq!(proxy.stats().forward_failures, 1);
     }
 }
 
@@ -127,16 +127,13 @@ fn waiting_queries_are_bounded_and_do_not_hold_up_the_meshs_names() {
             records(&late.ask(&query("ours.test", A), proxy.udp)).len(),
             1
         );
-        let stats = proxy.resolver.stats();
+        let stats = (proxy.stats(), proxy.resolver.shed());
         (start.elapsed() < Duration::from_secs(5)).then_some(stats)
     };
-    let stats = (0..5)
+    let (stats, shed) = (0..5)
         .find_map(|_| round())
         .expect("the late query waited in every round");
-    assert_eq!(
-        (stats.forwarded, stats.shed, stats.forward_failures),
-        (256, 1, 0)
-    );
+    assert_eq!((stats.forwarded, shed, stats.forward_failures), (256, 1, 0));
 }
 
 #[test]
@@ -184,7 +181,7 @@ fn a_stopping_proxy_finishes_its_queries_and_leaves_new_ones_to_its_successor() 
     for _ in 0..32 {
         Udp::new().ask(&query("ours.test", A), old.udp);
     }
-    assert_eq!(new.resolver.stats().requests, 32);
+    assert_eq!(new.stats().requests, 32);
     upstream.send(&reply(&asked, 0, 1), from);
     assert_eq!(client.receive().0, reply(&asked, 0, 1));
     old.thread.join().unwrap();

@@ -11,6 +11,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
+use culvert_dns::metrics::Counts;
 use culvert_dns::{PodContext, Resolver, SocketFactory, serve_tcp, serve_udp};
 use culvert_mesh::{
     InboundPorts, NamespacedHost, Registry, Service, ServiceName, Snapshot, View, Workload,
@@ -78,6 +79,15 @@ impl Proxy {
             stop,
             thread,
         }
+    }
+
+    /// The sums over all label sets.
+    fn stats(&self) -> Counts {
+        let mut sum = Counts::default();
+        for (_, counts) in self.resolver.counts() {
+            sum.add(&counts);
+        }
+        sum
     }
 
     fn describe(&self, registry: Registry) {

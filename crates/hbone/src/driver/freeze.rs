@@ -102,7 +102,7 @@ impl Tunnel {
         self.ready.wake_task();
     }
 
-    /// Ends a frozen tunnel, with no word to the peer.
+    /// Ends a tunnel, frozen or not, with no word to the peer.
     #[cold]
     pub(crate) fn release(&mut self) {
         self.abort();

@@ -11,6 +11,7 @@ mod memory;
 mod other_end;
 mod pressure;
 mod ready;
+mod revocation;
 mod scratch;
 mod send;
 mod shortcut;
@@ -24,6 +25,7 @@ mod write;
 
 pub(crate) use freeze::FrozenTransport;
 pub(crate) use handle::StreamHandle;
+pub(crate) use revocation::cut_when;
 pub(crate) use shortcut::{accept_shortcut, offer_shortcut};
 pub(crate) use task::drive;
 pub(crate) use tunnel::{SharedTunnel, Tunnel};

@@ -16,6 +16,7 @@ use culvert_proto::connect::{self, Event, Message};
 use culvert_proto::h2::StreamId;
 use foldhash::HashMap;
 use smallvec::SmallVec;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::debug;
 
 use super::memory::MemoryAccount;
@@ -52,6 +53,8 @@ pub(crate) struct Tunnel {
     pub(super) woken: Vec<StreamId>,
     /// Requests received in this turn.
     pub(super) requests: Vec<(StreamId, Box<Request>)>,
+    /// The task that waits for the peer's certificate to be revoked.
+    pub(super) revocation: Option<AbortOnDropHandle<()>>,
 }
 
 /// What a turn leaves to do.
@@ -101,6 +104,7 @@ impl Tunnel {
             shortcut: OtherEnd::Apart,
             woken: Vec::new(),
             requests: Vec::new(),
+            revocation: None,
         }
     }
 

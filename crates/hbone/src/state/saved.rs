@@ -27,6 +27,7 @@ pub struct SavedTunnel {
     error: Option<Arc<TunnelError>>,
     liveness: Liveness,
     pressure: PressureState,
+    peer_path: Vec<[u8; 16]>,
     sweep_at: Option<Instant>,
     pub(crate) transport: Option<SavedTransport>,
     /// In order of their ids.
@@ -35,7 +36,7 @@ pub struct SavedTunnel {
 
 codec! {
     struct SavedTunnel {
-        h2, peer_is_leaving, error, liveness, pressure, sweep_at, transport, streams,
+        h2, peer_is_leaving, error, liveness, pressure, peer_path, sweep_at, transport, streams,
     } check |it| {
         it.error.is_some() == it.transport.is_none()
             && it.streams.is_sorted_by(|a, b| a.0 < b.0)
@@ -72,6 +73,7 @@ impl SavedTunnel {
             error,
             liveness,
             pressure,
+            peer_path,
             sweep_at,
             role: _,
             scheduler: _,
@@ -88,6 +90,7 @@ impl SavedTunnel {
             error: error.clone(),
             liveness: liveness.clone(),
             pressure: pressure.clone(),
+            peer_path: peer_path.clone(),
             sweep_at: *sweep_at,
             transport,
             streams,
@@ -103,6 +106,7 @@ impl SavedTunnel {
             error: self.error,
             liveness: self.liveness,
             pressure: self.pressure,
+            peer_path: self.peer_path,
             sweep_at: self.sweep_at,
             scheduler: Default::default(),
             new_streams: (0, now),

@@ -34,6 +34,8 @@ pub(crate) struct TunnelState {
     pub(crate) error: Option<Arc<TunnelError>>,
     pub(crate) liveness: Liveness,
     pub(crate) pressure: PressureState,
+    /// What revocation lists call the certificates that the peer was trusted by.
+    pub(crate) peer_path: Vec<[u8; 16]>,
 
     /// When the streams that need it are next swept.
     pub(crate) sweep_at: Option<Instant>,
@@ -60,6 +62,7 @@ impl TunnelState {
             error: None,
             liveness: Liveness::default(),
             pressure: PressureState::new(now),
+            peer_path: Vec::new(),
             sweep_at: None,
             idle_until: None,
             retire_at: None,

@@ -24,17 +24,20 @@ pub(crate) fn pick<'a>(
     let endpoints = view.registry().endpoints(service);
     let endpoints = endpoints.filter(|(it, _)| avoid.iter().all(|failed| failed.uid != it.uid));
     let candidates = endpoints.filter_map(|(workload, ports)| {
-        let fits = |&ip: &IpAddr| service.family.is_none_or(|only| Family::of(ip) == only);
-        // Another network is behind a gateway, which takes a tunnel inside a tunnel.
-        let reachable = workload.locality.network == caller.network
-            && (workload.addresses.iter().any(fits) || workload.hostname.is_some());
+        let reachable = is_reachable(view, service, workload);
         if !reachable || workload.capacity == 0 || !(workload.healthy || service.allow_unhealthy) {
             return None;
         }
         if workload.rejected.is_some() {
             return None;
         }
-        let port = service.target_port(Some(ports), port)?;
+        // Its own proxy knows where to send a tunnel's streams.
+        let is_sandwiched = || {
+            workload
+                .application_tunnel
+                .is_some_and(|it| it.port.is_some())
+        };
+        let port = (service.target_port(Some(ports), port)).or(is_sandwiched().then_some(port))?;
         Some((
             rank(&service.balancing, caller, &workload.locality)?,
             workload,
@@ -65,6 +68,15 @@ pub(crate) fn pick<'a>(
         })
 }
 
+/// Another network is reached through its gateway, and there only the service says who may answer.
+pub(crate) fn is_reachable(view: &View, service: &Service, endpoint: &Workload) -> bool {
+    let fits = |&ip: &IpAddr| service.family.is_none_or(|only| Family::of(ip) == only);
+    match endpoint.locality.network == view.network() {
+        true => endpoint.addresses.iter().any(fits) || endpoint.hostname.is_some(),
+        false => endpoint.network_gateway.is_some() && !service.subject_alt_names.is_empty(),
+    }
+}
+
 /// How close `endpoint` is to `caller`; `None` if it may not be used at all.
 fn rank(balancing: &Balancing, caller: &Locality, endpoint: &Locality) -> Option<usize> {
     let shared = |scopes: &[Scope]| {
@@ -76,6 +88,10 @@ fn rank(balancing: &Balancing, caller: &Locality, endpoint: &Locality) -> Option
     match balancing {
         Balancing::Random | Balancing::Passthrough => Some(0),
         Balancing::Strict(scopes) => (shared(scopes) == scopes.len()).then_some(0),
+        // Other networks come last, and are still ranked among themselves.
+        Balancing::Failover(scopes) if let [Scope::Network, rest @ ..] = &scopes[..] => {
+            Some(shared(rest) + scopes.len() * shared(&scopes[..1]))
+        }
         Balancing::Failover(scopes) => Some(shared(scopes)),
     }
 }

@@ -8,6 +8,7 @@ use culvert_identity::SpiffeId;
 
 use crate::egress::ExternalHost;
 use crate::service_index::IndexedService;
+use crate::view::Address;
 use crate::{CAPTURE_PORTS, InboundPorts, Service, View, canonical, forwarded};
 
 /// The longest DNS name, a colon and a port.
@@ -20,6 +21,8 @@ pub struct InboundRoute {
     pub destination: SocketAddr,
     /// Where the application listens.
     pub application: SocketAddr,
+    /// The destination to give in a PROXY header, if the application wants one.
+    pub proxy_protocol: Option<SocketAddr>,
     /// What the CONNECT request asked for; `None` for plaintext.
     pub authority: Option<Authority>,
     /// The service that the caller addressed or, failing that, one served on this port.
@@ -72,9 +75,12 @@ pub enum InboundError {
     /// The configuration does not list the port.
     #[error("port {0} is not exposed; list it under inbound.ports")]
     NotExposed(u16),
-    /// The workload expects a tunnel port or a PROXY header.
-    #[error("this workload needs an applicationTunnel, which Culvert does not support")]
-    ApplicationTunnel,
+    /// A caller in plaintext could write any identity in its PROXY header.
+    #[error("port {0} is the workload's applicationTunnel, which only the proxy may reach")]
+    ApplicationTunnel(u16),
+    /// A PROXY header cannot hold a hostname.
+    #[error("service {0} has no address to give in a PROXY header")]
+    NoAddress(String),
 }
 
 impl InboundError {
@@ -86,7 +92,8 @@ impl InboundError {
             | Self::UnmappedPort(..)
             | Self::OwnPort(_)
             | Self::NotExposed(_)
-            | Self::ApplicationTunnel => 503,
+            | Self::ApplicationTunnel(_)
+            | Self::NoAddress(_) => 503,
         }
     }
 }
@@ -100,14 +107,22 @@ impl View {
         authority: &[u8],
         forwarded: Option<&[u8]>,
     ) -> Result<InboundRoute, InboundError> {
-        if self.local().application_tunnel {
-            return Err(InboundError::ApplicationTunnel);
-        }
+        let tunnel = self.local().application_tunnel;
         let (dialled, inbound_ports) = (dialled.to_canonical(), &*self.inbound_ports);
         let authority = self.parse_authority(authority)?;
         let (port, service) = match &authority {
             &Authority::Address(authority) if authority.ip() != dialled => {
-                return Err(InboundError::ForeignAuthority { authority, dialled });
+                let target = self.at(authority);
+                let is_ours = target
+                    .as_ref()
+                    .is_some_and(|it| self.is_waypoint_of(it, dialled));
+                if !is_ours && tunnel.is_none() {
+                    return Err(InboundError::ForeignAuthority { authority, dialled });
+                }
+                match target {
+                    Some(Address::Service(service)) => (authority.port(), Some(service.clone())),
+                    _ => (authority.port(), None),
+                }
             }
             Authority::Address(address) => (
                 address.port(),
@@ -125,6 +140,7 @@ impl View {
                 (target, Some(service.clone()))
             }
         };
+        let port = tunnel.and_then(|it| it.port).unwrap_or(port);
         if matches!(inbound_ports, InboundPorts::All { status_ports, .. } if status_ports.contains(&port))
         {
             return Err(InboundError::OwnPort(port));
@@ -132,9 +148,18 @@ impl View {
         // The authority gives only the port, so the proxy can never be an open relay.
         let destination = SocketAddr::new(dialled, port);
         let application = inbound_ports.application(destination)?;
+        let wants_header = tunnel.is_some_and(|it| it.is_proxy_protocol);
+        // The header may be sent to loopback, where the admin endpoint is.
+        if wants_header
+            && matches!(inbound_ports, InboundPorts::All { admin: Some(admin), .. } if admin.port() == port)
+        {
+            return Err(InboundError::OwnPort(port));
+        }
+        let proxy_protocol = wants_header.then(|| self.address_of(&authority));
         Ok(InboundRoute {
             destination,
             application,
+            proxy_protocol: proxy_protocol.transpose()?,
             authority: Some(authority),
             service,
             external: None,
@@ -143,9 +168,13 @@ impl View {
 
     /// Routes a plaintext connection that was made to `destination`.
     pub fn inbound_plaintext(&self, destination: SocketAddr) -> Result<InboundRoute, InboundError> {
-        let destination = canonical(destination);
+        let (destination, tunnel) = (canonical(destination), self.local().application_tunnel);
+        if tunnel.is_some_and(|it| it.is_proxy_protocol && it.port == Some(destination.port())) {
+            return Err(InboundError::ApplicationTunnel(destination.port()));
+        }
         Ok(InboundRoute {
             destination,
+            proxy_protocol: None,
             application: self.inbound_ports.application(destination)?,
             authority: None,
             service: self.local_service(destination.port(), None),
@@ -171,6 +200,27 @@ impl View {
         let of_services = (self.local_services()).flat_map(|(it, _)| it.service.waypoints());
         let mut waypoints = self.local().waypoint.iter().chain(of_services);
         waypoints.any(|waypoint| self.belongs_to(waypoint, identity, ip.to_canonical()))
+    }
+
+    /// Whether the local workload, at `ip`, is a waypoint of `target`.
+    fn is_waypoint_of(&self, target: &Address<'_>, ip: IpAddr) -> bool {
+        match target {
+            Address::Service(service) => service.waypoints().any(|it| self.is_waypoint(it, ip)),
+            Address::Workload(workload) => {
+                (workload.waypoint.iter()).any(|it| self.is_waypoint(it, ip))
+            }
+        }
+    }
+
+    /// A service is given by an address on our network, and by an IPv4 one if it has both.
+    fn address_of(&self, authority: &Authority) -> Result<SocketAddr, InboundError> {
+        match authority {
+            Authority::Address(address) => Ok(*address),
+            Authority::Service(service, port) => (service.vips.iter())
+                .max_by_key(|(network, ip)| (network == self.network(), ip.is_ipv4()))
+                .map(|&(_, ip)| SocketAddr::new(ip, *port))
+                .ok_or_else(|| InboundError::NoAddress(service.name.hostname.clone())),
+        }
     }
 
     fn parse_authority(&self, authority: &[u8]) -> Result<Authority, InboundError> {

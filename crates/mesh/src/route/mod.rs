@@ -4,6 +4,8 @@ mod balance;
 mod destination;
 mod inbound;
 mod outbound;
+mod outcome;
 
 pub use self::inbound::{Authority, InboundError, InboundRoute};
-pub use self::outbound::{HboneTarget, Lookup, OutboundRoute, Route, RouteError};
+pub use self::outbound::{Lookup, OutboundRoute};
+pub use self::outcome::{HboneTarget, InnerTunnel, Route, RouteError};

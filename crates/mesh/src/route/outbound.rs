@@ -3,59 +3,19 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use culvert_identity::SpiffeId;
 use rand::Rng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
 use super::balance::{self, Draw};
-use crate::egress::ExternalHost;
+use super::outcome::{HboneTarget, InnerTunnel, Route, RouteError};
 use crate::view::Address;
 use crate::{
-    Balancing, CAPTURE_PORTS, Family, GatewayAddress, HBONE_PORT, Service, View, Workload,
+    Balancing, CAPTURE_PORTS, Family, GatewayAddress, GatewayTarget, HBONE_PORT, Service, View,
+    Workload,
 };
 
-/// How to reach a destination.
-#[derive(Debug, Clone)]
-pub struct Route {
-    /// The address to dial.
-    pub next_hop: SocketAddr,
-    /// The tunnel to open there, or `None` for plain TCP.
-    pub tunnel: Option<HboneTarget>,
-    /// The workload at the next hop, if it is known. Behind a waypoint, this is the waypoint.
-    pub workload: Option<Arc<Workload>>,
-    /// The service that the caller addressed.
-    pub service: Option<Arc<Service>>,
-    /// The declared external host that it addressed.
-    pub external: Option<ExternalHost>,
-}
-
-impl Route {
-    /// The host to name to the next hop.
-    pub fn hostname(&self) -> Option<&str> {
-        let service = self.service.as_ref().map(|it| it.name.hostname.as_str());
-        service.or_else(|| self.external.as_ref()?.resolved.as_deref())
-    }
-
-    /// Plain TCP to `next_hop`, of which nothing is known.
-    pub fn plain(next_hop: SocketAddr) -> Self {
-        Self {
-            next_hop,
-            tunnel: None,
-            workload: None,
-            service: None,
-            external: None,
-        }
-    }
-}
-
-/// The HBONE part of a [`Route`].
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct HboneTarget {
-    /// The authority of the CONNECT request.
-    pub authority: SocketAddr,
-    /// The identities that the next hop may prove; never empty.
-    pub identities: Arc<[SpiffeId]>,
-}
+const NO_GATEWAY: &str = "that has no east-west gateway";
+const NO_IDENTITY: &str = "lists no identity for its endpoints to prove";
 
 /// The outcome of routing.
 #[derive(Debug)]
@@ -84,38 +44,9 @@ struct Hop {
     /// The service that the workload was picked from, which for a waypoint is the waypoint's own.
     picked_from: Option<Arc<Service>>,
     addressed: Option<Arc<Service>>,
+    /// Whether the workload ends tunnels on `port`, as a waypoint or a gateway does.
     is_waypoint: bool,
-}
-
-/// Why a connection has nowhere to go.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum RouteError {
-    /// The connection was made to the proxy itself, not redirected to it.
-    #[error(
-        "{0} is the proxy's own port; connect to the real destination, under the redirect rules"
-    )]
-    OwnPort(SocketAddr),
-    /// The service does not declare the port.
-    #[error("service {0} has no port {1}")]
-    UnknownPort(String, u16),
-    /// No endpoint is healthy, serves the port and is close enough.
-    #[error("service {0} has no usable endpoint for port {1}")]
-    NoEndpoint(String, u16),
-    /// The destination's waypoint is not in the mesh.
-    #[error("the waypoint {0} is unknown")]
-    UnknownWaypoint(String),
-    /// The workload has no address of a usable family.
-    #[error("workload {0} has no usable address")]
-    NoAddress(String),
-    /// DNS gave no address for a workload's hostname.
-    #[error("cannot resolve {0}: {1}")]
-    Unresolved(String, String),
-    /// The destination needs something that Culvert cannot do.
-    #[error("{0} needs {1}, which Culvert does not support")]
-    Unsupported(String, &'static str),
-    /// What the control plane said of the destination could not be used.
-    #[error("the configuration of {0} was rejected: {1}")]
-    Rejected(String, String),
+    inner: Option<Box<InnerTunnel>>,
 }
 
 impl View {
@@ -145,7 +76,7 @@ impl View {
             None => None,
         };
         match hop {
-            Some(hop) => self.choose_address(hop),
+            Some(hop) => self.choose_address(hop, rng),
             None => Ok(OutboundRoute::Ready(Route::plain(destination))),
         }
     }
@@ -176,10 +107,8 @@ impl View {
             Some(waypoint) => self.to_waypoint(waypoint, destination, draw)?,
             None => self.to_endpoint(service, port, destination, draw)?,
         };
-        self.choose_address(Hop {
-            addressed: Some(service.clone()),
-            ..hop
-        })
+        let addressed = Some(service.clone());
+        self.choose_address(Hop { addressed, ..hop }, rng)
     }
 
     /// Whether `route` is an entry's, and leads in plaintext to a Kubernetes Service. It must then be
@@ -252,10 +181,11 @@ impl View {
         if weighted.is_empty() {
             return service.waypoint.as_ref();
         }
-        let is_near = |workload: &Arc<Workload>| workload.locality.network == self.network();
         let is_reachable = |waypoint| match self.gateway(waypoint) {
-            Some(Address::Service(service)) => self.endpoints(service).any(is_near),
-            Some(Address::Workload(workload)) => is_near(workload),
+            Some(Address::Service(service)) => {
+                (self.endpoints(service)).any(|it| balance::is_reachable(self, service, it))
+            }
+            Some(Address::Workload(workload)) => workload.locality.network == self.network(),
             None => false,
         };
         let reachable = Vec::from_iter(weighted.iter().filter(|(it, _)| is_reachable(it)));
@@ -275,13 +205,27 @@ impl View {
         if !service.ports.contains_key(&port) {
             return Err(RouteError::UnknownPort(service.name.hostname.clone(), port));
         }
+        self.pick(service, port, destination, draw)
+    }
+
+    fn pick(
+        &self,
+        service: &Arc<Service>,
+        port: u16,
+        destination: SocketAddr,
+        draw: Draw<'_, impl Rng>,
+    ) -> Result<Hop, RouteError> {
         let Some((workload, port)) = balance::pick(self, service, port, draw) else {
-            let hostname = &service.name.hostname;
-            let mut endpoints = self.endpoints(service);
+            let hostname = service.name.hostname.clone();
+            let mut remote = (self.endpoints(service))
+                .filter(|it| it.healthy && it.locality.network != self.network());
             return Err(
-                match endpoints.any(|it| it.healthy && it.locality.network != self.network()) {
-                    true => other_network(hostname),
-                    false => RouteError::NoEndpoint(hostname.clone(), port),
+                match remote.find(|it| !balance::is_reachable(self, service, it)) {
+                    Some(it) if it.network_gateway.is_some() => {
+                        RouteError::OtherNetwork(hostname, NO_IDENTITY)
+                    }
+                    Some(_) => RouteError::OtherNetwork(hostname, NO_GATEWAY),
+                    None => RouteError::NoEndpoint(hostname, port),
                 },
             );
         };
@@ -315,7 +259,8 @@ impl View {
         let hop = match self.gateway(waypoint) {
             Some(Address::Service(service)) => {
                 refuse_rejected(&service.name.hostname, service.rejected.as_deref())?;
-                self.to_endpoint(service, waypoint.port, destination, draw)?
+                // A sandwiched waypoint's service need not list the port.
+                self.pick(service, waypoint.port, destination, draw)?
             }
             Some(Address::Workload(workload)) => Hop::direct(workload, waypoint.port, destination),
             None => return Err(RouteError::UnknownWaypoint(waypoint.target.to_string())),
@@ -331,12 +276,56 @@ impl View {
         self.belongs_to(waypoint, &self.local().identity, source)
     }
 
-    fn choose_address(&self, hop: Hop) -> Result<OutboundRoute, RouteError> {
+    /// The hop to the gateway of the network that `hop` leads into.
+    fn to_network_gateway(&self, hop: Hop, rng: &mut impl Rng) -> Result<Hop, RouteError> {
+        let unreachable = |why| RouteError::OtherNetwork(hop.workload.name.clone(), why);
+        let (Some(service), Some(picked_from)) = (&hop.addressed, &hop.picked_from) else {
+            return Err(unreachable("only services are reached there"));
+        };
+        let gateway = (hop.workload.network_gateway.as_ref()).ok_or(unreachable(NO_GATEWAY))?;
+        let found = match &gateway.target {
+            GatewayTarget::Address(network, ip) => {
+                let holders = self.registry.workloads_by_ip.get(ip).iter();
+                let holders = holders.filter(|it| it.locality.network == *network);
+                // istiod lists a gateway under this uid, with the identity that it proves.
+                let best =
+                    holders.max_by_key(|it| (it.uid.starts_with("NetworkGateway/"), it.is_pod()));
+                best.map(Address::Workload)
+            }
+            GatewayTarget::Host(_) => self.gateway(gateway),
+        };
+        let outer = match found.ok_or(unreachable("its gateway is unknown"))? {
+            Address::Workload(workload) => Hop::direct(workload, gateway.port, hop.destination),
+            Address::Service(service) => {
+                let draw = Draw { avoid: &[], rng };
+                let outer = self.pick(service, gateway.port, hop.destination, draw)?;
+                if outer.workload.locality.network != self.network() {
+                    return Err(unreachable("so is its gateway's service"));
+                }
+                outer
+            }
+        };
+        let inner = InnerTunnel {
+            service: service.clone(),
+            port: hop.destination.port(),
+            identities: picked_from.subject_alt_names.as_slice().into(),
+            endpoint: hop.workload.clone(),
+        };
+        Ok(Hop {
+            addressed: hop.addressed,
+            is_waypoint: true,
+            inner: Some(inner.into()),
+            ..outer
+        })
+    }
+
+    fn choose_address(&self, hop: Hop, rng: &mut impl Rng) -> Result<OutboundRoute, RouteError> {
+        let hop = match hop.workload.locality.network == self.network() {
+            true => hop,
+            false => self.to_network_gateway(hop, rng)?,
+        };
         let workload = &hop.workload;
         refuse_rejected(&workload.name, workload.rejected.as_deref())?;
-        if workload.locality.network != self.local().locality.network {
-            return Err(other_network(&workload.name));
-        }
         let dialled = hop.destination.ip();
         let only = hop.picked_from.as_ref().and_then(|service| service.family);
         let usable = workload.addresses.iter().copied();
@@ -390,6 +379,7 @@ impl View {
         Route {
             next_hop,
             tunnel,
+            inner: hop.inner,
             workload: Some(workload),
             service: hop.addressed,
             external: None,
@@ -406,6 +396,7 @@ impl Hop {
             picked_from: None,
             addressed: None,
             is_waypoint: false,
+            inner: None,
         }
     }
 }
@@ -414,8 +405,4 @@ fn refuse_rejected(name: &str, reason: Option<&str>) -> Result<(), RouteError> {
     reason.map_or(Ok(()), |reason| {
         Err(RouteError::Rejected(name.to_owned(), reason.to_owned()))
     })
-}
-
-fn other_network(name: &str) -> RouteError {
-    RouteError::Unsupported(name.to_owned(), "a gateway to another network")
 }

@@ -33,8 +33,8 @@ pub enum TlsError {
     /// The peer kept sending records with no data in them.
     #[error("the peer sent too many records without data")]
     NoProgress,
-    /// The handshake agreed on something other than HTTP/2 over TLS 1.3 with AES-GCM.
-    #[error("the peer did not agree on HTTP/2 over TLS 1.3 with AES-GCM")]
+    /// The handshake agreed on something other than HTTP/2 with AES-GCM.
+    #[error("the peer did not agree on HTTP/2 with AES-GCM")]
     Unsupported,
     /// A key could not be set up or used.
     #[error("the cipher failed")]

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use rustls::{ClientConfig, CommonState, ServerConfig};
+use rustls::{ClientConfig, CommonState, ProtocolVersion, ServerConfig};
 
 use super::key_schedule::{FirstSecrets, SessionId};
 use super::record::MAX_RECORDS_PER_KEY;
@@ -81,8 +81,12 @@ impl Handshake {
     }
 
     /// Hands a finished handshake to `layer`, which updates its key every `records_per_key`.
+    /// TLS 1.2 stays with rustls, and has no key updates.
     pub fn finish(self, layer: RecordLayer, records_per_key: u64) -> Result<Records, TlsError> {
-        let records_per_key = records_per_key.clamp(1, MAX_RECORDS_PER_KEY);
+        let (layer, records_per_key) = match self.state().protocol_version() {
+            Some(ProtocolVersion::TLSv1_2) => (RecordLayer::Rustls, u64::MAX),
+            _ => (layer, records_per_key.clamp(1, MAX_RECORDS_PER_KEY)),
+        };
         match layer {
             RecordLayer::Native => {
                 let keys = self.connection.into_keys()?;

@@ -101,6 +101,14 @@ impl Downstream {
         }
     }
 
+    /// A socket, with the bytes that have been taken from it and are still to be relayed.
+    pub(crate) fn socket_mut(&mut self) -> Option<(&mut TcpStream, &mut Vec<u8>)> {
+        match &mut self.transport {
+            Transport::Socket(socket, unread) => Some((socket, unread)),
+            Transport::Connect(_) => None,
+        }
+    }
+
     /// Reads the host that the client names in its first bytes. They are still relayed.
     ///
     /// The client of a stream sends nothing before its 200, so this sends that, and any later

@@ -5,7 +5,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use culvert_hbone::StreamError;
+use culvert_hbone::{StreamError, TunnelError};
 use culvert_mesh::egress::{Destination, ForbiddenAddress, MatchError};
 use culvert_mesh::{InboundError, RouteError};
 use culvert_net::RelayError;
@@ -27,6 +27,8 @@ pub(crate) enum Error {
     LongAuthority(#[from] LongAuthority),
     #[error("the CONNECT authority is not IP:PORT")]
     AuthorityNotAnAddress,
+    #[error("{0}")]
+    Socks5(String),
     #[error(transparent)]
     NotReady(#[from] NotReady),
     #[error(transparent)]
@@ -99,9 +101,16 @@ impl Error {
             | Self::Revoked(_) => ResponseFlag::Deny,
             Self::Http(error) if error.is_denial() => ResponseFlag::Deny,
             Self::Tunnel(failure) => failure.flag(),
+            Self::StreamRelay(StreamError::Tunnel(error))
+            | Self::Cancelled(StreamError::Tunnel(error))
+                if matches!(**error, TunnelError::Revoked) =>
+            {
+                ResponseFlag::CertRevoked
+            }
             Self::Limit(_)
             | Self::LongAuthority(_)
             | Self::AuthorityNotAnAddress
+            | Self::Socks5(_)
             | Self::NotReady(_)
             | Self::InboundRoute(_)
             | Self::ForeignDestination

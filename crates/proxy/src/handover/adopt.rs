@@ -10,7 +10,6 @@ use culvert_hbone::{RestoredTunnel, Stream};
 use culvert_http::Application;
 use culvert_net::{ClientAddr, Io, OrigDstAddr};
 use futures_util::FutureExt;
-use http::StatusCode;
 use tokio::net::TcpStream;
 use tracing::{Span, debug_span, error};
 
@@ -20,7 +19,9 @@ use crate::connection::{
     DownstreamIo, Error, InboundTunnel, Mode, PeerInfo, SavedFlow, SavedGrant, SavedRelay,
     Upstream, log_end, relay, relay_inspected, serve_open,
 };
+use crate::handshake::follow_revocations;
 use crate::listener::serve_streams;
+use crate::metrics::Reporter;
 use crate::role::{InboundTarget, OutboundTarget};
 use crate::workload::{WorkloadState, next_span_id};
 
@@ -65,6 +66,7 @@ fn start_unit(
         [Resource::Tunnel, Resource::Connection].map(|it| account.charge(it, 1));
     let inbound = match (tunnel, client) {
         (RestoredTunnel::Server(tunnel), Some(client)) => {
+            follow_revocations(&workload.proxy, Reporter::Destination, &tunnel.tunnel());
             let ends = (ClientAddr(client.source), OrigDstAddr(client.accepted));
             let shared = Rc::new(InboundTunnel {
                 identity: client.identity,
@@ -80,6 +82,7 @@ fn start_unit(
             Some(inbound)
         }
         (RestoredTunnel::Client(mut tunnel), None) => {
+            follow_revocations(&workload.proxy, Reporter::Source, &tunnel.tunnel());
             tunnel.keep((tunnel_permit, permit));
             workload.tasks.spawn(tunnel.start().1.map(drop));
             None
@@ -143,7 +146,7 @@ fn start_flow(
         };
         let downstream = DownstreamIo::Socket(first(&mut sockets)?, unread);
         let upstream = match stream {
-            Some(stream) => Upstream::Stream(stream, StatusCode::OK.into()),
+            Some(stream) => Upstream::Stream(stream, Default::default()),
             None => Upstream::Socket(first(&mut sockets)?, None),
         };
         let relay = relay(

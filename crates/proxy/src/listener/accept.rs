@@ -128,7 +128,7 @@ fn destination(
         ListenerKind::Outbound | ListenerKind::CapturedPlaintext => {
             original_destination(socket, source)
         }
-        ListenerKind::Hbone => socket.local_addr().map(canonical),
+        ListenerKind::Hbone | ListenerKind::Socks5 => socket.local_addr().map(canonical),
         ListenerKind::Plaintext(port) | ListenerKind::GatewayPlaintext(port) => {
             Ok(SocketAddr::new(canonical(socket.local_addr()?).ip(), *port))
         }
@@ -138,7 +138,7 @@ fn destination(
 /// A guess, which only places the connection. One in plaintext gains nothing from sharing a worker.
 fn may_be_tunnelled(workload: &WorkloadState, accepted: &Accepted) -> bool {
     match &*accepted.kind {
-        ListenerKind::Hbone => true,
+        ListenerKind::Hbone | ListenerKind::Socks5 => true,
         ListenerKind::Forward(route) => route.tunnel.is_some(),
         ListenerKind::Outbound => {
             let view = workload.local.receivers.view();

@@ -1,7 +1,7 @@
 //! The sockets on which one workload's traffic arrives.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
+use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::thread;
@@ -14,9 +14,6 @@ use socket2::{Domain, Socket, Type};
 use crate::config::{Listener, ListenerKind};
 use crate::netns::NetworkNamespace;
 use crate::sockets::{BACKLOG, Dialer, do_not_pace, reset_on_close};
-
-/// Where Istio's rules send DNS queries, on loopback.
-const DNS_PORT: u16 = 15053;
 
 /// How long a starting proxy waits for a port. Its predecessor may only just have been told to stop.
 pub const BIND_PATIENCE: Duration = Duration::from_secs(2);
@@ -34,7 +31,7 @@ pub(crate) struct Listeners {
 impl Listeners {
     pub(crate) fn bind(
         wanted: &[Listener],
-        with_dns: bool,
+        dns: &[SocketAddr],
         dialer: &Dialer,
         netns: &NetworkNamespace,
         shared: &SharedListeners,
@@ -49,23 +46,15 @@ impl Listeners {
             all.tcp.push((socket, Arc::new(listener.kind.clone())));
         }
 
-        let has_ipv6 = wanted.iter().any(|listener| listener.address.is_ipv6());
-        let loopback = [
-            IpAddr::from(Ipv4Addr::LOCALHOST),
-            Ipv6Addr::LOCALHOST.into(),
-        ];
-        for ip in loopback
-            .into_iter()
-            .filter(|ip| with_dns && (has_ipv6 || ip.is_ipv4()))
-        {
-            let address = SocketAddr::new(ip, DNS_PORT);
+        for &address in dns {
             match listen_for_dns(address, dialer, netns, shared) {
                 Ok(sockets) => {
                     all.bound.push(("dns", address));
                     all.dns.push(sockets);
                 }
                 // The pod has IPv6 turned off.
-                Err(error) if ip.is_ipv6() && error.kind() == io::ErrorKind::AddrNotAvailable => {}
+                Err(error)
+                    if address.is_ipv6() && error.kind() == io::ErrorKind::AddrNotAvailable => {}
                 Err(error) => return Err(cannot_listen("dns", address, &error)),
             }
         }

@@ -25,7 +25,7 @@ pub(crate) fn dispatch(
     let accounts = &workload.local.accounts;
     let caller = |count| (accounts.caller(source.ip())).acquire(Resource::Connection, count);
     let (reporter, permit) = match kind {
-        ListenerKind::Forward(_) | ListenerKind::Outbound => (
+        ListenerKind::Forward(_) | ListenerKind::Outbound | ListenerKind::Socks5 => (
             Reporter::Source,
             accounts.outbound.acquire(Resource::Connection, 1),
         ),
@@ -70,15 +70,13 @@ pub(crate) fn dispatch(
                 hbone::serve_tunnel(state, socket, (source, destination), permit),
             );
         }
-        ListenerKind::Forward(_) | ListenerKind::Outbound => {
-            let forward = match kind {
-                ListenerKind::Forward(route) => Some(route.clone()),
-                _ => None,
+        ListenerKind::Forward(_) | ListenerKind::Outbound | ListenerKind::Socks5 => {
+            let role = match kind {
+                ListenerKind::Forward(route) => Outbound::Forward(route.clone()),
+                ListenerKind::Socks5 => Outbound::Socks5,
+                _ => Outbound::Captured,
             };
-            workload.spawn(
-                span(),
-                serve(state, Outbound { forward }, downstream(socket, permit)),
-            );
+            workload.spawn(span(), serve(state, role, downstream(socket, permit)));
         }
         ListenerKind::CapturedPlaintext | ListenerKind::Plaintext(_) => {
             let is_captured = matches!(kind, ListenerKind::CapturedPlaintext);

@@ -43,7 +43,8 @@ pub(super) async fn serve_tunnel(
         Err(error) => return fail(ResponseFlag::TlsFailure, &error),
     };
     let aliases = trust_domain_aliases(&workload);
-    let handshake = handshake::accept(socket, &credentials, &aliases, account.settings.clone());
+    let settings = account.settings.clone();
+    let handshake = handshake::accept(&workload.proxy, socket, (&credentials, &aliases), settings);
     let tunnel = match Box::pin(handshake).await.map_err(diagnose) {
         Ok(tunnel) => tunnel,
         Err(failure) => {
@@ -141,6 +142,7 @@ fn spawn_stream(
         direction = Reporter::Destination.direction(),
         authority = %request.authority,
         forwarded = request.forwarded().map(String::from_utf8_lossy).as_deref(),
+        traceparent = request.traceparent().map(String::from_utf8_lossy).as_deref(),
     );
     let (state, downstream) = (
         workload.clone(),

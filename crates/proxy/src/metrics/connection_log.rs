@@ -248,6 +248,11 @@ impl ConnectionLog {
         self.ends.original
     }
 
+    /// What its CONNECT request asked for.
+    pub(crate) fn authority(&self) -> Option<&Authority> {
+        self.ends.authority.as_ref()
+    }
+
     pub(crate) fn save(&self) -> SavedLog {
         let LogFields {
             source,

@@ -6,7 +6,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use prometheus::core::{Collector, Desc};
-use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use prometheus::proto::{
+    Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
+};
 
 use super::series::{Counters, EgressRefusal, Reporter, ResponseFlag};
 
@@ -38,6 +40,19 @@ const SHORTCUTS: Family = (
     "Connections within the node whose payload stayed in the proxy.",
 );
 
+const OPEN: Family = (
+    "istio_tcp_sockets_open",
+    "Open connections, each of which has one socket with an application.",
+);
+const LOOKUPS: Family = (
+    "istio_on_demand_dns_total",
+    "Connections whose workload had a DNS name in place of an address.",
+);
+const REVOKED: Family = (
+    "istio_crl_policy_rejections_total",
+    "Tunnels that were refused or cut because the peer's certificate is revoked.",
+);
+
 pub(super) struct Exposition {
     counters: Arc<Counters>,
     desc: Desc,
@@ -47,6 +62,25 @@ impl Exposition {
     pub(super) fn new(counters: Arc<Counters>) -> prometheus::Result<Self> {
         let desc = describe(EARLY)?;
         Ok(Self { counters, desc })
+    }
+
+    fn connections(&self, out: &mut Samples) {
+        let all = self.counters.all();
+        for reporter in Reporter::ALL {
+            let labels = || pairs([("reporter", reporter.label())]);
+            let own = all.iter().filter(|it| it.labels.reporter == reporter);
+            out.add(
+                OPEN,
+                labels(),
+                own.map(|it| it.connections()).sum::<u64>() as f64,
+            );
+            out.add(
+                REVOKED,
+                labels(),
+                count(&self.counters.revoked[reporter as usize]),
+            );
+        }
+        out.add(LOOKUPS, Vec::new(), count(&self.counters.workload_lookups));
     }
 
     fn failures(&self, out: &mut Samples) {
@@ -87,6 +121,7 @@ impl Collector for Exposition {
 
     fn collect(&self) -> Vec<MetricFamily> {
         let mut out = Samples::default();
+        self.connections(&mut out);
         self.failures(&mut out);
         out.into_families()
     }
@@ -103,29 +138,52 @@ pub struct Samples(HashMap<&'static str, MetricFamily>);
 
 impl Samples {
     /// Adds one value to a family.
-    pub fn add(&mut self, (name, help): Family, labels: Vec<LabelPair>, value: f64) {
-        let is_counter = name.ends_with("_total");
-        let family = self.0.entry(name).or_insert_with(|| {
-            let mut family = MetricFamily::default();
-            family.set_name(name.to_owned());
-            family.set_help(help.to_owned());
-            family.set_field_type(if is_counter {
-                MetricType::COUNTER
-            } else {
-                MetricType::GAUGE
-            });
-            family
-        });
+    pub fn add(&mut self, family: Family, labels: Vec<LabelPair>, value: f64) {
         let mut metric = Metric::from_label(labels);
-        if is_counter {
+        if family.0.ends_with("_total") {
             let mut counter = Counter::default();
             counter.set_value(value);
             metric.set_counter(counter);
+            self.push(family, MetricType::COUNTER, metric);
         } else {
             let mut gauge = Gauge::default();
             gauge.set_value(value);
             metric.set_gauge(gauge);
+            self.push(family, MetricType::GAUGE, metric);
         }
+    }
+
+    /// Adds a histogram. `counts` has one for each of `bounds`, and then one for what is above them.
+    pub fn add_histogram(
+        &mut self,
+        family: Family,
+        labels: Vec<LabelPair>,
+        (bounds, counts): (&[f64], &[u64]),
+        sum: f64,
+    ) {
+        let bucket = |(index, &bound)| {
+            let mut bucket = Bucket::default();
+            bucket.set_upper_bound(bound);
+            bucket.set_cumulative_count(counts[..=index].iter().sum());
+            bucket
+        };
+        let mut histogram = Histogram::default();
+        histogram.set_bucket(bounds.iter().enumerate().map(bucket).collect());
+        histogram.set_sample_count(counts.iter().sum());
+        histogram.set_sample_sum(sum);
+        let mut metric = Metric::from_label(labels);
+        metric.set_histogram(histogram);
+        self.push(family, MetricType::HISTOGRAM, metric);
+    }
+
+    fn push(&mut self, (name, help): Family, kind: MetricType, metric: Metric) {
+        let family = self.0.entry(name).or_insert_with(|| {
+            let mut family = MetricFamily::default();
+            family.set_name(name.to_owned());
+            family.set_help(help.to_owned());
+            family.set_field_type(kind);
+            family
+        });
         family.mut_metric().push(metric);
     }
 

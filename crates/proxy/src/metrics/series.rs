@@ -81,10 +81,12 @@ pub(crate) enum ResponseFlag {
     NetworkPolicy,
     /// The peer's certificate is sound, but is somebody else's.
     IdentityError,
+    /// A revocation list names the peer's certificate, or one above it.
+    CertRevoked,
 }
 
 impl ResponseFlag {
-    pub(super) const ALL: [Self; 7] = [
+    pub(super) const ALL: [Self; 8] = [
         Self::None,
         Self::Deny,
         Self::Connect,
@@ -92,6 +94,7 @@ impl ResponseFlag {
         Self::H2HandshakeFailure,
         Self::NetworkPolicy,
         Self::IdentityError,
+        Self::CertRevoked,
     ];
 
     pub(super) fn label(self) -> &'static str {
@@ -103,6 +106,7 @@ impl ResponseFlag {
             Self::H2HandshakeFailure => "H2_HANDSHAKE_FAILURE",
             Self::NetworkPolicy => "NETWORK_POLICY",
             Self::IdentityError => "IDENTITY_ERROR",
+            Self::CertRevoked => "CERT_REVOKED",
         }
     }
 }
@@ -182,9 +186,9 @@ impl Series {
         self.clone()
     }
 
-    fn has_connections(&self) -> bool {
+    pub(super) fn connections(&self) -> u64 {
         let closed: u64 = self.closed.iter().map(|count| count.load(Relaxed)).sum();
-        closed < self.opened.load(Relaxed)
+        self.opened.load(Relaxed).saturating_sub(closed)
     }
 }
 
@@ -322,6 +326,10 @@ pub(super) struct Counters {
     pub(super) retries: AtomicU64,
     /// Connections whose payload stayed in the process.
     pub(super) shortcuts: AtomicU64,
+    /// Connections whose workload had a DNS name in place of an address.
+    pub(super) workload_lookups: AtomicU64,
+    /// Tunnels that were refused or cut as revoked.
+    pub(super) revoked: [AtomicU64; Reporter::ALL.len()],
     pub(super) egress_refusals: [AtomicU64; EgressRefusal::LABELS.len()],
     pub(super) early_failures: [CountsByFlag; Reporter::ALL.len()],
 }
@@ -360,7 +368,7 @@ impl Counters {
         let is_due = |series: &Series| series.idle.load(Relaxed) > max_idle;
         // New connections wait for the table, so it is held only to remove.
         for series in self.all() {
-            if series.has_connections() {
+            if series.connections() > 0 {
                 series.idle.store(0, Relaxed);
                 continue;
             }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use culvert_http::RequestReporter;
 use culvert_identity::SpiffeId;
 use culvert_mesh::egress::ExternalHost;
-use culvert_mesh::{Authority, InboundRoute, Route, Service, ServiceName, View};
+use culvert_mesh::{InboundRoute, Route, Service, ServiceName, View};
 use culvert_net::{ClientAddr, OrigDstAddr, Throttle};
 use prometheus::{Registry, TextEncoder};
 use tokio::sync::watch;
@@ -73,23 +73,20 @@ impl Telemetry {
 
     /// Opens the log of a connection that the local workload made from `source` at `started`.
     ///
-    /// Call it once the dial has ended either way, with the `baggage` of the CONNECT response.
+    /// Call it once the dial has ended either way, with what the peer said in its answer.
     pub(crate) fn outbound(
         &self,
         view: &View,
         ClientAddr(source): ClientAddr,
         OrigDstAddr(original): OrigDstAddr,
         route: &Route,
-        baggage: Option<&[u8]>,
+        (baggage, proved): (Option<&[u8]>, Option<&SpiffeId>),
         started: Instant,
     ) -> ConnectionLog {
-        let destination = match (
-            &route.workload,
-            route
-                .tunnel
-                .as_ref()
-                .and_then(|tunnel| tunnel.identities.first()),
-        ) {
+        // Beyond a gateway, only the peer knows which workload it is.
+        let workload = route.workload.as_ref().filter(|_| proved.is_none());
+        let expected = route.tunnel.as_ref().and_then(|it| it.identities.first());
+        let destination = match (workload, proved.or(expected)) {
             (Some(workload), _) => PeerLabels::of(workload),
             (None, Some(identity)) => PeerLabels::described(baggage, identity),
             (None, None) => PeerLabels::default(),
@@ -107,11 +104,8 @@ impl Telemetry {
             source_workload: Some(view.local().clone()),
             original,
             destination: route.next_hop,
-            destination_workload: route.workload.clone(),
-            authority: route
-                .tunnel
-                .as_ref()
-                .map(|tunnel| Authority::Address(tunnel.authority)),
+            destination_workload: workload.cloned(),
+            authority: route.authority(),
         };
         ConnectionLog::open(
             &self.counters,
@@ -126,18 +120,19 @@ impl Telemetry {
     ///
     /// `accepted` is the local address of the socket: the tunnel's, or for plaintext the original
     /// destination. `peer` is the identity that the caller proved, and `baggage` its request's header.
+    /// A caller that `is_remote` is on another network, and has its gateway's address.
     pub(crate) fn inbound(
         &self,
         view: &View,
         (ClientAddr(source), accepted): (ClientAddr, SocketAddr),
         inbound: &InboundRoute,
         peer: Option<&SpiffeId>,
-        baggage: Option<&[u8]>,
+        (baggage, is_remote): (Option<&[u8]>, bool),
     ) -> ConnectionLog {
         // An address is believed only if it agrees with the certificate, and never gives a principal.
         let workload = view
             .workload_at(source.ip())
-            .filter(|known| peer.is_none_or(|peer| *peer == known.identity));
+            .filter(|known| !is_remote && peer.is_none_or(|peer| *peer == known.identity));
         let caller = match (workload, peer) {
             (None, Some(peer)) => PeerLabels::described(baggage, peer),
             _ => PeerLabels {
@@ -189,6 +184,16 @@ impl Telemetry {
     /// Counts a dial that is made again at another endpoint.
     pub(crate) fn retried(&self) {
         self.counters.retries.fetch_add(1, Relaxed);
+    }
+
+    /// Counts a connection whose workload has a DNS name in place of an address.
+    pub(crate) fn looked_up_workload(&self) {
+        self.counters.workload_lookups.fetch_add(1, Relaxed);
+    }
+
+    /// Counts a tunnel that is refused or cut because its peer's certificate is revoked.
+    pub(crate) fn revoked(&self, reporter: Reporter) {
+        self.counters.revoked[reporter as usize].fetch_add(1, Relaxed);
     }
 
     /// Counts a connection whose payload stays in the process.

@@ -180,6 +180,7 @@ impl Target for GatewayTarget {
         let inbound = InboundRoute {
             destination: asked,
             application: route.next_hop,
+            proxy_protocol: None,
             authority: self.request.as_ref().map(|_| Authority::Address(asked)),
             service: None,
             external: Some(self.external.host.clone()),
@@ -190,7 +191,7 @@ impl Target for GatewayTarget {
             (peer.source, route.next_hop),
             &inbound,
             peer.identity(),
-            baggage.filter(|_| workload.proxy.response_baggage),
+            (baggage.filter(|_| workload.proxy.response_baggage), false),
         );
         let grant = GatewayGrant {
             query: self.query,

@@ -5,6 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use culvert_http::{ConnectionInfo, CurrentPolicy, Observer};
 use culvert_mesh::{InboundRoute, Route, Snapshot, View};
@@ -13,7 +14,9 @@ use culvert_proto::observe::Parser;
 use futures_util::FutureExt;
 use http::HeaderMap;
 use tokio::sync::watch;
+use tracing::{info, warn};
 
+use super::application::Application;
 use super::calls;
 use crate::accounts::Resource;
 use crate::connection::{
@@ -21,7 +24,6 @@ use crate::connection::{
     Target, Upstream,
 };
 use crate::metrics::{ConnectionLog, Reporter, Reporting};
-use crate::sockets::Dial;
 use crate::workload::{ConnectionGuard, WorkloadState};
 
 pub(crate) struct Inbound {
@@ -32,6 +34,7 @@ pub(crate) struct Inbound {
 /// One port of the local application.
 pub(crate) struct InboundTarget {
     view: View,
+    application: Application,
     /// Opened before policy is asked, so that a connection is listed while it is dialled.
     guard: ConnectionGuard,
     grant: InboundGrant,
@@ -83,16 +86,24 @@ impl Role for Inbound {
         }
 
         let baggage = request.as_ref().and_then(ConnectRequest::baggage);
+        let network = &view.local().locality.network;
+        let is_remote = request.iter().any(|it| it.is_from_outside(network));
         let log = workload.proxy.telemetry.inbound(
             &view,
             (peer.source, dialled),
             &inbound,
             peer.identity(),
-            baggage.filter(|_| workload.proxy.response_baggage),
+            (
+                baggage.filter(|_| workload.proxy.response_baggage),
+                is_remote,
+            ),
         );
         let is_watched = is_watched(workload, &view, peer, &inbound);
+        let application = Application::new(workload, peer, &inbound);
+        let route = Route::plain(application.address);
         let target = InboundTarget {
             view,
+            application,
             guard: workload.register(log),
             grant: InboundGrant {
                 destination: inbound.destination,
@@ -101,7 +112,7 @@ impl Role for Inbound {
             is_inspected: false,
             is_watched,
         };
-        Ok((target, Route::plain(inbound.application)))
+        Ok((target, route))
     }
 }
 
@@ -112,7 +123,7 @@ impl Target for InboundTarget {
         &mut self,
         workload: &Rc<WorkloadState>,
         peer: &PeerInfo,
-        route: &Route,
+        _: &Route,
     ) -> Result<Mode, Error> {
         let snapshot = self.grant.snapshots.borrow_and_update().clone();
         let destination = self.grant.destination;
@@ -122,15 +133,14 @@ impl Target for InboundTarget {
         let Admission::Decided(verdict) = admission else {
             self.is_inspected = true;
             let observer = self.observer(snapshot.policy(), peer, is_audited);
-            let http = self.http_relay(
-                peer,
-                connection,
-                route.next_hop,
-                observer.is_some(),
-                is_audited,
-            );
+            let http = self.http_relay(peer, connection, observer.is_some(), is_audited);
+            self.warn_if_from_waypoint(peer);
             return Ok(Mode::Http(http, observer));
         };
+        if workload.proxy.logs_verdicts {
+            let identity = peer.identity().map(|it| it.as_str());
+            info!(target: "policy", { src.addr = %peer.source, src.identity = identity, dst.addr = %destination, %verdict }, "judged a connection");
+        }
         // An observer reports for itself, once it has seen what the connection carries.
         if !verdict.is_allowed() || !is_audited {
             let metrics = &workload.proxy.http_metrics;
@@ -149,11 +159,10 @@ impl Target for InboundTarget {
     async fn dial(
         &self,
         workload: &Rc<WorkloadState>,
-        peer: &PeerInfo,
+        _: &PeerInfo,
         route: &Route,
     ) -> Result<Upstream, Error> {
-        let kind = Dial::Application(peer.source.ip());
-        match workload.dial(route.next_hop, kind).await {
+        match self.application.dial(workload).await {
             Ok(socket) => Ok(Upstream::Socket(socket, None)),
             Err(error) => Err(Error::DialApplication(route.next_hop, error)),
         }
@@ -203,7 +212,13 @@ impl InboundTarget {
             destination,
             snapshots,
         };
-        let routed = view.inbound_plaintext(destination).map_err(Error::from);
+        let routed = match (guard.log.authority(), view.local().application_tunnel) {
+            (Some(authority), Some(_)) => {
+                view.inbound_hbone(destination.ip(), authority.to_string().as_bytes(), None)
+            }
+            _ => view.inbound_plaintext(destination),
+        };
+        let routed = routed.map_err(Error::from);
         let inbound = match routed.and_then(|inbound| match is_inspected {
             true => Ok(inbound),
             false => grant.check(policy, &workload, peer).map(|()| inbound),
@@ -214,6 +229,7 @@ impl InboundTarget {
         let is_watched = is_watched(&workload, &view, peer, &inbound);
         let target = Self {
             view,
+            application: Application::new(&workload, peer, &inbound),
             guard,
             grant,
             is_inspected,
@@ -231,18 +247,31 @@ impl InboundTarget {
             true => {
                 let (connection, has_observer) = (peer.connection(destination), observer.is_some());
                 let is_observed = is_audited && has_observer;
-                let http = target.http_relay(
-                    peer,
-                    connection,
-                    inbound.application,
-                    has_observer,
-                    is_observed,
-                );
+                let http = target.http_relay(peer, connection, has_observer, is_observed);
                 Mode::Http(http, observer)
             }
         };
         let (guard, grant) = target.into_parts();
         (guard, Ok((mode, grant)))
+    }
+
+    /// Istio leaves a selector's HTTP rules out here, so they may be older than the waypoint.
+    fn warn_if_from_waypoint(&self, peer: &PeerInfo) {
+        let (warned, local) = (
+            &self.guard.workload.local.has_waypoint_warning,
+            self.view.local(),
+        );
+        if !warned.load(Relaxed)
+            && (peer.identity()).is_some_and(|id| self.view.is_from_waypoint(peer.source.ip(), id))
+            && !warned.swap(true, Relaxed)
+        {
+            warn!(
+                target: "policy",
+                workload = local.name,
+                namespace = local.identity.namespace(),
+                "HTTP or JWT rules select a pod behind a waypoint; they see the waypoint as the caller, and no token that it removed; aim them at the Service with targetRefs"
+            );
+        }
     }
 
     fn into_parts(self) -> (ConnectionGuard, Option<InboundGrant>) {
@@ -299,12 +328,11 @@ impl InboundTarget {
         &self,
         peer: &PeerInfo,
         connection: culvert_policy::Connection,
-        application: SocketAddr,
         has_observer: bool,
         is_observed: bool,
     ) -> HttpRelay {
         let (workload, account) = (self.guard.workload.clone(), peer.permit.account.clone());
-        let kind = Dial::Application(peer.source.ip());
+        let application = self.application.clone();
         // A port that is read only for its server name may gain HTTP rules before the first byte.
         let reporting = workload.proxy.telemetry.reporting;
         let is_watched = has_observer && self.is_watched;
@@ -316,8 +344,8 @@ impl InboundTarget {
             drain: workload.http_drain.clone(),
             call: calls::for_caller(workload.clone(), account.clone()),
             dial: Box::new(move || {
-                let workload = workload.clone();
-                async move { workload.dial(application, kind).await }.boxed_local()
+                let (workload, application) = (workload.clone(), application.clone());
+                async move { application.dial(&workload).await }.boxed_local()
             }),
             count_connection: Box::new(move || {
                 let permit = account.acquire(Resource::Connection, 1);

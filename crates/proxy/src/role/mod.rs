@@ -1,11 +1,14 @@
 //! The proxy's roles. A [listener](crate::listener) chooses one for each connection.
 
+mod application;
 mod calls;
+mod connect;
 mod egress;
 mod gateway;
 mod inbound;
 mod outbound;
 mod provider;
+mod socks5;
 
 pub(crate) use self::gateway::Gateway;
 pub(crate) use self::inbound::{Inbound, InboundTarget};

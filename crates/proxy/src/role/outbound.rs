@@ -1,39 +1,37 @@
 //! A connection that the local workload makes: find its route, and open a tunnel or a socket.
 
-use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 use std::vec;
 
-use culvert_hbone::{ClientTunnel, Request, StreamError, TunnelError};
-use culvert_identity::Usage;
 use culvert_mesh::egress::{Destination, MatchError};
 use culvert_mesh::{
-    HboneTarget, OUTBOUND_PORT, Route, RouteError, Service, Snapshot, View, Workload, forwarded,
+    HboneTarget, OUTBOUND_PORT, Route, RouteError, Service, Snapshot, View, Workload,
 };
-use culvert_net::{ClientAddr, OrigDstAddr};
-use futures_util::FutureExt;
-use http::header::FORWARDED;
-use http::{HeaderMap, HeaderValue};
+use culvert_net::OrigDstAddr;
+use http::HeaderValue;
 use tokio::time::timeout;
-use tracing::{Instrument, debug, debug_span};
+use tracing::debug;
 
-use super::egress;
+use super::connect::open_stream;
+use super::{egress, socks5};
 use crate::accounts::Resource;
 use crate::connection::{
-    ATTEMPTS, BAGGAGE, Downstream, EgressError, Error, Grant, Mode, PeerInfo, Role, SavedGrant,
-    Target, Upstream,
+    ATTEMPTS, Downstream, EgressError, Error, Grant, Mode, PeerInfo, Role, SavedGrant, Target,
+    Upstream,
 };
-use crate::handshake::{self, TunnelFailure};
 use crate::metrics::{ConnectionLog, Reporter};
 use crate::sockets::Dial;
-use crate::workload::{ConnectionGuard, NonMeshCache, PoolKey, WorkloadState};
+use crate::workload::{ConnectionGuard, NonMeshCache, WorkloadState};
 
-pub(crate) struct Outbound {
-    /// The route of an explicit forward. Without one, the connection was captured.
-    pub(crate) forward: Option<Route>,
+/// By how a connection says where it is going.
+pub(crate) enum Outbound {
+    Captured,
+    Socks5,
+    /// It has come to the listener of this route.
+    Forward(Route),
 }
 
 /// A service, a workload or an external host.
@@ -68,10 +66,14 @@ impl Role for Outbound {
         workload: &Rc<WorkloadState>,
         downstream: &mut Downstream,
     ) -> Result<(OutboundTarget, Route), Error> {
+        if let Self::Socks5 = self {
+            // Boxed, so that the rare case does not enlarge every connection's set-up.
+            downstream.destination = Box::pin(socks5::negotiate(workload, downstream)).await?;
+        }
         let (started, dialled) = (Instant::now(), downstream.destination.0);
-        let (view, mut route, is_unlisted) = match self.forward {
-            Some(route) => (workload.local.receivers.view(), route, false),
-            None => mesh_route(workload, downstream).await?,
+        let (view, mut route, is_unlisted) = match self {
+            Self::Forward(route) => (workload.local.receivers.view(), route, false),
+            Self::Captured | Self::Socks5 => mesh_route(workload, downstream).await?,
         };
 
         let (mut untried, mut grant) = (Vec::new().into_iter(), None);
@@ -129,11 +131,13 @@ impl Target for OutboundTarget {
         peer: &PeerInfo,
         failed: &Route,
     ) -> Option<Route> {
-        let next = match &failed.workload {
+        let next = match failed.endpoint() {
             Some(endpoint) if self.tried.len() + 1 < ATTEMPTS => {
                 self.tried.push(endpoint.clone());
                 let (source, dialled) = (peer.source.ip(), self.dialled);
-                let next = culvert_control::route(&self.view, source, dialled, &self.tried).await;
+                let next =
+                    culvert_control::route((&self.view, workload), source, dialled, &self.tried)
+                        .await;
                 next.ok().filter(|next| next.next_hop != failed.next_hop)
             }
             _ => self.untried.next(),
@@ -151,16 +155,19 @@ impl Target for OutboundTarget {
         if self.is_unlisted {
             (workload.non_mesh).record(self.dialled.ip(), upstream.is_some(), Instant::now());
         }
-        let baggage = match upstream {
-            Some(Upstream::Stream(_, response)) => response.headers.get(BAGGAGE),
-            _ => None,
+        let answer = match upstream {
+            Some(Upstream::Stream(_, server)) => (
+                server.baggage.as_ref().map(HeaderValue::as_bytes),
+                server.identity.as_ref(),
+            ),
+            _ => (None, None),
         };
         let log = workload.proxy.telemetry.outbound(
             &self.view,
             peer.source,
             OrigDstAddr(self.dialled),
             route,
-            baggage.map(HeaderValue::as_bytes),
+            answer,
             self.started,
         );
         (workload.register(log), self.grant)
@@ -255,7 +262,7 @@ async fn mesh_route(
         drop(Box::pin(timeout(NonMeshCache::WAIT, delivered)).await);
         view = local.outbound_view().await?;
     }
-    let route = culvert_control::route(&view, source.ip(), dialled, &[]).await?;
+    let route = culvert_control::route((&view, workload), source.ip(), dialled, &[]).await?;
     let is_unlisted = may_be_new && !view.registry().lists(ip);
     Ok((view, route, is_unlisted))
 }
@@ -321,86 +328,4 @@ async fn external_routes(
         })
     });
     Ok((next_hops.into_iter().map(route).collect(), grant))
-}
-
-/// Sends the CONNECT request, on a pooled tunnel or a new one.
-pub(super) async fn open_stream(
-    workload: &Rc<WorkloadState>,
-    view: &View,
-    ClientAddr(source): ClientAddr,
-    route: &Route,
-    tunnel: &HboneTarget,
-) -> Result<Upstream, Error> {
-    let mut headers = HeaderMap::with_capacity(2);
-    headers.extend(view.baggage().parse().ok().map(|value| (BAGGAGE, value)));
-    let forwarded = forwarded(source, route.hostname()).try_into();
-    headers.extend(forwarded.ok().map(|value| (FORWARDED, value)));
-    let request = Request {
-        authority: tunnel.authority.to_string(),
-        headers,
-    };
-    let key = PoolKey::new(route, tunnel);
-    let is_on_node =
-        (route.workload.as_ref()).is_some_and(|it| it.locality.node == view.local().locality.node);
-    // The pool dials in a task of its own, which this puts inside the connection's span.
-    let dial = || {
-        let span = debug_span!(target: "proxy", "outbound_tunnel", dst.addr = %key.next_hop);
-        dial_tunnel(workload.clone(), key.clone(), is_on_node).instrument(span)
-    };
-    match workload.pool.open(&key, &request, dial).await {
-        Ok((response, stream)) => {
-            if stream.has_shortcut() {
-                workload.proxy.telemetry.took_shortcut();
-            }
-            Ok(Upstream::Stream(stream, response))
-        }
-        Err(StreamError::Tunnel(error)) => {
-            let failure = TunnelFailure::new(error, &workload.local, Usage::ClientAuth);
-            Err(Error::Tunnel(failure))
-        }
-        Err(error) => Err(Error::Connect(error)),
-    }
-}
-
-async fn dial_tunnel(
-    workload: Rc<WorkloadState>,
-    key: PoolKey,
-    is_on_node: bool,
-) -> Result<ClientTunnel, TunnelError> {
-    let failed = |error: io::Error| TunnelError::Dial(error.into());
-    let account = &workload.local.accounts.outbound;
-    let acquire = |resource| {
-        let permit = account.acquire(resource, 1);
-        permit.map_err(io::Error::other).map_err(failed)
-    };
-    let permits = (acquire(Resource::Tunnel)?, acquire(Resource::Connection)?);
-    let issued = workload.local.credentials().await;
-    let (credentials, replaced) = issued.map_err(io::Error::other).map_err(failed)?;
-    debug!(target: "proxy", "dialling a new tunnel");
-    let (dialer, local) = (workload.proxy.dialer, &workload.local);
-    let dialled = match workload.proxy.local_dials.as_ref().filter(|_| is_on_node) {
-        Some(dials) => (dialer
-            .dial_on_node(local, key.next_hop, (dials, workload.worker))
-            .await)
-            .map(|(socket, noted)| (socket, Some(noted))),
-        None => (workload.dial(key.next_hop, Dial::Remote).await).map(|socket| (socket, None)),
-    };
-    let (socket, _noted) = dialled.map_err(|error| {
-        let port = key.next_hop.port();
-        let cause = format!("{error}; is its proxy running, and port {port} open?");
-        failed(io::Error::new(error.kind(), cause))
-    })?;
-    let settings = account.settings.clone();
-    let mut tunnel = handshake::connect(socket, &credentials, &key.identities, settings).await?;
-    debug!(target: "proxy", "TLS handshake complete");
-    tunnel.keep(permits);
-    match replaced.now_or_never() {
-        // The pool dials again, under the new roots.
-        Some(()) => tunnel.drain(),
-        None => tunnel.retire_after(handshake::lifetime(
-            &credentials,
-            tunnel.peer_certificates(),
-        )),
-    }
-    Ok(tunnel)
 }

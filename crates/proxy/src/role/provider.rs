@@ -16,8 +16,8 @@ use culvert_policy::ext_authz::{Outcome, Provider};
 use futures_util::FutureExt;
 use tokio::time::{Instant, timeout_at};
 
+use super::connect::open_stream;
 use super::egress;
-use super::outbound::open_stream;
 use crate::accounts::{Permit, Resource};
 use crate::connection::{ATTEMPTS, Error, Upstream};
 use crate::sockets::Dial;
@@ -70,10 +70,11 @@ async fn route(
     tried: &[Route],
 ) -> Result<Route, Outcome> {
     let (view, port) = (workload.local.receivers.view(), provider.port);
-    let avoid = Vec::from_iter(tried.iter().filter_map(|it| it.workload.clone()));
+    let avoid = Vec::from_iter(tried.iter().filter_map(|it| it.endpoint().cloned()));
     let routed = match service(&view, provider).map_err(Outcome::Unusable)? {
         Some(service) => {
-            culvert_control::route_to_service(&view, source, (service, port), &avoid).await
+            culvert_control::route_to_service((&view, workload), source, (service, port), &avoid)
+                .await
         }
         None => {
             let addresses = addresses(workload, &view, provider).await?;
@@ -86,7 +87,7 @@ async fn route(
             }
             let untried = addresses().find(|it| tried.iter().all(|old| old.next_hop != *it));
             let address = untried.ok_or_else(|| Outcome::Failed("it has no address".to_owned()))?;
-            culvert_control::route(&view, source, address, &avoid).await
+            culvert_control::route((&view, workload), source, address, &avoid).await
         }
     };
     routed.map_err(|error| Outcome::Failed(error.to_string()))

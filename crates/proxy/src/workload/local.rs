@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -31,6 +32,8 @@ pub(crate) struct LocalWorkload {
     pub(crate) accounts: WorkloadAccounts,
     /// Cancelled when the pod is gone.
     pub(crate) removed: CancellationToken,
+    /// Whether the log has said that its HTTP rules also judge its waypoint.
+    pub(crate) has_waypoint_warning: AtomicBool,
     workload_wait: Duration,
     waiting: Semaphore,
     /// Where its open plaintext connections come from.
@@ -64,6 +67,7 @@ impl LocalWorkload {
             receivers,
             accounts,
             removed: CancellationToken::new(),
+            has_waypoint_warning: AtomicBool::new(false),
             workload_wait,
             waiting: Semaphore::new(MAX_WAITING),
             plaintext_sources: Mutex::default(),

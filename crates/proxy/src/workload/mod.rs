@@ -1,6 +1,7 @@
 //! The workloads that the proxy serves. These types are data, and know no role.
 
 mod local;
+mod lookup;
 mod non_mesh;
 mod pool_key;
 mod state;

@@ -45,6 +45,7 @@ pub(crate) struct WorkloadState {
     /// For authorizing connections, which have no tokens to remember.
     pub(crate) scratch: RefCell<Scratch>,
     pub(crate) non_mesh: NonMeshCache,
+    dns_cache: RefCell<culvert_dns::Cache>,
     /// Cancelled when the proxy begins to drain.
     pub(crate) drain: CancellationToken,
     /// Cancelled when inspected connections are to end, since no successor will take them.
@@ -72,6 +73,7 @@ impl WorkloadState {
             provider_pool: Default::default(),
             scratch: Scratch::with_token_cache(0).into(),
             non_mesh: NonMeshCache::default(),
+            dns_cache: RefCell::default(),
             drain,
             tasks: Tasks::default(),
             connections: RefCell::default(),
@@ -171,6 +173,10 @@ impl culvert_dns::PodContext for WorkloadState {
 
     fn hosts(&self) -> Option<&culvert_dns::Hosts> {
         Some(&self.proxy.hosts)
+    }
+
+    fn cache(&self) -> Option<&RefCell<culvert_dns::Cache>> {
+        Some(&self.dns_cache)
     }
 
     fn shares_sockets(&self) -> bool {

@@ -40,6 +40,9 @@ imagePullPolicy: {{ .Values.imagePullPolicy }}
 {{- $_ := set $env "CULVERT_ISTIO_NAMESPACE" $istio.namespace }}
 {{- $_ := set $env "SHARED_MESH_CONFIG" $istio.sharedMeshConfig }}
 {{- end }}
+{{- if ($values.peerCaCrl).enabled }}
+{{- $_ := set $env "CRL_PATH" "/var/run/secrets/crl/ca-crl.pem" }}
+{{- end }}
 {{- range $name, $value := .env }}
 {{- $_ := set $env $name $value }}
 {{- end }}
@@ -76,6 +79,9 @@ imagePullPolicy: {{ .Values.imagePullPolicy }}
 {{- define "culvert.istiodMounts" -}}
 - {name: istiod-root, mountPath: /var/run/secrets/istio, readOnly: true}
 - {name: istiod-token, mountPath: /var/run/secrets/tokens, readOnly: true}
+{{- if (.Values.peerCaCrl).enabled }}
+- {name: crl, mountPath: /var/run/secrets/crl, readOnly: true}
+{{- end }}
 {{- end }}
 
 {{- define "culvert.istiodVolumes" -}}
@@ -86,4 +92,8 @@ imagePullPolicy: {{ .Values.imagePullPolicy }}
   projected:
     sources:
       - serviceAccountToken: {path: istio-token, audience: istio-ca, expirationSeconds: 43200}
+{{- if (.Values.peerCaCrl).enabled }}
+- name: crl
+  configMap: {name: istio-ca-crl, optional: true}
+{{- end }}
 {{- end }}

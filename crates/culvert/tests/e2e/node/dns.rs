@@ -2,7 +2,11 @@
 
 use std::net::UdpSocket;
 
-use crate::harness::cluster::Cluster;
+use culvert_testkit::api::workload::Workload;
+use culvert_testkit::istiod::resources::{behind, pod};
+use culvert_testkit::netns::NameServer;
+
+use crate::harness::cluster::{Cluster, VIP, api};
 use crate::harness::wire::Application;
 use crate::harness::{DEADLINE, with_resolv_conf};
 
@@ -62,4 +66,51 @@ fn a_forwarded_reply_keeps_its_sections_and_flags_over_udp_and_tcp() {
     server.send(framed(&head[2..], REPLY));
     caller.expect(framed(b"id", REPLY));
     assert_eq!(node.metric("istio_dns_upstream_requests_total", &[]), 2.0);
+
+    let mut again = web.call(address);
+    again.send(framed(b"ID", QUERY));
+    again.expect(&framed(b"ID", REPLY)[..12]);
+    tcp.expect_no_connection();
+    let labels = [
+        r#"request_query_type="SRV""#,
+        r#"request_protocol="tcp""#,
+        r#"source_canonical_service="web""#,
+    ];
+    assert_eq!(node.metric("istio_dns_requests_total", &labels), 2.0);
+    assert_eq!(
+        node.metric("istio_dns_upstream_request_duration_seconds_count", &labels),
+        1.0
+    );
+}
+
+#[test]
+fn a_workloads_hostname_is_searched_for_and_kept_for_its_ttl() {
+    let cluster = Cluster::new();
+    let (web, httpbin) = (
+        cluster.member("shop", "web", 1),
+        cluster.member("foo", "httpbin", 2),
+    );
+    let upstream = cluster.lan.join(53).unwrap();
+    let names = NameServer::start(&upstream).unwrap();
+    names.set("db.corp.test", &[httpbin.pod.ipv4().into()], 600);
+    let named = Workload {
+        hostname: "db".into(),
+        tunnel_protocol: 0,
+        ..pod("foo", "named", &[])
+    };
+    cluster
+        .istiod
+        .push([api().into(), behind(&api(), named).into()]);
+
+    let resolv_conf = tempfile::NamedTempFile::new().unwrap();
+    let text = format!(
+        "nameserver {}\nsearch other.test corp.test\n",
+        upstream.ipv4()
+    );
+    std::fs::write(&resolv_conf, text).unwrap();
+    let command = with_resolv_conf(&cluster.command(), resolv_conf.path());
+    let node = cluster.launch_with(101, command).serve(&[&web, &httpbin]);
+    (0..3).for_each(|_| drop(web.reach(VIP, &httpbin)));
+    assert_eq!(names.queries("db.corp.test"), [1, 0]);
+    assert_eq!(node.metric("istio_on_demand_dns_total", &[]), 3.0);
 }

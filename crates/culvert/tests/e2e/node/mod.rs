@@ -4,14 +4,18 @@ mod certificates;
 mod dns;
 mod dump;
 mod entries;
+mod networks;
 mod outages;
+mod own_pod;
 mod pods;
 mod policy;
 mod request_metrics;
 mod restarts;
+mod sandwich;
 mod secrets;
 mod shortcut;
 mod sidecar;
+mod socks5;
 mod strain;
 mod traffic;
 

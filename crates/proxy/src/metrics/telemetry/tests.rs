@@ -55,7 +55,7 @@ fn from_api_address(
         (ClientAddr(source), destination),
         &inbound,
         peer.map(id).as_ref(),
-        Some(baggage.as_bytes()),
+        (Some(baggage.as_bytes()), false),
     )
 }
 
@@ -85,6 +85,7 @@ fn an_outbound_connection_has_istios_labels_and_counts_as_it_flows() {
     let route = Route {
         next_hop: authority,
         tunnel,
+        inner: None,
         workload: None,
         service: None,
         external: None,
@@ -95,7 +96,7 @@ fn an_outbound_connection_has_istios_labels_and_counts_as_it_flows() {
         ClientAddr(authority),
         OrigDstAddr(authority),
         &route,
-        Some(baggage),
+        (Some(baggage), None),
         Instant::now(),
     );
     log.add_received(3);
@@ -289,6 +290,7 @@ fn names_under_a_wildcard_are_bounded_for_each_caller_and_in_all() {
         let inbound = InboundRoute {
             destination: address,
             application: address,
+            proxy_protocol: None,
             authority: None,
             service: None,
             external: Some(ExternalHost {
@@ -303,7 +305,7 @@ fn names_under_a_wildcard_are_bounded_for_each_caller_and_in_all() {
             (ClientAddr(address), address),
             &inbound,
             Some(&caller),
-            None,
+            (None, false),
         );
     };
     let opened = |labels| values(&telemetry, "istio_tcp_connections_opened_total", labels);

@@ -69,7 +69,7 @@ spec:
                 - SYS_ADMIN # to make sockets in pods' network namespaces
                 - NET_ADMIN # to mark them, and to dial from the caller's address
             seccompProfile: {type: RuntimeDefault}
-            {{- with .Values.seLinuxOptions }}
+            {{- with .Values.seLinuxOptions | default (eq (toString .Values.platform) "openshift" | ternary (dict "type" "spc_t") dict) }}
             seLinuxOptions: {{- toYaml . | nindent 14 }}
             {{- end }}
           volumeMounts:

@@ -1,6 +1,10 @@
 //! Metrics of the process, and of what feeds the data path: files, istiod, the CNI agent, Kubernetes and DNS.
 
+mod dns;
+
+use std::fs;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use culvert_control::issuer::Issuer;
@@ -10,10 +14,11 @@ use culvert_dns::Resolver;
 use culvert_proxy::metrics::{Family, Samples, describe, pairs};
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
+use rustix::process::{Resource, getrlimit};
 use tokio::sync::watch;
 
 use crate::log;
-use crate::zds::PodStatuses;
+use crate::zds::{PODS_STARTED, PodStatuses};
 
 const BUILD: Family = ("istio_build", "Istio component build info.");
 const DROPPED: Family = (
@@ -65,23 +70,24 @@ const KUBE_CURRENT: Family = (
     "culvert_kube_watch_current",
     "1 while the watch on the Kubernetes API is up to date.",
 );
-const DNS_REQUESTS: Family = ("istio_dns_requests_total", "DNS queries received.");
-const DNS_FORWARDED: Family = (
-    "istio_dns_upstream_requests_total",
-    "DNS queries sent upstream.",
+const ACTIVE: Family = (
+    "workload_manager_active_proxy_count",
+    "Pods that are served.",
 );
-const DNS_FAILED: Family = (
-    "istio_dns_upstream_failures_total",
-    "Forwarded DNS queries that no server replied to.",
+const PENDING: Family = (
+    "workload_manager_pending_proxy_count",
+    "Pods that could not be served, and will be tried again.",
 );
-const DNS_WAITED: Family = (
-    "culvert_dns_upstream_seconds_total",
-    "Time spent waiting for upstream DNS servers.",
+const STARTED: Family = (
+    "workload_manager_proxies_started_total",
+    "Times that a pod began to be served.",
 );
-const DNS_SHED: Family = (
-    "culvert_dns_shed_total",
-    "DNS queries that failed because their pod had too many waiting.",
+const STOPPED: Family = (
+    "workload_manager_proxies_stopped_total",
+    "Times that a pod ceased to be served.",
 );
+const OPEN_FDS: Family = ("process_open_fds", "Open descriptors.");
+const MAX_FDS: Family = ("process_max_fds", "The limit on descriptors.");
 
 /// What is read at each scrape.
 pub(crate) struct Sources {
@@ -104,6 +110,7 @@ impl Collector for SourceMetrics {
         let tag = concat!("culvert-", env!("CARGO_PKG_VERSION"));
         out.add(BUILD, pairs([("component", "ztunnel"), ("tag", tag)]), 1.0);
         out.add(DROPPED, Vec::new(), log::dropped_lines() as f64);
+        descriptors(&mut out);
         self.0.collect(&mut out);
         out.into_families()
     }
@@ -141,15 +148,20 @@ impl Sources {
             .inspect(|statuses| pods(&statuses.borrow(), out));
         self.resolver
             .as_ref()
-            .inspect(|resolver| dns(resolver, out));
+            .inspect(|resolver| dns::collect(resolver, out));
     }
 
     fn files(&self, out: &mut Samples) {
         let health = self.status.health.borrow();
-        for (source, reloads) in [
+        let followed = [
             ("certificates", &health.certificates),
             ("policies", &health.configuration),
-        ] {
+        ];
+        let lists = health
+            .revocations
+            .as_ref()
+            .map(|it| ("revocation_lists", it));
+        for (source, reloads) in followed.into_iter().chain(lists) {
             for (result, total) in [("success", reloads.applied), ("failure", reloads.refused)] {
                 out.add(
                     RELOADS,
@@ -214,21 +226,33 @@ fn pods(statuses: &PodStatuses, out: &mut Samples) {
         .values()
         .filter(|(_, problem)| problem.is_some())
         .count();
-    for (state, count) in [("served", statuses.len() - failed), ("failed", failed)] {
+    let (served, started) = (statuses.len() - failed, PODS_STARTED.load(Relaxed));
+    for (state, count) in [("served", served), ("failed", failed)] {
         out.add(PODS, pairs([("state", state)]), count as f64);
+    }
+    let stopped = started.saturating_sub(served);
+    for (family, count) in [
+        (ACTIVE, served),
+        (PENDING, failed),
+        (STARTED, started),
+        (STOPPED, stopped),
+    ] {
+        out.add(family, Vec::new(), count as f64);
     }
 }
 
-fn dns(resolver: &Resolver, out: &mut Samples) {
-    let stats = resolver.stats();
-    for (family, total) in [
-        (DNS_REQUESTS, stats.requests as f64),
-        (DNS_FORWARDED, stats.forwarded as f64),
-        (DNS_FAILED, stats.forward_failures as f64),
-        (DNS_WAITED, stats.forward_microseconds as f64 / 1e6),
-        (DNS_SHED, stats.shed as f64),
-    ] {
-        out.add(family, Vec::new(), total);
+fn descriptors(out: &mut Samples) {
+    // Listing them would take long on a busy node. Since Linux 6.2, the folder's size is their number.
+    let folder = "/proc/self/fd";
+    let size = fs::metadata(folder)
+        .ok()
+        .map(|it| it.len())
+        .filter(|&size| size > 0);
+    if let Some(open) = size.or_else(|| Some(fs::read_dir(folder).ok()?.count() as u64 - 1)) {
+        out.add(OPEN_FDS, Vec::new(), open as f64);
+    }
+    if let Some(limit) = getrlimit(Resource::Nofile).current {
+        out.add(MAX_FDS, Vec::new(), limit as f64);
     }
 }
 
