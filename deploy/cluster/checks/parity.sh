@@ -95,7 +95,7 @@ metadata: {name: guarded-$1, labels: {check: parity, istio.io/use-waypoint: wayp
 spec: {ports: [{name: tcp, port: 80}]}
 END
 }
-header() { { echo && sleep 1; } | k exec -i "$1" -- fortio nc "guarded-$2:80" | tr -cd '[:print:]'; }
+header() { { echo && sleep 1; } | k exec -i "$1" -- fortio nc "guarded-$2:80" 2>&1 | tr -cd '[:print:]'; }
 
 sandwich n1
 sandwich n2
@@ -114,8 +114,8 @@ publish_list() {
     printf '[ca]\ndefault_ca=own\n[own]\ndatabase=%s\ndefault_md=sha256\n' "$scratch/index" >"$scratch/ca.conf"
     openssl ca -config "$scratch/ca.conf" -cert "$scratch/cert.pem" -keyfile "$scratch/key.pem" -gencrl -crldays 1 \
         -out "$scratch/ca-crl.pem" 2>/dev/null
-    finally kubectl -n istio-system delete configmap istio-ca-crl
-    kubectl -n istio-system create configmap istio-ca-crl --from-file "$scratch/ca-crl.pem" >/dev/null
+    finally kubectl -n istio-system delete configmap revoked
+    kubectl -n istio-system create configmap revoked --from-file "$scratch/ca-crl.pem" >/dev/null
     # This has the kubelet update the volume at once.
     kubectl -n istio-system annotate pods -l app=ztunnel --overwrite "list=$serial" >/dev/null
 }
@@ -129,6 +129,12 @@ proxy=$(kubectl -n istio-system get pod "$(proxy_on n2)" -o 'jsonpath={.status.p
 expect "a scrape of the proxy goes through HBONE" \
     'opened_total.*sa/client".*sa/ztunnel".*mutual_tls' fetch client -httpbufferkb 1024 "http://$proxy:15020/metrics"
 
+# istiod owns the ConfigMap that `peerCaCrl` mounts, and fills it only when its CA is a plugged-in one.
+release chart --set env.CRL_PATH=/revoked/ca-crl.pem \
+    --set-json 'volumes=[{"name": "revoked", "configMap": {"name": "revoked", "optional": true}}]' \
+    --set-json 'volumeMounts=[{"name": "revoked", "mountPath": "/revoked"}]'
+settled
+becomes "a missing list revokes nobody" 200 client http://server/
 publish_list
 becomes "a revoked caller is refused" cut client http://server/
 answers "and another is not" 200 other http://server/
