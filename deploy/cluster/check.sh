@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/../.."
 checks=deploy/cluster/checks
-all=(ambient dns istioctl metrics restarts rollout rollback hand-over mixed parity l7 egress sidecar
+all=(ambient dns istioctl metrics restarts rollout rollback hand-over mixed parity l7 waypoint egress sidecar
     service-entries peer-authentication unsynced-watch abandoned-rollout lost-watch dry-run custom mesh-config)
 (($#)) || set -- "${all[@]}"
 

@@ -167,10 +167,11 @@ END
 
 rest() { fetch "$1" -timeout 60s "http://127.0.0.1:8080/fortio/$2" 2>/dev/null; }
 
-# start_load new|held POD URL: 100 calls a second, each on a new connection or all on the same four.
+# start_load new|held|reused POD URL: 100 calls a second, each on a new connection, or all on the same four, or on
+# four at a time that the server may end.
 start_load() {
     local run="rest/run?url=$3&qps=100&c=4&uniform=on&timeout=10s&t=on&async=on&save=on&log-errors=on&labels=$1"
-    [[ $1 == held ]] || run+="&connection-reuse=1:1"
+    [[ $1 != new ]] || run+="&connection-reuse=1:1"
     rest "$2" "$run" | jq -er --arg run "$*" '"\(.RunID) \(.ResultID) \($run)"' >>"$scratch/runs"
     finally stop_load
 }

@@ -16,6 +16,7 @@ mod replies;
 mod request_text;
 mod requests;
 mod result_files;
+mod route_files;
 mod scratch;
 mod sniffing;
 mod target_files;
@@ -35,6 +36,7 @@ pub use policy_files::check as policy_files;
 pub use records::check as tls_records;
 pub use request_text::check as request_text;
 pub use result_files::check as result_files;
+pub use route_files::check as route_files;
 pub use target_files::check as target_files;
 
 /// What a connection starts with: the protocol sniffer, and the reader of SNI and `Host`.

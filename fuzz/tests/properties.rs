@@ -36,6 +36,7 @@ targets! {
     policy_files: 150,
     request_text: 3000,
     result_files: 30,
+    route_files: 400,
     target_files: 200,
     tls_records: 500,
 }

@@ -13,7 +13,7 @@ use std::task::{Context, Poll};
 use culvert_identity::provider_with_p521;
 use http::header::USER_AGENT;
 use http::{HeaderValue, Request, Response};
-use http_body_util::{BodyExt, Empty};
+use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Bytes, Frame, Incoming};
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -63,17 +63,20 @@ impl Connection {
     }
 
     /// Sends `request` over HTTP/1. Dropping the future closes the connection.
-    pub(crate) async fn send(
+    pub(crate) async fn send(self, request: Request<()>) -> hyper::Result<Response<ResponseBody>> {
+        self.send_body(request.map(|()| Bytes::new())).await
+    }
+
+    /// The same for a request that has a body.
+    pub(crate) async fn send_body(
         self,
-        mut request: Request<()>,
+        mut request: Request<Bytes>,
     ) -> hyper::Result<Response<ResponseBody>> {
         request.headers_mut().insert(USER_AGENT, AGENT);
         let (mut sender, connection) = http1::handshake(TokioIo::new(self.0)).await?;
         // A connection that fails also fails its response, which reports it.
         let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
-        let response = sender
-            .send_request(request.map(|()| Empty::<Bytes>::new()))
-            .await?;
+        let response = sender.send_request(request.map(Full::new)).await?;
         Ok(response.map(|incoming| ResponseBody {
             incoming,
             _connection,

@@ -1,14 +1,16 @@
 //! The loop that follows the sources and publishes what they say.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use culvert_identity::{CredentialsError, InvalidSpiffeId, Revocations};
 use culvert_mesh::{InboundPorts, Registry};
+use culvert_routes::Problem;
 use culvert_yaml::Diagnostics;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{self, Instant};
+use tracing::warn;
 
 use crate::background::in_background;
 use crate::certificates::Certificates;
@@ -20,6 +22,7 @@ use crate::prefetch::{NodePod, Prefetch};
 use crate::retired::RetiredRegistries;
 use crate::revocations::RevocationFile;
 use crate::state::{ConfigState, Policies};
+use crate::waypoint::WaypointState;
 use crate::workloads::{Plan, Receivers, WorkloadWatch, WorkloadWatches};
 use crate::xds::{self, Push, XdsHealth};
 use crate::{
@@ -40,6 +43,8 @@ const HUGE_PUSH: usize = 4096;
 
 /// Pods that have been handed over and wait for a policy to finish compiling.
 const ADDITIONS: usize = 1024;
+/// Problems that wait to be written as Events. Any more show only in the log and the metrics.
+const EVENTS: usize = 4096;
 
 /// The owner of a proxy's certificates and configuration.
 pub struct Control {
@@ -61,6 +66,10 @@ pub struct Control {
     xds_health: watch::Sender<XdsHealth>,
     /// Has the watch on the Kubernetes API renewed, and holds when it last did.
     probes: (watch::Sender<()>, Instant),
+    /// The namespaces that a waypoint watches.
+    namespaces: watch::Sender<BTreeSet<String>>,
+    /// Where a waypoint's problems become Events, once it runs.
+    events: Option<mpsc::Sender<Problem>>,
 }
 
 /// Adds workloads to a node proxy.
@@ -164,6 +173,8 @@ impl Control {
             registry: Default::default(),
             policies: Default::default(),
             xds_health: Default::default(),
+            namespaces: Default::default(),
+            events: None,
             probes: (watch::Sender::default(), Instant::now()),
             health: watch::Sender::new(Health {
                 certificate_expiry: credentials.map(|it| it.validity().not_after),
@@ -228,7 +239,9 @@ impl Control {
         let (pusher, mut pushes) = mpsc::channel(1);
         let (publisher, mut clusters) = watch::channel(None);
         let (sources, xds_health) = (self.sources.clone(), self.xds_health.clone());
-        let probes = self.probes.0.subscribe();
+        let (probes, namespaces) = (self.probes.0.subscribe(), self.namespaces.subscribe());
+        let (reporter, problems) = mpsc::channel(EVENTS);
+        self.events = Some(reporter);
         // Boxed, so that a proxy without these sources does not pay for their state.
         let xds = async {
             if let MeshSource::Xds(source) = &sources.mesh {
@@ -236,8 +249,18 @@ impl Control {
             }
         };
         let kube = async {
-            if let Some(source) = &sources.policy.kube {
-                Box::pin(kube::follow(source.clone(), probes, publisher)).await;
+            match (&sources.policy.kube, &sources.waypoint) {
+                (Some(source), None) => {
+                    Box::pin(kube::follow(source.clone(), probes, publisher)).await
+                }
+                (Some(source), Some(waypoint)) => {
+                    let name = format!("{}/{}", waypoint.namespace, waypoint.name);
+                    let follow =
+                        kube::follow_namespaces(source.clone(), namespaces, probes, publisher);
+                    let report = kube::events::report(source, &name, problems);
+                    tokio::join!(Box::pin(follow), Box::pin(report));
+                }
+                (None, _) => {}
             }
         };
 
@@ -361,7 +384,20 @@ impl Control {
         Some(reload.await.map_err(|problems| summary(&problems)))
     }
 
-    async fn apply(&mut self, push: Push) {
+    async fn apply(&mut self, mut push: Push) {
+        // istiod sends only the policies that select pods, and none of those applies to a waypoint.
+        if let (
+            Some(_),
+            Push::Policies {
+                policies,
+                unreadable,
+                ..
+            },
+        ) = (&self.sources.waypoint, &mut push)
+        {
+            policies.clear();
+            unreadable.clear();
+        }
         if let (Some(node), Some(issuer)) = (&self.sources.node, &self.issuer) {
             self.prefetch.follow(&push, node, issuer);
         }
@@ -409,7 +445,13 @@ impl Control {
     }
 
     /// Makes a change that cannot be refused. A workload whose policy does not compile is closed.
-    async fn change(&mut self, state: ConfigState, policies_changed: bool) {
+    async fn change(&mut self, mut state: ConfigState, mut policies_changed: bool) {
+        if self.sources.waypoint.is_some() {
+            let sources = self.sources.clone();
+            (policies_changed, state) =
+                in_background(move || (state.update_routes(&sources) || policies_changed, state))
+                    .await;
+        }
         let plan = self.compile(&state, policies_changed).await;
         self.commit(state, plan);
     }
@@ -425,6 +467,7 @@ impl Control {
 
     fn commit(&mut self, state: ConfigState, plan: Plan) {
         self.workloads.adopt(plan);
+        self.follow_waypoint(&state.waypoint);
         let old = std::mem::replace(&mut self.state, state).registry;
         let is_new = !Arc::ptr_eq(&old, &self.state.registry);
         if is_new {
@@ -437,6 +480,21 @@ impl Control {
         }
     }
 
+    /// Watches the namespaces that a waypoint will need, and reports what it will not do.
+    fn follow_waypoint(&self, next: &WaypointState) {
+        if *self.namespaces.borrow() != *next.namespaces {
+            self.namespaces.send_replace((*next.namespaces).clone());
+        }
+        for problem in next.problems_since(&self.state.waypoint) {
+            warn!(target: "routes", resource = %problem.resource, "{}", problem.message);
+            // One from a file has no uid.
+            if let (Some(events), false) = (&self.events, problem.resource.metadata.uid.is_empty())
+            {
+                let _ = events.try_send(problem.clone());
+            }
+        }
+    }
+
     fn publish(&mut self, keys_changed: bool) {
         self.workloads.publish(&self.keys, keys_changed);
         if let Some(desired) = self.workloads.take_remote_keys() {
@@ -446,8 +504,17 @@ impl Control {
             health.keys = self.keys.health();
             health.is_synced = self.state.is_synced();
             health.closed_workloads = self.workloads.closed();
+            let waypoint = self.sources.waypoint.as_ref();
+            health.routes = waypoint.map(|_| self.state.waypoint.routes.clone());
+            health.awaited_namespaces = self.state.waypoint.awaited;
+            let lacks_own = |cluster: &kube::Cluster| {
+                let root = || self.state.root_namespace(&self.sources);
+                waypoint
+                    .is_some_and(|it| !(cluster.covers(&it.namespace) && cluster.covers(&root())))
+            };
             health.kube = (self.sources.policy.kube.as_ref()).map(|_| match &self.state.cluster {
                 None => KubeHealth::Unsynced,
+                Some(cluster) if lacks_own(cluster) => KubeHealth::Unsynced,
                 Some(cluster) if cluster.is_current() => KubeHealth::Current,
                 Some(_) => KubeHealth::Stale,
             });

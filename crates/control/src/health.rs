@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use culvert_mesh::Registry;
+use culvert_routes::Routes;
 use tokio::sync::watch;
 use tracing::{error, info};
 
@@ -48,6 +49,10 @@ pub struct Health {
     pub closed_workloads: usize,
     /// DENY policies whose HTTP fields istiod can be seen to have stripped, and nothing supplies.
     pub stripped_policies: usize,
+    /// A waypoint's routes.
+    pub routes: Option<Arc<Routes>>,
+    /// The namespaces that a waypoint must read, and has yet to.
+    pub awaited_namespaces: usize,
 }
 
 impl Health {

@@ -25,6 +25,7 @@ mod sources;
 mod state;
 mod stripped;
 mod watch;
+mod waypoint;
 mod workloads;
 pub mod xds;
 
@@ -33,7 +34,9 @@ pub use control::{Control, LoadError, WorkloadManager};
 pub use health::{Health, KeyHealth, KubeHealth, ReloadHealth, Status};
 pub use policy_files::check_policy_files;
 pub use prefetch::NodePod;
-pub use route::{Resolve, route, route_to_service};
-pub use sources::{CertificateSource, LocalYaml, MeshSource, PolicySource, Sources, WorkloadInfo};
+pub use route::{Resolve, route, route_to_endpoint, route_to_service};
+pub use sources::{
+    CertificateSource, LocalYaml, MeshSource, PolicySource, Sources, WaypointSource, WorkloadInfo,
+};
 pub use state::Policies;
 pub use workloads::Receivers;

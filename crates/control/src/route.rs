@@ -36,6 +36,18 @@ pub async fn route_to_service(
     follow((view, dns), source, outbound, avoid).await
 }
 
+/// The same for a waypoint's connection to an endpoint that it has chosen. See
+/// [`View::outbound_to_endpoint`].
+pub async fn route_to_endpoint(
+    (view, dns): (&View, &impl Resolve),
+    source: IpAddr,
+    endpoint: (&Arc<Workload>, u16),
+    addressed: Option<(&Arc<Service>, u16)>,
+) -> Result<Route, RouteError> {
+    let outbound = view.outbound_to_endpoint(endpoint, addressed, source, &mut rand::rng())?;
+    follow((view, dns), source, outbound, &[]).await
+}
+
 /// Completes a route, and routes it once more if it leads to a Service's address.
 async fn follow(
     (view, dns): (&View, &impl Resolve),

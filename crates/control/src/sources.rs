@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_mesh::{InboundPorts, Workload, egress};
+use culvert_mesh::{InboundPorts, Registry, Workload, egress};
 use culvert_policy::ext_authz::Providers;
 use culvert_policy::{Options, PathNormalization, Strictness, TrustedProxies};
 
@@ -33,12 +33,42 @@ pub struct Sources {
     pub policy: PolicySource,
     /// What becomes of connections that leave the mesh.
     pub egress: Arc<egress::Settings>,
+    /// Present if the proxy is a waypoint. It is then a gateway too.
+    pub waypoint: Option<WaypointSource>,
+}
+
+/// What makes a proxy the waypoint of some services.
+#[derive(Debug, Clone)]
+pub struct WaypointSource {
+    /// The namespace of its Gateway.
+    pub namespace: String,
+    /// The name of its Gateway.
+    pub name: String,
+    /// The cluster's domain.
+    pub domain: String,
 }
 
 impl Sources {
     /// Whether ServiceEntries in the policy files are used. Only gateways and sidecars use them.
     pub(crate) fn reads_entries(&self) -> bool {
         self.egress.gateway_name.is_some() || self.workload.is_some()
+    }
+
+    /// The workload with these names. It is never found by address, which another pod may have had a
+    /// moment ago.
+    pub(crate) fn find<'a>(
+        &self,
+        info: &WorkloadInfo,
+        registry: &'a Registry,
+    ) -> Option<&'a Arc<Workload>> {
+        let named = registry.workloads_named(&info.name).iter();
+        let matching = named.filter(|workload| {
+            let id = &workload.identity;
+            id.namespace() == info.namespace && id.service_account() == info.service_account
+        });
+        // A WorkloadEntry, or another cluster's pod, can have the same names.
+        (matching.filter(|workload| self.may_serve(workload)))
+            .max_by_key(|workload| workload.is_pod())
     }
 
     /// False if istiod says that `workload` runs on another node than the one served.
@@ -115,6 +145,8 @@ pub struct PolicySource {
     pub path_normalization: PathNormalization,
     /// How requests that can be read in several ways are authorized.
     pub strictness: Strictness,
+    /// Whether a Service's policies hold only for callers that dial it through its waypoint.
+    pub allows_waypoint_bypass: bool,
     /// Whose `x-forwarded-for` is believed.
     pub trusted_proxies: TrustedProxies,
     /// The protocols besides WebSocket to which an inspected request may upgrade.
@@ -164,6 +196,7 @@ impl Default for PolicySource {
             root_namespace: None,
             path_normalization: PathNormalization::default(),
             strictness: Strictness::default(),
+            allows_waypoint_bypass: false,
             trusted_proxies: TrustedProxies::default(),
             upgrades: Vec::new(),
             providers: Providers::default(),

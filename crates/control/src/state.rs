@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use crate::kube::{Cluster, Unconfirmed};
+use crate::waypoint::WaypointState;
 use crate::xds::Push;
 use crate::{Sources, stripped};
 
@@ -29,6 +30,8 @@ pub(crate) struct ConfigState {
     pub(crate) cluster: Option<Arc<Cluster>>,
     /// Where istiod is ahead of them.
     pub(crate) unconfirmed: Arc<Unconfirmed>,
+    /// A waypoint's routes. It is empty for any other proxy.
+    pub(crate) waypoint: WaypointState,
     /// When istiod was last seen to be out of reach.
     pub(crate) istiod_away: Option<Instant>,
     /// Whether xDS has yet to answer with addresses, and with policies. Until it has sent both, a
@@ -45,6 +48,16 @@ impl ConfigState {
     pub(crate) fn root_namespace(&self, sources: &Sources) -> String {
         let mesh = self.cluster.as_ref().and_then(|it| it.root_namespace());
         mesh.unwrap_or_else(|| sources.policy.root_namespace())
+    }
+
+    /// Brings a waypoint's routes up to date with the rest, and tells whether they have changed.
+    pub(crate) fn update_routes(&mut self, sources: &Sources) -> bool {
+        let Some(source) = &sources.waypoint else {
+            return false;
+        };
+        let root = self.root_namespace(sources);
+        let mesh = (&*self.registry, self.cluster.as_deref());
+        self.waypoint.update(mesh, root, (sources, source))
     }
 
     /// istiod's copies that can be seen to deny less than was written.

@@ -4,6 +4,7 @@ mod admin;
 mod ca;
 mod capture;
 mod config;
+mod controller_cli;
 mod dump;
 mod duration;
 mod explain;
@@ -51,6 +52,8 @@ enum Command {
     Policy(policy_cli::Args),
     /// Install or remove the rules that send a pod's traffic through its sidecar
     Capture(capture::Args),
+    /// Let each waypoint read the namespaces that it serves; the chart runs this
+    Controller(controller_cli::Args),
     /// Make certificates for development and tests
     Ca(ca::Args),
     /// Print the version
@@ -77,6 +80,7 @@ fn main() -> ExitCode {
         Command::Proxy(args) => proxy_cli::run(args).map(|()| ExitCode::SUCCESS),
         Command::Policy(args) => Ok(policy_cli::run(args)),
         Command::Capture(args) => capture::run(args).map(|()| ExitCode::SUCCESS),
+        Command::Controller(args) => controller_cli::run(args).map(|()| ExitCode::SUCCESS),
         Command::Ca(args) => ca::run(args).map(|()| ExitCode::SUCCESS),
         Command::Version => {
             let build = if culvert_identity::IS_FIPS {

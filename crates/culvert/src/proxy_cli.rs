@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use culvert_control::{Control, Health, KubeHealth};
+use culvert_control::{Control, Health, KubeHealth, Receivers};
 use culvert_dns::Resolver;
 use culvert_handover::{PARENT_VARIABLE, Parent, SharedListeners};
 use culvert_proxy::metrics::Telemetry;
@@ -26,6 +26,9 @@ use crate::{admin, dump, heap, log, metrics, own_pod, upgrade};
 /// served outbound only.
 const KUBE_WAIT: Duration = Duration::from_secs(2);
 
+/// How long a waypoint stays unready for a namespace that it cannot read, before it serves the others.
+const NAMESPACE_WAIT: Duration = Duration::from_secs(10);
+
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -33,17 +36,8 @@ Examples:
   PROXY_MODE=dedicated PROXY_WORKLOAD_INFO=default/web/web LOCAL_XDS_PATH=mesh.yaml PACKET_MARK=1337 \\
     culvert proxy --cert-dir certs --policies policies")]
 pub(crate) struct Args {
-    /// Changes nothing; Istio's chart passes it
-    #[arg(value_name = "ztunnel", value_parser = role)]
-    _role: Option<()>,
     #[command(flatten)]
     flags: Flags,
-}
-
-fn role(word: &str) -> Result<(), &'static str> {
-    (word == "ztunnel")
-        .then_some(())
-        .ok_or("a configuration file goes after --config")
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
@@ -51,6 +45,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let hangups = main_thread.catch(SignalKind::hangup())?;
     let upgrades = main_thread.catch(SignalKind::user_defined2())?;
     let mut env = Env::new(std::env::vars_os());
+    args.flags.waypoint.set_log_defaults(&mut env);
     let (log_filter, _flush) = log::init(&env)?;
     let plan = config::resolve(args.flags, &mut env)?;
     plan.tls.install();
@@ -156,11 +151,12 @@ async fn serve(
     let (registry, workloads) = (status.registry.clone(), control.workload_manager());
     let own_pod = own_pod::serve(plan.own_pod.as_ref(), registry, workloads, proxy.handle());
     tokio::spawn(reload_on(hangups, control.reload_requests()));
+    let receivers = control.receivers();
     let mut control = tokio::spawn(control.run());
     tokio::spawn(heap::release_free_memory());
 
     let outcome = tokio::select! {
-        Err(error) = start_up(&plan, status.health, &mut pod_table, &readiness) => Err(error),
+        Err(error) = start_up(&plan, (status.health, receivers), &mut pod_table, &readiness) => Err(error),
         () = telemetry.expire_series(status.registry, plan.series_expiry) => Ok(()),
         never = own_pod => match never {},
         () = signals.next() => Ok(()),
@@ -194,7 +190,7 @@ async fn reload_on(mut hangups: Signal, requests: Arc<Notify>) {
 /// Waits for what the proxy needs before it is ready, and then follows the CNI agent if there is one.
 async fn start_up(
     plan: &Plan,
-    mut health: watch::Receiver<Health>,
+    (mut health, receivers): (watch::Receiver<Health>, Option<Receivers>),
     pod_table: &mut PodTable,
     readiness: &Readiness,
 ) -> Result<Infallible> {
@@ -206,6 +202,15 @@ async fn start_up(
     readiness.wait_for(KUBE_WATCH);
     let synced = health.wait_for(|health| health.kube != Some(KubeHealth::Unsynced));
     drop(timeout(KUBE_WAIT, synced).await);
+    // A rollout must not replace a working waypoint with one that can serve nobody.
+    if let Some(mut own) = receivers.filter(|_| plan.sources.waypoint.is_some()) {
+        readiness.wait_for("its workload, its policies and its certificate");
+        drop(own.snapshot.wait_for(|it| it.awaited().is_none()).await);
+        drop(own.credentials.wait_for(Option::is_some).await);
+        readiness.wait_for("the namespaces of its services");
+        let read = health.wait_for(|it| it.awaited_namespaces == 0 && it.keys_tried());
+        drop(timeout(NAMESPACE_WAIT, read).await);
+    }
 
     match &plan.agent {
         Some(path) => Box::pin(zds::follow(path, pod_table, readiness, health)).await,

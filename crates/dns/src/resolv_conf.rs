@@ -41,8 +41,8 @@ impl SearchList {
                     domains = named.filter(|it| !it.is_empty()).collect();
                 }
                 Some("options") => {
-                    let given = words.filter_map(|it| it.strip_prefix("ndots:")?.parse().ok());
-                    ndots = given.last().unwrap_or(ndots);
+                    let mut given = words.filter_map(|it| it.strip_prefix("ndots:")?.parse().ok());
+                    ndots = given.next_back().unwrap_or(ndots);
                 }
                 _ => {}
             }

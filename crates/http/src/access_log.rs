@@ -151,12 +151,26 @@ impl ConnectionInfo {
 
     /// Counts a request that has ended in whatever way, and logs it if that is wanted.
     pub(crate) fn request_complete(&self, stats: &RequestStats, now: Instant, head: Option<&Head>) {
+        self.report(&*self.reporter, stats, now, head);
+    }
+
+    /// The same, to another reporter than the connection's.
+    pub(crate) fn report(
+        &self,
+        reporter: &dyn RequestReporter,
+        stats: &RequestStats,
+        now: Instant,
+        head: Option<&Head>,
+    ) {
         let duration = now.saturating_duration_since(stats.started);
-        self.reporter.count(stats, duration);
-        if !self.reporter.logs_requests() {
+        reporter.count(stats, duration);
+        if !reporter.logs_requests() {
             return;
         }
-        let log = self.access_log(head);
+        let log = AccessLog {
+            reporter,
+            ..self.access_log(head)
+        };
         log!(
             log,
             Level::INFO,

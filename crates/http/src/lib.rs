@@ -8,6 +8,8 @@
 //! That hands HTTP to the machine in `h1` or `h2`, and both put each request through the one chain in
 //! `filter`.
 //!
+//! A waypoint has no one application, so its connections go to [`router`], which uses the same chain.
+//!
 //! Every way out but an orderly end resets both sides, dropping the future included.
 
 mod access_log;
@@ -28,6 +30,7 @@ mod observer;
 mod outputs;
 mod pool;
 mod reporter;
+pub mod router;
 mod scratch;
 mod sharded_counter;
 mod simulation;

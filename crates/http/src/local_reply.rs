@@ -35,6 +35,16 @@ impl LocalReply {
         "upstream connect error or disconnect/reset before headers",
     );
 
+    pub(crate) const NOT_FOUND: Self = Self::new(StatusCode::NOT_FOUND, "no route matches");
+    pub(crate) const NO_BACKEND: Self = Self::new(
+        StatusCode::INTERNAL_SERVER_ERROR,
+        "the route has no valid backend",
+    );
+    pub(crate) const NO_ENDPOINT: Self =
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "no healthy upstream");
+    pub(crate) const TIMEOUT: Self =
+        Self::new(StatusCode::GATEWAY_TIMEOUT, "upstream request timeout");
+
     const fn new(status: StatusCode, body: &'static str) -> Self {
         Self {
             status,
@@ -118,6 +128,8 @@ impl LocalReply {
     /// gRPC's own mapping from HTTP statuses.
     fn grpc_status(&self) -> u16 {
         match self.status.as_u16() {
+            // As GRPCRoute requires.
+            _ if *self == Self::NO_BACKEND => 14,
             403 => 7,
             404 => 12,
             400 | 431 => 13,

@@ -106,6 +106,10 @@ impl<E: Io> Io for Observed<E> {
         self.io.close_on_drop();
     }
 
+    fn wake_if_readable(&mut self) {
+        self.io.wake_if_readable();
+    }
+
     fn take_error(&mut self) -> Option<io::Error> {
         let peer = self.peer;
         self.io.take_error().inspect(|_| self.close(peer))

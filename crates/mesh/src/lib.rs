@@ -13,7 +13,9 @@ mod route;
 pub mod service_entry;
 mod service_index;
 mod snapshot;
+mod target_policies;
 mod view;
+mod waypoint_binding;
 
 use std::net::SocketAddr;
 
@@ -21,16 +23,19 @@ pub use forwarded::{forwarded, host as forwarded_host};
 pub use inbound_ports::InboundPorts;
 pub use metadata::{MetadataFields, WorkloadMetadata};
 pub use model::{
-    ApplicationTunnel, Balancing, EndpointSource, Family, GatewayAddress, GatewayTarget, Locality,
-    NamespacedHost, Ports, Protocol, Scope, Service, ServiceName, Workload,
+    AppProtocol, ApplicationTunnel, Balancing, EndpointSource, Family, GatewayAddress,
+    GatewayTarget, Locality, NamespacedHost, Ports, Protocol, Scope, Service, ServiceName,
+    Workload,
 };
 pub use registry::Registry;
 pub use route::{
-    Authority, HboneTarget, InboundError, InboundRoute, InnerTunnel, Lookup, OutboundRoute, Route,
-    RouteError,
+    Authority, BoundDestination, HboneTarget, InboundError, InboundRoute, InnerTunnel, Lookup,
+    OutboundRoute, Route, RouteError,
 };
 pub use snapshot::{Awaited, Snapshot};
+pub use target_policies::TargetPolicies;
 pub use view::View;
+pub use waypoint_binding::ServiceBinding;
 
 /// Where captured outbound connections arrive.
 pub const OUTBOUND_PORT: u16 = 15001;

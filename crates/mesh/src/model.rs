@@ -7,6 +7,7 @@ use std::{fmt, iter};
 
 use culvert_codec::codec;
 use culvert_identity::SpiffeId;
+use culvert_policy::Target;
 use ipnet::IpNet;
 
 use crate::egress::Endpoint;
@@ -175,8 +176,8 @@ pub struct Service {
     pub ports: Ports,
     /// The protocol of each port, if it is an entry from a file.
     pub protocols: BTreeMap<u16, Protocol>,
-    /// The ports that istiod says are declared TCP or TLS.
-    pub tcp_ports: Box<[u16]>,
+    /// The ports that istiod says have a declared protocol.
+    pub app_protocols: Box<[(u16, AppProtocol)]>,
     /// Where its endpoints are found.
     pub endpoints: EndpointSource,
     /// Identities that its endpoints may prove besides their own.
@@ -211,7 +212,7 @@ impl Service {
             cidr_vips: Vec::new(),
             ports: Ports::new(),
             protocols: BTreeMap::new(),
-            tcp_ports: Box::default(),
+            app_protocols: Box::default(),
             endpoints: EndpointSource::Workloads,
             subject_alt_names: Vec::new(),
             waypoint: None,
@@ -229,6 +230,34 @@ impl Service {
     /// Whether workloads in `namespace` may use it.
     pub fn is_exported_to(&self, namespace: &str) -> bool {
         (self.export_to.as_ref()).is_none_or(|to| to.iter().any(|it| it == namespace))
+    }
+
+    /// What is declared to be spoken on `port`.
+    pub fn app_protocol(&self, port: u16) -> Option<AppProtocol> {
+        let found = self.app_protocols.iter().find(|(it, _)| *it == port);
+        found.map(|(_, protocol)| *protocol)
+    }
+
+    /// The ports that are declared TCP or TLS.
+    pub(crate) fn tcp_ports(&self) -> impl Iterator<Item = u16> {
+        let declared = self.app_protocols.iter();
+        declared.filter_map(|&(port, protocol)| (protocol == AppProtocol::Tcp).then_some(port))
+    }
+
+    /// The resource that declares it, as a policy or a route names that.
+    pub fn target(&self) -> Target {
+        let ServiceName {
+            name,
+            namespace,
+            hostname,
+        } = &*self.name;
+        let is_service = self.has_cluster_hostname() && hostname.split('.').next() == Some(name);
+        let kind = if is_service {
+            "Service"
+        } else {
+            "ServiceEntry"
+        };
+        Target::new(kind, namespace, name)
     }
 
     /// Its hostname and its aliases. One that starts with `*.` stands for every name under the rest.
@@ -289,6 +318,17 @@ pub enum Protocol {
     Tls,
     /// HTTP/1, whose requests have a `Host`.
     Http,
+}
+
+/// What a Service or a ServiceEntry declares that one of its ports speaks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AppProtocol {
+    /// HTTP/1.1.
+    Http1,
+    /// HTTP/2 or gRPC.
+    Http2,
+    /// Anything else, TLS included.
+    Tcp,
 }
 
 /// Where a service's endpoints are found.

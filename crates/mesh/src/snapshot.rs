@@ -3,10 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use culvert_policy::Engine;
+use culvert_policy::{Engine, Target};
+use culvert_routes::Routes;
 
-use crate::egress::Egress;
-use crate::{InboundPorts, Workload};
+use crate::egress::{Egress, ExternalHost};
+use crate::{InboundPorts, ServiceBinding, TargetPolicies, Workload};
 
 /// A local workload and its policy at one moment. A change makes a new snapshot.
 ///
@@ -17,6 +18,8 @@ pub struct Snapshot {
     local: Arc<Workload>,
     pub(crate) inbound_ports: Arc<InboundPorts>,
     policy: Engine,
+    target_policies: Arc<TargetPolicies>,
+    routes: Option<Arc<Routes>>,
     egress: Arc<Egress>,
     baggage: Arc<str>,
     awaited: Option<Awaited>,
@@ -45,6 +48,8 @@ impl Snapshot {
             local,
             inbound_ports,
             policy,
+            target_policies: Arc::default(),
+            routes: None,
             egress: Arc::default(),
             awaited: None,
         }
@@ -53,6 +58,19 @@ impl Snapshot {
     /// The same, with these rules for external hosts.
     pub fn with_egress(self, egress: Arc<Egress>) -> Self {
         Self { egress, ..self }
+    }
+
+    /// The same, for a gateway or a waypoint with these policies for its services.
+    pub fn with_target_policies(self, policies: TargetPolicies) -> Self {
+        Self {
+            target_policies: policies.into(),
+            ..self
+        }
+    }
+
+    /// The same, with a waypoint's routes.
+    pub fn with_routes(self, routes: Option<Arc<Routes>>) -> Self {
+        Self { routes, ..self }
     }
 
     /// The same, but not to be used for new connections if something is awaited.
@@ -73,6 +91,46 @@ impl Snapshot {
     /// The policy that guards it.
     pub fn policy(&self) -> &Engine {
         &self.policy
+    }
+
+    /// At a gateway or a waypoint, the policy for one of its services.
+    pub fn policy_for(&self, target: &Target) -> &Engine {
+        let own = match &self.routes {
+            Some(routes) if !routes.serves(target) => self.target_policies.unbound.as_ref(),
+            _ => self.target_policies.get(target),
+        };
+        own.unwrap_or(&self.policy)
+    }
+
+    /// The same for the ServiceEntry that declares `host`.
+    pub fn policy_for_host(&self, host: &ExternalHost) -> &Engine {
+        let entry = &host.service;
+        self.policy_for(&Target::new("ServiceEntry", &entry.namespace, &entry.name))
+    }
+
+    /// At a waypoint, the policy for a workload of these services. Its node takes the waypoint's
+    /// connections as judged, so their policies must hold here.
+    pub fn policy_for_workload(&self, bindings: &[ServiceBinding]) -> Engine {
+        let bindings = bindings
+            .iter()
+            .filter(|_| self.target_policies.hold_for_workloads);
+        let ports = bindings.flat_map(|binding| {
+            let own = Some(self.policy_for(&binding.target))
+                .filter(|it| !std::ptr::eq(*it, &self.policy));
+            own.into_iter()
+                .flat_map(|engine| binding.policies(engine, Arc::default()))
+        });
+        self.policy.clone().with_services(ports.collect())
+    }
+
+    /// The policies that take the place of its own.
+    pub fn target_policies(&self) -> &TargetPolicies {
+        &self.target_policies
+    }
+
+    /// `None` unless it is a waypoint.
+    pub fn routes(&self) -> Option<&Arc<Routes>> {
+        self.routes.as_ref()
     }
 
     /// Its rules for external hosts.

@@ -78,6 +78,8 @@ pub(crate) struct Run {
     /// security-policy, overhead, egress, throughput: Istio's four performance studies
     ///
     /// encryption: what each way of encrypting traffic costs in a cluster
+    ///
+    /// waypoint: Culvert against Envoy, as a waypoint that routes to three endpoints
     #[arg(value_parser = parse_study)]
     study: String,
     /// Where to write report.html and runs/ [default: meshbench-results/STUDY]

@@ -12,7 +12,9 @@ use culvert_codec::codec;
 use tokio::io::ReadBuf;
 use tokio::time::{Sleep, sleep};
 
-use crate::{BufferAccount, Charge, HalfClosedTimeout, Io, Limit, MemoryBudget, splice};
+use crate::{
+    BufferAccount, Charge, HalfClosedTimeout, Io, Limit, MemoryBudget, SPLICE_THRESHOLD, splice,
+};
 
 /// How often a side that is neither read nor written is asked whether it was reset.
 const RESET_CHECK: Duration = Duration::from_secs(1);
@@ -87,7 +89,10 @@ impl<E: Io> Side<E> {
         let room = buf.remaining();
         if !self.ended && room > 0 {
             ready!(Pin::new(&mut self.io).poll_read(cx, buf))?;
-            let ended = buf.remaining() == room;
+            let (ended, left) = (buf.remaining() == room, buf.remaining());
+            if left > 0 && (self.is_bulk || room - left >= SPLICE_THRESHOLD) {
+                self.io.wake_if_readable();
+            }
             // A socket reports its reset once, and a write may have been told. Only EPIPE says that
             // a FIN came first.
             match self.write_failure {

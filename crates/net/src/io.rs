@@ -37,6 +37,12 @@ pub trait Io: AsyncRead + AsyncWrite + Unpin + Any {
         None
     }
 
+    /// Wakes its reader again if bytes are waiting. A wrapper must pass it on.
+    ///
+    /// tokio takes a short read to have emptied a socket, but a read also stops at urgent data. In a
+    /// large transfer the sender may then have no window left, and so cause no other wake-up.
+    fn wake_if_readable(&mut self) {}
+
     /// Asks that a reader be woken only once `bytes` have arrived, or the stream has ended.
     fn set_low_water(&mut self, _bytes: usize) -> io::Result<()> {
         Ok(())
@@ -98,6 +104,11 @@ impl Io for TcpStream {
         // An ICMP error shows here too, though TCP goes on trying and the connection may recover.
         let error = Self::take_error(self).unwrap_or_else(Some);
         error.filter(|_| self.peer_addr().is_err())
+    }
+
+    fn wake_if_readable(&mut self) {
+        // Setting the mark, even to what it is, has the kernel look again.
+        let _ = self.set_low_water(1);
     }
 
     fn set_low_water(&mut self, bytes: usize) -> io::Result<()> {

@@ -38,12 +38,12 @@ mod resource;
 pub use culvert_proto::head::Head;
 pub use engine::{
     Admission, Connection, CustomRefusal, Decision, DryRun, Engine, Explanation, Miss, Reason,
-    RuleRef, Scratch, Traffic, Unmet, Verdict,
+    RuleRef, Scratch, ServicePolicy, Traffic, Unmet, Verdict,
 };
 pub use jwt::{KeySet, KeySetError, KeySource, KeyStore, RemoteKeys, Signer, TokenError};
 pub use normalize::readings::Reading;
 pub use normalize::{BadRequest, PathNormalization};
 pub use resource::{
-    CachedFile, Metadata, NO_POLICIES_HELP, Options, OtherKind, Others, Resources, Strictness,
-    Target, TrustedProxies, Workload, ztunnel,
+    CachedFile, HAS_TARGETS, Metadata, NO_POLICIES_HELP, Options, OtherKind, Others, Resources,
+    Strictness, Target, TrustedProxies, Workload, source, ztunnel,
 };

@@ -108,6 +108,14 @@ pub enum ResponseFlag {
     Overload,
     /// An external authorizer refused it, or could not be asked.
     ExternalAuthorization,
+    /// No route matches it.
+    NoRoute,
+    /// Its route has no valid backend.
+    NoCluster,
+    /// Its backend has no usable endpoint.
+    NoHealthyUpstream,
+    /// One of its route's timeouts passed.
+    UpstreamTimeout,
 }
 
 impl ResponseFlag {
@@ -125,6 +133,10 @@ impl ResponseFlag {
             Self::StreamIdleTimeout => "SI",
             Self::Overload => "OM",
             Self::ExternalAuthorization => "UAEX",
+            Self::NoRoute => "NR",
+            Self::NoCluster => "NC",
+            Self::NoHealthyUpstream => "UH",
+            Self::UpstreamTimeout => "UT",
         }
     }
 }
@@ -139,7 +151,7 @@ codec! {
     enum ResponseFlag {
         DownstreamTermination, DownstreamReset, DownstreamProtocolError, UpstreamConnectionFailure,
         UpstreamTermination, UpstreamReset, UpstreamProtocolError, LocalReset, StreamIdleTimeout,
-        Overload, ExternalAuthorization,
+        Overload, ExternalAuthorization, NoRoute, NoCluster, NoHealthyUpstream, UpstreamTimeout,
     }
 }
 

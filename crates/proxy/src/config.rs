@@ -16,14 +16,16 @@ pub struct Config {
     pub dns_addresses: Vec<SocketAddr>,
     /// Where the names of external hosts and of workloads are looked up.
     pub name_servers: Vec<SocketAddr>,
+    /// Those for the hostnames of workloads.
+    pub system_name_servers: Vec<SocketAddr>,
     /// What a workload's hostname may be short for.
     pub search_list: SearchList,
     /// Whether an application that wants a PROXY header is dialled on loopback.
     pub localhost_app_tunnel: bool,
     /// Whether each connection's verdict is logged.
     pub logs_verdicts: bool,
-    /// Whether tunnels lead to external hosts, and not to the local workload.
-    pub is_gateway: bool,
+    /// Where the streams of inbound tunnels lead.
+    pub stream_role: StreamRole,
     /// Whether workloads can appear after their addresses are in use.
     pub follows_xds: bool,
     /// How long a connection may wait for the control plane to describe its workload.
@@ -42,6 +44,17 @@ pub struct Config {
     pub drain_deadline: Duration,
     /// Whether the HBONE server reads `baggage` and answers with its own.
     pub response_baggage: bool,
+}
+
+/// Where the streams of inbound tunnels lead.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StreamRole {
+    /// To the local workload.
+    Inbound,
+    /// To external hosts.
+    Gateway,
+    /// To the services and workloads whose waypoint this is.
+    Waypoint,
 }
 
 /// A TCP listener.

@@ -28,7 +28,7 @@ mod worker;
 mod workload;
 
 pub use config::{
-    Config, Counts, Keepalive, Limits, Listener, ListenerKind, OriginalSource, Sockets,
+    Config, Counts, Keepalive, Limits, Listener, ListenerKind, OriginalSource, Sockets, StreamRole,
 };
 pub use connection::peek;
 pub use cpu::thread_cpu_time;

@@ -76,17 +76,17 @@ impl Proxy {
             limits.process.gauges(),
         )?;
         telemetry.registry().register(Box::new(metrics))?;
-        let hosts = || Hosts::new(config.name_servers.clone(), "/etc/hosts");
+        let hosts = |servers| Hosts::new(servers, "/etc/hosts");
         let proxy = Arc::new(ProxyState {
             dialer: Dialer::new(config.sockets)?,
             local_dials,
             resolver,
-            hosts: hosts(),
-            workload_hosts: (hosts(), config.search_list),
+            hosts: hosts(config.name_servers),
+            workload_hosts: (hosts(config.system_name_servers), config.search_list),
             revocations,
             localhost_app_tunnel: config.localhost_app_tunnel,
             logs_verdicts: config.logs_verdicts,
-            is_gateway: config.is_gateway,
+            stream_role: config.stream_role,
             http_metrics: culvert_http::Metrics::new(telemetry.registry())?,
             check_metrics: culvert_ext_authz::Metrics::new(telemetry.registry())?,
             handover_metrics: HandoverMetrics::new(telemetry.registry())?,

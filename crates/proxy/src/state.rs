@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 use tracing::warn;
 
 use crate::accounts::ProcessLimits;
-use crate::config::ListenerKind;
+use crate::config::{ListenerKind, StreamRole};
 use crate::local_dials::LocalDials;
 use crate::metrics::{HandoverMetrics, Telemetry};
 use crate::sockets::Dialer;
@@ -39,8 +39,7 @@ pub(crate) struct ProxyState {
     pub(crate) revocations: Option<watch::Receiver<Arc<Revocations>>>,
     pub(crate) localhost_app_tunnel: bool,
     pub(crate) logs_verdicts: bool,
-    /// Whether tunnels lead to external hosts, and not to the local workload.
-    pub(crate) is_gateway: bool,
+    pub(crate) stream_role: StreamRole,
     /// How many of the workers listen, and take connections even when the load is light.
     pub(crate) active_workers: usize,
     pub(crate) shortages: Throttle,

@@ -29,6 +29,8 @@ pub const PEERS: &str = "peerauthentications";
 pub const SERVICES: &str = "services";
 /// The collection of ConfigMaps.
 pub const CONFIG_MAPS: &str = "configmaps";
+/// The collection of HTTPRoutes.
+pub const HTTP_ROUTES: &str = "httproutes";
 
 /// The most objects in a page, whatever the client allows, so that any list is paged.
 const PAGE: usize = 2;
@@ -51,6 +53,8 @@ pub struct Request {
     pub query: BTreeMap<String, String>,
     /// The headers, with names in lower case.
     pub headers: BTreeMap<String, String>,
+    /// The object that it creates, or null.
+    pub body: Value,
     /// The status of the response.
     pub status: u16,
 }
@@ -67,8 +71,8 @@ impl Request {
     }
 
     fn selects(&self, object: &Value) -> bool {
-        let namespace = self.path.strip_prefix("/api/v1/namespaces/");
-        let namespace = namespace.and_then(|rest| rest.split('/').next());
+        let namespace = self.path.split_once("/namespaces/");
+        let namespace = namespace.and_then(|(_, rest)| rest.split('/').next());
         namespace.is_none_or(|it| object["metadata"]["namespace"] == it)
             && self.query.get("fieldSelector").is_none_or(|selector| {
                 let (field, value) = selector.split_once('=').expect("one equality");
@@ -151,6 +155,12 @@ impl ApiServer {
             Some("PeerAuthentication") => PEERS,
             Some("Service") => SERVICES,
             Some("ConfigMap") => CONFIG_MAPS,
+            Some("HTTPRoute") => HTTP_ROUTES,
+            Some("GRPCRoute") => "grpcroutes",
+            Some("DestinationRule") => "destinationrules",
+            Some("ServiceEntry") => "serviceentries",
+            Some("VirtualService") => "virtualservices",
+            Some("WasmPlugin") => "wasmplugins",
             other => panic!("no collection holds {other:?}"),
         };
         object["metadata"]["creationTimestamp"] = json!("2024-05-01T12:00:00Z");
@@ -294,6 +304,7 @@ impl Shared {
         state.requests.push(request.clone());
         let opened = (state.epoch, state.stalls);
         let whole = match request.status {
+            200 if !request.body.is_null() => Some(request.body.clone()),
             200 if !request.is_watch() => Some(state.page(&request)),
             200 if request.number("resourceVersion") >= state.oldest => None,
             200 => Some(json!({"type": "ERROR", "object": failure(410)})),
@@ -367,27 +378,31 @@ fn write_chunk(stream: &mut impl Write, data: &[u8]) -> io::Result<()> {
 }
 
 fn read_request(stream: &mut impl io::Read) -> io::Result<Request> {
-    let mut lines = BufReader::new(stream).lines();
+    let mut stream = BufReader::new(stream);
+    let mut lines = (&mut stream).lines();
     let first = lines.next().ok_or(io::ErrorKind::UnexpectedEof)??;
-    let target = first
-        .strip_prefix("GET ")
-        .expect("a request that only reads");
-    let (path, query) = target
-        .trim_end_matches(" HTTP/1.1")
-        .split_once('?')
-        .expect("a query");
-    let headers = lines.map_while(|line| {
+    let line = first.trim_end_matches(" HTTP/1.1");
+    let (path, query) = match line.split_once(' ') {
+        Some(("GET", target)) => target.split_once('?').expect("a query"),
+        Some(("POST", path)) if path.ends_with("/events") => (path, ""),
+        _ => panic!("{first} neither reads nor creates an Event"),
+    };
+    let headers = BTreeMap::from_iter(lines.map_while(|line| {
         let line = line.ok()?;
         let (name, value) = line.split_once(": ")?;
         Some((name.to_ascii_lowercase(), value.to_owned()))
-    });
+    }));
+    let length = headers.get("content-length");
+    let mut body = vec![0; length.map_or(0, |it| it.parse().expect("a length"))];
+    io::Read::read_exact(&mut stream, &mut body)?;
     Ok(Request {
         path: path.to_owned(),
         collection: path.rsplit('/').next().unwrap_or_default().to_owned(),
         query: form_urlencoded::parse(query.as_bytes())
             .into_owned()
             .collect(),
-        headers: headers.collect(),
+        headers,
+        body: serde_json::from_slice(&body).unwrap_or_default(),
         status: 0,
     })
 }

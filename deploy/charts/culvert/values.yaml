@@ -8,7 +8,7 @@ imagePullSecrets: []
 platform: ""
 
 nodeProxy:
-  # Turn it off for a release of the egress gateway alone.
+  # Turn it off for a release of the waypoints or the egress gateway alone.
   enabled: true
 
 # Names the DaemonSet and its service account. istiod gives other pods' certificates only to the account in its
@@ -95,6 +95,14 @@ tolerations:
   - operator: Exists
 # Under SELinux, `type: spc_t` lets the proxy open the CNI agent's socket.
 seLinuxOptions: {}
+
+waypoint:
+  # Have istiod run Culvert, in place of Envoy, as every waypoint that it deploys. A small controller then lets each one
+  # read the policies, routes and Services of the namespaces that it serves, and of istiod's. They take the values of the image, `istio`, `log`,
+  # `httpAccessLog`, `peerCaCrl` and the grace period.
+  enabled: false
+  # Further variables for the waypoints, by name.
+  env: {}
 
 # A waypoint for ServiceEntries. It needs the Gateway API's CRDs, and has the rights that `l7Policy` describes. Of the
 # values above, it takes those of the image, `istio`, `log`, `podAnnotations` and the grace period.

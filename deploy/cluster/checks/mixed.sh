@@ -3,6 +3,7 @@
 source deploy/cluster/lib.sh
 
 start_with ztunnel
+# shellcheck disable=SC2119 # It needs no flags here.
 culvert_on_n1
 
 require_mtls

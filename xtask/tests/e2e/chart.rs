@@ -88,6 +88,31 @@ fn istiod_and_the_root_namespace_follow_istios_settings() {
 }
 
 #[test]
+fn the_waypoints_patch_names_no_istiod_and_the_controller_grants_one_role() {
+    let resources = with("nodeProxy: {enabled: false}\nwaypoint: {enabled: true, env: {SIZE: 4}}");
+    let patch = resources.of_kind("ConfigMap")[0]["data"]["deployment"].as_str();
+    let patch = &Resources::parse(patch.unwrap()).0[0];
+    let container = named(
+        &patch["spec"]["template"]["spec"]["containers"],
+        "istio-proxy",
+    );
+    assert_eq!(container["image"], "localhost/culvert:dev");
+    assert_eq!(named(&container["env"], "SIZE")["value"], "4");
+    assert_eq!(named(&container["env"], "XDS_ADDRESS"), &Value::Null);
+
+    for role in resources.of_kind("ClusterRole") {
+        let rules = role["rules"].as_array().unwrap().iter();
+        for rule in rules.filter(|it| it["verbs"] != json!(["list", "watch"])) {
+            let is_narrow = rule["resourceNames"] == json!(["culvert-waypoint"]);
+            assert!(
+                is_narrow || rule["resources"] == json!(["events"]),
+                "{rule}"
+            );
+        }
+    }
+}
+
+#[test]
 fn the_root_namespace_is_set_without_the_watch() {
     let resources = with("l7Policy: {enabled: false}\nistio: {rootNamespace: root}");
     assert_eq!(variable(&resources, "CULVERT_ROOT_NAMESPACE"), "root");

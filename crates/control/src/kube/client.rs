@@ -1,15 +1,17 @@
-//! One GET to the API server, on a connection of its own.
+//! One request to the API server, on a connection of its own.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use culvert_identity::PemError;
-use http::header::{ACCEPT, AUTHORIZATION, HOST};
-use http::{HeaderValue, Request, StatusCode};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST};
+use http::{HeaderValue, Method, Request, request};
 use serde::Deserialize;
+use serde_json::Value;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 use tokio_rustls::rustls::pki_types::ServerName;
 
 use super::KubeSource;
@@ -65,26 +67,63 @@ impl Status {
     fn advice(&self) -> &'static str {
         match self.code {
             401 => "; the token must be a current one for the API server's audience",
-            403 => "; give the proxy's service account a role with list and watch on it",
+            403 => "; give the proxy's service account a role that allows this",
             404 => "; install the CRDs of Istio 1.22 or later",
             _ => "",
         }
     }
 }
 
-/// Sets no deadline, and follows no redirect: the token goes to one server only.
+/// Sets no deadline.
 pub(super) async fn get(
     source: &KubeSource,
     target: &str,
     accept: &str,
 ) -> Result<ResponseBody, Error> {
-    let request = Request::get(target)
+    send(
+        source,
+        Request::get(target).header(ACCEPT, accept),
+        String::new(),
+    )
+    .await
+}
+
+/// Creates, applies or deletes an object. A PATCH is a server-side apply.
+pub(super) async fn write(
+    source: &KubeSource,
+    method: Method,
+    target: &str,
+    object: &Value,
+) -> Result<(), Error> {
+    let content_type = match method {
+        Method::PATCH => "application/apply-patch+yaml",
+        _ => "application/json",
+    };
+    let request = Request::builder().method(method).uri(target);
+    let sent = send(
+        source,
+        request.header(CONTENT_TYPE, content_type),
+        object.to_string(),
+    );
+    (timeout(source.patience, sent).await).map_or(Err(Error::Silent), |sent| sent.map(drop))
+}
+
+/// Follows no redirect: the token goes to one server only.
+async fn send(
+    source: &KubeSource,
+    request: request::Builder,
+    body: String,
+) -> Result<ResponseBody, Error> {
+    let request = request
         .header(HOST, source.address.as_str())
         .header(AUTHORIZATION, bearer(&source.token_file).await?)
-        .header(ACCEPT, accept)
-        .body(())?;
-    let (head, body) = connect(source).await?.send(request).await?.into_parts();
-    if head.status == StatusCode::OK {
+        .body(body.into())?;
+    let (head, body) = connect(source)
+        .await?
+        .send_body(request)
+        .await?
+        .into_parts();
+    if head.status.is_success() {
         return Ok(body);
     }
     let text = whole(body, MAX_REFUSAL).await.unwrap_or_default();

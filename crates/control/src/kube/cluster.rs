@@ -1,11 +1,12 @@
 //! The mirrored collections, and what they mean for one pod.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use culvert_mesh::Workload;
 use culvert_mesh::service_entry::PolicyFile;
 use culvert_policy::{Options, Target, ztunnel};
+use culvert_routes::Resource;
 
 use super::kind::Labels;
 use super::kind::mesh_config::MeshConfig;
@@ -13,6 +14,7 @@ use super::kind::peer::PeerAuthentication;
 use super::kind::pod::Pod;
 use super::kind::policy::{AuthorizationPolicy, Policy, RequestAuthentication};
 use super::kind::service::Service;
+use super::kind::traffic::Traffic;
 use super::reflector::Stores;
 
 /// The cluster's policies and one node's pods, at one moment.
@@ -25,6 +27,12 @@ pub struct Cluster {
     pub(super) pods: Stores<Pod>,
     pub(super) mesh: Option<MeshConfig>,
     pub(super) has_current_mesh: bool,
+    /// A waypoint's routes and the like, by namespace and kind.
+    pub(super) traffic: Vec<Stores<Traffic>>,
+    /// If the watch is not on all namespaces, those that have been listed, each with whether its
+    /// AuthorizationPolicies are up to date.
+    pub(super) namespaces: Option<BTreeMap<String, bool>>,
+    pub(super) targeted: OnceLock<BTreeMap<Target, Vec<Arc<PolicyFile>>>>,
 }
 
 /// What the Kubernetes API holds for one pod.
@@ -102,10 +110,58 @@ impl Cluster {
             .map(|it| (&it.document, &it.targets[..]))
     }
 
+    /// The RequestAuthentications, likewise.
+    pub(crate) fn authentications_for_waypoints(
+        &self,
+    ) -> impl Iterator<Item = (&Arc<PolicyFile>, &[Target])> {
+        let all = self.authentications.store.all().map(|it| &it.0);
+        all.filter(|it| !it.targets.is_empty())
+            .map(|it| (&it.document, &it.targets[..]))
+    }
+
+    /// Both kinds, under each of their targets.
+    pub(crate) fn targeted(&self) -> &BTreeMap<Target, Vec<Arc<PolicyFile>>> {
+        self.targeted.get_or_init(|| {
+            let mut all = BTreeMap::<_, Vec<_>>::new();
+            for (document, targets) in self
+                .for_gateways()
+                .chain(self.authentications_for_waypoints())
+            {
+                for target in targets {
+                    all.entry(target.clone())
+                        .or_default()
+                        .push(document.clone());
+                }
+            }
+            all
+        })
+    }
+
+    /// A waypoint's routes, and the other resources that may bear on its traffic.
+    pub(crate) fn traffic(&self) -> impl Iterator<Item = &Arc<Resource>> {
+        let all = self.traffic.iter().flat_map(|it| it.store.all());
+        all.map(|it| &it.resource)
+    }
+
+    /// Whether the resources of `namespace` have been listed.
+    pub(crate) fn covers(&self, namespace: &str) -> bool {
+        self.namespaces.iter().all(|it| it.contains_key(namespace))
+    }
+
+    /// Whether the watch on the AuthorizationPolicies of `namespace` is lost.
+    pub(super) fn has_lost(&self, namespace: &str) -> bool {
+        match &self.namespaces {
+            Some(listed) => listed.get(namespace) == Some(&false),
+            None => !self.authorizations.is_current,
+        }
+    }
+
     /// The namespaces whose policies are too large to hold, and so unknown.
     pub fn evicted(&self) -> impl Iterator<Item = &str> {
         let policies = self.authorizations.store.evicted();
-        (policies.union(self.authentications.store.evicted())).map(|name| &**name)
+        let traffic = self.traffic.iter().flat_map(|it| it.store.evicted());
+        let all = policies.union(self.authentications.store.evicted());
+        all.chain(traffic).map(|name| &**name)
     }
 
     /// The mesh's root namespace, if it has a MeshConfig.
@@ -140,6 +196,19 @@ impl Cluster {
         Some((is_strict, exceptions.map(|(&port, _)| port).collect()))
     }
 
+    /// The Gateway that istiod knows by this name, which is that of its Service.
+    pub(crate) fn gateway_behind(&self, named: &Target) -> Target {
+        let service = self.services.store.get(&named.namespace, &named.name);
+        let name = service.and_then(|it| it.gateway.as_ref());
+        Target::new(&named.kind, &named.namespace, name.unwrap_or(&named.name))
+    }
+
+    /// The ports that this Service declares TCP.
+    pub(crate) fn tcp_ports_of(&self, service: &Target) -> BTreeSet<u16> {
+        let service = self.services.store.get(&service.namespace, &service.name);
+        service.map(|it| it.tcp_ports.clone()).unwrap_or_default()
+    }
+
     /// The workload's ports that are declared TCP by every Service that leads to them.
     pub(crate) fn tcp_ports(&self, workload: &Workload) -> BTreeSet<u16> {
         let mut ports = BTreeMap::new();
@@ -164,6 +233,9 @@ impl Cluster {
 
     /// False while a watch is lost, so that changes may have been missed.
     pub fn is_current(&self) -> bool {
-        self.can_select() && self.authentications.is_current && self.has_current_mesh
+        self.can_select()
+            && self.authentications.is_current
+            && self.has_current_mesh
+            && self.traffic.iter().all(|it| it.is_current)
     }
 }

@@ -1,5 +1,8 @@
 //! The `list` and `watch` requests for one collection, and their answers.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use serde::Deserialize;
 
 use super::KubeSource;
@@ -9,8 +12,16 @@ use crate::client::ResponseBody;
 
 /// Where a collection is, and which of its objects are wanted.
 pub(super) struct Collection {
-    path: String,
-    field_selector: Option<String>,
+    /// Its path in each version of its API, the newest first.
+    paths: Vec<String>,
+    /// The one that is tried next.
+    current: AtomicUsize,
+    /// The kind of selector, and its text.
+    selector: Option<(&'static str, String)>,
+    /// Its name in logs, if not its kind's.
+    pub(super) name: Option<String>,
+    /// Whether it counts as empty while its CRD is not installed.
+    pub(super) is_optional: bool,
 }
 
 #[derive(Deserialize)]
@@ -42,14 +53,48 @@ pub(super) enum Event {
 impl Collection {
     pub(super) fn at(path: String) -> Self {
         Self {
-            path,
-            field_selector: None,
+            paths: vec![path],
+            current: AtomicUsize::new(0),
+            selector: None,
+            name: None,
+            is_optional: false,
         }
+    }
+
+    /// A custom resource that a cluster may have in any of these `versions`, or not at all.
+    pub(super) fn optional(
+        (plural, group): (&str, &str),
+        versions: &[&str],
+        namespace: Option<&str>,
+    ) -> Self {
+        let scope = namespace.map_or(String::new(), |it| format!("namespaces/{it}/"));
+        let path = |version| format!("/apis/{group}/{version}/{scope}{plural}");
+        Self {
+            paths: versions.iter().map(path).collect(),
+            name: Some(format!("{plural}.{group}")),
+            is_optional: true,
+            ..Self::at(String::new())
+        }
+    }
+
+    /// Only the objects that have this label.
+    pub(super) fn with_label(self, label: &str) -> Self {
+        Self {
+            selector: Some(("labelSelector", label.to_owned())),
+            ..self
+        }
+    }
+
+    /// Goes on to its next version. False if all have been tried, and the first is next again.
+    pub(super) fn try_next_version(&self) -> bool {
+        let next = (self.current.load(Relaxed) + 1) % self.paths.len();
+        self.current.store(next, Relaxed);
+        next > 0
     }
 
     pub(super) fn with_field(self, field: &str, value: &str) -> Self {
         Self {
-            field_selector: Some(format!("{field}={value}")),
+            selector: Some(("fieldSelector", format!("{field}={value}"))),
             ..self
         }
     }
@@ -89,15 +134,15 @@ impl Collection {
         partial: Option<&str>,
     ) -> Result<ResponseBody, Error> {
         const JSON: &str = "application/json";
-        let selector = self.field_selector.iter().map(|it| ("fieldSelector", it));
         let query = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(query)
-            .extend_pairs(selector)
+            .extend_pairs(&self.selector)
             .finish();
         let accept = match partial {
             Some(kind) => format!("{JSON};as={kind};g=meta.k8s.io;v=v1,{JSON}"),
             None => JSON.to_owned(),
         };
-        client::get(source, &format!("{}?{query}", self.path), &accept).await
+        let path = &self.paths[self.current.load(Relaxed)];
+        client::get(source, &format!("{path}?{query}"), &accept).await
     }
 }

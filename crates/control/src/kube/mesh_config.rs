@@ -3,19 +3,40 @@
 use tracing::{info, warn};
 
 use super::KubeSource;
+use super::collection::Collection;
 use super::kind::mesh_config::{ConfigMap, MeshConfig};
-use super::reflector::Stores;
+use super::reflector::{Mirror, Reflectors, Stores};
 
 /// Keeps the last good MeshConfig, as istiod does, and logs what becomes of it.
-#[derive(Default)]
 pub(super) struct MeshConfigWatch {
+    config_maps: Vec<Mirror<ConfigMap>>,
     seen: Option<Result<Option<MeshConfig>, String>>,
     /// `Some(None)` if the cluster has never had one, as under an external control plane.
     in_force: Option<Option<MeshConfig>>,
 }
 
 impl MeshConfigWatch {
-    pub(super) fn update(
+    pub(super) fn start(reflectors: &mut Reflectors, source: &KubeSource) -> Self {
+        let config_maps = source.mesh_config_maps().map(|name| {
+            let path = format!("/api/v1/namespaces/{}/configmaps", source.istio_namespace);
+            reflectors.add(Collection::at(path).with_field("metadata.name", &name))
+        });
+        Self {
+            config_maps: config_maps.collect(),
+            seen: None,
+            in_force: None,
+        }
+    }
+
+    /// The MeshConfig in force, and whether its watch is up to date. `None` until that is known.
+    pub(super) fn latest(&mut self, source: &KubeSource) -> Option<(Option<MeshConfig>, bool)> {
+        let config_maps = self.config_maps.iter().map(|it| it.borrow().clone());
+        let config_maps = config_maps.collect::<Option<Vec<_>>>()?;
+        let is_current = config_maps.iter().all(|it| it.is_current);
+        Some((self.update(&config_maps, source)?, is_current))
+    }
+
+    fn update(
         &mut self,
         config_maps: &[Stores<ConfigMap>],
         source: &KubeSource,

@@ -1,14 +1,18 @@
 //! Whole policies from the Kubernetes API, with the HTTP and JWT rules that istiod strips.
 //!
 //! Collections are mirrored by `list` and `watch` alone: Istio's three security resources, its
-//! MeshConfig, the labels of one node's pods, and the protocols that Services declare.
+//! MeshConfig, the labels of one node's pods, and the protocols that Services declare. A waypoint
+//! mirrors the policies and the routes of a few namespaces.
 
 mod client;
 mod cluster;
 mod collection;
+pub(crate) mod events;
 mod kind;
 mod mesh_config;
+mod namespaces;
 mod reflector;
+mod role_bindings;
 mod source;
 mod stale;
 mod store;
@@ -21,10 +25,11 @@ use tokio::sync::watch;
 pub use self::cluster::{Cluster, PodPolicies};
 use self::collection::Collection;
 pub use self::kind::Labels;
-use self::kind::mesh_config::ConfigMap;
 pub(crate) use self::kind::policy::is_only_reported;
 use self::mesh_config::MeshConfigWatch;
+pub(crate) use self::namespaces::follow_namespaces;
 use self::reflector::Reflectors;
+pub use self::role_bindings::bind_waypoints;
 pub use self::source::KubeSource;
 pub(crate) use self::unconfirmed::Unconfirmed;
 
@@ -46,18 +51,15 @@ pub async fn follow(
     let services = reflectors.add(Collection::at("/api/v1/services".to_owned()));
     let pods = Collection::at("/api/v1/pods".to_owned());
     let pods = reflectors.add(pods.with_field("spec.nodeName", &source.node));
-    let config_maps = Vec::from_iter(source.mesh_config_maps().map(|name| {
-        let path = format!("/api/v1/namespaces/{}/configmaps", source.istio_namespace);
-        reflectors.add::<ConfigMap>(Collection::at(path).with_field("metadata.name", &name))
-    }));
-
-    let mut mesh = MeshConfigWatch::default();
+    let mut mesh = MeshConfigWatch::start(&mut reflectors, &source);
     let mut combine = || {
-        let config_maps = config_maps.iter().map(|it| it.borrow().clone());
-        let config_maps = config_maps.collect::<Option<Vec<_>>>()?;
+        let (mesh, has_current_mesh) = mesh.latest(&source)?;
         Some(Cluster {
-            mesh: mesh.update(&config_maps, &source)?,
-            has_current_mesh: config_maps.iter().all(|it| it.is_current),
+            mesh,
+            has_current_mesh,
+            traffic: Vec::new(),
+            namespaces: None,
+            targeted: Default::default(),
             authorizations: authorizations.borrow().clone()?,
             authentications: authentications.borrow().clone()?,
             peers: peers.borrow().clone()?,

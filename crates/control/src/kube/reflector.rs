@@ -15,7 +15,7 @@ use super::KubeSource;
 use super::client::{self, Error};
 use super::collection::{Collection, Event, Page};
 use super::kind::Kind;
-use super::store::{MAX_NAMESPACE_BYTES, Store};
+use super::store::{Item, MAX_NAMESPACE_BYTES, Store};
 use crate::backoff::Backoff;
 use crate::client::ResponseBody;
 
@@ -44,6 +44,10 @@ const LAST_RELIST: Duration = Duration::from_secs(120);
 /// How often a failure that persists is logged again.
 const REMINDER: Duration = Duration::from_secs(60);
 
+/// How often a CRD that is not installed is looked for.
+const ABSENT_RETRY: Duration = Duration::from_secs(20);
+
+const NOT_FOUND: u16 = 404;
 const GONE: u16 = 410;
 
 /// A collection that has been listed.
@@ -64,12 +68,31 @@ impl<T> Clone for Stores<T> {
     }
 }
 
+impl<T: Item> Stores<T> {
+    /// The parts of one collection that were watched in different namespaces. With none, it is empty.
+    pub(super) fn join(parts: impl IntoIterator<Item = Self>) -> Self {
+        let empty = Self {
+            store: Store::default(),
+            is_current: true,
+            confirmed: Instant::now(),
+        };
+        parts.into_iter().fold(empty, |all, part| Self {
+            store: all.store.join(&part.store),
+            is_current: all.is_current && part.is_current,
+            confirmed: all.confirmed.min(part.confirmed),
+        })
+    }
+}
+
+/// The latest of a collection; `None` until it has been listed. Dropping it ends the watch.
+pub(super) type Mirror<K> = watch::Receiver<Option<Stores<K>>>;
+
 /// The tasks that follow each collection. They end when this is dropped.
 pub(super) struct Reflectors {
     source: Arc<KubeSource>,
     probes: watch::Receiver<()>,
     changes: watch::Sender<()>,
-    tasks: JoinSet<Infallible>,
+    tasks: JoinSet<()>,
 }
 
 impl Reflectors {
@@ -88,11 +111,9 @@ impl Reflectors {
         (reflectors, changed)
     }
 
-    pub(super) fn add<K: Kind>(
-        &mut self,
-        collection: Collection,
-    ) -> watch::Receiver<Option<Stores<K>>> {
+    pub(super) fn add<K: Kind>(&mut self, collection: Collection) -> Mirror<K> {
         let (output, stores) = watch::channel(None);
+        let readers = output.clone();
         let reflector = Reflector {
             source: self.source.clone(),
             collection: Arc::new(collection),
@@ -108,16 +129,23 @@ impl Reflectors {
             relist_at: None,
             complaint: None,
         };
-        self.tasks.spawn(reflector.run());
+        self.tasks.spawn(async move {
+            tokio::select! {
+                never = reflector.run() => match never {},
+                () = readers.closed() => {}
+            }
+        });
         stores
     }
 
     /// Passes a task's panic on, since its collection would otherwise pass for current.
     pub(super) async fn run(&mut self) -> Infallible {
-        match self.tasks.join_next().await {
-            Some(Err(ended)) if ended.is_panic() => std::panic::resume_unwind(ended.into_panic()),
-            _ => std::future::pending().await,
+        while let Some(ended) = self.tasks.join_next().await {
+            if let Some(panic) = ended.err().and_then(|it| it.try_into_panic().ok()) {
+                std::panic::resume_unwind(panic);
+            }
         }
+        std::future::pending().await
     }
 }
 
@@ -153,10 +181,36 @@ impl<K: Kind> Reflector<K> {
                 None => self.list().await,
                 Some(version) => self.watch(&version).await,
             };
-            if let Err(error) = outcome {
-                self.note(&error);
-                sleep(self.retry.next(LAST_RETRY)).await;
+            match outcome {
+                Ok(()) => {}
+                Err(Error::Refused(status))
+                    if status.code == NOT_FOUND && self.collection.is_optional =>
+                {
+                    self.version = None;
+                    if !self.collection.try_next_version() {
+                        self.note_absent();
+                        sleep(ABSENT_RETRY).await;
+                    }
+                }
+                Err(error) => {
+                    self.note(&error);
+                    sleep(self.retry.next(LAST_RETRY)).await;
+                }
             }
+        }
+    }
+
+    fn name(&self) -> &str {
+        self.collection.name.as_deref().unwrap_or(K::NAME)
+    }
+
+    /// A kind that the cluster does not know has no objects.
+    fn note_absent(&mut self) {
+        let had_any = std::mem::take(&mut self.store).len() > 0;
+        let was_listed = std::mem::replace(&mut self.is_listed, true);
+        if self.complaint.take().is_some() || had_any || !was_listed {
+            debug!(target: "kube", resource = self.name(), "its CRD is not installed");
+            self.publish();
         }
     }
 
@@ -191,7 +245,7 @@ impl<K: Kind> Reflector<K> {
             next = page.metadata.next;
             if next.is_empty() {
                 if !std::mem::replace(&mut self.is_listed, true) {
-                    info!(target: "kube", resource = K::NAME, count = fresh.len(), "synced");
+                    info!(target: "kube", resource = self.name(), count = fresh.len(), "synced");
                 }
                 if fresh.evicted().is_empty() {
                     self.relist.reset();
@@ -264,7 +318,7 @@ impl<K: Kind> Reflector<K> {
                 chunk = body.chunk() => chunk?,
                 () = sleep_until(caught_up), if !is_confirmed => {
                     if self.complaint.take().is_some() {
-                        info!(target: "kube", resource = K::NAME, "watching again");
+                        info!(target: "kube", resource = self.name(), "watching again");
                     }
                     self.confirmed = asked;
                     self.publish();
@@ -342,7 +396,7 @@ impl<K: Kind> Reflector<K> {
         for namespace in self.store.evicted().difference(before.evicted()) {
             let limit = format!("{} MiB", MAX_NAMESPACE_BYTES >> 20);
             let effect = K::FALLBACK.unwrap_or("the pods that they may govern refuse every caller");
-            error!(target: "kube", resource = K::NAME, %namespace, limit, "a namespace's resources are too large to hold, so {effect}");
+            error!(target: "kube", resource = self.name(), %namespace, limit, "a namespace's resources are too large to hold, so {effect}");
         }
     }
 
@@ -358,7 +412,7 @@ impl<K: Kind> Reflector<K> {
         }
         // History is compacted every few minutes, so one 410 is routine.
         if matches!(error, Error::Refused(status) if status.code == GONE) && self.retry.is_fresh() {
-            debug!(target: "kube", resource = K::NAME, "the watch has expired; listing again");
+            debug!(target: "kube", resource = self.name(), "the watch has expired; listing again");
             return;
         }
         let error = error.to_string();
@@ -371,7 +425,7 @@ impl<K: Kind> Reflector<K> {
             false => K::FALLBACK.unwrap_or("no caller is served"),
         };
         let server = &self.source.address;
-        warn!(target: "kube", resource = K::NAME, %server, error, "cannot follow the Kubernetes API; meanwhile {effect}");
+        warn!(target: "kube", resource = self.name(), %server, error, "cannot follow the Kubernetes API; meanwhile {effect}");
         self.complaint = Some((error, Instant::now()));
         if self.is_listed || K::FALLBACK.is_some() {
             self.publish();

@@ -49,6 +49,27 @@ impl<T: Item> Store<T> {
         (self.namespaces.values()).flat_map(|held| held.objects.values().map(Arc::as_ref))
     }
 
+    /// Every object, with its namespace and name.
+    pub(super) fn entries(&self) -> impl Iterator<Item = (&str, &str, &T)> {
+        let namespaces = self.namespaces.keys();
+        namespaces.flat_map(|namespace| {
+            self.within(namespace)
+                .map(|(name, it)| (&**namespace, name, it))
+        })
+    }
+
+    /// With the namespaces of `other` too, which must be different ones.
+    pub(super) fn join(mut self, other: &Self) -> Self {
+        let held = other
+            .namespaces
+            .iter()
+            .map(|(name, it)| (name.clone(), it.clone()));
+        Arc::make_mut(&mut self.namespaces).extend(held);
+        Arc::make_mut(&mut self.evicted).extend(other.evicted.iter().cloned());
+        self.bytes += other.bytes;
+        self
+    }
+
     pub(super) fn len(&self) -> usize {
         self.namespaces.values().map(|it| it.objects.len()).sum()
     }

@@ -60,8 +60,7 @@ impl Unconfirmed {
 
     /// The namespace and name of each ServiceEntry whose policies a lost watch may have missed.
     pub(crate) fn entries(&self, cluster: &Cluster) -> impl Iterator<Item = &(String, String)> {
-        let is_lost = !cluster.authorizations.is_current;
-        self.entries.keys().filter(move |_| is_lost)
+        (self.entries.keys()).filter(|(namespace, _)| cluster.has_lost(namespace))
     }
 
     /// Notes that the watch has gone from `old` to `new`.

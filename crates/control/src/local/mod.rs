@@ -218,7 +218,7 @@ fn service(entry: schema::Service) -> Service {
         export_to,
         aliases: Vec::new(),
         protocols: BTreeMap::new(),
-        tcp_ports: Box::default(),
+        app_protocols: Box::default(),
         endpoints: EndpointSource::Workloads,
         egress_gateway: None,
         rejected: None,

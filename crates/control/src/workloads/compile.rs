@@ -1,48 +1,72 @@
-//! Compiles a workload's policy inputs into an engine and the rules for external hosts.
+//! Compiles a workload's policy inputs into engines and the rules for external hosts.
 
 use std::slice;
 use std::sync::Arc;
 
+use culvert_mesh::TargetPolicies;
 use culvert_mesh::egress::{Egress, Settings};
 use culvert_mesh::service_entry::{PolicyFile, ServiceEntry};
-use culvert_policy::ztunnel::{Action, Policy, Scope};
-use culvert_policy::{Engine, Others, RemoteKeys, Resources, Target};
+use culvert_policy::ztunnel::Policy;
+use culvert_policy::{Engine, HAS_TARGETS, Others, RemoteKeys, Resources, Target};
 use culvert_yaml::Diagnostics;
 use tracing::{error, warn};
 
-use super::inputs::{ENTRY, PolicyInputs};
+use super::deny_all::deny_all;
+use super::inputs::PolicyInputs;
 use crate::config_files::summary;
 use crate::kube::is_only_reported;
-use crate::{MeshSource, PolicySource, Sources};
+use crate::{MeshSource, Sources};
 
 /// What one set of inputs has been compiled to.
 pub(super) struct Compiled {
     pub(super) inputs: Arc<PolicyInputs>,
     pub(super) engine: Engine,
+    pub(super) targets: TargetPolicies,
     pub(super) egress: Arc<Egress>,
     pub(super) remote_keys: Vec<RemoteKeys>,
     /// Why `engine` refuses everybody.
     pub(super) problem: Option<Diagnostics>,
-    /// Whether it, or the engine for some ServiceEntry, fails closed for at least some callers.
+    /// Whether it, or the engine for some service, fails closed for at least some callers.
     pub(super) is_closed: bool,
 }
 
+impl Compiled {
+    /// If the workload's own policy does not compile, the result refuses everybody.
+    pub(super) fn new(inputs: Arc<PolicyInputs>, sources: &Sources, earlier: &[Engine]) -> Self {
+        PolicyInputs::compile(&inputs, sources, earlier).unwrap_or_else(|problem| Self {
+            engine: deny_all("unusable-policy", &inputs.options.trust_domain),
+            targets: TargetPolicies::default(),
+            egress: inputs.egress_alone(sources).into(),
+            remote_keys: Vec::new(),
+            problem: Some(problem),
+            is_closed: true,
+            inputs,
+        })
+    }
+
+    /// Every engine whose index another may share.
+    pub(super) fn engines(&self) -> impl Iterator<Item = &Engine> {
+        let of_services = self.engine.services().iter().map(|it| &it.engine);
+        (of_services.chain(self.targets.engines())).chain([&self.engine])
+    }
+}
+
 impl PolicyInputs {
-    /// Also tells whether they refuse some callers for want of a policy or an authorizer.
-    pub(super) fn compile(
-        &self,
+    fn compile(
+        self: &Arc<Self>,
         sources: &Sources,
         earlier: &[Engine],
-    ) -> Result<(Engine, Egress, bool), Diagnostics> {
+    ) -> Result<Compiled, Diagnostics> {
         // One namespace's policy must not close the gateway to every other.
-        let (mut files, mut closed) = (self.documents.clone(), Vec::new());
-        for (document, entries) in &self.for_entries {
+        let (mut files, mut closed) = (self.documents.clone(), self.closed.clone());
+        for (document, targets) in &self.for_targets {
             match self.parse(slice::from_ref(document)) {
                 Ok(_) => files.push(document.clone()),
                 Err(_) if self.is_left_out(document) => {}
-                Err(problem) => {
-                    closed.extend(entries.iter().map(|it| (it, self.deny_entry(&problem))))
-                }
+                Err(problem) => closed.extend(targets.iter().map(|target| {
+                    error!(target: "policy", error = summary(&problem), "a policy cannot be enforced, so its {} refuses every caller", target.kind);
+                    (target.clone(), "unusable-policy")
+                })),
             }
         }
         let (resources, entries) = self.parse(&files).or_else(|_| {
@@ -50,41 +74,77 @@ impl PolicyInputs {
             files.extend(from_cluster.into_iter().filter(|it| !self.is_left_out(it)));
             self.parse(&files)
         })?;
-        for warning in resources.warnings().iter() {
-            warn!(target: "policy", "{}", warning.one_line());
-        }
-        if sources.policy.path.is_some()
-            && let Some(miss) = resources.miss(&self.workload)
-        {
-            warn!(target: "policy", "{miss}");
-        }
+        self.warn(&resources, sources);
+        let egress = self.egress(&resources, entries, sources)?;
+
         let policies = Vec::from_iter(self.policies.iter().map(|policy| Policy::clone(policy)));
-        let engine = Engine::recompile(&resources, &policies, &self.workload, earlier);
-        let mut egress = self.egress(&resources, entries, &policies, sources, earlier)?;
-        if let Some(error) = engine.provider_problem() {
+        let compile = |workload: &_| Engine::recompile(&resources, &policies, workload, earlier);
+        let mut targets = TargetPolicies::default();
+        for target in resources
+            .targets()
+            .into_iter()
+            .filter(|it| self.may_serve(it))
+        {
+            let mut workload = self.workload.clone();
+            workload.targets.push(target.clone());
+            targets.set(target.clone(), compile(&workload));
+        }
+        let mut is_closed = !closed.is_empty() || !self.evicted.is_empty();
+        let deny = |reason| deny_all(reason, &self.options.trust_domain);
+        for namespace in &self.evicted {
+            targets.set_namespace(namespace, deny("too-large-to-hold"));
+        }
+        for (target, reason) in closed {
+            targets.set(target, deny(reason));
+        }
+        if self.workload.is_waypoint {
+            targets.set_unbound(deny("not-bound-to-this-waypoint"));
+            targets.hold_for_workloads = !sources.policy.allows_waypoint_bypass;
+        }
+        let mut services = Vec::new();
+        for service in &self.services {
+            let (ports, refuses_all) = service.compile(&self.options, earlier);
+            services.extend(ports);
+            is_closed |= refuses_all;
+        }
+
+        let engine = compile(&self.workload).with_services(services);
+        let all = targets.engines().chain([&engine]);
+        let mut compiled = Compiled {
+            inputs: self.clone(),
+            remote_keys: all.flat_map(Engine::remote_keys).collect(),
+            engine,
+            targets,
+            egress: egress.into(),
+            problem: None,
+            is_closed,
+        };
+        let problem = compiled.engines().find_map(Engine::provider_problem);
+        if let Some(error) = problem {
             warn!(target: "policy", namespace = self.workload.namespace, error, "what a workload's CUSTOM policies match is denied");
         }
         // A gateway reads no requests, so it has none to ask a provider about.
-        let is_gateway = sources.egress.gateway_name.is_some();
-        let lacks_provider = |it: &Engine| {
-            it.provider_problem().is_some() || (is_gateway && it.provider().is_some())
-        };
-        let is_closed = !closed.is_empty()
-            || !self.evicted.is_empty()
-            || !self.unconfirmed.is_empty()
-            || (egress.engines().chain([&engine])).any(lacks_provider);
-        for namespace in &self.evicted {
-            let engine = deny_all("too-large-to-hold", &self.options.trust_domain);
-            egress.set_namespace_policy(namespace, engine);
+        let cannot_ask = sources.egress.gateway_name.is_some() && !self.workload.is_waypoint;
+        let lacks_provider = problem.is_some()
+            || (cannot_ask && compiled.engines().any(|it| it.provider().is_some()));
+        compiled.is_closed |= lacks_provider;
+        Ok(compiled)
+    }
+
+    /// Logs what is valid, and probably not meant.
+    fn warn(&self, resources: &Resources, sources: &Sources) {
+        let has_targets = !self.workload.targets.is_empty();
+        let warnings = resources.warnings().iter();
+        for warning in warnings.filter(|it| !(has_targets && it.message == HAS_TARGETS)) {
+            warn!(target: "policy", "{}", warning.one_line());
         }
-        for (namespace, name) in &self.unconfirmed {
-            let engine = deny_all("newer-than-the-watch", &self.options.trust_domain);
-            egress.set_policy(namespace, name, engine);
+        let serves_some = || resources.targets().iter().any(|it| self.may_serve(it));
+        if sources.policy.path.is_some()
+            && let Some(miss) = resources.miss(&self.workload)
+            && !(self.workload.is_waypoint && serves_some())
+        {
+            warn!(target: "policy", "{miss}");
         }
-        for (entry, engine) in closed {
-            egress.set_policy(&entry.namespace, &entry.name, engine);
-        }
-        Ok((engine, egress, is_closed))
     }
 
     fn parse(
@@ -106,15 +166,9 @@ impl PolicyInputs {
         true
     }
 
-    /// The engine for a ServiceEntry whose policy has this `problem`.
-    fn deny_entry(&self, problem: &Diagnostics) -> Engine {
-        error!(target: "policy", error = summary(problem), "a policy cannot be enforced, so its ServiceEntry refuses every caller");
-        deny_all("unusable-policy", &self.options.trust_domain)
-    }
-
     /// The rules for external hosts, for a workload whose policy did not compile. Without them, it
     /// would go round its gateways. If they cannot be had either, nothing external is let out.
-    pub(super) fn egress_alone(&self, sources: &Sources) -> Egress {
+    fn egress_alone(&self, sources: &Sources) -> Egress {
         let settings = &sources.egress;
         if !sources.reads_entries() {
             return Egress::empty(settings.clone());
@@ -135,51 +189,24 @@ impl PolicyInputs {
         &self,
         resources: &Resources,
         entries: Others<ServiceEntry>,
-        policies: &[Policy],
         sources: &Sources,
-        earlier: &[Engine],
     ) -> Result<Egress, Diagnostics> {
-        let (settings, is_gateway) = (
-            sources.egress.clone(),
-            sources.egress.gateway_name.is_some(),
-        );
+        let settings = sources.egress.clone();
         if !sources.reads_entries() {
             return Ok(Egress::empty(settings));
         }
         let entries = entries?;
-        let mut egress = Egress::new(settings, &entries, &self.workload.namespace)?;
-        for target in resources.targets() {
-            if !is_gateway || target.kind != ENTRY {
-                continue;
-            }
-            let Target {
-                namespace, name, ..
-            } = &target;
+        // A mesh may have entries of its own.
+        let has_no_others = matches!(sources.mesh, MeshSource::Standalone { .. });
+        for Target {
+            namespace, name, ..
+        } in (resources.targets().into_iter()).filter(|it| has_no_others && self.may_serve(it))
+        {
             let mut names = entries.iter().map(|it| &it.service.name);
-            let is_declared = names.any(|it| (&it.namespace, &it.name) == (namespace, name));
-            // A mesh may have entries of its own.
-            if !is_declared && matches!(sources.mesh, MeshSource::Standalone { .. }) {
+            if !names.any(|it| (&it.namespace, &it.name) == (namespace, name)) {
                 warn!(target: "policy", "a policy targets the ServiceEntry {namespace}/{name}, which no file declares");
             }
-            let mut workload = self.workload.clone();
-            workload.targets.push(target.clone());
-            let engine = Engine::recompile(resources, policies, &workload, earlier);
-            egress.set_policy(&target.namespace, &target.name, engine);
         }
-        Ok(egress)
+        Egress::new(settings, &entries, &self.workload.namespace)
     }
-}
-
-/// An engine that refuses everybody. Its verdicts name the policy `culvert/{reason}`.
-pub(super) fn deny_all(reason: &str, trust_domain: &str) -> Engine {
-    let policy = Policy {
-        name: reason.to_owned(),
-        namespace: "culvert".to_owned(),
-        scope: Scope::Global,
-        action: Action::Deny,
-        dry_run: false,
-        rules: vec![Vec::new()],
-    };
-    let resources = Resources::empty(&PolicySource::default().options("culvert", trust_domain));
-    Engine::compile(&resources, &[policy], &Default::default())
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use culvert_mesh::{Awaited, Workload};
+use culvert_mesh::{Awaited, ServiceBinding, Workload};
+use culvert_routes::Routes;
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -25,7 +26,10 @@ const WITHDRAWAL_GRACE: Duration = Duration::from_secs(15);
 #[derive(Clone)]
 pub(crate) struct DesiredState {
     pub(super) workload: Arc<Workload>,
+    pub(super) bindings: Vec<ServiceBinding>,
     pub(super) inputs: Arc<PolicyInputs>,
+    /// A waypoint's.
+    pub(super) routes: Option<Arc<Routes>>,
     /// What no caller can be authorized without.
     pub(super) missing: Option<Awaited>,
     /// Whether the inputs refuse callers in the place of a policy that is not known.
@@ -59,7 +63,7 @@ struct UnsentPolicy {
 impl DesiredState {
     /// `uid` is the pod's in Kubernetes, and `known` what was last worked out for it.
     pub(super) fn new(
-        workload: Arc<Workload>,
+        (workload, bindings): (Arc<Workload>, Vec<ServiceBinding>),
         uid: Option<&str>,
         known: Option<&Self>,
         state: &ConfigState,
@@ -67,6 +71,12 @@ impl DesiredState {
     ) -> Self {
         let root = state.root_namespace(sources);
         let (kube, pod) = match &state.cluster {
+            // No selector applies to a waypoint, so its labels do not matter.
+            Some(cluster) if sources.waypoint.is_some() => {
+                let is_known =
+                    cluster.covers(&root) && cluster.covers(workload.identity.namespace());
+                (KubeState::default(), is_known.then(PodPolicies::default))
+            }
             Some(cluster) => KubeState::new(&workload, uid, known, cluster, &root, state),
             None => (KubeState::default(), None),
         };
@@ -74,7 +84,7 @@ impl DesiredState {
         let mut fails_closed = pod.as_ref().is_some_and(|pod| pod.fails_closed);
         let mut evicted = state.cluster.iter().flat_map(|cluster| cluster.evicted());
         fails_closed |= evicted.any(|it| it == root || it == workload.identity.namespace());
-        let mut inputs = PolicyInputs::new(&workload, pod, state, sources);
+        let mut inputs = PolicyInputs::new((&workload, &bindings), pod, state, sources);
         fails_closed |= (inputs.policies.iter()).any(|it| state.unreadable.contains(&key(it)));
 
         let mut unsent = None;
@@ -99,6 +109,8 @@ impl DesiredState {
             peer_authentication: unsent,
             fails_closed,
             kube,
+            routes: (sources.waypoint.as_ref()).map(|_| state.waypoint.routes.clone()),
+            bindings,
             workload,
         }
     }

@@ -4,9 +4,11 @@
 //! compiled, which may take seconds and may fail, and only then is anything published.
 
 mod compile;
+mod deny_all;
 mod desired;
 mod inputs;
 mod peer_authentication;
+mod services;
 mod watch;
 
 use std::iter;
@@ -18,7 +20,7 @@ use culvert_yaml::Diagnostics;
 use tokio::time::Instant;
 use tracing::error;
 
-use self::compile::{Compiled, deny_all};
+use self::compile::Compiled;
 use self::desired::DesiredState;
 use self::inputs::PolicyInputs;
 pub use self::watch::Receivers;
@@ -41,8 +43,8 @@ pub(crate) struct WorkloadWatches {
 pub(crate) struct Plan {
     /// For each workload.
     desired: Vec<Option<DesiredState>>,
-    /// The inputs that have no engine yet, each with its trust domain.
-    pending: Vec<(Arc<PolicyInputs>, String)>,
+    /// The inputs that have no engine yet.
+    pending: Vec<Arc<PolicyInputs>>,
     compiled: Vec<Compiled>,
     /// The engines whose indexes the new ones may share.
     earlier: Vec<Engine>,
@@ -50,30 +52,14 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub(crate) fn is_small(&self) -> bool {
-        self.pending.iter().all(|(inputs, _)| inputs.is_small())
+        self.pending.iter().all(|inputs| inputs.is_small())
     }
 
     pub(crate) fn compile(mut self, sources: &Sources) -> Self {
-        for (inputs, trust_domain) in self.pending.drain(..) {
-            let (engine, egress, is_closed, problem) = match inputs.compile(sources, &self.earlier)
-            {
-                Ok((engine, egress, is_closed)) => (engine, egress, is_closed, None),
-                Err(problem) => (
-                    deny_all("unusable-policy", &trust_domain),
-                    inputs.egress_alone(sources),
-                    true,
-                    Some(problem),
-                ),
-            };
-            self.earlier.push(engine.clone());
-            self.compiled.push(Compiled {
-                inputs,
-                remote_keys: engine.remote_keys(),
-                engine,
-                egress: Arc::new(egress),
-                problem,
-                is_closed,
-            });
+        for inputs in self.pending.drain(..) {
+            let compiled = Compiled::new(inputs, sources, &self.earlier);
+            self.earlier.extend(compiled.engines().cloned());
+            self.compiled.push(compiled);
         }
         self
     }
@@ -117,26 +103,23 @@ impl WorkloadWatches {
         sources: &Sources,
         policies_changed: bool,
     ) -> Plan {
-        let mut pending = Vec::<(Arc<PolicyInputs>, String)>::new();
+        let mut pending = Vec::new();
         let plan = |watch: &WorkloadWatch| {
             let mut desired = watch.plan(state, sources, policies_changed)?;
             let is_held = |old: &DesiredState| Arc::ptr_eq(&old.inputs, &desired.inputs);
             if !watch.desired.as_ref().is_some_and(is_held) {
                 let compiled = self.engines.iter().map(|it| &it.inputs);
-                let mut known = compiled.chain(pending.iter().map(|(inputs, _)| inputs));
+                let mut known = compiled.chain(&pending);
                 match known.find(|&known| *known == desired.inputs).cloned() {
                     Some(known) => desired.inputs = known,
-                    None => {
-                        let trust_domain = desired.workload.identity.trust_domain();
-                        pending.push((desired.inputs.clone(), trust_domain.to_owned()));
-                    }
+                    None => pending.push(desired.inputs.clone()),
                 }
             }
             Some(desired)
         };
         let desired = self.all.iter().map(plan).collect();
         let in_use = self.engines.iter().filter(|_| !pending.is_empty());
-        let earlier = in_use.flat_map(|it| iter::once(&it.engine).chain(it.egress.engines()));
+        let earlier = in_use.flat_map(Compiled::engines);
         Plan {
             desired,
             earlier: earlier.cloned().collect(),

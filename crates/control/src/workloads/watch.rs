@@ -5,14 +5,17 @@ use std::time::Duration;
 
 use culvert_identity::{Credentials, InvalidSpiffeId, SpiffeId};
 use culvert_mesh::{Awaited, InboundPorts, Registry, Snapshot, View, Workload};
+use culvert_policy::Engine;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
-use super::compile::{Compiled, deny_all};
+use super::compile::Compiled;
+use super::deny_all::deny_all;
 use super::desired::{DesiredState, POLICY_GRACE};
 use super::inputs::PolicyInputs;
+use super::services;
 use crate::issuer::{Issuer, Urgency};
 use crate::jwks::{KeyRequests, Refresher};
 use crate::state::ConfigState;
@@ -123,35 +126,40 @@ impl WorkloadWatch {
             .find(&state.registry, sources)
             .filter(|_| state.is_synced());
         let workload = found.or(known.map(|known| &known.workload))?.clone();
-        if !policies_changed && known.is_some_and(|it| Arc::ptr_eq(&it.workload, &workload)) {
+        let bindings = services::bindings(&workload, state, sources);
+        let is_same =
+            |it: &DesiredState| Arc::ptr_eq(&it.workload, &workload) && it.bindings == bindings;
+        if !policies_changed && known.is_some_and(is_same) {
             return known.cloned();
         }
 
         let uid = self.uid.as_deref();
-        Some(DesiredState::new(workload, uid, known, state, sources))
+        Some(DesiredState::new(
+            (workload, bindings),
+            uid,
+            known,
+            state,
+            sources,
+        ))
     }
 
     /// Whether callers are refused for lack of something that has had time to arrive.
     pub(super) fn fails_closed(&self) -> bool {
         let snapshot = self.snapshot.borrow();
+        let mut engines = snapshot
+            .target_policies()
+            .engines()
+            .chain([snapshot.policy()]);
         (self.missing_since).is_some_and(|since| since.elapsed() >= POLICY_GRACE)
-            || (snapshot.awaited().is_none() && snapshot.policy().lacks_keys())
+            || (snapshot.awaited().is_none() && engines.any(Engine::lacks_keys))
             || self.desired.as_ref().is_some_and(|it| it.fails_closed)
     }
 
-    /// By its names and never by address, which another pod may have had a moment ago.
     fn find<'a>(&self, registry: &'a Registry, sources: &Sources) -> Option<&'a Arc<Workload>> {
-        let Some(info) = &self.info else {
-            return registry.workloads().next();
-        };
-        let named = registry.workloads_named(&info.name).iter();
-        let matching = named.filter(|workload| {
-            let id = &workload.identity;
-            id.namespace() == info.namespace && id.service_account() == info.service_account
-        });
-        // A WorkloadEntry, or another cluster's pod, can have the same names.
-        (matching.filter(|workload| sources.may_serve(workload)))
-            .max_by_key(|workload| workload.is_pod())
+        match &self.info {
+            Some(info) => sources.find(info, registry),
+            None => registry.workloads().next(),
+        }
     }
 
     /// Publishes the desired state, if it has changed.
@@ -177,6 +185,11 @@ impl WorkloadWatch {
         let awaited = desired.missing.clone();
         let awaited = awaited.or(awaits_keys.then_some(Awaited::Keys));
         let awaited = awaited.or_else(|| desired.awaited_by_plaintext());
+        // Routes say which services' policies are known, so the two change together.
+        let routes = match Arc::ptr_eq(&inputs, &desired.inputs) {
+            true => desired.routes.clone(),
+            false => old.routes().cloned(),
+        };
         let has_same_inputs = (self.in_force.as_ref()).is_some_and(|it| Arc::ptr_eq(it, &inputs));
         if let (Some(Awaited::Policy(name)), false) =
             (&desired.missing, is_in_grace || has_same_inputs)
@@ -187,11 +200,14 @@ impl WorkloadWatch {
             || (keys_changed && !compiled.remote_keys.is_empty())
             || !Arc::ptr_eq(old.local(), &desired.workload)
             || old.awaited() != awaited.as_ref()
+            || old.routes().map(Arc::as_ptr) != routes.as_ref().map(Arc::as_ptr)
         {
             let (local, inbound_ports) = (desired.workload.clone(), self.inbound_ports.clone());
             let engine = compiled.engine.with_keys(keys.store());
             let snapshot = Snapshot::new(local, inbound_ports, engine)
                 .with_egress(compiled.egress.clone())
+                .with_target_policies(compiled.targets.with_keys(keys.store()))
+                .with_routes(routes)
                 .awaiting(awaited);
             self.snapshot.send_replace(Arc::new(snapshot));
         }

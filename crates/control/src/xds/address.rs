@@ -10,8 +10,9 @@ use std::sync::Arc;
 use culvert_identity::SpiffeId;
 use culvert_istio_api::workload as wire;
 use culvert_mesh::{
-    ApplicationTunnel, Balancing, EndpointSource, Family, GatewayAddress, GatewayTarget, Locality,
-    MetadataFields, NamespacedHost, Ports, Scope, Service, ServiceName, Workload, WorkloadMetadata,
+    AppProtocol, ApplicationTunnel, Balancing, EndpointSource, Family, GatewayAddress,
+    GatewayTarget, Locality, MetadataFields, NamespacedHost, Ports, Scope, Service, ServiceName,
+    Workload, WorkloadMetadata,
 };
 
 use super::field::{self, known};
@@ -270,7 +271,7 @@ fn service(message: wire::Service) -> Service {
         export_to,
         aliases: Vec::new(),
         protocols: BTreeMap::new(),
-        tcp_ports: port_list.iter().filter_map(tcp_port).collect(),
+        app_protocols: port_list.iter().filter_map(app_protocol).collect(),
         endpoints: EndpointSource::Workloads,
         egress_gateway: None,
         rejected: fault.0,
@@ -329,10 +330,14 @@ fn port(message: &wire::Port) -> Result<(u16, u16), String> {
 }
 
 /// A protocol that we do not know counts as undeclared.
-fn tcp_port(message: &wire::Port) -> Option<u16> {
-    use wire::AppProtocol::{Tcp, Tls};
-    let port = message.service_port.try_into().ok();
-    port.filter(|_| matches!(message.app_protocol(), Tcp | Tls))
+fn app_protocol(message: &wire::Port) -> Option<(u16, AppProtocol)> {
+    let protocol = match message.app_protocol() {
+        wire::AppProtocol::Unknown => return None,
+        wire::AppProtocol::Http11 => AppProtocol::Http1,
+        wire::AppProtocol::Http2 | wire::AppProtocol::Grpc => AppProtocol::Http2,
+        wire::AppProtocol::Tcp | wire::AppProtocol::Tls => AppProtocol::Tcp,
+    };
+    Some((message.service_port.try_into().ok()?, protocol))
 }
 
 fn or<'a>(value: &'a str, default: &'a str) -> &'a str {

@@ -36,6 +36,7 @@ impl Fixture {
         std::fs::create_dir(dir.path().join("policies")).unwrap();
         std::fs::write(dir.path().join("policies/none.yaml"), "# no policies").unwrap();
         let sources = Sources {
+            waypoint: None,
             revocations: None,
             certificates: CertificateSource::Folder(dir.path().join("certs")),
             workload: None,

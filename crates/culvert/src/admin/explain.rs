@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::time::SystemTime;
 
-use culvert_mesh::View;
 use culvert_mesh::egress::{Destination, ExternalRoute, HostSource, Name, dns_name};
+use culvert_mesh::{BoundDestination, View};
 use culvert_policy::{Connection, Decision, Engine, Explanation, Reason};
 use culvert_proto::head::Head;
 
@@ -14,7 +14,9 @@ use crate::explain::{Question, Report, filter};
 pub(super) fn answer(mut question: Question, views: &[View]) -> Result<Report, String> {
     let view = find(views, question.pod.as_deref())?;
     let is_gateway = view.egress().settings().gateway_name.is_some();
-    let mut report = if is_gateway {
+    let mut report = if view.routes().is_some() {
+        at_waypoint(view, &mut question)?
+    } else if is_gateway {
         at_gateway(view, &question)?
     } else {
         let own = view.local().addresses.first();
@@ -41,13 +43,46 @@ fn find<'a>(views: &'a [View], pod: Option<&str>) -> Result<&'a View, String> {
 }
 
 fn at_workload(view: &View, question: &Question) -> Result<Report, String> {
-    let assumed = (question.provider_allows).then(|| view.policy().assuming_provider_allows());
-    let (engine, request) = (
-        assumed.as_ref().unwrap_or(view.policy()),
-        question.request(),
-    );
-    let destination = SocketAddr::new(request.destination.ip, question.port);
+    let destination = SocketAddr::new(question.request().destination.ip, question.port);
     (view.inbound_plaintext(destination)).map_err(|refusal| refusal.to_string())?;
+    under(view.policy(), question)
+}
+
+/// The destination is the address that a caller dials, or else the service that the host names.
+fn at_waypoint(view: &View, question: &mut Question) -> Result<Report, String> {
+    let authority = match (question.destination_ip, &question.host) {
+        (Some(ip), _) => SocketAddr::new(ip, question.port).to_string(),
+        (None, Some(host)) => format!("{host}:{}", question.port),
+        (None, None) => {
+            return Err(
+                "at a waypoint, give a destination IP, or a service's full name as the host".into(),
+            );
+        }
+    };
+    let principal = (question.principal.as_deref())
+        .ok_or("every caller of a waypoint has a principal; give one")?;
+    let namespace = principal
+        .split("/ns/")
+        .nth(1)
+        .and_then(|it| it.split('/').next());
+    let found = view.bound_destination(authority.as_bytes(), namespace.unwrap_or_default());
+    let (engine, address) = match found.map_err(|refusal| refusal.to_string())? {
+        BoundDestination::Passthrough(_) => return at_gateway(view, question),
+        BoundDestination::Service(service, address) => {
+            (view.policy_for(&view.target_of(&service)).clone(), address)
+        }
+        BoundDestination::Workload(workload, address) => (
+            view.policy_for_workload(&view.served_bindings(&workload)),
+            address,
+        ),
+    };
+    question.destination_ip = Some(address.ip());
+    under(&engine, question)
+}
+
+fn under(engine: &Engine, question: &Question) -> Result<Report, String> {
+    let assumed = (question.provider_allows).then(|| engine.assuming_provider_allows());
+    let (engine, request) = (assumed.as_ref().unwrap_or(engine), question.request());
     let (connection, mut head) = (request.connection(), question.head()?);
     if let Some(Err(why)) = head.as_mut().map(|head| filter(engine, &request, head)) {
         return Ok(Report::bad_request(why));
@@ -70,7 +105,7 @@ fn at_workload(view: &View, question: &Question) -> Result<Report, String> {
 fn at_gateway(view: &View, question: &Question) -> Result<Report, String> {
     let (external, connection) = (external(view, question)?, question.request().connection());
     let explanations = external.hosts().map(|host| {
-        let engine = view.egress().policy(host).unwrap_or(view.policy());
+        let engine = view.policy_for_host(host);
         let connection = connection.clone().with_sni(&host.service.hostname);
         let mut explanation = explain(engine, &connection, None);
         if question.principal.is_none() && explanation.verdict.reason == Reason::Open {

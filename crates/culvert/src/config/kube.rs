@@ -14,27 +14,12 @@ pub(super) fn source(env: &Env) -> Result<Option<KubeSource>> {
     if env.flag("CULVERT_L7_POLICY")? != Some(true) {
         return Ok(None);
     }
-    let port = env.number("KUBERNETES_SERVICE_PORT", 1..=u16::MAX)?;
-    let port = port.unwrap_or(443);
-    let address =
-        env.parse(
-            "KUBERNETES_SERVICE_HOST",
-            "an IP or a host name",
-            |host| match host.parse::<Ipv6Addr>() {
-                Ok(ip) => format!("[{ip}]:{port}").parse().ok(),
-                Err(_) if is_dns_name(host) => format!("{host}:{port}").parse().ok(),
-                Err(_) => None,
-            },
-        )?;
-    let address = address.context(
-        "CULVERT_L7_POLICY=true needs KUBERNETES_SERVICE_HOST, which the kubelet sets in every pod",
-    )?;
     let node = env.parse("NODE_NAME", "a node's name", |name| {
         is_dns_name(name).then(|| name.to_owned())
     })?;
-    let node = node.context("CULVERT_L7_POLICY=true needs NODE_NAME; set it from spec.nodeName")?;
-    let account_dir = env.text("CULVERT_KUBE_ACCOUNT_DIR")?;
-    let mut source = KubeSource::new(address, account_dir.unwrap_or(ACCOUNT_DIR), node);
+    let mut source = api_server(env, "CULVERT_L7_POLICY=true")?;
+    source.node =
+        node.context("CULVERT_L7_POLICY=true needs NODE_NAME; set it from spec.nodeName")?;
     let name = |variable| {
         let parse = |name: &str| is_dns_name(name).then(|| name.to_owned());
         env.parse(variable, "a Kubernetes name", parse)
@@ -47,6 +32,31 @@ pub(super) fn source(env: &Env) -> Result<Option<KubeSource>> {
     source.shared_mesh_config = name("SHARED_MESH_CONFIG")?;
     source.pod_uid = env.text("POD_UID")?.map(str::to_owned);
     Ok(Some(source))
+}
+
+/// The API server of the cluster that this pod is in, which `user` needs.
+pub(crate) fn api_server(env: &Env, user: &str) -> Result<KubeSource> {
+    let port = env.number("KUBERNETES_SERVICE_PORT", 1..=u16::MAX)?;
+    let port = port.unwrap_or(443);
+    let address =
+        env.parse(
+            "KUBERNETES_SERVICE_HOST",
+            "an IP or a host name",
+            |host| match host.parse::<Ipv6Addr>() {
+                Ok(ip) => format!("[{ip}]:{port}").parse().ok(),
+                Err(_) if is_dns_name(host) => format!("{host}:{port}").parse().ok(),
+                Err(_) => None,
+            },
+        )?;
+    let address = address.with_context(|| {
+        format!("{user} needs KUBERNETES_SERVICE_HOST, which the kubelet sets in every pod")
+    })?;
+    let account_dir = env.text("CULVERT_KUBE_ACCOUNT_DIR")?;
+    Ok(KubeSource::new(
+        address,
+        account_dir.unwrap_or(ACCOUNT_DIR),
+        String::new(),
+    ))
 }
 
 /// The revision and the namespace in an address like `istiod-REVISION.NAMESPACE.svc:15012`.

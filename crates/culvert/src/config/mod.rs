@@ -8,7 +8,7 @@ mod env;
 mod explicit;
 mod file;
 mod istiod;
-mod kube;
+pub(crate) mod kube;
 mod limits;
 mod plan;
 mod policy;
@@ -21,6 +21,7 @@ mod tls;
 mod traffic;
 mod tuning;
 mod upgrade;
+mod waypoint;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -35,27 +36,53 @@ pub(crate) use self::plan::{Dns, Endpoints, OwnPod, Plan, RecordLayer, Tunnels};
 pub(crate) use self::policy::PolicySettings;
 use self::proxy_config::ProxyConfig;
 use self::traffic::TrafficSettings;
+use self::waypoint::WaypointFlags;
 
 pub(crate) const RESOLV_CONF: &str = "/etc/resolv.conf";
 
 /// The flags of `culvert proxy`.
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct Flags {
+    /// `waypoint` runs a waypoint; `ztunnel` changes nothing, and Istio's chart passes it
+    #[arg(value_name = "ztunnel|waypoint", value_parser = role)]
+    role: Option<Role>,
     /// The proxy's YAML file; without it, ztunnel's environment sets up transparent capture
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The folder that holds cert-chain.pem, key.pem and root-cert.pem
     #[arg(long, value_name = "DIR")]
     cert_dir: Option<PathBuf>,
-    /// A file or folder of Istio security resources
+    /// A file or folder of Istio security resources, and of a waypoint's routes
     #[arg(long, value_name = "PATH")]
     policies: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) waypoint: WaypointFlags,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Role {
+    Ztunnel,
+    Waypoint,
+}
+
+fn role(word: &str) -> Result<Role, &'static str> {
+    match word {
+        "ztunnel" => Ok(Role::Ztunnel),
+        "waypoint" => Ok(Role::Waypoint),
+        _ => Err("a configuration file goes after --config"),
+    }
 }
 
 /// Reads the configuration file, if there is one, and checks everything that needs no other file.
 pub(crate) fn resolve(flags: Flags, env: &mut Env) -> Result<Plan> {
     refuse_unsupported(env)?;
-    let proxy_config = ProxyConfig::read(env)?;
+    let mut proxy_config = ProxyConfig::read(env)?;
+    let is_waypoint = flags.role == Some(Role::Waypoint);
+    if is_waypoint {
+        flags.waypoint.set_defaults(env, &mut proxy_config)?;
+    } else if flags.waypoint != WaypointFlags::default() {
+        bail!("some of these options are for a waypoint; run `culvert proxy waypoint`");
+    }
     let file = flags.config.as_deref().map(File::read).transpose()?;
     let document = match &file {
         Some(file) => file::parse(file)?,
@@ -69,7 +96,7 @@ pub(crate) fn resolve(flags: Flags, env: &mut Env) -> Result<Plan> {
         istiod::set_defaults(env, proxy_config.discovery_address.as_deref())?;
     }
     let env = &*env;
-    let traffic = match (&file, capture::mode(env)?) {
+    let mut traffic = match (&file, capture::mode(env)?) {
         (Some(file), Some((_, variable))) if document.has_traffic() => bail!(
             "{} has forwards or inbound ports, but {variable} asks for transparent capture; \
              remove one of the two",
@@ -113,7 +140,9 @@ pub(crate) fn resolve(flags: Flags, env: &mut Env) -> Result<Plan> {
             "CULVERT_L7_POLICY needs transparent capture; with explicit forwards, use --policies"
         );
     }
-    let egress = egress::settings(&document, file.as_ref(), env)?;
+    let mut egress = egress::settings(&document, file.as_ref(), env)?;
+    let waypoint = is_waypoint.then(|| flags.waypoint.apply(&mut traffic, &mut egress, env));
+    let waypoint = waypoint.transpose()?;
     if egress.gateway_name.is_some() {
         if is_node {
             bail!("a gateway serves no pods; set PROXY_MODE=dedicated and PROXY_WORKLOAD_INFO");
@@ -123,7 +152,7 @@ pub(crate) fn resolve(flags: Flags, env: &mut Env) -> Result<Plan> {
             && policy.path.is_none()
         {
             bail!(
-                "istiod does not send a waypoint's policies, so a gateway would ignore them; \
+                "istiod does not send a waypoint's policies, so they would be ignored; \
                  set CULVERT_L7_POLICY=true to read them from Kubernetes, or give --policies"
             );
         }
@@ -151,8 +180,10 @@ pub(crate) fn resolve(flags: Flags, env: &mut Env) -> Result<Plan> {
             inbound_ports: traffic.inbound_ports,
             policy,
             egress: egress.into(),
+            waypoint,
         },
         name_servers,
+        system_name_servers: culvert_dns::name_servers(&resolv_conf),
         search_list: culvert_dns::SearchList::new(&resolv_conf),
         tls: tls::settings(env)?,
         own_pod: traffic.own_pod,

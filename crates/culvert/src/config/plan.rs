@@ -11,7 +11,7 @@ use culvert_hbone::Settings;
 use culvert_identity::TlsSettings;
 use culvert_net::{MemoryBudget, RelayLimits};
 use culvert_proxy::metrics::Reporting;
-use culvert_proxy::{Config, Limits, Listener, ListenerKind, Sockets};
+use culvert_proxy::{Config, Limits, Listener, ListenerKind, Sockets, StreamRole};
 use serde::Deserialize;
 
 #[derive(Debug, Clone)]
@@ -27,6 +27,7 @@ pub(crate) struct Plan {
     pub(crate) dns: Option<Dns>,
     /// Where the names of external hosts and of workloads are looked up.
     pub(crate) name_servers: Vec<SocketAddr>,
+    pub(crate) system_name_servers: Vec<SocketAddr>,
     pub(crate) search_list: SearchList,
     pub(crate) tls: TlsSettings,
     /// Whether an application that wants a PROXY header is dialled on loopback.
@@ -59,10 +60,15 @@ impl Plan {
             listeners: self.listeners.clone(),
             dns_addresses: Vec::from_iter(self.dns.iter().flat_map(|it| it.addresses.clone())),
             name_servers: self.name_servers.clone(),
+            system_name_servers: self.system_name_servers.clone(),
             search_list: self.search_list.clone(),
             localhost_app_tunnel: self.localhost_app_tunnel,
             logs_verdicts: self.logs_verdicts,
-            is_gateway: self.sources.egress.gateway_name.is_some(),
+            stream_role: match (&self.sources.waypoint, &self.sources.egress.gateway_name) {
+                (Some(_), _) => StreamRole::Waypoint,
+                (None, Some(_)) => StreamRole::Gateway,
+                (None, None) => StreamRole::Inbound,
+            },
             follows_xds: matches!(self.sources.mesh, MeshSource::Xds(_)),
             workload_wait: self.workload_wait,
             tunnels: tunnel_settings(self),

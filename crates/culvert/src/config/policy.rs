@@ -10,6 +10,8 @@ use culvert_policy::ext_authz::Providers;
 use culvert_yaml::File;
 
 use super::file::{self, Document};
+use culvert_policy::Strictness;
+
 use super::{Env, egress, kube, strictness, upgrade};
 
 /// What `policy validate` needs of a proxy's configuration.
@@ -76,6 +78,8 @@ pub(super) fn source(
             .collect(),
         path_normalization: document.policy.path_normalization,
         strictness,
+        allows_waypoint_bypass: (env.flag("CULVERT_ALLOW_WAYPOINT_BYPASS")?)
+            .unwrap_or(strictness == Strictness::Istio),
         trusted_proxies,
         upgrades: upgrade::resolve(document.policy.upgrades.as_deref(), env)?,
         providers,

@@ -34,7 +34,7 @@ fn plan(file: Option<&str>, variables: &str) -> Result<Plan, String> {
         Flags {
             config,
             cert_dir: Some("flag-certs".into()),
-            policies: None,
+            ..Flags::default()
         },
         &mut env,
     )
@@ -386,7 +386,7 @@ fn the_examples_load_and_let_in_only_the_client() {
         let flags = Flags {
             config,
             cert_dir: Some(certs.path().into()),
-            policies: None,
+            ..Flags::default()
         };
         let plan = resolve(flags, &mut Env::new(variables.iter().copied())).unwrap();
         let snapshot = Control::load(plan.sources.clone())

@@ -2,6 +2,7 @@
 
 mod dns;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -66,6 +67,14 @@ const STRIPPED: Family = (
     "culvert_stripped_policies",
     "DENY policies that are not enforced as written, because istiod has stripped their HTTP fields.",
 );
+const UNSUPPORTED: Family = (
+    "culvert_unsupported_resources",
+    "1 for each resource that a waypoint does not carry out as it is written.",
+);
+const UNREAD: Family = (
+    "culvert_waypoint_unread_namespaces",
+    "Namespaces whose services a waypoint refuses, because it has not read their policies.",
+);
 const KUBE_CURRENT: Family = (
     "culvert_kube_watch_current",
     "1 while the watch on the Kubernetes API is up to date.",
@@ -127,6 +136,20 @@ impl Sources {
         out.add(CLOSED, Vec::new(), health.closed_workloads as f64);
         if self.status.xds.is_some() {
             out.add(STRIPPED, Vec::new(), health.stripped_policies as f64);
+        }
+        if let Some(routes) = &health.routes {
+            out.add(UNREAD, Vec::new(), health.awaited_namespaces as f64);
+            let resources = routes.problems().iter().map(|it| &it.resource);
+            let names = resources.map(|it| [&it.kind, &it.metadata.namespace, &it.metadata.name]);
+            for [kind, namespace, name] in BTreeSet::from_iter(names) {
+                // Prometheus would replace a label called `namespace` with the pod's.
+                let labels = [
+                    ("kind", &**kind),
+                    ("name", name),
+                    ("resource_namespace", namespace),
+                ];
+                out.add(UNSUPPORTED, pairs(labels), 1.0);
+            }
         }
         if let Some(kube) = health.kube {
             out.add(

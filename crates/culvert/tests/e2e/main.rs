@@ -14,3 +14,4 @@ mod node;
 mod node_l7;
 mod oauth2_proxy;
 mod pods;
+mod waypoint;

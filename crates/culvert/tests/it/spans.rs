@@ -63,7 +63,9 @@ fn connections_that_share_a_tunnel_are_told_apart_from_accept_to_close() {
     for (side, proxy) in [&pair.client, &pair.server.proxy].into_iter().enumerate() {
         let traces = marks.each_ref().map(|marks| trace(proxy, &marks[side]));
         for lines in &traces {
-            assert_eq!(messages(lines), STAGES);
+            let mut stages = STAGES.to_vec();
+            stages.splice(3..3, (side == 0).then_some("sending CONNECT"));
+            assert_eq!(messages(lines), stages);
             let span = &lines[0]["connection"];
             assert!(span["id"].is_u64() && lines.iter().all(|it| it["connection"] == *span));
         }
@@ -110,8 +112,10 @@ fn plain_lines_have_their_spans_after_the_scope() {
 
     let outbound =
         format!(r#":connection{{id=1 direction="outbound" src.addr={caller} dst.addr={hbone}}}"#);
+    let sent = pair.client.wait_for_log(&["sending CONNECT"]);
+    let (_, traceparent) = sent.as_str().unwrap().rsplit_once('\t').unwrap();
     let inbound = format!(
-        r#"}}:connection{{id=2 direction="inbound" authority={} forwarded="for=\"{caller}\""}}"#,
+        r#"}}:connection{{id=2 direction="inbound" authority={} forwarded="for=\"{caller}\"" {traceparent}}}"#,
         pair.server.authority()
     );
     for stage in STAGES {

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use culvert_net::waker::{park, unpark};
-use culvert_net::{Io, Limit, RelayLimits};
+use culvert_net::{Io, Limit, RelayLimits, SPLICE_THRESHOLD};
 use culvert_proto::buffer::Buffer;
 use culvert_proto::h2::{self, StreamId};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -49,6 +49,8 @@ pub(super) struct StreamRelay {
     pub(super) owner: Option<Waker>,
     /// Whether its last read for a shortcut was large enough for the next to be spliced.
     pub(super) is_bulk: bool,
+    /// Whether its last ordinary read was part of a large transfer.
+    pub(super) was_large: bool,
 }
 
 /// What the task that owns the stream calls.
@@ -248,7 +250,15 @@ impl StreamRelay {
             return 0;
         };
         let mut buf = ReadBuf::new(space);
-        let read = Pin::new(socket).poll_read(&mut Context::from_waker(&self.waker), &mut buf);
+        let read =
+            Pin::new(&mut **socket).poll_read(&mut Context::from_waker(&self.waker), &mut buf);
+        if read.is_ready() {
+            let is_large = buf.remaining() == 0 || buf.filled().len() >= SPLICE_THRESHOLD;
+            let was_large = std::mem::replace(&mut self.was_large, is_large);
+            if buf.remaining() > 0 && (was_large || is_large) {
+                socket.wake_if_readable();
+            }
+        }
         match (read, buf.filled().len(), self.state.recv) {
             (Poll::Pending, ..) => self.state.send = SendState::Idle,
             (Poll::Ready(Err(error)), ..) => self.reset(StreamError::Io(error.kind()), tunnel),

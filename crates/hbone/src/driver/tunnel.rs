@@ -224,6 +224,7 @@ impl Tunnel {
             socket: None,
             waker: self.ready.waker(id),
             owner: None,
+            was_large: false,
             is_bulk: false,
         };
         self.streams.insert(id, stream);

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::mem;
+use std::time::Instant;
 
 use bytes::Bytes;
 use culvert_ext_authz::Check;
@@ -19,7 +20,7 @@ use crate::access_log::{path, text};
 use crate::context::ConnectionInfo;
 use crate::local_reply::LocalReply;
 use crate::now::Now;
-use crate::pool;
+use crate::reporter::RequestReporter;
 use crate::scratch::SCRATCH;
 
 /// The scope of the `debug` events. As in the access log, none holds a query or a header.
@@ -271,8 +272,18 @@ impl FilterChain {
     /// Counts and logs a request, unless that was done before. As in Envoy, this is due when its
     /// response ends, however long its upload goes on and whatever becomes of that.
     pub(crate) fn on_response_end(&self, request: &mut RequestState, now: Now) {
+        self.report(&*self.info.reporter, request, || now.instant);
+    }
+
+    /// The same, to the reporter of the endpoint that it was routed to.
+    pub(crate) fn report(
+        &self,
+        reporter: &dyn RequestReporter,
+        request: &mut RequestState,
+        now: impl FnOnce() -> Instant,
+    ) {
         if !mem::replace(&mut request.is_reported, true) {
-            (self.info).request_complete(&request.stats, now.instant, Some(&request.head));
+            (self.info).report(reporter, &request.stats, now(), Some(&request.head));
         }
     }
 
@@ -280,7 +291,7 @@ impl FilterChain {
     pub(crate) fn on_end(&self, mut request: RequestState, now: Now) {
         debug!(target: SCOPE, request = request.id, "request ended");
         self.on_response_end(&mut request, now);
-        pool::recycle_head(request.head);
+        request.recycle();
     }
 
     /// Checks an open request after a change of policy. An error says why it must be cut.

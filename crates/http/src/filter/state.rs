@@ -37,6 +37,11 @@ impl RequestState {
         &self.head
     }
 
+    /// Gives its head's memory to a later request.
+    pub(crate) fn recycle(&mut self) {
+        crate::pool::recycle_head(std::mem::take(&mut self.head));
+    }
+
     /// The memory that it holds besides its own size.
     pub(crate) fn held_bytes(&self) -> usize {
         self.head.capacity() + self.answer.as_ref().map_or(0, |it| it.held_bytes())

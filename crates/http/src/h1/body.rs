@@ -23,8 +23,12 @@ const HEAD_ONLY: [&str; 12] = [
     "transfer-encoding",
 ];
 
+pub(crate) fn remove_head_only(trailers: &mut Head) {
+    trailers.retain(|field| !HEAD_ONLY.iter().any(|name| field.is(name)));
+}
+
 #[derive(Clone)]
-pub(super) struct Body {
+pub(crate) struct Body {
     framing: Framing,
     /// Whether it goes out in chunks.
     is_chunked: bool,
@@ -35,7 +39,7 @@ pub(super) struct Body {
 
 impl Body {
     /// A body that arrives with one framing and leaves with the other.
-    pub(super) fn new(arriving: Framing, leaving: Framing) -> Self {
+    pub(crate) fn new(arriving: Framing, leaving: Framing) -> Self {
         Self {
             framing: arriving,
             is_chunked: leaving == Framing::SizeStart,
@@ -44,16 +48,16 @@ impl Body {
         }
     }
 
-    pub(super) fn is_done(&self) -> bool {
+    pub(crate) fn is_done(&self) -> bool {
         self.framing == Framing::Done
     }
 
-    pub(super) fn ends_at_close(&self) -> bool {
+    pub(crate) fn ends_at_close(&self) -> bool {
         self.framing == Framing::UntilClose
     }
 
     /// Makes `head` say how a body that has not begun will be sent.
-    pub(super) fn declare(&self, head: &mut Head) -> Result<(), Malformed> {
+    pub(crate) fn declare(&self, head: &mut Head) -> Result<(), Malformed> {
         self.framing.declare(head)?;
         match Framing::of_request(head)? == self.framing {
             true => Ok(()),
@@ -62,7 +66,7 @@ impl Body {
     }
 
     /// Drops the body from `input`, if all of it is there.
-    pub(super) fn skip(&mut self, input: &mut &[u8]) {
+    pub(crate) fn skip(&mut self, input: &mut &[u8]) {
         let mut framing = self.framing;
         if let (Ok(length), Framing::Done) = (framing.advance(input), framing) {
             (*input, self.framing) = (&input[length..], framing);
@@ -70,7 +74,7 @@ impl Body {
     }
 
     /// Moves all that it can of the body from `input` to `out`.
-    pub(super) fn relay(
+    pub(crate) fn relay(
         &mut self,
         input: &mut &[u8],
         out: &mut Vec<u8>,
@@ -109,7 +113,7 @@ impl Body {
         };
         // A proxy in front of us might end the body elsewhere if a line had no CR.
         self.framing.advance(&bytes[..bytes.len() - input.len()])?;
-        trailers.retain(|field| !HEAD_ONLY.iter().any(|name| field.is(name)));
+        remove_head_only(&mut trailers);
         on_trailers(&mut trailers);
         if self.is_chunked {
             h1::encode_last_chunk(&trailers, out);

@@ -244,7 +244,7 @@ pub(super) enum Failure {
 }
 
 /// Whether the sender of `head` will use the connection again (RFC 9112, section 9.3).
-fn keeps_alive(head: &Head) -> bool {
+pub(crate) fn keeps_alive(head: &Head) -> bool {
     let says =
         |option: &[u8]| (head.tokens("connection")).any(|it| it.eq_ignore_ascii_case(option));
     !says(b"close") && (head.version == Version::HTTP_11 || says(b"keep-alive"))

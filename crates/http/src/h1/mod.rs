@@ -8,4 +8,7 @@ mod reader;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::body::{Body, remove_head_only};
 pub(crate) use self::connection::Connection;
+pub(crate) use self::exchange::keeps_alive;
+pub(crate) use self::reader::{HeadReader, Parse};

@@ -6,18 +6,18 @@ use culvert_proto::head::Head;
 
 use crate::pool;
 
-type Parse = fn(&[u8], &mut Head) -> Result<Option<usize>, Malformed>;
+pub(crate) type Parse = fn(&[u8], &mut Head) -> Result<Option<usize>, Malformed>;
 
 /// Remembers how much of a head has been seen. The bytes stay with the driver until it is whole.
 #[derive(Clone, Default)]
-pub(super) struct HeadReader {
+pub(crate) struct HeadReader {
     seen: usize,
 }
 
 impl HeadReader {
     /// Drops the blank lines with which some peers follow a body. Returns whether there were any.
     #[inline]
-    pub(super) fn skip_blank_lines(&mut self, input: &mut &[u8]) -> bool {
+    pub(crate) fn skip_blank_lines(&mut self, input: &mut &[u8]) -> bool {
         let before = input.len();
         while let [b'\n', rest @ ..] | [b'\r', b'\n', rest @ ..] = *input {
             (*input, self.seen) = (rest, 0);
@@ -27,7 +27,7 @@ impl HeadReader {
 
     /// Takes a head from `input` if all of it is there. It comes from the pool.
     #[inline]
-    pub(super) fn read(
+    pub(crate) fn read(
         &mut self,
         parse: Parse,
         input: &mut &[u8],

@@ -7,6 +7,8 @@ use culvert_yaml::File;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
+use culvert_policy::Engine;
+
 use super::*;
 use crate::{
     Balancing, GatewayAddress, GatewayTarget, InboundPorts, NamespacedHost, Registry, Service,

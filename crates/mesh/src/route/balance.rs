@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rand::{Rng, RngExt};
 
+use crate::view::Address;
 use crate::{Balancing, Family, Locality, Scope, Service, View, Workload};
 
 /// The chance in a choice of endpoint, and the endpoints that are out of the running.
@@ -20,31 +21,7 @@ pub(crate) fn pick<'a>(
     port: u16,
     Draw { avoid, rng }: Draw<'_, impl Rng>,
 ) -> Option<(&'a Arc<Workload>, u16)> {
-    let caller = &view.local().locality;
-    let endpoints = view.registry().endpoints(service);
-    let endpoints = endpoints.filter(|(it, _)| avoid.iter().all(|failed| failed.uid != it.uid));
-    let candidates = endpoints.filter_map(|(workload, ports)| {
-        let reachable = is_reachable(view, service, workload);
-        if !reachable || workload.capacity == 0 || !(workload.healthy || service.allow_unhealthy) {
-            return None;
-        }
-        if workload.rejected.is_some() {
-            return None;
-        }
-        // Its own proxy knows where to send a tunnel's streams.
-        let is_sandwiched = || {
-            workload
-                .application_tunnel
-                .is_some_and(|it| it.port.is_some())
-        };
-        let port = (service.target_port(Some(ports), port)).or(is_sandwiched().then_some(port))?;
-        Some((
-            rank(&service.balancing, caller, &workload.locality)?,
-            workload,
-            port,
-        ))
-    });
-
+    let candidates = candidates(view, service, port, avoid);
     // Two passes, so that a connection costs no allocation however many endpoints there are.
     let (mut best, mut total) = (0, 0);
     for (rank, workload, _) in candidates.clone() {
@@ -68,12 +45,61 @@ pub(crate) fn pick<'a>(
         })
 }
 
+/// The usable endpoints, each with its [rank] and its port.
+pub(crate) fn candidates<'a>(
+    view: &'a View,
+    service: &'a Service,
+    port: u16,
+    avoid: &[Arc<Workload>],
+) -> impl Iterator<Item = (usize, &'a Arc<Workload>, u16)> + Clone {
+    let caller = &view.local().locality;
+    let endpoints = view.registry().endpoints(service);
+    // All of another network is behind one gateway.
+    let is_same =
+        move |failed: &Workload, it: &Workload| match failed.locality.network == caller.network {
+            true => failed.uid == it.uid,
+            false => failed.locality.network == it.locality.network,
+        };
+    let endpoints =
+        endpoints.filter(move |(it, _)| !avoid.iter().any(|failed| is_same(failed, it)));
+    endpoints.filter_map(move |(workload, ports)| {
+        let reachable = is_reachable(view, service, workload);
+        if !reachable || workload.capacity == 0 || !(workload.healthy || service.allow_unhealthy) {
+            return None;
+        }
+        if workload.rejected.is_some() {
+            return None;
+        }
+        // Its own proxy knows where to send a tunnel's streams.
+        let is_sandwiched = || {
+            workload
+                .application_tunnel
+                .is_some_and(|it| it.port.is_some())
+        };
+        let port = (service.target_port(Some(ports), port)).or(is_sandwiched().then_some(port))?;
+        Some((
+            rank(&service.balancing, caller, &workload.locality)?,
+            workload,
+            port,
+        ))
+    })
+}
+
 /// Another network is reached through its gateway, and there only the service says who may answer.
 pub(crate) fn is_reachable(view: &View, service: &Service, endpoint: &Workload) -> bool {
     let fits = |&ip: &IpAddr| service.family.is_none_or(|only| Family::of(ip) == only);
     match endpoint.locality.network == view.network() {
         true => endpoint.addresses.iter().any(fits) || endpoint.hostname.is_some(),
-        false => endpoint.network_gateway.is_some() && !service.subject_alt_names.is_empty(),
+        false => !service.subject_alt_names.is_empty() && has_gateway(view, endpoint),
+    }
+}
+
+fn has_gateway(view: &View, endpoint: &Workload) -> bool {
+    let is_local = |it: &Workload| it.healthy && it.locality.network == view.network();
+    match (endpoint.network_gateway.as_ref()).and_then(|it| view.network_gateway(it)) {
+        Some(Address::Workload(gateway)) => gateway.rejected.is_none(),
+        Some(Address::Service(service)) => view.endpoints(service).any(|it| is_local(it)),
+        None => false,
     }
 }
 

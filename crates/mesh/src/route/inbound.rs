@@ -81,19 +81,26 @@ pub enum InboundError {
     /// A PROXY header cannot hold a hostname.
     #[error("service {0} has no address to give in a PROXY header")]
     NoAddress(String),
+    /// The caller has taken this proxy for the waypoint of something that has another, or none.
+    #[error("istiod has not made this the waypoint of {0}")]
+    NotBound(String),
+    /// A waypoint does not know the policies and routes of the destination's namespace.
+    #[error("the namespace {0} has not been read from the Kubernetes API; see the kube log")]
+    Unread(String),
 }
 
 impl InboundError {
     /// The status of the response to the CONNECT request.
     pub fn status(&self) -> u16 {
         match self {
-            Self::BadAuthority | Self::ForeignAuthority { .. } => 400,
+            Self::BadAuthority | Self::ForeignAuthority { .. } | Self::NotBound(_) => 400,
             Self::UnknownHost(_)
             | Self::UnmappedPort(..)
             | Self::OwnPort(_)
             | Self::NotExposed(_)
             | Self::ApplicationTunnel(_)
-            | Self::NoAddress(_) => 503,
+            | Self::NoAddress(_)
+            | Self::Unread(_) => 503,
         }
     }
 }
@@ -132,8 +139,9 @@ impl View {
                 let own = self
                     .local_services()
                     .find(|(own, _)| Arc::ptr_eq(&own.service, service));
-                let target = service
-                    .target_port(own.map(|(_, ports)| ports), *port)
+                let target = tunnel
+                    .and_then(|it| it.port)
+                    .or_else(|| service.target_port(own.map(|(_, ports)| ports), *port))
                     .ok_or_else(|| {
                         InboundError::UnmappedPort(service.name.hostname.clone(), *port)
                     })?;
@@ -169,7 +177,9 @@ impl View {
     /// Routes a plaintext connection that was made to `destination`.
     pub fn inbound_plaintext(&self, destination: SocketAddr) -> Result<InboundRoute, InboundError> {
         let (destination, tunnel) = (canonical(destination), self.local().application_tunnel);
-        if tunnel.is_some_and(|it| it.is_proxy_protocol && it.port == Some(destination.port())) {
+        if tunnel.is_some_and(|it| {
+            it.is_proxy_protocol && it.port.is_none_or(|port| port == destination.port())
+        }) {
             return Err(InboundError::ApplicationTunnel(destination.port()));
         }
         Ok(InboundRoute {
@@ -188,8 +198,8 @@ impl View {
         let declares = |service: &Arc<Service>| {
             let mut local = self.local_services();
             let own = local.find(|(own, _)| Arc::ptr_eq(&own.service, service));
-            let target = |&declared| service.target_port(own.map(|(_, ports)| ports), declared);
-            service.tcp_ports.iter().any(|it| target(it) == Some(port))
+            let target = |declared| service.target_port(own.map(|(_, ports)| ports), declared);
+            service.tcp_ports().any(|it| target(it) == Some(port))
         };
         self.policy().is_declared_tcp(port) || service.is_some_and(declares)
     }
@@ -213,7 +223,7 @@ impl View {
     }
 
     /// A service is given by an address on our network, and by an IPv4 one if it has both.
-    fn address_of(&self, authority: &Authority) -> Result<SocketAddr, InboundError> {
+    pub(super) fn address_of(&self, authority: &Authority) -> Result<SocketAddr, InboundError> {
         match authority {
             Authority::Address(address) => Ok(*address),
             Authority::Service(service, port) => (service.vips.iter())
@@ -223,7 +233,7 @@ impl View {
         }
     }
 
-    fn parse_authority(&self, authority: &[u8]) -> Result<Authority, InboundError> {
+    pub(super) fn parse_authority(&self, authority: &[u8]) -> Result<Authority, InboundError> {
         let text = str::from_utf8(authority)
             .ok()
             .filter(|text| text.len() <= MAX_AUTHORITY);

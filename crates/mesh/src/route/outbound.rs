@@ -15,6 +15,7 @@ use crate::{
 };
 
 const NO_GATEWAY: &str = "that has no east-west gateway";
+const UNKNOWN_GATEWAY: &str = "its gateway is unknown, or has no endpoint on this network";
 const NO_IDENTITY: &str = "lists no identity for its endpoints to prove";
 
 /// The outcome of routing.
@@ -109,6 +110,28 @@ impl View {
         };
         let addressed = Some(service.clone());
         self.choose_address(Hop { addressed, ..hop }, rng)
+    }
+
+    /// Routes a waypoint's connection to the `endpoint` that it has chosen, on that one's own port, past
+    /// any waypoint. `addressed` is the service and port that it was chosen for.
+    pub fn outbound_to_endpoint(
+        &self,
+        (endpoint, port): (&Arc<Workload>, u16),
+        addressed: Option<(&Arc<Service>, u16)>,
+        family_of: IpAddr,
+        rng: &mut impl Rng,
+    ) -> Result<OutboundRoute, RouteError> {
+        let destination = SocketAddr::new(family_of, addressed.map_or(port, |(_, port)| port));
+        let service = addressed.map(|(service, _)| service.clone());
+        if let Some(service) = &service {
+            refuse_rejected(&service.name.hostname, service.rejected.as_deref())?;
+        }
+        let hop = Hop {
+            picked_from: service.clone(),
+            addressed: service,
+            ..Hop::direct(endpoint, port, destination)
+        };
+        self.choose_address(hop, rng)
     }
 
     /// Whether `route` is an entry's, and leads in plaintext to a Kubernetes Service. It must then be
@@ -221,10 +244,13 @@ impl View {
                 .filter(|it| it.healthy && it.locality.network != self.network());
             return Err(
                 match remote.find(|it| !balance::is_reachable(self, service, it)) {
-                    Some(it) if it.network_gateway.is_some() => {
+                    Some(it) if it.network_gateway.is_none() => {
+                        RouteError::OtherNetwork(hostname, NO_GATEWAY)
+                    }
+                    Some(_) if service.subject_alt_names.is_empty() => {
                         RouteError::OtherNetwork(hostname, NO_IDENTITY)
                     }
-                    Some(_) => RouteError::OtherNetwork(hostname, NO_GATEWAY),
+                    Some(_) => RouteError::OtherNetwork(hostname, UNKNOWN_GATEWAY),
                     None => RouteError::NoEndpoint(hostname, port),
                 },
             );
@@ -276,14 +302,8 @@ impl View {
         self.belongs_to(waypoint, &self.local().identity, source)
     }
 
-    /// The hop to the gateway of the network that `hop` leads into.
-    fn to_network_gateway(&self, hop: Hop, rng: &mut impl Rng) -> Result<Hop, RouteError> {
-        let unreachable = |why| RouteError::OtherNetwork(hop.workload.name.clone(), why);
-        let (Some(service), Some(picked_from)) = (&hop.addressed, &hop.picked_from) else {
-            return Err(unreachable("only services are reached there"));
-        };
-        let gateway = (hop.workload.network_gateway.as_ref()).ok_or(unreachable(NO_GATEWAY))?;
-        let found = match &gateway.target {
+    pub(super) fn network_gateway(&self, gateway: &GatewayAddress) -> Option<Address<'_>> {
+        match &gateway.target {
             GatewayTarget::Address(network, ip) => {
                 let holders = self.registry.workloads_by_ip.get(ip).iter();
                 let holders = holders.filter(|it| it.locality.network == *network);
@@ -293,8 +313,20 @@ impl View {
                 best.map(Address::Workload)
             }
             GatewayTarget::Host(_) => self.gateway(gateway),
+        }
+    }
+
+    /// The hop to the gateway of the network that `hop` leads into.
+    fn to_network_gateway(&self, hop: Hop, rng: &mut impl Rng) -> Result<Hop, RouteError> {
+        let unreachable = |why| RouteError::OtherNetwork(hop.workload.name.clone(), why);
+        let (Some(service), Some(picked_from)) = (&hop.addressed, &hop.picked_from) else {
+            return Err(unreachable("only services are reached there"));
         };
-        let outer = match found.ok_or(unreachable("its gateway is unknown"))? {
+        let gateway = (hop.workload.network_gateway.as_ref()).ok_or(unreachable(NO_GATEWAY))?;
+        let outer = match self
+            .network_gateway(gateway)
+            .ok_or(unreachable(UNKNOWN_GATEWAY))?
+        {
             Address::Workload(workload) => Hop::direct(workload, gateway.port, hop.destination),
             Address::Service(service) => {
                 let draw = Draw { avoid: &[], rng };

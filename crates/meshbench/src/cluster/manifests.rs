@@ -46,7 +46,10 @@ impl Manifests<'_> {
         );
         match variant.plane {
             Plane::None => {}
-            Plane::Egress(_) | Plane::Relay | Plane::Tunnel(Tunnel::WireguardGo) => {
+            Plane::Egress(_)
+            | Plane::Waypoint(_)
+            | Plane::Relay
+            | Plane::Tunnel(Tunnel::WireguardGo) => {
                 bail!("this plane runs only on one machine")
             }
             Plane::Tunnel(Tunnel::Cni) => {

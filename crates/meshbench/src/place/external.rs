@@ -1,4 +1,6 @@
-//! A network whose server is outside the mesh, and has a name.
+//! A network with a gateway or a waypoint between client and server.
+
+use std::net::Ipv4Addr;
 
 use anyhow::Result;
 use culvert_netns::{Lan, Link, NameServer, Pod, Shape};
@@ -7,10 +9,17 @@ use super::Side;
 
 /// The server's name. Only the network's own name server is asked for it.
 pub(crate) const EXTERNAL_HOST: &str = "orders.db.example.com";
+/// The server's addresses as the endpoints of a Service. The first is its own.
+pub(crate) const ENDPOINTS: [Ipv4Addr; 3] = [
+    Ipv4Addr::new(192, 0, 2, 2),
+    Ipv4Addr::new(192, 0, 2, 12),
+    Ipv4Addr::new(192, 0, 2, 22),
+];
+
 /// In seconds.
 const TTL: u32 = 300;
 
-/// The client, the server and an egress gateway, on one bridge.
+/// The client, the server and an egress gateway or a waypoint, on one bridge.
 pub(super) struct ExternalNetwork {
     client: Pod,
     server: Pod,
@@ -29,6 +38,9 @@ impl ExternalNetwork {
                 .map(|(pod, link)| (pod, Some(link)))?,
             None => (lan.join(2)?, None),
         };
+        for address in &ENDPOINTS[1..] {
+            server.add_address((*address).into())?;
+        }
         let names = NameServer::start(&lan.gateway)?;
         names.set(EXTERNAL_HOST, &[server.ipv4().into()], TTL);
         let network = Self {

@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use culvert_netns::Pods;
 use serde::Deserialize;
 
-pub(crate) use external::EXTERNAL_HOST;
+pub(crate) use external::{ENDPOINTS, EXTERNAL_HOST};
 pub(crate) use link::{LinkSpec, TCP_HEADERS, received_payload};
 pub(crate) use machine::Machine;
 pub(crate) use programs::Replaced;
@@ -55,7 +55,7 @@ impl Place {
     }
 }
 
-/// One end of the traffic, or the egress gateway on its way.
+/// One end of the traffic, or the egress gateway or the waypoint on its way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Side {
     Client,

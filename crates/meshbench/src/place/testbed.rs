@@ -35,6 +35,8 @@ pub(crate) struct Testbed<'a> {
     link_before: Cell<LinkStats>,
     reserved_ports: RefCell<Vec<Socket>>,
     tap: Option<Tap>,
+    /// Whether the server is all of a Service's [`ENDPOINTS`](super::ENDPOINTS).
+    has_endpoints: bool,
     /// Names the folders for configuration and logs.
     name: String,
     scratch: TempDir,
@@ -52,7 +54,7 @@ impl<'a> Testbed<'a> {
             (Place::Kubernetes, _) => bail!(NEEDS_A_CLUSTER),
             (Place::Loopback, Some(_)) => bail!("loopback cannot be shaped"),
             (Place::Loopback, None) => (Network::Loopback, None),
-            _ if matches!(variant.plane, Plane::Egress(_)) => {
+            _ if matches!(variant.plane, Plane::Egress(_) | Plane::Waypoint(_)) => {
                 let (network, link) = ExternalNetwork::new(shape)?;
                 (Network::External(network.into()), link)
             }
@@ -75,6 +77,7 @@ impl<'a> Testbed<'a> {
             link_before: Cell::default(),
             reserved_ports: RefCell::default(),
             tap: None,
+            has_endpoints: matches!(variant.plane, Plane::Waypoint(_)),
             name: name.to_owned(),
             scratch: TempDir::new_in(bench.reaper.scratch())?,
         })
@@ -157,6 +160,9 @@ impl<'a> Testbed<'a> {
 
     /// An address for a listener: on its usual port in a pod, and on a free one otherwise.
     pub(crate) fn address(&self, side: Side, usual_port: u16) -> Result<SocketAddr> {
+        if self.has_endpoints && side == Side::Server {
+            return Ok((Ipv4Addr::UNSPECIFIED, usual_port).into());
+        }
         if self.pod(side).is_some() {
             return Ok((self.ip(side), usual_port).into());
         }

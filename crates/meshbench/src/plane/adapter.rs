@@ -25,8 +25,8 @@ pub(super) struct Running {
     pub(super) process: Process,
     /// The proxy is ready once it listens here.
     pub(super) port: Option<u16>,
-    /// A process that serves the proxy, and is not measured with it.
-    pub(super) helper: Option<Process>,
+    /// Processes that serve the proxy, and are not measured with it.
+    pub(super) helpers: Vec<Process>,
     /// A node proxy's connection to the CNI agent.
     pub(super) _session: Option<Session>,
 }
@@ -42,7 +42,7 @@ impl Running {
             side,
             process: testbed.start(side, &format!("{} proxy", side.name()), command)?,
             port: Some(port),
-            helper: None,
+            helpers: Vec::new(),
             _session: None,
         })
     }

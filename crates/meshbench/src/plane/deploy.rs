@@ -9,7 +9,7 @@ use super::adapter::{Route, Running};
 use super::variant::Tunnel;
 use super::{
     HBONE_PORT, NEEDS_A_CLUSTER, OUTBOUND_PORT, Pair, Plane, Proxy, Variant, culvert, egress,
-    envoy, node, relay, ztunnel,
+    envoy, node, relay, waypoint, ztunnel,
 };
 use crate::place::{Side, Testbed};
 use crate::process::{Memory, Process};
@@ -78,6 +78,10 @@ impl Variant {
             Plane::Egress(egress) => {
                 deployment.proxies = egress.start(testbed, application)?;
                 deployment.preamble = egress::client_hello()?;
+            }
+            Plane::Waypoint(it) => {
+                deployment.proxies = vec![it.start(testbed, application.port())?];
+                deployment.entry = waypoint::SERVICE.into();
             }
             Plane::Proxies(pair) => {
                 if testbed.pod(Side::Client).is_none() {
@@ -155,7 +159,7 @@ impl Deployment {
     /// Fails if any of its processes has ended.
     pub(crate) fn check(&self) -> Result<()> {
         (self.proxies.iter())
-            .flat_map(|proxy| proxy.helper.iter().chain([&proxy.process]))
+            .flat_map(|proxy| proxy.helpers.iter().chain([&proxy.process]))
             .try_for_each(Process::check)
     }
 

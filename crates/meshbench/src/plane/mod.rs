@@ -17,6 +17,7 @@ mod relay;
 pub(crate) mod tunnel;
 pub(crate) mod tunnel_end;
 mod variant;
+mod waypoint;
 mod wireguard_go;
 pub(crate) mod ztunnel;
 
@@ -28,6 +29,7 @@ pub(crate) use jwt::Issuer;
 pub(crate) use policy::{Action, Policy, Rule, Shape};
 pub(crate) use proxy::{Pair, Proxy};
 pub(crate) use variant::{Plane, Tunnel, Variant};
+pub(crate) use waypoint::Waypoint;
 
 /// Data-path threads of every proxy.
 pub(crate) const WORKERS: usize = 2;

@@ -33,7 +33,7 @@ pub(super) fn start(testbed: &Testbed, pair: Pair) -> Result<Running> {
     let session = add_pods(testbed, &agent);
     running.process.check()?;
     Ok(Running {
-        helper: Some(ca),
+        helpers: vec![ca],
         _session: Some(session.context("the node proxy did not take its pods")?),
         ..running
     })

@@ -6,6 +6,7 @@ use super::egress::{Egress, EgressMode};
 use super::jwt::Issuer;
 use super::policy::{Action, Policy, Rule};
 use super::proxy::{Pair, Proxy};
+use super::waypoint::Waypoint;
 use crate::tools::Tool;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +14,7 @@ pub(crate) enum Plane {
     None,
     Proxies(Pair),
     Egress(Egress),
+    Waypoint(Waypoint),
     Tunnel(Tunnel),
     /// Two plain TCP relays.
     Relay,
@@ -47,7 +49,7 @@ impl Plane {
             Self::None | Self::Relay => false,
             Self::Proxies(pair) => pair.mtls,
             Self::Egress(egress) => egress.mode.has_mtls(),
-            Self::Tunnel(_) => true,
+            Self::Tunnel(_) | Self::Waypoint(_) => true,
         }
     }
 
@@ -88,6 +90,10 @@ impl Plane {
                     true => "a caller that the gateway does not allow",
                     false => "a host that is not declared",
                 }
+            }
+            Self::Waypoint(waypoint) => {
+                waypoint.admits_client = false;
+                "a caller that the waypoint does not allow"
             }
             _ => return None,
         };
@@ -156,6 +162,7 @@ impl Variant {
                 .collect(),
             Plane::Egress(egress) if egress.has_sni_proxy() => vec![Tool::Envoy, Tool::Nginx],
             Plane::Egress(egress) => vec![egress.proxy.tool()],
+            Plane::Waypoint(waypoint) => vec![waypoint.proxy.tool()],
         };
         // Culvert issues every proxy's certificate.
         tools.push(Tool::Culvert);

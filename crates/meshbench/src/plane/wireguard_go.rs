@@ -47,7 +47,7 @@ pub(super) fn start(testbed: &Testbed, side: Side, own: &End, peer: &End) -> Res
         side,
         process,
         port: None,
-        helper: None,
+        helpers: Vec::new(),
         _session: None,
     })
 }

@@ -91,7 +91,7 @@ pub(super) fn start(testbed: &Testbed, side: Side, pair: Pair) -> Result<Running
     let ca = start_ca(testbed, side)?;
     let (mut command, port) = command(testbed, side, pair)?;
     Ok(Running {
-        helper: Some(ca),
+        helpers: vec![ca],
         ..Running::start(testbed, side, &mut command, port)?
     })
 }

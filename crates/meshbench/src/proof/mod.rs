@@ -1,5 +1,6 @@
 //! Shows that a variant does what its name says, before any of it is timed.
 
+mod balance;
 pub(crate) mod exchange;
 pub(crate) mod link;
 
@@ -52,6 +53,9 @@ pub(crate) fn prove(
             "the request came from {source}, which is not the {name}"
         );
         seen.push(format!("arrived from the {name}'s address"));
+    }
+    if let Plane::Waypoint(_) = variant.plane {
+        seen.push(balance::check(&open("balance")?, variant)?);
     }
     if with_large_transfer {
         (seen[0], _) = carries(&open("proof")?, variant, LARGE)?;

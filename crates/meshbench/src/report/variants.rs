@@ -52,6 +52,10 @@ fn plane(variant: &Variant) -> String {
             };
             format!("{}: egress {mode}", name(egress.proxy))
         }
+        Plane::Waypoint(waypoint) => format!(
+            "{} as the waypoint of three endpoints",
+            name(waypoint.proxy)
+        ),
         Plane::Proxies(pair) => {
             let server = name(pair.server);
             let proxies = match pair.client.map(name) {

@@ -15,7 +15,7 @@ use crate::place::LinkSpec;
 pub(crate) const MAX_ROUNDS: u32 = 1000;
 pub(crate) const MAX_PODS: u32 = 10_000_000;
 
-const FILES: [(&str, &str); 5] = [
+const FILES: [(&str, &str); 6] = [
     (
         "security-policy",
         include_str!("../../studies/security-policy.yaml"),
@@ -24,6 +24,7 @@ const FILES: [(&str, &str); 5] = [
     ("egress", include_str!("../../studies/egress.yaml")),
     ("throughput", include_str!("../../studies/throughput.yaml")),
     ("encryption", include_str!("../../studies/encryption.yaml")),
+    ("waypoint", include_str!("../../studies/waypoint.yaml")),
 ];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

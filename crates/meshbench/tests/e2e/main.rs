@@ -123,6 +123,28 @@ fn every_plane_is_proved_and_carries_load() {
 }
 
 #[test]
+fn each_waypoint_is_proved_and_carries_load() {
+    let mut meshbench =
+        Meshbench::start("waypoint --measures requests --rounds 1 --duration 200ms");
+    meshbench.expect_exit(Some(0));
+    let proofs = meshbench.summary("proofs");
+    assert_eq!(proofs.len(), 2);
+    for proof in proofs {
+        let seen = proof["passed"].to_string();
+        let words = ["unreadable", "over 3 endpoints", "403"];
+        assert!(words.iter().all(|it| seen.contains(it)), "{proof}");
+    }
+    let runs = meshbench.summary("runs");
+    assert_eq!(runs.len(), 2);
+    for run in runs {
+        assert!(
+            run["values"]["proxyCpuPerRequest"].as_f64() > Some(0.0),
+            "{run}"
+        );
+    }
+}
+
+#[test]
 fn egress_can_call_mongodb() {
     let mut meshbench = Meshbench::start(
         "egress --target mongodb --measures twenty --variants culvert-4 --rounds 1 --duration 300ms",

@@ -38,12 +38,23 @@ impl Engine {
     /// A caller that no request could help is still let in on an inspected port, so that it gets
     /// 403 as it does under Istio.
     pub fn admit(&self, connection: &Connection, scratch: &mut Scratch) -> Admission<'_> {
-        if self.inspects(connection.destination.port()) || self.needs_client_hello(connection) {
-            self.check_peer(connection)
-                .map_or(Admission::Inspect, Admission::Decided)
-        } else {
-            Admission::Decided(self.check_tcp(connection, scratch))
+        let is_inspected = (self.compiled.inspected_ports).contains(connection.destination.port());
+        let mut admission = match is_inspected || self.needs_client_hello(connection) {
+            true => (self.check_peer(connection)).map_or(Admission::Inspect, Admission::Decided),
+            false => Admission::Decided(self.check_own_tcp(connection, scratch)),
+        };
+        for (service, connection) in self.services_for(connection) {
+            admission = match (admission, service.admit(&connection, scratch)) {
+                (Admission::Decided(refusal), _) | (_, Admission::Decided(refusal))
+                    if !refusal.is_allowed() =>
+                {
+                    Admission::Decided(refusal)
+                }
+                (_, Admission::Inspect) => Admission::Inspect,
+                (so_far, Admission::Decided(_)) => so_far,
+            };
         }
+        admission
     }
 
     /// Checks an open connection after a change of policy. An error says why it must be closed.

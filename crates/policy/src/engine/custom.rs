@@ -15,10 +15,10 @@ use crate::{CustomRefusal, Reason, RuleRef, Strictness};
 impl Engine {
     /// The external authorizer that the workload's CUSTOM policies ask, if they have one that can be.
     pub fn provider(&self) -> Option<&Arc<Provider>> {
-        match &self.compiled.authorizer {
+        self.parts().find_map(|it| match &it.compiled.authorizer {
             Some(Authorizer::Ready(provider)) => Some(provider),
             _ => None,
-        }
+        })
     }
 
     /// Why it refuses all that its CUSTOM policies match, if it does.
@@ -34,7 +34,7 @@ impl Engine {
     pub fn assuming_provider_allows(&self) -> Self {
         Self {
             assumes_provider_allows: true,
-            ..self.clone()
+            ..self.map_services(Self::assuming_provider_allows)
         }
     }
 

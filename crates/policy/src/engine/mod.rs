@@ -8,9 +8,11 @@ mod custom;
 mod dump;
 mod explain;
 mod scratch;
+mod service;
 mod verdict;
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -38,8 +40,22 @@ pub struct Engine {
     compiled: Arc<Compiled>,
     /// For each JWT rule, its keys if it has any yet.
     keys: Arc<[Option<Arc<KeySet>>]>,
+    services: Option<Arc<[ServicePolicy]>>,
     is_linear: bool,
     assumes_provider_allows: bool,
+}
+
+/// The policies that a waypoint would apply to one port of a Service.
+#[derive(Clone, Debug)]
+pub struct ServicePolicy {
+    /// Compiled for the Service's targets alone.
+    pub engine: Engine,
+    /// The destination as those policies see it.
+    pub address: SocketAddr,
+    /// The workload's port that this leads to.
+    pub target_port: u16,
+    /// The identities of the Service's waypoints, without `spiffe://`. They have judged already.
+    pub waypoints: Arc<[String]>,
 }
 
 impl Engine {
@@ -65,14 +81,18 @@ impl Engine {
         Self {
             compiled: Arc::new(compiled),
             keys,
+            services: None,
             is_linear: false,
             assumes_provider_allows: false,
         }
     }
 
-    /// The key sets that this engine's JWT rules want fetched, each once.
+    /// The key sets that this engine's JWT rules want fetched. Those of its Services may repeat them.
     pub fn remote_keys(&self) -> Vec<RemoteKeys> {
-        self.compiled.authenticator.remote_keys()
+        let all = self
+            .parts()
+            .flat_map(|it| it.compiled.authenticator.remote_keys());
+        all.collect()
     }
 
     /// The same rules with these fetched keys. Tokens are refused while their set is absent.
@@ -80,7 +100,7 @@ impl Engine {
     pub fn with_keys(&self, store: &KeyStore) -> Self {
         Self {
             keys: self.compiled.authenticator.keys(store),
-            ..self.clone()
+            ..self.map_services(|it| it.with_keys(store))
         }
     }
 
@@ -124,22 +144,24 @@ impl Engine {
 
     /// Whether it refuses an issuer's tokens, for want of its keys.
     pub fn lacks_keys(&self) -> bool {
-        self.keys.iter().any(Option::is_none)
+        self.parts().any(|it| it.keys.iter().any(Option::is_none))
     }
 
     /// Whether `request` has a token of such an issuer.
     pub fn lacks_keys_for(&self, request: &Head, scratch: &mut Scratch) -> bool {
-        (self.compiled.authenticator).lacks_keys_for(request, &self.keys, &mut scratch.tokens)
+        (self.parts()).any(|it| {
+            (it.compiled.authenticator).lacks_keys_for(request, &it.keys, &mut scratch.tokens)
+        })
     }
 
     /// Whether a decision on this port can depend on what an HTTP request says.
     pub fn inspects(&self, port: u16) -> bool {
-        self.compiled.inspected_ports.contains(port)
+        self.compiled.inspected_ports.contains(port) || self.any_service(port, Self::inspects)
     }
 
     /// Whether a decision on this port can depend on the TLS server name.
     pub fn reads_sni(&self, port: u16) -> bool {
-        self.compiled.sni_ports.contains(port)
+        self.compiled.sni_ports.contains(port) || self.any_service(port, Self::reads_sni)
     }
 
     /// Whether a decision on this port can depend on the destination's address.
@@ -161,8 +183,9 @@ impl Engine {
     /// trailer of that name must not reach it.
     pub fn writes_header(&self, name: &[u8]) -> bool {
         name.eq_ignore_ascii_case(normalize::X_FORWARDED_CLIENT_CERT.as_bytes())
-            || self.compiled.authenticator.writes_header(name)
-            || self.is_providers_header(name)
+            || (self.parts()).any(|it| {
+                it.compiled.authenticator.writes_header(name) || it.is_providers_header(name)
+            })
     }
 
     /// The refusal, if the peer may not connect in the way that it has.
@@ -172,6 +195,13 @@ impl Engine {
 
     /// Checks a connection whose bytes are not HTTP.
     pub fn check_tcp(&self, connection: &Connection, scratch: &mut Scratch) -> Verdict<'_> {
+        let own = self.check_own_tcp(connection, scratch);
+        self.and_services(own, connection, |it, connection| {
+            it.check_tcp(connection, scratch)
+        })
+    }
+
+    fn check_own_tcp(&self, connection: &Connection, scratch: &mut Scratch) -> Verdict<'_> {
         match self.peer(connection) {
             Ok(facts) => self.authorize(&facts, View::Tcp, &mut scratch.atoms),
             Err(reason) => reason.into(),
@@ -181,6 +211,18 @@ impl Engine {
     /// Checks a connection whose bytes go unread: it is allowed only if no enforced rule could refuse
     /// its caller, whatever it carries. Tokens are not checked, since a caller may as well send none.
     pub fn check_unread(
+        &self,
+        connection: &Connection,
+        is_sni_known: bool,
+        scratch: &mut Scratch,
+    ) -> Verdict<'_> {
+        let own = self.check_own_unread(connection, is_sni_known, scratch);
+        self.and_services(own, connection, |it, connection| {
+            it.check_unread(connection, is_sni_known, scratch)
+        })
+    }
+
+    fn check_own_unread(
         &self,
         connection: &Connection,
         is_sni_known: bool,
@@ -273,6 +315,13 @@ impl Engine {
         now: SystemTime,
     ) -> Explanation<'_> {
         let mut scratch = Scratch::with_token_cache(0);
+        let of_services = self.services_for(connection).filter(|_| request.is_none());
+        let mut of_services =
+            of_services.map(|(it, connection)| it.explain(&connection, None, now));
+        if let Some(refusal) = of_services.find(|it| !it.verdict.is_allowed()) {
+            return refusal;
+        }
+        drop(of_services);
         let (prepared, view, request) = match request {
             Some(request) => (
                 self.prepare(connection, request, None, now, &mut scratch),
@@ -348,19 +397,39 @@ impl Engine {
     ) -> Result<(Facts<'c>, Option<Bearer<'e>>, PathKind), Reason<'e>> {
         let compiled = &*self.compiled;
         let facts = self.peer(connection)?;
+        let port = connection.destination.port();
+        let tests_host = |engine: &Self, port| engine.compiled.host_ports.contains(port);
         let path = normalize::clean(
             request,
             connection,
             compiled.path_normalization,
-            &compiled.host_ports,
+            tests_host(self, port) || self.any_service(port, tests_host),
             &mut scratch.request_ids,
         )
         .map_err(Reason::BadRequest)?;
+        if self.services.is_some() {
+            self.check_services(connection, (request, path), (answer, now), scratch)?;
+        }
+        let bearer = self.identify(facts, (request, path), (answer, now), false, scratch)?;
+        Ok((facts, bearer, path))
+    }
+
+    /// The stages of CUSTOM policies and of tokens.
+    #[inline]
+    fn identify<'e>(
+        &'e self,
+        facts: Facts<'_>,
+        (request, path): (&mut Head, PathKind),
+        (answer, now): (Option<&'e Answer>, SystemTime),
+        keeps_tokens: bool,
+        scratch: &mut Scratch,
+    ) -> Result<Option<Bearer<'e>>, Reason<'e>> {
+        let (compiled, port) = (&*self.compiled, facts.connection.destination.port());
         if compiled.authorizer.is_some() {
             self.consult(facts, request, path, answer, &mut scratch.atoms)?;
         }
-        if compiled.authenticator.is_empty() || !self.inspects(connection.destination.port()) {
-            return Ok((facts, None, path));
+        if compiled.authenticator.is_empty() || !compiled.inspected_ports.contains(port) {
+            return Ok(None);
         }
         let check = Check {
             request,
@@ -368,15 +437,15 @@ impl Engine {
             cache: &mut scratch.tokens,
             now,
             is_linear: self.is_linear,
+            keeps_tokens,
         };
         let bearer = compiled.authenticator.authenticate(check);
-        let bearer = bearer.map_err(|refusal| match refusal {
+        bearer.map_err(|refusal| match refusal {
             (error @ (TokenError::UnknownKey | TokenError::Signature), Some(source)) => {
                 Reason::StaleKeys(error, source)
             }
             (error, _) => Reason::Token(error),
-        });
-        Ok((facts, bearer?, path))
+        })
     }
 }
 

@@ -53,6 +53,8 @@ pub(crate) struct Check<'a> {
     pub now: SystemTime,
     /// Whether to run every rule, skipping none.
     pub is_linear: bool,
+    /// Whether to leave every token in the request, for other rules that have yet to see it.
+    pub keeps_tokens: bool,
 }
 
 /// The last token that was accepted.
@@ -344,7 +346,7 @@ impl Authenticator {
                 });
             }
             rule.write_headers(&token, check.request);
-            if !rule.forward_token {
+            if !rule.forward_token && !check.keeps_tokens {
                 rule.locations[location].remove(check.request);
             }
             *bearer = Some(Bearer { token, rule });

@@ -25,7 +25,6 @@ pub(crate) use path::{
 
 use self::byte_set::byte_set;
 use crate::Connection;
-use crate::index::ports::PortSet;
 
 /// The longest target that escaping may make.
 const MAX_TARGET_BYTES: usize = 64 * 1024;
@@ -43,7 +42,7 @@ pub(crate) fn clean(
     request: &mut Head,
     connection: &Connection,
     normalization: PathNormalization,
-    host_ports: &PortSet,
+    is_host_tested: bool,
     ids: &mut RequestIds,
 ) -> Result<PathKind, BadRequest> {
     if request.method().iter().any(u8::is_ascii_lowercase) {
@@ -65,16 +64,15 @@ pub(crate) fn clean(
     };
     headers::clean(request, connection, ids)?;
     // HTTP/1.0 needs no host. The application then picks one, which no rule on hosts could check.
-    let may_lack_host = request.version == Version::HTTP_10
-        && request.host().is_none()
-        && !host_ports.contains(connection.destination.port());
+    let may_lack_host =
+        request.version == Version::HTTP_10 && request.host().is_none() && !is_host_tested;
     if !may_lack_host {
         settle_host(request)?;
     }
     // gRPC gives a list of addresses as its authority. An application could read any one of them as
     // the host, so such a list passes only where no rule could be evaded by it.
     if let (Version::HTTP_2, Some(host)) = (request.version, request.host())
-        && host_ports.contains(connection.destination.port())
+        && is_host_tested
     {
         Authority::try_from(host).map_err(|_| BadRequest::Host)?;
     }

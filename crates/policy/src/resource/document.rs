@@ -95,7 +95,7 @@ impl<T> Parsed<T> {
     }
 }
 
-/// A gateway also compiles what targets each of its ServiceEntries.
+/// A gateway or a waypoint also compiles what targets each of its services.
 fn is_needed(metadata: &Metadata, workload: &Workload, options: &Options) -> bool {
     metadata.selects(workload, options)
         || !(metadata.targets.is_empty() || workload.targets.is_empty())
@@ -142,8 +142,8 @@ pub(super) fn parse<T: OtherKind>(
     }
 }
 
-/// The text that positions refer to.
-pub(super) fn source(file: &File) -> Result<Cow<'_, str>, Diagnostics> {
+/// The YAML of a file of resources, which positions refer to.
+pub fn source(file: &File) -> Result<Cow<'_, str>, Diagnostics> {
     let text = file.text()?;
     Ok(json_stream_as_array(&text).map_or(text, Cow::Owned))
 }

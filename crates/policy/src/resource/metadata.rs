@@ -8,6 +8,10 @@ use jiff::Timestamp;
 use super::Options;
 use crate::{Target, Workload};
 
+/// The warning for a resource with `targetRefs`, which means nothing to a proxy that enforces it.
+pub const HAS_TARGETS: &str =
+    "this resource is for a gateway or waypoint, and no other proxy enforces it from a file";
+
 const DRY_RUN: &str = "istio.io/dry-run";
 const FIELDS: [&str; 16] = [
     "name",
@@ -66,7 +70,8 @@ impl Metadata {
         if self.targets.iter().any(|it| workload.targets.contains(it)) {
             return true;
         }
-        (self.namespace == workload.namespace || self.namespace == options.root_namespace)
+        !workload.is_waypoint
+            && (self.namespace == workload.namespace || self.namespace == options.root_namespace)
             && self
                 .selector
                 .as_ref()
@@ -206,8 +211,11 @@ fn selector(reader: &mut Reader<'_>, spec: &Node<'_>) -> Option<Vec<(String, Str
         let message = "only one of `selector`, `targetRef` and `targetRefs` may be set";
         reader.error(first, message, "keep `selector` to apply it to workloads");
     } else {
-        let message = "this resource is for a gateway or waypoint, and no other proxy enforces it";
-        reader.warn(first, message, "use `selector` to apply it to workloads");
+        reader.warn(
+            first,
+            HAS_TARGETS,
+            "use `selector` to apply it to workloads",
+        );
     }
     None
 }

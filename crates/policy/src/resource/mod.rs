@@ -22,8 +22,9 @@ mod workload;
 pub mod ztunnel;
 
 pub use cache::CachedFile;
+pub use document::source;
 pub use merge::NO_POLICIES_HELP;
-pub use metadata::Metadata;
+pub use metadata::{HAS_TARGETS, Metadata};
 pub use options::{Options, Strictness, TrustedProxies};
 pub use other_kind::{OtherKind, Others};
 pub(crate) use peer::{Mode, PeerAuthentication};

@@ -53,12 +53,11 @@ impl Resources {
         &self.warnings
     }
 
-    /// All that the `targetRefs` of AuthorizationPolicies name.
+    /// All that their `targetRefs` name.
     pub fn targets(&self) -> BTreeSet<&Target> {
-        self.authorization
-            .iter()
-            .flat_map(|it| &it.metadata.targets)
-            .collect()
+        let authorization = self.authorization.iter().map(|it| &it.metadata);
+        let all = authorization.chain(self.request.iter().map(|it| &it.metadata));
+        all.flat_map(|it| &it.targets).collect()
     }
 
     /// The number of security resources.

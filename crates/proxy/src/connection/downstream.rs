@@ -123,6 +123,16 @@ impl Downstream {
         }
     }
 
+    /// Waits until the client of a stream has sent more than `seen`, and appends that. It is still relayed. False if
+    /// no more will come. Like [`Self::peek_host`], this answers a CONNECT request.
+    pub(crate) async fn peek(&mut self, seen: &mut Vec<u8>) -> bool {
+        let Transport::Connect(connect) = &mut self.transport else {
+            return false;
+        };
+        let stream = connect.accept(HeaderMap::new);
+        connect.stream.insert(stream).peek(seen).await
+    }
+
     /// Runs `work`, or drops it if the client gives up on a CONNECT request that has no answer yet.
     pub(crate) async fn unless_cancelled<T>(
         &self,

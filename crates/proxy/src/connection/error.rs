@@ -44,6 +44,9 @@ pub(crate) enum Error {
         cause: EgressError,
     },
 
+    #[error("it had sent nothing when the proxy drained")]
+    Draining,
+
     /// With the verdict, which names the rule.
     #[error("{0}")]
     Denied(String),
@@ -64,7 +67,7 @@ pub(crate) enum Error {
     #[error(transparent)]
     Connect(StreamError),
 
-    /// No role relays between two tunnels, or reads what it sends into one.
+    /// A role has given a pair of sides and a mode that do not go together.
     #[error("an internal error: there is no relay between these two sides")]
     Unrelayable,
     #[error("closed after a change of policy: {0}")]
@@ -111,6 +114,7 @@ impl Error {
             | Self::LongAuthority(_)
             | Self::AuthorityNotAnAddress
             | Self::Socks5(_)
+            | Self::Draining
             | Self::NotReady(_)
             | Self::InboundRoute(_)
             | Self::ForeignDestination

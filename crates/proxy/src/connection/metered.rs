@@ -97,6 +97,10 @@ impl<E: Io> Io for Metered<E> {
         self.aborted = false;
     }
 
+    fn wake_if_readable(&mut self) {
+        self.endpoint.wake_if_readable();
+    }
+
     fn take_error(&mut self) -> Option<io::Error> {
         self.endpoint.take_error()
     }

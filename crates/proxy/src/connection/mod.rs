@@ -2,6 +2,7 @@
 
 mod downstream;
 mod error;
+mod guarded;
 mod metered;
 pub(crate) mod movable;
 pub mod peek;
@@ -15,7 +16,7 @@ mod upstream;
 
 pub(crate) use self::downstream::{Downstream, DownstreamIo, InboundTunnel, PeerInfo};
 pub(crate) use self::error::{EgressError, Error, log_end};
-pub(crate) use self::relay::{HttpRelay, Mode, relay, relay_inspected};
+pub(crate) use self::relay::{HttpRelay, Mode, Router, relay, relay_inspected};
 pub(crate) use self::request::{BAGGAGE, ConnectRequest, FORWARDED_NETWORK, TRACEPARENT};
 pub(crate) use self::role::{ATTEMPTS, Grant, Role, Target};
 pub(crate) use self::saved::{SavedFlow, SavedGrant, SavedRelay};

@@ -7,14 +7,15 @@ use std::task::{self, Poll, ready};
 
 use culvert_http::{Application, Context, Observed, Observer, Serve};
 use culvert_mesh::Snapshot;
-use culvert_net::RelayLimits;
+use culvert_net::{Pipe, RelayLimits};
 use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{Join, LocalBoxFuture, join};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
 use super::downstream::DownstreamIo;
 use super::error::Error;
+use super::guarded::Guarded;
 use super::metered::Metered;
 use super::upstream::Upstream;
 use crate::accounts::Permit;
@@ -31,7 +32,16 @@ pub(crate) enum Mode {
     Tcp(Option<Box<Observer>>),
     /// Through the HTTP filter chain, which follows changes of policy by itself.
     Http(HttpRelay, Option<Box<Observer>>),
+    /// Untouched, unless an HTTP request appears in them.
+    Guarded,
+    /// Request by request, each to an endpoint of its own.
+    Routed(Router),
 }
+
+/// Serves the requests that it reads from the pipe.
+pub(crate) type Router = Box<dyn FnOnce(Pipe) -> HttpTask>;
+
+type HttpTask = LocalBoxFuture<'static, Result<(), culvert_http::Error>>;
 
 /// What the HTTP filter chain needs besides the two sides.
 pub(crate) struct HttpRelay {
@@ -43,8 +53,8 @@ pub(crate) struct HttpRelay {
 impl Mode {
     pub(super) fn name(&self) -> &'static str {
         match self {
-            Self::Tcp(_) => "tcp",
-            Self::Http(..) => "http",
+            Self::Tcp(_) | Self::Guarded => "tcp",
+            Self::Http(..) | Self::Routed(_) => "http",
         }
     }
 }
@@ -69,11 +79,12 @@ pub(crate) enum BoxedRelay {
     ),
     InspectedSocket(Serve<ClientSocket>),
     /// The inspection's task, until it has ended.
-    InspectedStream(
-        Option<LocalBoxFuture<'static, Result<(), culvert_http::Error>>>,
-        culvert_hbone::Relay,
-    ),
-    /// No role relays between two tunnels, or reads what it sends into one.
+    InspectedStream(Option<HttpTask>, culvert_hbone::Relay),
+    /// The same for a router's task.
+    RoutedStream(Option<HttpTask>, culvert_hbone::Relay),
+    /// The client's stream and the server's, which have a pipe between them.
+    Streams(Join<culvert_hbone::Relay, culvert_hbone::Relay>),
+    /// See [`Error::Unrelayable`].
     Impossible,
 }
 
@@ -106,6 +117,27 @@ pub(crate) fn relay(
         (downstream, Upstream::Socket(server, None), Mode::Http(http, observer)) => {
             let application = Application::Dialled(server);
             return relay_inspected(downstream, application, (http, observer), limits, log);
+        }
+        (Down::Stream(stream), Upstream::Socket(server, None), Mode::Guarded) => {
+            stream.relay(Metered::server(Guarded::new(server), log))
+        }
+        (
+            Down::Stream(stream),
+            Upstream::Stream(server, _),
+            mode @ (Mode::Tcp(None) | Mode::Guarded),
+        ) => {
+            let (near, far) = Pipe::pair();
+            let stream = match mode {
+                Mode::Guarded => stream.relay(Metered::server(Guarded::new(near), log)),
+                _ => stream.relay(Metered::server(near, log)),
+            };
+            // The pipe passes a reset on, behind the bytes that came before it.
+            return Relay::Boxed(BoxedRelay::Streams(join(stream, server.relay(far))).into());
+        }
+        (Down::Stream(stream), Upstream::Pooled, Mode::Routed(router)) => {
+            let (near, far) = Pipe::pair();
+            let stream = stream.relay(Metered::server(near, log));
+            return Relay::Boxed(BoxedRelay::RoutedStream(Some(router(far)), stream).into());
         }
         _ => return Relay::Boxed(BoxedRelay::Impossible.into()),
     })
@@ -154,6 +186,20 @@ impl Future for Relay {
                 }
                 stream.poll_unpin(cx).map_err(Error::StreamRelay)
             }
+            BoxedRelay::RoutedStream(routing, stream) => {
+                if let Some(task) = routing
+                    && task.poll_unpin(cx).map_err(Error::Http)?.is_ready()
+                {
+                    *routing = None;
+                }
+                // The task does not see a reset that is behind bytes which it has no room for.
+                ready!(stream.poll_unpin(cx)).map_err(Error::StreamRelay)?;
+                routing
+                    .as_ref()
+                    .map_or(Poll::Ready(Ok(())), |_| Poll::Pending)
+            }
+            BoxedRelay::Streams(both) => (both.poll_unpin(cx))
+                .map(|(client, server)| client.and(server).map_err(Error::StreamRelay)),
             BoxedRelay::Impossible => Poll::Ready(Err(Error::Unrelayable)),
         }
     }

@@ -56,7 +56,10 @@ impl Relay {
                     .as_ref()
                     .inspect(|it| it.side().restore(server));
             }
-            BoxedRelay::InspectedStream(..) | BoxedRelay::Impossible => {}
+            BoxedRelay::InspectedStream(..)
+            | BoxedRelay::RoutedStream(..)
+            | BoxedRelay::Streams(_)
+            | BoxedRelay::Impossible => {}
         }
     }
 
@@ -80,7 +83,12 @@ impl Relay {
                 let server = relay.server.as_ref()?;
                 (side(&relay.client, f), side(server, f))
             }
-            BoxedRelay::InspectedStream(..) | BoxedRelay::Impossible => return None,
+            BoxedRelay::InspectedStream(..)
+            | BoxedRelay::RoutedStream(..)
+            | BoxedRelay::Streams(_)
+            | BoxedRelay::Impossible => {
+                return None;
+            }
         }))
     }
 }

@@ -1,4 +1,4 @@
-//! What differs between inbound, outbound and the gateway. [`serve`](super::serve()) calls these
+//! What differs between inbound, outbound, the gateway and the waypoint. [`serve`](super::serve()) calls these
 //! methods in the order in which they are written here.
 
 use std::future::pending;

@@ -13,6 +13,8 @@ pub(crate) enum Upstream {
     Socket(TcpStream, Option<Permit>),
     /// A CONNECT stream, and who answered it.
     Stream(Stream, ServerInfo),
+    /// Each request takes a connection from a pool.
+    Pooled,
 }
 
 /// What the server of a CONNECT stream has shown of itself.

@@ -16,6 +16,7 @@ use tracing::info;
 
 use super::adopt::adopt;
 use super::unit::SavedUnit;
+use crate::config::StreamRole;
 use crate::proxy::ProxyHandle;
 use crate::workload::LocalWorkload;
 
@@ -182,7 +183,10 @@ fn check(
         |condition: bool, reason: &str| condition.then_some(()).ok_or_else(|| reason.to_owned());
     require(!proxy.drain.is_cancelled(), DRAINING)?;
     require(!local.removed.is_cancelled(), "the pod has left")?;
-    require(!proxy.is_gateway, "it is a gateway")?;
+    require(
+        proxy.stream_role == StreamRole::Inbound,
+        "it is a gateway or a waypoint",
+    )?;
     let room = proxy.limits.process.settings.limits.memory.quota().room();
     require(room >= state.len() as i64, "its buffers are full")?;
 

@@ -10,11 +10,12 @@ use tokio::net::TcpStream;
 use tracing::{debug, debug_span};
 
 use crate::accounts::{Permit, Resource};
+use crate::config::StreamRole;
 use crate::connection::{ConnectRequest, Downstream, Error, InboundTunnel, PeerInfo, serve};
 use crate::handshake::{self, TunnelFailure};
 use crate::metrics::{Reporter, ResponseFlag};
 use crate::netns::NetworkNamespace;
-use crate::role::{Gateway, Inbound};
+use crate::role::{Gateway, Inbound, waypoint};
 use crate::workload::{WorkloadState, next_span_id};
 
 /// Serves a tunnel until it ends.
@@ -148,9 +149,10 @@ fn spawn_stream(
         workload.clone(),
         Downstream::stream(peer, destination, request, responder),
     );
-    match workload.proxy.is_gateway {
-        true => workload.spawn(span, serve(state, Gateway, downstream)),
-        false => workload.spawn(
+    match workload.proxy.stream_role {
+        StreamRole::Gateway => workload.spawn(span, serve(state, Gateway, downstream)),
+        StreamRole::Waypoint => workload.spawn(span, waypoint::serve_stream(state, downstream)),
+        StreamRole::Inbound => workload.spawn(
             span,
             serve(state, Inbound { is_captured: false }, downstream),
         ),

@@ -70,7 +70,7 @@ impl ConnectionLog {
         // A peer that the mesh does not list has described itself.
         let unlisted = match labels.reporter {
             Reporter::Source => ends.destination_workload.is_none(),
-            Reporter::Destination => ends.source_workload.is_none(),
+            Reporter::Destination | Reporter::Waypoint => ends.source_workload.is_none(),
         };
         let series = counters.open(
             &labels,
@@ -121,7 +121,7 @@ impl ConnectionLog {
     pub(crate) fn describe(&self) -> OpenConnection {
         let labels = self.labels();
         OpenConnection {
-            is_inbound: labels.reporter == Reporter::Destination,
+            is_inbound: labels.reporter != Reporter::Source,
             is_tunnelled: labels.mutual_tls,
             source: self.ends.source,
             original: self.ends.original,
@@ -153,7 +153,7 @@ impl ConnectionLog {
         // Unlike the metrics, the log counts from the local workload's side.
         let (sent, received) = match labels.reporter {
             Reporter::Source => (&self.received, &self.sent),
-            Reporter::Destination => (&self.sent, &self.received),
+            Reporter::Destination | Reporter::Waypoint => (&self.sent, &self.received),
         };
         // A level is part of a call site, so each needs its own expansion.
         macro_rules! line {

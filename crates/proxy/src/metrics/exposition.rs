@@ -68,7 +68,9 @@ impl Exposition {
         let all = self.counters.all();
         for reporter in Reporter::ALL {
             let labels = || pairs([("reporter", reporter.label())]);
-            let own = all.iter().filter(|it| it.labels.reporter == reporter);
+            let own = all
+                .iter()
+                .filter(|it| it.labels.reporter.direction() == reporter.direction());
             out.add(
                 OPEN,
                 labels(),

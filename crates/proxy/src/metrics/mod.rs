@@ -22,4 +22,5 @@ pub(crate) use self::limits::LimitMetrics;
 pub(crate) use self::runtime::RuntimeCollector;
 pub use self::scrape::Scrape;
 pub(crate) use self::series::{EgressRefusal, Reporter, ResponseFlag};
+pub(crate) use self::telemetry::WaypointEnds;
 pub use self::telemetry::{Reporting, Telemetry};

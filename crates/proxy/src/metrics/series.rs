@@ -46,22 +46,26 @@ impl EgressRefusal {
 pub(crate) enum Reporter {
     Source,
     Destination,
+    /// Only in the labels of traffic. Everywhere else a waypoint counts as a destination.
+    Waypoint,
 }
 
 impl Reporter {
+    /// The two ends.
     pub(super) const ALL: [Self; 2] = [Self::Source, Self::Destination];
 
     pub(super) fn label(self) -> &'static str {
         match self {
             Self::Source => "source",
             Self::Destination => "destination",
+            Self::Waypoint => "waypoint",
         }
     }
 
     pub(crate) fn direction(self) -> &'static str {
         match self {
             Self::Source => "outbound",
-            Self::Destination => "inbound",
+            Self::Destination | Self::Waypoint => "inbound",
         }
     }
 }
@@ -197,7 +201,7 @@ impl Labels {
     pub(super) fn peer(&self) -> &PeerLabels {
         match self.reporter {
             Reporter::Source => &self.destination,
-            Reporter::Destination => &self.source,
+            Reporter::Destination | Reporter::Waypoint => &self.source,
         }
     }
 
@@ -206,7 +210,7 @@ impl Labels {
         let mut labels = self.clone();
         *match self.reporter {
             Reporter::Source => &mut labels.destination,
-            Reporter::Destination => &mut labels.source,
+            Reporter::Destination | Reporter::Waypoint => &mut labels.source,
         } = PeerLabels::described(None, identity);
         labels
     }
@@ -394,7 +398,7 @@ impl Counters {
     }
 }
 
-codec! { enum Reporter { Source, Destination } }
+codec! { enum Reporter { Source, Destination, Waypoint } }
 
 codec! { struct Labels { reporter, mutual_tls, source, destination, service, wildcard } }
 

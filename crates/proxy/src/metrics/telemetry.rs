@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use culvert_http::RequestReporter;
 use culvert_identity::SpiffeId;
 use culvert_mesh::egress::ExternalHost;
-use culvert_mesh::{InboundRoute, Route, Service, ServiceName, View};
+use culvert_mesh::{Authority, InboundRoute, Route, Service, ServiceName, View, Workload};
 use culvert_net::{ClientAddr, OrigDstAddr, Throttle};
 use prometheus::{Registry, TextEncoder};
 use tokio::sync::watch;
@@ -32,6 +32,20 @@ pub struct Reporting {
     pub http_access_log: bool,
     /// Request metrics on the HTTP ports that are not inspected.
     pub http_metrics: bool,
+}
+
+/// The two ends of a connection through a waypoint. The caller's are as for [`Telemetry::inbound`].
+pub(crate) struct WaypointEnds<'a> {
+    pub(crate) source: ClientAddr,
+    pub(crate) identity: Option<&'a SpiffeId>,
+    pub(crate) baggage: Option<&'a [u8]>,
+    pub(crate) is_remote: bool,
+    /// What the caller asked for.
+    pub(crate) destination: SocketAddr,
+    pub(crate) service: Option<&'a Arc<Service>>,
+    /// Where all of it goes, unless each request is routed.
+    pub(crate) next_hop: Option<SocketAddr>,
+    pub(crate) endpoint: Option<&'a Arc<Workload>>,
 }
 
 /// The process's metrics and access log.
@@ -129,17 +143,7 @@ impl Telemetry {
         peer: Option<&SpiffeId>,
         (baggage, is_remote): (Option<&[u8]>, bool),
     ) -> ConnectionLog {
-        // An address is believed only if it agrees with the certificate, and never gives a principal.
-        let workload = view
-            .workload_at(source.ip())
-            .filter(|known| !is_remote && peer.is_none_or(|peer| *peer == known.identity));
-        let caller = match (workload, peer) {
-            (None, Some(peer)) => PeerLabels::described(baggage, peer),
-            _ => PeerLabels {
-                metadata: workload.map(|known| known.metadata.clone()),
-                principal: peer.cloned(),
-            },
-        };
+        let (workload, caller) = caller(view, source, peer, (baggage, is_remote));
         let labels = Labels {
             reporter: Reporter::Destination,
             mutual_tls: peer.is_some(),
@@ -163,6 +167,61 @@ impl Telemetry {
             Instant::now(),
             self.reporting.access_log,
         )
+    }
+
+    /// Opens the log of a connection through a waypoint.
+    pub(crate) fn waypoint(
+        &self,
+        view: &View,
+        ends: WaypointEnds<'_>,
+        started: Instant,
+    ) -> ConnectionLog {
+        let source = ends.source.0;
+        let (workload, caller) =
+            caller(view, source, ends.identity, (ends.baggage, ends.is_remote));
+        let labels = Labels {
+            reporter: Reporter::Waypoint,
+            mutual_tls: true,
+            source: caller,
+            destination: ends
+                .endpoint
+                .map(|it| PeerLabels::of(it))
+                .unwrap_or_default(),
+            service: ends.service.map(|it| it.name.clone()),
+            wildcard: None,
+        };
+        let fields = LogFields {
+            source,
+            source_workload: workload.cloned(),
+            original: ends.destination,
+            destination: ends.next_hop.unwrap_or(ends.destination),
+            destination_workload: ends.endpoint.cloned(),
+            authority: Some(Authority::Address(ends.destination)),
+        };
+        ConnectionLog::open(
+            &self.counters,
+            labels,
+            fields,
+            started,
+            self.reporting.access_log,
+        )
+    }
+
+    /// Where such a connection's requests to `endpoint`, and to others like it, are reported.
+    pub(crate) fn routed_requests(
+        &self,
+        connection: &Rc<ConnectionLog>,
+        service: Option<&Arc<ServiceName>>,
+        endpoint: &Workload,
+    ) -> Rc<dyn RequestReporter> {
+        let labels = Labels {
+            destination: PeerLabels::of(endpoint),
+            service: service.cloned(),
+            ..connection.labels().clone()
+        };
+        let counters = Some((self.requests.clone(), self.counters.clone()));
+        let log = RequestLog::new(connection.clone(), counters, self.reporting.http_access_log);
+        Rc::new(log.with_labels(labels))
     }
 
     /// Opens the log of a connection that another process has handed over.
@@ -265,6 +324,27 @@ impl Telemetry {
             );
         }
     }
+}
+
+/// The workload at `source`, if that is known, and the caller's labels.
+fn caller<'v>(
+    view: &'v View,
+    source: SocketAddr,
+    peer: Option<&SpiffeId>,
+    (baggage, is_remote): (Option<&[u8]>, bool),
+) -> (Option<&'v Arc<Workload>>, PeerLabels) {
+    // An address is believed only if it agrees with the certificate, and never gives a principal.
+    let workload = view
+        .workload_at(source.ip())
+        .filter(|known| !is_remote && peer.is_none_or(|peer| *peer == known.identity));
+    let labels = match (workload, peer) {
+        (None, Some(peer)) => PeerLabels::described(baggage, peer),
+        _ => PeerLabels {
+            metadata: workload.map(|known| known.metadata.clone()),
+            principal: peer.cloned(),
+        },
+    };
+    (workload, labels)
 }
 
 fn service_name(

@@ -9,8 +9,8 @@ use culvert_identity::{Usage, server_identity};
 use culvert_mesh::{HboneTarget, InnerTunnel, Route, View, forwarded};
 use culvert_net::{ClientAddr, Pipe};
 use futures_util::FutureExt;
-use http::HeaderMap;
 use http::header::FORWARDED;
+use http::{HeaderMap, HeaderValue};
 use rand::RngExt;
 use tracing::{Instrument, debug, debug_span};
 
@@ -40,6 +40,10 @@ pub(super) async fn open_stream(
             .ok()
             .map(|value| (TRACEPARENT, value)),
     );
+    // The other network's gateway then sends it to an endpoint, and not through a waypoint again.
+    if route.inner.is_some() && view.routes().is_some() {
+        headers.insert("x-istio-source", HeaderValue::from_static("waypoint"));
+    }
     let authority = route.authority().map(|it| it.to_string());
     let request = Request {
         authority: authority.unwrap_or_default(),
@@ -101,6 +105,8 @@ async fn open_inner(
     let failed = |error: io::Error| TunnelError::Dial(error.into());
     let issued = workload.local.credentials().await;
     let (credentials, _) = issued.map_err(io::Error::other).map_err(failed)?;
+    let permit = (workload.local.accounts.outbound).acquire(Resource::Tunnel, 1);
+    let permit = permit.map_err(io::Error::other).map_err(failed)?;
     let (near, far) = Pipe::pair();
     let outer = outer.relay(far);
     let mut settings = (*workload.local.accounts.outbound.settings).clone();
@@ -112,7 +118,7 @@ async fn open_inner(
     let (client, driver) = tunnel.start();
     workload.tasks.spawn(async move {
         // Dropping the outer relay too soon would reset what it has yet to send.
-        drop(tokio::join!(driver, outer));
+        drop((tokio::join!(driver, outer), permit));
     });
 
     let network = view.local().locality.network.parse();

@@ -15,7 +15,7 @@ use culvert_mesh::egress::{
 use culvert_mesh::{
     Authority, InboundRoute, Registry, Route, Snapshot, View, canonical, forwarded_host,
 };
-use culvert_policy::{Engine, Reason, Verdict};
+use culvert_policy::{Reason, Verdict};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -317,8 +317,9 @@ fn check<'a>(
         let connection = peer
             .connection(destination)
             .with_sni(&host.service.hostname);
-        let mut verdict =
-            policy(snapshot, host).check_tcp(&connection, &mut workload.scratch.borrow_mut());
+        let mut verdict = snapshot
+            .policy_for_host(host)
+            .check_tcp(&connection, &mut workload.scratch.borrow_mut());
         // Anybody may be behind plain TCP, so the lack of a policy lets nobody through.
         if peer.tunnel.is_none() && verdict.reason == Reason::Open {
             verdict.reason = Reason::NotAllowed;
@@ -337,7 +338,11 @@ fn denial_at_any_address(
     external: &ExternalRoute,
     asked: SocketAddr,
 ) -> Option<String> {
-    if (external.hosts()).any(|host| policy(snapshot, host).reads_destination_ip(asked.port())) {
+    if (external.hosts()).any(|host| {
+        snapshot
+            .policy_for_host(host)
+            .reads_destination_ip(asked.port())
+    }) {
         return None;
     }
     let verdict = check(workload, snapshot, peer, external, asked);
@@ -365,8 +370,4 @@ fn explain(peer: &PeerInfo, verdict: &Verdict<'_>) -> String {
         }
         _ => verdict.to_string(),
     }
-}
-
-fn policy<'a>(snapshot: &'a Snapshot, host: &ExternalHost) -> &'a Engine {
-    snapshot.egress().policy(host).unwrap_or(snapshot.policy())
 }

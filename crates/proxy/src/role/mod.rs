@@ -9,6 +9,7 @@ mod inbound;
 mod outbound;
 mod provider;
 mod socks5;
+pub(crate) mod waypoint;
 
 pub(crate) use self::gateway::Gateway;
 pub(crate) use self::inbound::{Inbound, InboundTarget};

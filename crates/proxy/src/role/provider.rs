@@ -39,7 +39,8 @@ pub(super) async fn ask(workload: &Rc<WorkloadState>, check: &mut Check) -> Outc
             Ok(Err(outcome)) if failure.is_none() => return outcome,
             _ => break,
         };
-        let key = (route.next_hop, route.tunnel.clone());
+        let beyond = (route.inner.as_ref()).map(|it| (it.service.name.clone(), it.port));
+        let key = (route.next_hop, route.tunnel.clone(), beyond);
         let is_at_limit = Cell::new(false);
         let dial = || match (workload.local.accounts.outbound).acquire(Resource::Connection, 1) {
             Ok(permit) => connect(workload.clone(), source, route.clone(), permit).boxed_local(),
@@ -152,5 +153,6 @@ async fn connect(
                 closed: stream.relay(far).map(|_| drop(permit)).boxed_local(),
             }
         }
+        Upstream::Pooled => return Err(Error::Unrelayable.to_string()),
     })
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use culvert_control::Resolve;
 use culvert_mesh::canonical;
 use culvert_net::{Io, OrigDstAddr};
 use culvert_proto::socks5::{self, Host, Parsed, Refusal};
@@ -32,7 +33,7 @@ pub(super) async fn negotiate(
             (Host::Name(name), Some(resolver)) => resolver.address_of(workload, &name).await,
             (Host::Name(name), None) => {
                 let name = name.trim_end_matches('.').to_ascii_lowercase();
-                let found = workload.proxy.hosts.resolve(workload, &name).await;
+                let found = workload.resolve(&name).await;
                 found.ok().and_then(|all| all.first().copied())
             }
         };

@@ -111,6 +111,27 @@ impl LocalWorkload {
         .await
     }
 
+    /// Waits for a view that passes `test`, for as long as a connection may wait for the control plane.
+    pub(crate) async fn wait_until(&self, test: impl Fn(View) -> bool) -> Result<(), NotReady> {
+        let _permit = self.waiting_permit()?;
+        let Receivers {
+            mut snapshot,
+            mut registry,
+            ..
+        } = self.receivers.clone();
+        let passed = async {
+            while !test(self.receivers.view()) {
+                tokio::select! {
+                    Ok(()) = snapshot.changed() => {}
+                    Ok(()) = registry.changed() => {}
+                    else => return,
+                }
+            }
+        };
+        drop(timeout(self.workload_wait, passed).await);
+        Ok(())
+    }
+
     /// The workload's certificate, and a future that ends when it is replaced.
     pub(crate) async fn credentials(
         &self,

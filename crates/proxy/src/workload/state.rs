@@ -10,7 +10,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use culvert_hbone::Pool;
-use culvert_mesh::{Awaited, HboneTarget, View};
+use culvert_mesh::{Awaited, HboneTarget, ServiceName, View};
 use culvert_net::Tasks;
 use culvert_net::waker::park;
 use culvert_policy::Scratch;
@@ -30,6 +30,13 @@ use crate::metrics::{ConnectionLog, OpenConnection};
 use crate::sockets::Dial;
 use crate::state::ProxyState;
 
+/// A next hop, the tunnel to it, and the service and port beyond another network's gateway.
+type ProviderKey = (
+    SocketAddr,
+    Option<HboneTarget>,
+    Option<(Arc<ServiceName>, u16)>,
+);
+
 /// The pause between two looks for tunnels to departed workloads, however often the mesh changes.
 const EVICTION_PAUSE: Duration = Duration::from_millis(500);
 
@@ -41,7 +48,7 @@ pub(crate) struct WorkloadState {
     pub(crate) worker: usize,
     pub(crate) pool: Pool<PoolKey>,
     /// Its connections to its external authorizer, by their next hop and their tunnel.
-    pub(crate) provider_pool: culvert_ext_authz::Pool<(SocketAddr, Option<HboneTarget>)>,
+    pub(crate) provider_pool: culvert_ext_authz::Pool<ProviderKey>,
     /// For authorizing connections, which have no tokens to remember.
     pub(crate) scratch: RefCell<Scratch>,
     pub(crate) non_mesh: NonMeshCache,

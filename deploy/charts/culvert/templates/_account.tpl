@@ -12,8 +12,6 @@ imagePullSecrets:
 {{- if .watch }}
 {{- $role := printf "culvert-%s-%s" .root.Release.Namespace .name }}
 {{- $istio := .root.Values.istio }}
-{{- $revision := $istio.revision | default "default" }}
-{{- $meshConfig := eq $revision "default" | ternary "istio" (printf "istio-%s" $revision) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -38,7 +36,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: {{ list $meshConfig $istio.sharedMeshConfig | compact | toJson }}
+    resourceNames: {{ include "culvert.meshConfigMaps" .root }}
     verbs: [list, watch]
 {{- range $kind := list "ClusterRole" "Role" }}
 ---

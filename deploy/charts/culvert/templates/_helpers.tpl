@@ -12,6 +12,18 @@ namespace: {{ (first .).Release.Namespace | quote }}
 labels: {{- include "culvert.labels" (first .) | nindent 2 }}
 {{- end }}
 
+{{/* Names the waypoints' patch and their role. */}}
+{{- define "culvert.waypointName" -}}
+{{ list "culvert-waypoint" .Values.istio.revision | compact | join "-" }}
+{{- end }}
+
+{{/* The ConfigMaps that hold istiod's MeshConfig, as a list. */}}
+{{- define "culvert.meshConfigMaps" -}}
+{{- $revision := .Values.istio.revision | default "default" }}
+{{- $own := eq $revision "default" | ternary "istio" (printf "istio-%s" $revision) }}
+{{- list $own .Values.istio.sharedMeshConfig | compact | toJson }}
+{{- end }}
+
 {{- define "culvert.image" -}}
 image: {{ required "set `image` to a Culvert image; `cargo xtask images` builds one" .Values.image | quote }}
 imagePullPolicy: {{ .Values.imagePullPolicy }}

@@ -1,10 +1,12 @@
 //! The collections that are mirrored, and what is kept of their objects.
 
+pub(super) mod access;
 pub(super) mod mesh_config;
 pub(super) mod peer;
 pub(super) mod pod;
 pub(super) mod policy;
 pub(super) mod service;
+pub(super) mod traffic;
 
 use std::collections::BTreeMap;
 
@@ -19,12 +21,21 @@ pub type Labels = BTreeMap<String, String>;
 
 /// Any object, as far as it is read here.
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Object {
+    /// Only a custom resource has these two in a list.
+    #[serde(default)]
+    api_version: String,
+    #[serde(default)]
+    kind: String,
     pub(super) metadata: Metadata,
     #[serde(default)]
     spec: Value,
     /// A ConfigMap's.
     data: Option<Labels>,
+    /// A RoleBinding's.
+    #[serde(default)]
+    subjects: Value,
 }
 
 #[derive(Default, Deserialize)]

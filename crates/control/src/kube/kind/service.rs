@@ -1,14 +1,16 @@
-//! The Services that declare a port to be something other than HTTP.
+//! The Services that declare a port to be something other than HTTP, and those of renamed Gateways.
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Item, Kind, Object, items};
+use super::{Item, Kind, Object, items, value_of};
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Service {
     pub(crate) tcp_ports: BTreeSet<u16>,
+    /// The Gateway that it leads to, if that has another name.
+    pub(crate) gateway: Option<String>,
 }
 
 impl Kind for Service {
@@ -17,7 +19,14 @@ impl Kind for Service {
 
     fn keep(service: &Object, _revision: &str) -> Option<Self> {
         let tcp_ports = BTreeSet::from_iter(items(&service.spec["ports"]).filter_map(tcp_port));
-        (!tcp_ports.is_empty()).then_some(Self { tcp_ports })
+        let gateway = value_of(
+            &service.metadata.labels,
+            "gateway.networking.k8s.io/gateway-name",
+        );
+        let gateway = gateway
+            .filter(|&it| it != service.metadata.name)
+            .map(str::to_owned);
+        (!tcp_ports.is_empty() || gateway.is_some()).then_some(Self { tcp_ports, gateway })
     }
 }
 
@@ -39,7 +48,7 @@ fn tcp_port(port: &Value) -> Option<u16> {
 
 impl Item for Service {
     fn bytes(&self) -> usize {
-        self.tcp_ports.len() * size_of::<u16>()
+        self.tcp_ports.len() * size_of::<u16>() + self.gateway.as_ref().map_or(0, String::len)
     }
 }
 

@@ -140,7 +140,7 @@ fn a_rejected_workload_is_not_dialled_at_all() {
         (|it| it.addresses.push("abc".into()), "has 3 bytes"),
         (
             |it| it.waypoint = Some(GatewayAddress::default()),
-            "waypoint has no address",
+            "waypoint or gateway has no address",
         ),
         (
             |it| it.services.values_mut().next().unwrap().ports[0].target_port = 65536,

@@ -3,6 +3,8 @@
 //! A client runs its cases and prints a line for each, with what it got and what its server saw. The
 //! servers leave out the headers that the proxy is documented to add.
 
+mod waypoint;
+
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
@@ -11,6 +13,9 @@ use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 use std::{fs, thread};
 
+use culvert_testkit::netns::Pods;
+
+use self::waypoint::Waypoint;
 use crate::harness::pair::{Pair, Server};
 use crate::harness::{authorization, pattern};
 
@@ -25,6 +30,8 @@ enum Way {
     Plaintext,
     /// Through a tunnel, to a port that is only watched.
     Observed,
+    /// Through a waypoint, which has connections of its own to the server.
+    Waypoint,
 }
 
 #[test]
@@ -125,9 +132,15 @@ fn curl() {
 fn compare(server: fn() -> Command, client: impl Fn(&str) -> Outcomes + Sync) {
     let client = &client;
     let [(_, direct), others @ ..] = thread::scope(|scope| {
-        [Way::Direct, Way::Tunnel, Way::Plaintext, Way::Observed]
-            .map(|way| (way, scope.spawn(move || outcomes(way, server, client))))
-            .map(|(way, thread)| (way, thread.join().unwrap()))
+        [
+            Way::Direct,
+            Way::Tunnel,
+            Way::Plaintext,
+            Way::Observed,
+            Way::Waypoint,
+        ]
+        .map(|way| (way, scope.spawn(move || outcomes(way, server, client))))
+        .map(|(way, thread)| (way, thread.join().unwrap()))
     });
     assert!(!direct.is_empty());
     for (case, outcome) in &direct {
@@ -139,7 +152,11 @@ fn compare(server: fn() -> Command, client: impl Fn(&str) -> Outcomes + Sync) {
     let mut differences = String::new();
     for (way, outcomes) in &others {
         assert!(outcomes.keys().eq(direct.keys()), "{way:?}: {outcomes:?}");
-        for (case, got) in outcomes.iter().filter(|(case, got)| **got != direct[*case]) {
+        let differs = |(case, got): &(&String, &String)| match way {
+            Way::Waypoint => waypoint::differs(case, got, &direct[*case]),
+            _ => **got != direct[*case],
+        };
+        for (case, got) in outcomes.iter().filter(differs) {
             let (wanted, got) = (
                 near_difference(&direct[case], got),
                 near_difference(got, &direct[case]),
@@ -154,13 +171,26 @@ fn compare(server: fn() -> Command, client: impl Fn(&str) -> Outcomes + Sync) {
     assert!(differences.is_empty(), "{differences}");
 }
 
-fn outcomes(way: Way, server: fn() -> Command, client: impl Fn(&str) -> Outcomes) -> Outcomes {
-    let (_application, address) = Application::start(server());
+fn outcomes(
+    way: Way,
+    server: fn() -> Command,
+    client: impl Fn(&str) -> Outcomes + Sync,
+) -> Outcomes {
     let action = match way {
-        Way::Direct => return client(&address.to_string()),
+        Way::Direct => {
+            let (_application, address) = Application::start(server());
+            return client(&address.to_string());
+        }
+        Way::Waypoint => {
+            return Pods::new()
+                .unwrap()
+                .client
+                .enter(|| routed(server, &client));
+        }
         Way::Tunnel | Way::Plaintext => "DENY",
         Way::Observed => "AUDIT",
     };
+    let (_application, address) = Application::start(server());
     let spec = format!("{{action: {action}, rules: [to: [operation: {{paths: [/admin]}}]]}}");
     let pair = Pair::around(Server::in_front_of(address, &authorization("admin", &spec)));
     let entrance = match way {
@@ -170,6 +200,19 @@ fn outcomes(way: Way, server: fn() -> Command, client: impl Fn(&str) -> Outcomes
     let outcomes = client(&entrance.to_string());
     let judged = (pair.server.proxy).metric("culvert_http_requests_total", &[]);
     assert_eq!(judged > 0.0, way != Way::Observed, "{way:?}");
+    outcomes
+}
+
+fn routed(server: fn() -> Command, client: impl Fn(&str) -> Outcomes) -> Outcomes {
+    let (_application, address) = Application::start(server());
+    let waypoint = Waypoint::in_front_of(address);
+    let outcomes = client(&waypoint.client.listener("forward").to_string());
+    assert!(
+        waypoint
+            .proxy
+            .metric("istio_requests_total", &[r#"reporter="waypoint""#])
+            > 0.0
+    );
     outcomes
 }
 

@@ -126,7 +126,7 @@ const http2Cases = {
   },
   async "the server's reset code"() {
     const stream = (await session()).request({ ":path": "/reset" });
-    await once(stream, "error");
+    await new Promise((resolve) => stream.on("error", resolve).on("response", resolve));
     return stream.rstCode;
   },
   "a call that meets GOAWAY": async () => call(await session(), { ":path": "/goaway" }),
@@ -138,8 +138,9 @@ const http2Cases = {
   },
   async "WebSocket (RFC 8441)"() {
     const client = await session();
-    while (!client.remoteSettings.enableConnectProtocol) {
-      await once(client, "remoteSettings");
+    await call(client, { ":path": "/" });
+    if (!client.remoteSettings.enableConnectProtocol) {
+      throw new Error("it is not offered");
     }
     const headers = { ":method": "CONNECT", ":protocol": "websocket", ":scheme": "http" };
     return call(client, { ...headers, ":path": "/room" }, (stream) => stream.end("frames"));

@@ -93,7 +93,7 @@ stream {{
         side: Side::Gateway,
         process: testbed.start(Side::Gateway, "SNI proxy", &mut command)?,
         port: Some(SNI_PROXY_PORT),
-        helper: None,
+        helpers: Vec::new(),
         _session: None,
     })
 }

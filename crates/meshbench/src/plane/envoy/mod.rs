@@ -19,7 +19,7 @@ pub(super) use filters::extension;
 
 /// Exempts the proxy's own connections from capture, as in Istio's sidecar.
 pub(super) const GROUP: u32 = 1337;
-/// The name of every Envoy's one cluster.
+/// The name of a cluster that is given none.
 const UPSTREAM: &str = "upstream";
 
 pub(super) fn start(testbed: &Testbed, side: Side, proxy: Proxy, pair: Pair) -> Result<Running> {
@@ -79,25 +79,31 @@ fn network_filters(
         let rbac = policy.map(|policy| filters::network(policy_context, policy));
         return Ok(rbac.into_iter().chain([tcp_proxy(&loggers)]).collect());
     }
-    let mut http = policy.map_or(Ok(Vec::new()), |policy| {
+    let http = policy.map_or(Ok(Vec::new()), |policy| {
         filters::http(policy_context, policy)
     })?;
-    http.push(extension("filters.http.router", "Router", json!({})));
+    let route = json!({"match": {"prefix": "/"}, "route": {"cluster": UPSTREAM, "timeout": "0s"}});
+    Ok(vec![connection_manager(http, &[route], &loggers)])
+}
+
+/// The network filter that puts requests through these HTTP `filters`, and routes them.
+pub(super) fn connection_manager(
+    mut filters: Vec<Value>,
+    routes: &[Value],
+    loggers: &[Value],
+) -> Value {
+    filters.push(extension("filters.http.router", "Router", json!({})));
     let manager = json!({
         "stat_prefix": "bench",
         "access_log": loggers,
-        "route_config": {"virtual_hosts": [{
-            "name": "all",
-            "domains": ["*"],
-            "routes": [{"match": {"prefix": "/"}, "route": {"cluster": UPSTREAM, "timeout": "0s"}}],
-        }]},
-        "http_filters": http,
+        "route_config": {"virtual_hosts": [{"name": "all", "domains": ["*"], "routes": routes}]},
+        "http_filters": filters,
     });
-    Ok(vec![extension(
+    extension(
         "filters.network.http_connection_manager",
         "HttpConnectionManager",
         manager,
-    )])
+    )
 }
 
 /// Redirects the side's traffic as a sidecar's rules do, and returns the port that it goes to.
@@ -142,7 +148,7 @@ fn config(port: u16, listener_filters: &[Value], chain: Value, cluster: Value) -
     }})
 }
 
-fn run(testbed: &Testbed, side: Side, port: u16, config: &Value) -> Result<Running> {
+pub(super) fn run(testbed: &Testbed, side: Side, port: u16, config: &Value) -> Result<Running> {
     let config = testbed.configure(&format!("{}.json", side.name()), &format!("{config:#}\n"))?;
     let mut command = testbed.bench.tools.command(Tool::Envoy)?;
     command.gid(GROUP).arg("--config-path").arg(config);
@@ -162,7 +168,9 @@ pub(crate) fn flags() -> [String; 5] {
 }
 
 pub(super) fn cluster(mut settings: Value) -> Value {
-    settings["name"] = UPSTREAM.into();
+    if settings["name"].is_null() {
+        settings["name"] = UPSTREAM.into();
+    }
     // The defaults, 1,024 of each, would turn load into errors.
     settings["circuit_breakers"] = json!({"thresholds": [
         {"max_connections": 100_000, "max_pending_requests": 100_000, "max_requests": 100_000},

@@ -63,6 +63,8 @@ pub(super) struct Variant {
     pub(super) access_log: Option<bool>,
     pub(super) metrics: Option<bool>,
     pub(super) egress: Option<EgressMode>,
+    #[serde(default)]
+    pub(super) waypoint: bool,
 }
 
 #[derive(Clone, Copy, Deserialize)]

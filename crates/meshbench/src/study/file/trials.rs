@@ -7,7 +7,7 @@ use super::schema::{self, Counts, Kind, Nodes, Proxies};
 use super::{Checked, Reader, error, keep};
 use crate::cluster::MAX_CLIENTS;
 use crate::load::{Generator, Load, Protocol, Requests, Server};
-use crate::plane::{Action, Egress, Pair, Plane, Policy, Proxy, Rule, Tunnel, Variant};
+use crate::plane::{Action, Egress, Pair, Plane, Policy, Proxy, Rule, Tunnel, Variant, Waypoint};
 use crate::study::{Axis, Point, Target, Trial};
 
 const MAX_CONNECTIONS: u32 = 1000;
@@ -208,6 +208,26 @@ impl Reader<'_> {
         let variant = &entry.value;
         let has_options =
             variant.proxies.is_some() || variant.mtls.or(variant.access_log).is_some();
+        if variant.waypoint {
+            let is_alone = !has_options && variant.metrics.is_none() && variant.egress.is_none();
+            self.require(
+                is_alone,
+                entry,
+                "`waypoint` cannot be combined with other options",
+            )?;
+            let proxy = match variant.plane {
+                schema::Plane::Culvert => Proxy::Culvert,
+                plane => {
+                    let message = "only `culvert` and `envoy-http` have `waypoint`";
+                    self.require(matches!(plane, schema::Plane::EnvoyHttp), entry, message)?;
+                    Proxy::EnvoyHttp
+                }
+            };
+            return Ok(Plane::Waypoint(Waypoint {
+                proxy,
+                admits_client: true,
+            }));
+        }
         self.require(
             variant.metrics.is_none()
                 || matches!(
@@ -386,10 +406,15 @@ fn mismatch(
         Plane::Egress(_) if !(speaks(Protocol::Tls) || speaks(Protocol::Mongodb)) => {
             Some("egress needs a load of `kind: tls`")
         }
-        Plane::Egress(_) if across_nodes => {
+        Plane::Waypoint(_) if !speaks(Protocol::Http1) => {
+            Some("a waypoint needs a load of `kind: http`")
+        }
+        Plane::Egress(_) | Plane::Waypoint(_) if across_nodes => {
             Some("its server is on no node, so it takes no `nodes`")
         }
-        Plane::Egress(_) | Plane::Tunnel(_) | Plane::Relay if policy.is_some() => {
+        Plane::Egress(_) | Plane::Waypoint(_) | Plane::Tunnel(_) | Plane::Relay
+            if policy.is_some() =>
+        {
             Some("it takes no `policy`")
         }
         Plane::Proxies(Pair {

@@ -12,13 +12,15 @@ use culvert_proto::stats::RequestStats;
 use super::labels::Outcome;
 use super::table::{Handle, RequestCounters};
 use crate::metrics::connection_log::ConnectionLog;
-use crate::metrics::series::Counters;
+use crate::metrics::series::{Counters, Labels};
 
 /// The outcomes that a connection remembers. One more costs a look-up in the table.
 const REMEMBERED: usize = 16;
 
 pub(in crate::metrics) struct RequestLog {
     connection: Rc<ConnectionLog>,
+    /// In the place of the connection's, for the requests that a waypoint sends to one destination.
+    labels: Option<Box<Labels>>,
     counters: Option<(Arc<RequestCounters>, Arc<Counters>)>,
     is_logged: bool,
     /// The latest first.
@@ -34,10 +36,16 @@ impl RequestLog {
     ) -> Self {
         Self {
             connection,
+            labels: None,
             counters,
             is_logged,
             recent: RefCell::default(),
         }
+    }
+
+    pub(in crate::metrics) fn with_labels(self, labels: Labels) -> Self {
+        let labels = Some(labels.into());
+        Self { labels, ..self }
     }
 }
 
@@ -51,7 +59,10 @@ impl RequestReporter for RequestLog {
             Some(0) => {}
             Some(index) => recent[..=index].rotate_right(1),
             None => {
-                let handle = requests.handle(self.connection.labels(), outcome);
+                let handle = requests.handle(
+                    self.labels.as_deref().unwrap_or(self.connection.labels()),
+                    outcome,
+                );
                 recent.truncate(REMEMBERED - 1);
                 recent.reserve_exact(1);
                 recent.insert(0, (outcome, handle));
@@ -73,6 +84,12 @@ impl RequestReporter for RequestLog {
     }
 
     fn names(&self) -> Names<'_> {
-        self.connection.names()
+        let names = self.connection.names();
+        self.labels.as_ref().map_or(names, |labels| Names {
+            destination_workload: Some(labels.destination.fields().workload),
+            destination_namespace: Some(labels.destination.fields().namespace),
+            service: labels.service.as_ref().map(|it| it.hostname.as_str()),
+            ..names
+        })
     }
 }
