@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use culvert_control::{Control, Health, KubeHealth, Receivers};
+use culvert_control::{Control, Health, KubeHealth, MeshSource, Receivers};
 use culvert_dns::Resolver;
 use culvert_handover::{PARENT_VARIABLE, Parent, SharedListeners};
 use culvert_proxy::metrics::Telemetry;
@@ -28,6 +28,9 @@ const KUBE_WAIT: Duration = Duration::from_secs(2);
 
 /// How long a waypoint stays unready for a namespace that it cannot read, before it serves the others.
 const NAMESPACE_WAIT: Duration = Duration::from_secs(10);
+
+/// How long callers may go on choosing a waypoint whose pod is being deleted.
+const LEAVING_TIME: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -159,7 +162,13 @@ async fn serve(
         Err(error) = start_up(&plan, (status.health, receivers), &mut pod_table, &readiness) => Err(error),
         () = telemetry.expire_series(status.registry, plan.series_expiry) => Ok(()),
         never = own_pod => match never {},
-        () = signals.next() => Ok(()),
+        () = signals.next() => {
+            if plan.sources.waypoint.is_some() && matches!(plan.sources.mesh, MeshSource::Xds(_)) {
+                info!(target: "shutdown", time = ?LEAVING_TIME, "serving on until callers have learnt that this pod is leaving");
+                drop(timeout(LEAVING_TIME, signals.next()).await);
+            }
+            Ok(())
+        }
         () = readiness.draining() => Ok(()),
         ended = upgrade::follow(&plan, parent, &mut handover, upgrades, &readiness) => ended,
         () = proxy.failed() => Err(anyhow!("a worker thread stopped")),

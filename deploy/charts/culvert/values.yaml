@@ -99,7 +99,7 @@ seLinuxOptions: {}
 waypoint:
   # Have istiod run Culvert, in place of Envoy, as every waypoint that it deploys. A small controller then lets each one
   # read the policies, routes and Services of the namespaces that it serves, and of istiod's. They take the values of the image, `istio`, `log`,
-  # `httpAccessLog`, `peerCaCrl` and the grace period.
+  # `httpAccessLog` and `peerCaCrl`.
   enabled: false
   # Further variables for the waypoints, by name.
   env: {}

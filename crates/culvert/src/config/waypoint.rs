@@ -66,7 +66,7 @@ impl WaypointFlags {
     pub(super) fn set_defaults(&self, env: &mut Env, proxy_config: &mut ProxyConfig) -> Result<()> {
         let text = |env: &Env, name| anyhow::Ok(env.text(name)?.map(str::to_owned));
         env.set_default("PROXY_MODE", "dedicated");
-        // The kubelet's 30 s, less the pause that the chart puts before SIGTERM.
+        // The kubelet's 30 s, less the time for which it serves on after SIGTERM.
         env.set_default("TERMINATION_GRACE_PERIOD_SECONDS", "25");
         for (ours, theirs) in [
             ("CA_ADDRESS", "CA_ADDR"),

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use culvert_hbone::{Responder, Stream};
 use culvert_identity::SpiffeId;
@@ -10,6 +11,7 @@ use culvert_mesh::egress::{HostSource, Name};
 use culvert_net::{ClientAddr, OrigDstAddr, RelayLimits};
 use http::HeaderMap;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use super::error::Error;
 use super::peek::{self, PeekError};
@@ -165,14 +167,19 @@ impl Downstream {
 
     /// Answers a CONNECT request with the status of `error`. Anything else is reset, which is all
     /// that a client can be told once its connect has succeeded.
-    pub(super) fn reject(self, error: &Error) {
-        if let Transport::Connect(ConnectStream {
-            responder: Some(responder),
-            ..
-        }) = self.transport
-            && !matches!(error, Error::Cancelled(_))
-        {
-            responder.reject(error.status());
+    pub(super) async fn reject(self, error: &Error) {
+        /// Without this pause, the reset could reach a client in `connect`, in its first write or in its
+        /// first read, as chance has it. Clients treat the three differently.
+        const FIRST_BYTES: Duration = Duration::from_millis(20);
+        match self.transport {
+            Transport::Connect(ConnectStream {
+                responder: Some(responder),
+                ..
+            }) if !matches!(error, Error::Cancelled(_)) => responder.reject(error.status()),
+            Transport::Socket(socket, unread) if unread.is_empty() => {
+                drop(timeout(FIRST_BYTES, socket.readable()).await);
+            }
+            _ => {}
         }
     }
 }

@@ -32,7 +32,7 @@ pub(crate) fn serve<R: Role>(
             Ok(routed) => routed,
             Err(error) => {
                 log_unrouted(&workload, R::REPORTER, &downstream, &error);
-                downstream.reject(&error);
+                downstream.reject(&error).await;
                 return None;
             }
         };
@@ -46,7 +46,7 @@ pub(crate) fn serve<R: Role>(
             (route, Err(error)) => {
                 let (guard, _) = target.finish(&workload, &downstream.peer, &route, None);
                 log_end(&guard.log, Err(&error));
-                downstream.reject(&error);
+                downstream.reject(&error).await;
                 None
             }
         }

@@ -9,6 +9,7 @@
 {{- end }}
 {{- /* Every revision of istiod applies it, and gives its own address and cluster. */}}
 {{- $env := dict "XDS_ADDRESS" $istio.xdsAddress "CA_ADDRESS" $istio.caAddress "CULVERT_ISTIO_REVISION" "" "ISTIO_META_CLUSTER_ID" "" }}
+{{- $_ := set $env "TERMINATION_GRACE_PERIOD_SECONDS" "" }}
 {{- $_ := set $env "CULVERT_HTTP_ACCESS_LOG" .Values.httpAccessLog }}
 {{- range $name, $value := .Values.waypoint.env }}
 {{- $_ := set $env $name $value }}
@@ -27,15 +28,10 @@ data:
       template:
         spec:
           enableServiceLinks: false
-          terminationGracePeriodSeconds: {{ add .Values.terminationGracePeriodSeconds 5 }}
           containers:
             - name: istio-proxy
               {{- include "culvert.image" . | nindent 14 }}
               env: {{- include "culvert.env" (dict "root" $ "watch" true "env" $env) | trim | nindent 16 }}
-              # Callers go on choosing this pod until istiod has told them that it is leaving.
-              lifecycle:
-                preStop:
-                  sleep: {seconds: 5}
           {{- if (.Values.peerCaCrl).enabled }}
               volumeMounts:
                 - {name: crl, mountPath: /var/run/secrets/crl, readOnly: true}
