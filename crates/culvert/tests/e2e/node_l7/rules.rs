@@ -1,6 +1,6 @@
 //! Rules from a watch that works.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::thread;
 
 use culvert_policy::Signer;
@@ -285,9 +285,15 @@ fn the_dashboard_names_only_metrics_and_labels_that_a_node_exports() {
     // A failure, since that metric has no series until there is one.
     let closed = (fixture.web.pod.ipv4(), PORT + 1);
     fixture.httpbin.call(closed).expect_nothing();
-    let exported = eventually("a failed connection to be counted", || {
+    // The same holds for DNS.
+    let query =
+        b"id\x01\0\0\x01\0\0\0\0\0\0\x03api\x03foo\x03svc\x07cluster\x05local\0\0\x01\0\x01";
+    let asker = fixture.web.pod.enter(|| UdpSocket::bind("127.0.0.1:0"));
+    asker.unwrap().send_to(query, "127.0.0.1:15053").unwrap();
+    let exported = eventually("a failed connection and a query to be counted", || {
         let text = node.get(15020, "/metrics").body;
-        text.contains("connections_failed_total{").then_some(text)
+        (text.contains("connections_failed_total{") && text.contains("dns_requests_total{"))
+            .then_some(text)
     });
 
     let dashboard = include_str!("../../../../../deploy/grafana/culvert.json");

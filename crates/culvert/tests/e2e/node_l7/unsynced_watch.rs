@@ -26,7 +26,7 @@ fn with_no_predecessor_pods_are_served_outbound_only() {
     }
     session.snapshot_sent().unwrap();
     node.proxy
-        .wait_for_log(&["authorizationpolicies", "403", "list and watch"]);
+        .wait_for_log(&["authorizationpolicies", "403", "a role that allows"]);
     for way in [Via::Service, Via::PodIp, Via::Plaintext] {
         assert_eq!(fixture.attempt(way, "/admin", None), None);
     }
