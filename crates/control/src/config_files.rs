@@ -206,7 +206,9 @@ impl FileUpdate {
         let egress = sources.reads_entries().then_some(&sources.egress);
         check_policy_files(&self.policies, &options, &sources.policy, egress)?;
         if let Some(waypoint) = &sources.waypoint {
-            state.waypoint.read(&self.policies, &waypoint.namespace)?;
+            state
+                .waypoint
+                .read(&self.policies, &options, &waypoint.namespace)?;
         }
         state.update_routes(sources);
         state.documents = self.policies;

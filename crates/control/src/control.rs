@@ -485,6 +485,9 @@ impl Control {
         if *self.namespaces.borrow() != *next.namespaces {
             self.namespaces.send_replace((*next.namespaces).clone());
         }
+        for stray in next.strays.difference(&self.state.waypoint.strays) {
+            warn!(target: "routes", "{stray}");
+        }
         for problem in next.problems_since(&self.state.waypoint) {
             warn!(target: "routes", resource = %problem.resource, "{}", problem.message);
             // One from a file has no uid.

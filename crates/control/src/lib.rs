@@ -32,7 +32,7 @@ pub mod xds;
 pub use background::{in_background, lower_priority};
 pub use control::{Control, LoadError, WorkloadManager};
 pub use health::{Health, KeyHealth, KubeHealth, ReloadHealth, Status};
-pub use policy_files::check_policy_files;
+pub use policy_files::{check_policy_files, read_routes};
 pub use prefetch::NodePod;
 pub use route::{Resolve, route, route_to_endpoint, route_to_service};
 pub use sources::{

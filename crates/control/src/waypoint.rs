@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use culvert_mesh::service_entry::PolicyFile;
 use culvert_mesh::{Registry, Workload};
+use culvert_policy::{Options, Resources, Target};
 use culvert_routes::{BoundService, Problem, Resource, Routes, Waypoint};
-use culvert_yaml::{Diagnostic, Diagnostics, Severity};
+use culvert_yaml::Diagnostics;
 
 use crate::kube::Cluster;
+use crate::policy_files::read_routes;
 use crate::{Sources, WaypointSource};
 
 /// Cheap to clone.
@@ -16,6 +18,10 @@ use crate::{Sources, WaypointSource};
 pub(crate) struct WaypointState {
     /// The routes and the like among the operator's files.
     from_files: Arc<[Arc<Resource>]>,
+    /// What the policies among those files are aimed at.
+    policy_targets: Arc<[Target]>,
+    /// A warning for each name in those files that leads nowhere.
+    pub(crate) strays: Arc<BTreeSet<String>>,
     /// It outlasts its removal from the mesh, as a terminating pod does.
     local: Option<Arc<Workload>>,
     /// What `routes` were compiled from.
@@ -31,25 +37,12 @@ impl WaypointState {
     pub(crate) fn read(
         &mut self,
         files: &[Arc<PolicyFile>],
+        options: &Options,
         namespace: &str,
     ) -> Result<(), Diagnostics> {
-        let mut all = Vec::<Arc<Resource>>::new();
-        let mut names = BTreeSet::new();
-        for file in files {
-            for (resource, line) in Resource::read(file, namespace)? {
-                let checked = match names.insert(resource.to_string()) {
-                    true => Routes::check(&resource),
-                    false => Err("it is defined twice; rename or remove one".to_owned()),
-                };
-                if let Err(why) = checked {
-                    let error =
-                        Diagnostic::new(Severity::Error, &file.name, format!("{resource}: {why}"));
-                    return Err(error.on_line(line).into());
-                }
-                all.push(resource.into());
-            }
-        }
-        self.from_files = all.into();
+        self.from_files = read_routes(files, namespace)?.into();
+        let (policies, _) = Resources::parse_for(files, options, &Default::default())?;
+        self.policy_targets = policies.targets().into_iter().cloned().collect();
         Ok(())
     }
 
@@ -83,6 +76,9 @@ impl WaypointState {
             domain: source.domain.clone(),
             services,
         };
+        if self.local.is_some() && self.awaited == 0 {
+            self.strays = self.find_strays(&waypoint, registry).into();
+        }
         let resources =
             || (self.from_files.iter()).chain(cluster.into_iter().flat_map(Cluster::traffic));
         let is_same = resources()
@@ -94,6 +90,22 @@ impl WaypointState {
         self.resources = resources().cloned().collect();
         self.routes = Arc::new(Routes::compile(&self.resources, waypoint));
         true
+    }
+
+    fn find_strays(&self, waypoint: &Waypoint, registry: &Registry) -> BTreeSet<String> {
+        let has_port = |namespace: &str, hostname: &str, port: u64| {
+            let service = registry.service(namespace, hostname);
+            service.is_some_and(|it| it.ports.keys().any(|&own| u64::from(own) == port))
+        };
+        let of_routes = self.from_files.iter().flat_map(|route| {
+            let strays = waypoint.stray_references(route, has_port).into_iter();
+            strays.map(move |stray| format!("{route}: {stray}"))
+        });
+        let targets = (self.policy_targets.iter()).filter(|it| !waypoint.answers_for(it));
+        let of_policies = targets.map(|target| {
+            format!("a policy targets {target}, which this waypoint does not serve, and so has no effect")
+        });
+        of_routes.chain(of_policies).collect()
     }
 
     /// The problems that `old` did not have.

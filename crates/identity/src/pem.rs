@@ -62,7 +62,9 @@ pub(crate) fn revocation_lists(
     check_boundaries(&text)?;
     let found = CertificateRevocationListDer::pem_slice_iter(text.as_bytes());
     let found = found.collect::<Result<Vec<_>, _>>()?;
-    if found.len() != text.matches("END X509 CRL-").count() {
+    // The parser would skip a list in DER that has been joined to these.
+    let has_binary = !found.is_empty() && text.contains(|it| it < '\t');
+    if has_binary || found.len() != text.matches("END X509 CRL-").count() {
         return Err(PemError::Damaged);
     }
     Ok((!found.is_empty() || text.trim().is_empty()).then_some(found))

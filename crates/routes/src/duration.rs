@@ -5,14 +5,17 @@ use std::time::Duration;
 use jiff::SignedDuration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 /// Longer ones could overflow the clock, and mean the same.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 
 /// Reads a field that may be absent. Zero is the same as absent.
 pub(crate) fn optional<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Duration>, D::Error> {
-    let Some(text) = Option::<String>::deserialize(field)? else {
-        return Ok(None);
+    let text = match Value::deserialize(field)? {
+        Value::Null => return Ok(None),
+        Value::String(text) => text,
+        other => other.to_string(),
     };
     let parsed = text.parse::<SignedDuration>().ok();
     match parsed.and_then(|it| Duration::try_from(it).ok()) {

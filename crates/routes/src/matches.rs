@@ -98,6 +98,13 @@ impl Match {
         read(matches, |spec: HttpSpec| {
             let PathSpec { r#type, value } = spec.path.unwrap_or_default();
             let value = value.unwrap_or_else(|| "/".to_owned());
+            if let Some(method) = spec
+                .method
+                .as_ref()
+                .filter(|it| it.contains(char::is_lowercase))
+            {
+                return Err(format!("write the method {method:?} in capitals"));
+            }
             Ok(Self {
                 length: (value.len(), 0),
                 path: match r#type {

@@ -58,6 +58,36 @@ pub struct Metadata {
     pub annotations: Option<BTreeMap<String, String>>,
 }
 
+/// Where a resource is in its file.
+#[derive(Debug)]
+pub struct Lines {
+    /// Its first.
+    pub start: u32,
+    /// The first of each of its rules.
+    pub rules: Vec<u32>,
+}
+
+/// What is wrong with a route's own text.
+#[derive(Debug)]
+pub struct Mistake {
+    /// The index of the rule that it is in.
+    pub rule: Option<usize>,
+    /// What is wrong.
+    pub cause: String,
+    /// What a waypoint does, if it cannot refuse the route.
+    pub(crate) outcome: &'static str,
+}
+
+/// The cause, after its rule.
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.rule {
+            Some(index) => write!(f, "rules[{index}]: {}", self.cause),
+            None => f.write_str(&self.cause),
+        }
+    }
+}
+
 /// Something in a resource that is not done as it is written.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Problem {
@@ -68,25 +98,29 @@ pub struct Problem {
 }
 
 impl Resource {
-    /// The resources of a user's file, each with its line. Other kinds are skipped.
-    pub fn read(file: &File, default_namespace: &str) -> Result<Vec<(Self, u32)>, Diagnostics> {
+    /// The resources of a user's file, and where they are. Other kinds are skipped.
+    pub fn read(file: &File, default_namespace: &str) -> Result<Vec<(Self, Lines)>, Diagnostics> {
         let (text, mut found) = (culvert_policy::source(file)?, Vec::new());
         // The policy parser reads the same files, and reports their syntax.
         let mut nodes = Vec::from_iter(Documents::new(&text).flatten());
         while let Some(node) = nodes.pop() {
+            let start = node.position.line;
+            let error = |why| Diagnostic::new(Severity::Error, &file.name, why).on_line(start);
             if let culvert_yaml::Value::List(items) = &node.get("items").unwrap_or(&node).value {
                 nodes.extend(items.iter().cloned());
-            } else if is_known(&node) {
-                let line = node.position.line;
-                let mut resource = to_json(&node)
-                    .and_then(|json| Self::deserialize(json).map_err(|error| error.to_string()))
-                    .map_err(|why| {
-                        Diagnostic::new(Severity::Error, &file.name, why).on_line(line)
-                    })?;
+            } else if is_known(&node).map_err(error)? {
+                let mut resource: Self = to_json(&node).and_then(|it| whole(&it)).map_err(error)?;
                 if resource.metadata.namespace.is_empty() {
                     resource.metadata.namespace = default_namespace.to_owned();
                 }
-                found.push((resource, line));
+                let rules = node.get("spec").and_then(|spec| spec.get("rules"));
+                let rules = match rules.map(|it| &it.value) {
+                    Some(culvert_yaml::Value::List(all)) => {
+                        all.iter().map(|it| it.position.line).collect()
+                    }
+                    _ => Vec::new(),
+                };
+                found.push((resource, Lines { start, rules }));
             }
         }
         Ok(found)
@@ -120,10 +154,22 @@ impl fmt::Display for Resource {
     }
 }
 
-fn is_known(node: &Node<'_>) -> bool {
+/// Fails on what looks like a slip for one of the kinds, since it would be skipped unnoticed.
+fn is_known(node: &Node<'_>) -> Result<bool, String> {
     let text = |key| node.get(key).and_then(Node::text).unwrap_or_default();
-    let group = text("apiVersion").split('/').next().unwrap_or_default();
-    KINDS.contains(&(text("kind"), group))
+    let (kind, version) = (text("kind"), text("apiVersion"));
+    let group = version.split('/').next().unwrap_or_default();
+    if KINDS.contains(&(kind, group)) {
+        return Ok(true);
+    }
+    let has_parents = (node.get("spec")).is_some_and(|spec| spec.get("parentRefs").is_some());
+    let alike = KINDS.iter().find(|(it, _)| it.eq_ignore_ascii_case(kind));
+    match alike.or((has_parents && kind != "UDPRoute").then_some(&KINDS[0])) {
+        Some((known, its_group)) => Err(format!(
+            "a waypoint does not read {kind:?} of {version:?}; write {known} of {its_group}/v1, or remove it"
+        )),
+        None => Ok(false),
+    }
 }
 
 fn to_json(node: &Node<'_>) -> Result<Value, String> {
@@ -155,6 +201,10 @@ pub(crate) fn items(value: &Value) -> impl Iterator<Item = &Value> {
 
 /// Reads one part of a `spec`. An absent one is the default.
 pub(crate) fn part<'v, T: Deserialize<'v> + Default>(value: &'v Value) -> Result<T, String> {
-    let read = Option::<T>::deserialize(value).map_err(|error| error.to_string())?;
-    Ok(read.unwrap_or_default())
+    Ok(whole::<Option<T>>(value)?.unwrap_or_default())
+}
+
+/// Reads `value`. An error names its field.
+pub(crate) fn whole<'v, T: Deserialize<'v>>(value: &'v Value) -> Result<T, String> {
+    serde_path_to_error::deserialize(value).map_err(|error| error.to_string())
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::filter::Filters;
 use crate::matches::{Match, PathMatch};
-use crate::resource::{Problem, Resource, items, part};
+use crate::resource::{Mistake, Problem, Resource, items, part};
 use crate::rule::Rule;
 use crate::waypoint::{Waypoint, target};
 
@@ -53,7 +53,9 @@ impl Route {
         (!parents.is_empty()).then(|| Self {
             resource: resource.clone(),
             parents,
-            matches: matches(resource, waypoint, &mut report),
+            matches: matches(resource, waypoint, &mut |it| {
+                report(format!("{it}, {}", it.outcome))
+            }),
         })
     }
 
@@ -95,10 +97,17 @@ fn parents(
 pub(crate) fn matches(
     resource: &Resource,
     waypoint: &Waypoint,
-    report: &mut impl FnMut(String),
+    report: &mut impl FnMut(Mistake),
 ) -> Vec<(Match, Arc<Rule>)> {
+    let mut report = |rule, cause, outcome| {
+        report(Mistake {
+            rule,
+            cause,
+            outcome,
+        })
+    };
     if let Err(why) = part::<RouteSpec>(&resource.spec) {
-        report(format!("{why}, which is passed over"));
+        report(None, why, "which is passed over");
     }
     let read_matches = match &*resource.kind {
         "GRPCRoute" => Match::grpc,
@@ -109,9 +118,9 @@ pub(crate) fn matches(
     let rules = Some(&resource.spec["rules"]).filter(|it| !it.is_null());
     let mut all = Vec::new();
     for (index, spec) in items(rules.unwrap_or(&default)).enumerate() {
-        let mut report = |message: String| report(format!("rules[{index}]: {message}"));
+        let mut report = |cause, outcome| report(Some(index), cause, outcome);
         let matches = read_matches(&spec["matches"]).unwrap_or_else(|why| {
-            report(format!("{why}, so the rule matches no request"));
+            report(why, "so the rule matches no request");
             Vec::new()
         });
         let is_by_prefix = (matches.iter()).all(|it| matches!(it.path, PathMatch::Prefix(_)));
@@ -122,7 +131,7 @@ pub(crate) fn matches(
             rule => rule,
         };
         let rule = Arc::new(rule.unwrap_or_else(|why| {
-            report(format!("{why}, so the rule's requests get 500"));
+            report(why, "so the rule's requests get 500");
             Rule::default()
         }));
         all.extend(matches.into_iter().map(|it| (it, rule.clone())));

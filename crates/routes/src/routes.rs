@@ -7,7 +7,7 @@ use culvert_policy::Target;
 use foldhash::HashMap;
 
 use crate::destination_rule::{DestinationRules, TrafficPolicy};
-use crate::resource::{Problem, Resource};
+use crate::resource::{Mistake, Problem, Resource};
 use crate::route::{self, Route};
 use crate::table::RouteTable;
 use crate::unsupported;
@@ -58,10 +58,10 @@ impl Routes {
     }
 
     /// The first thing that is wrong with a route, whatever it is attached to.
-    pub fn check(resource: &Resource) -> Result<(), String> {
+    pub fn check(resource: &Resource) -> Result<(), Mistake> {
         let mut first = None;
         if is_route(resource) {
-            let report = &mut |message| _ = first.get_or_insert(message);
+            let report = &mut |mistake| _ = first.get_or_insert(mistake);
             route::matches(resource, &Waypoint::default(), report);
         }
         first.map_or(Ok(()), Err)
@@ -99,7 +99,7 @@ impl Routes {
     }
 }
 
-fn is_route(resource: &Resource) -> bool {
+pub(crate) fn is_route(resource: &Resource) -> bool {
     matches!(resource.kind.as_str(), "HTTPRoute" | "GRPCRoute")
 }
 

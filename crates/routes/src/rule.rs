@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::duration;
 use crate::filter::{BackendSpec, Filters, ServicePort};
+use crate::resource::whole;
 use crate::waypoint::Waypoint;
 
 /// One of a route's `rules`. The default has no backend, and so answers 500.
@@ -88,12 +89,13 @@ impl Rule {
         rule: &Value,
         namespace: &str,
         waypoint: &Waypoint,
-        mut report: impl FnMut(String),
+        mut report: impl FnMut(String, &'static str),
     ) -> Result<Self, String> {
-        let spec = RuleSpec::deserialize(rule).map_err(|error| error.to_string())?;
+        let spec: RuleSpec = whole(rule)?;
         let filters = Filters::read(&spec.filters, namespace, waypoint)?;
         if spec.session_persistence.is_some() {
-            report("sessionPersistence is not supported, so any endpoint gets any request".into());
+            let cause = "sessionPersistence is not supported";
+            report(cause.into(), "so any endpoint gets any request");
         }
         let (mut backends, mut total) = (Vec::new(), 0);
         for reference in spec.backend_refs.iter().flatten() {
@@ -108,7 +110,7 @@ impl Rule {
                 }
             };
             total += u64::from(reference.weight.unwrap_or(1));
-            let backend = read().map_err(|why| report(format!("{why}, so its share gets 500")));
+            let backend = read().map_err(|why| report(why, "so its share gets 500"));
             backends.push((total, backend.ok()));
         }
         Ok(Self {

@@ -81,7 +81,7 @@ impl Waypoint {
     }
 
     /// Whether `target` is the waypoint, its class or one of its services.
-    pub(crate) fn answers_for(&self, target: &Target) -> bool {
+    pub fn answers_for(&self, target: &Target) -> bool {
         self.service(target).is_some() || self.targets().contains(target)
     }
 

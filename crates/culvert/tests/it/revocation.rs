@@ -10,6 +10,7 @@ use crate::harness::proxy::Proxy;
 use crate::harness::wire::converse;
 use crate::harness::{CLIENT, SERVER};
 use crate::pki::{Authority, write_dir};
+use crate::rules::deny_path;
 
 const REJECTIONS: &str = "istio_crl_policy_rejections_total";
 const FLAG: &str = r#"response_flags="CERT_REVOKED""#;
@@ -30,10 +31,14 @@ struct Fixture {
 
 impl Fixture {
     fn new() -> Self {
+        Self::under("")
+    }
+
+    fn under(policies: &str) -> Self {
         let (root, lists) = (Authority::root(|_| {}), tempfile::tempdir().unwrap());
         let issuer = root.intermediate(|it| it.serial_number = Some(INTERMEDIATE.into()));
         let path = lists.path().join("server");
-        let server = Server::with_variables("", &[("CRL_PATH", path.to_str().unwrap())]);
+        let server = Server::with_variables(policies, &[("CRL_PATH", path.to_str().unwrap())]);
         let this = Self {
             server,
             root,
@@ -139,4 +144,24 @@ fn a_file_that_holds_no_list_stops_the_start() {
     let mut proxy = Proxy::spawn(command.env("CRL_PATH", fixture.list("wrong")));
     assert!(!proxy.wait_for_exit().success());
     proxy.wait_for_log(&["wrong: no revocation list found"]);
+
+    let (text, der) = (
+        fixture.root.revoke(&[]).pem().unwrap(),
+        fixture.issuer.revoke(&[CALLER]),
+    );
+    fs::write(fixture.list("wrong"), [text.as_bytes(), der.der()].concat()).unwrap();
+    let mut proxy = Proxy::spawn(&mut command);
+    assert!(!proxy.wait_for_exit().success());
+    proxy.wait_for_log(&["wrong: ", "damaged"]);
+}
+
+#[test]
+fn an_inspected_connection_that_is_cut_has_the_flag_too() {
+    let fixture = Fixture::under(&deny_path("/admin"));
+    let (caller, proxy) = (fixture.caller("caller", CALLER), &fixture.server.proxy);
+    let (mut near, mut far) = fixture.server.connect_through(&caller);
+    near.send_get("/");
+    far.head();
+    fixture.publish(proxy, "server", fixture.issuer.revoke(&[CALLER]).der());
+    proxy.wait_for_metric("istio_tcp_connections_closed_total", &[FLAG], 1.0);
 }

@@ -214,7 +214,7 @@ fn selector(reader: &mut Reader<'_>, spec: &Node<'_>) -> Option<Vec<(String, Str
         reader.warn(
             first,
             HAS_TARGETS,
-            "use `selector` to apply it to workloads",
+            "for any other workload, write `selector` in its place",
         );
     }
     None

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{self, Poll, ready};
 
+use culvert_hbone::StreamError;
 use culvert_http::{Application, Context, Observed, Observer, Serve};
 use culvert_mesh::Snapshot;
 use culvert_net::{Pipe, RelayLimits};
@@ -167,6 +168,18 @@ pub(crate) fn relay_inspected(
     }))
 }
 
+/// To HTTP, the end of a stream's tunnel is only a reset.
+fn cause(
+    error: culvert_http::Error,
+    stream: &mut (impl Future<Output = Result<(), StreamError>> + Unpin),
+    cx: &mut task::Context<'_>,
+) -> Error {
+    match stream.poll_unpin(cx) {
+        Poll::Ready(Err(cause @ StreamError::Tunnel(_))) => Error::StreamRelay(cause),
+        _ => Error::Http(error),
+    }
+}
+
 impl Future for Relay {
     type Output = Result<(), Error>;
 
@@ -181,14 +194,17 @@ impl Future for Relay {
             BoxedRelay::InspectedStream(inspection, stream) => {
                 // The stream may outlast an orderly end, to deliver the last response.
                 if let Some(task) = inspection {
-                    ready!(task.poll_unpin(cx)).map_err(Error::Http)?;
+                    ready!(task.poll_unpin(cx)).map_err(|error| cause(error, stream, cx))?;
                     *inspection = None;
                 }
                 stream.poll_unpin(cx).map_err(Error::StreamRelay)
             }
             BoxedRelay::RoutedStream(routing, stream) => {
                 if let Some(task) = routing
-                    && task.poll_unpin(cx).map_err(Error::Http)?.is_ready()
+                    && task
+                        .poll_unpin(cx)
+                        .map_err(|error| cause(error, stream, cx))?
+                        .is_ready()
                 {
                     *routing = None;
                 }

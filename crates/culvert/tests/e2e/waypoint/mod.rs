@@ -3,6 +3,7 @@
 mod balancing;
 mod bypass;
 mod connections;
+mod files;
 mod policy;
 mod routing;
 mod unsupported;
