@@ -1,11 +1,13 @@
 //! What the data path is to do, as plain checked data.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use culvert_dns::SearchList;
 use culvert_hbone::Settings;
-use culvert_mesh::Route;
+use culvert_identity::SpiffeId;
+use culvert_mesh::egress::Target;
 
 /// What a [`Proxy`](crate::Proxy) is started with. None of it changes while that runs.
 #[derive(Clone)]
@@ -14,10 +16,10 @@ pub struct Config {
     pub listeners: Vec<Listener>,
     /// Where each also takes DNS queries, if there is a resolver.
     pub dns_addresses: Vec<SocketAddr>,
-    /// Where the names of external hosts and of workloads are looked up.
+    /// Where the names of external hosts are looked up.
     pub name_servers: Vec<SocketAddr>,
-    /// Those for the hostnames of workloads.
-    pub system_name_servers: Vec<SocketAddr>,
+    /// Those for the hostnames of workloads and of forwards.
+    pub workload_name_servers: Vec<SocketAddr>,
     /// What a workload's hostname may be short for.
     pub search_list: SearchList,
     /// Whether an application that wants a PROXY header is dialled on loopback.
@@ -69,8 +71,8 @@ pub struct Listener {
 /// What arrives at a listener.
 #[derive(Debug, Clone)]
 pub enum ListenerKind {
-    /// Every connection takes this route, which always has a tunnel.
-    Forward(Route),
+    /// Connections for one remote workload.
+    Forward(Arc<Forward>),
     /// Redirected outbound connections, routed by their original destination.
     Outbound,
     /// Outbound connections, routed by what their SOCKS5 request names.
@@ -83,6 +85,19 @@ pub enum ListenerKind {
     Plaintext(u16),
     /// Plain TCP to an egress gateway, for this port of an external host.
     GatewayPlaintext(u16),
+}
+
+/// Where an explicit forward leads.
+#[derive(Debug)]
+pub struct Forward {
+    /// The workload's hosts, in the order in which they are tried; at least one.
+    pub hosts: Vec<Target>,
+    /// What each must prove.
+    pub identities: Arc<[SpiffeId]>,
+    /// Where tunnels go, if not to the host itself.
+    pub hbone_ip: Option<IpAddr>,
+    /// Their port.
+    pub hbone_port: u16,
 }
 
 impl ListenerKind {

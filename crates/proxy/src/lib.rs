@@ -28,7 +28,8 @@ mod worker;
 mod workload;
 
 pub use config::{
-    Config, Counts, Keepalive, Limits, Listener, ListenerKind, OriginalSource, Sockets, StreamRole,
+    Config, Counts, Forward, Keepalive, Limits, Listener, ListenerKind, OriginalSource, Sockets,
+    StreamRole,
 };
 pub use connection::peek;
 pub use cpu::thread_cpu_time;

@@ -1,13 +1,12 @@
 //! What all workers have in common.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use culvert_dns::{Hosts, Resolver, SearchList};
 use culvert_handover::SharedListeners;
 use culvert_identity::Revocations;
-use culvert_mesh::Route;
 use culvert_net::{Limit, Throttle};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -15,9 +14,10 @@ use tokio_util::task::TaskTracker;
 use tracing::warn;
 
 use crate::accounts::ProcessLimits;
-use crate::config::{ListenerKind, StreamRole};
+use crate::config::{Forward, ListenerKind, StreamRole};
 use crate::local_dials::LocalDials;
 use crate::metrics::{HandoverMetrics, Telemetry};
+use crate::role::ForwardHealth;
 use crate::sockets::Dialer;
 
 /// The process's settings, counters and limits.
@@ -26,8 +26,8 @@ pub(crate) struct ProxyState {
     pub(crate) http_metrics: Arc<culvert_http::Metrics>,
     pub(crate) check_metrics: culvert_ext_authz::Metrics,
     pub(crate) failed_open_lines: Throttle,
-    /// The routes of the explicit forwards.
-    pub(crate) forwards: Vec<Route>,
+    pub(crate) forwards: Vec<Arc<Forward>>,
+    pub(crate) forward_health: Mutex<ForwardHealth>,
     pub(crate) limits: Arc<ProcessLimits>,
     pub(crate) dialer: Dialer,
     /// `None` if tunnels have no shortcut.

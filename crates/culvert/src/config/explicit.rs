@@ -5,13 +5,15 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use culvert_control::MeshSource;
-use culvert_mesh::{HBONE_PORT, HboneTarget, InboundPorts, Route};
-use culvert_proxy::{Listener, ListenerKind, OriginalSource};
+use culvert_mesh::{HBONE_PORT, InboundPorts};
+use culvert_proxy::{Forward, Listener, ListenerKind, OriginalSource};
 use culvert_yaml::{Diagnostics, File};
 use serde_saphyr::Spanned;
 
-use super::file::{Document, Forward, Inbound};
+use super::file::{self, Document, Inbound};
 use super::{Endpoints, TrafficSettings};
+
+const MAX_HOSTS: usize = 256;
 
 pub(super) fn traffic(document: &Document, file: &File) -> Result<TrafficSettings, Diagnostics> {
     if !document.has_traffic() && document.gateway.is_none() {
@@ -27,12 +29,10 @@ pub(super) fn traffic(document: &Document, file: &File) -> Result<TrafficSetting
         own.claim(name, address)
             .map_err(|message| file.error(message))?;
     }
-    for forward in &document.forwards {
-        own.listen(
-            forward,
-            forward.value.listen.0,
-            ListenerKind::Forward(route(&forward.value)),
-        )?;
+    for entry in &document.forwards {
+        let forward = forward(&entry.value).map_err(|message| own.error(entry, message))?;
+        let kind = ListenerKind::Forward(forward.into());
+        own.listen(entry, entry.value.listen.0, kind)?;
     }
     if let Some(gateway) = &document.gateway {
         for Listener { address, kind } in gateway.value.listeners(None) {
@@ -60,20 +60,21 @@ pub(super) fn traffic(document: &Document, file: &File) -> Result<TrafficSetting
     })
 }
 
-fn route(forward: &Forward) -> Route {
-    let authority = forward.to.0;
-    Route {
-        next_hop: forward
-            .hbone
-            .map_or(SocketAddr::new(authority.ip(), HBONE_PORT), |hbone| hbone.0),
-        tunnel: Some(HboneTarget {
-            authority,
-            identities: Arc::new([forward.identity.0.clone()]),
+fn forward(entry: &file::Forward) -> Result<Forward, String> {
+    let hosts = Vec::from_iter(entry.to.0.iter().map(|host| host.0.clone()));
+    let (hbone_ip, hbone_port) = entry.hbone.map_or((None, HBONE_PORT), |hbone| hbone.0);
+    match hosts.len() {
+        0 => Err("`to` lists no host; give one, like 192.0.2.2:80".to_owned()),
+        2.. if hbone_ip.is_some() => Err(format!(
+            "each host of `to` has its own proxy; write `hbone: {hbone_port}`, with no address"
+        )),
+        1..=MAX_HOSTS => Ok(Forward {
+            hosts,
+            identities: Arc::new([entry.identity.0.clone()]),
+            hbone_ip,
+            hbone_port,
         }),
-        inner: None,
-        workload: None,
-        service: None,
-        external: None,
+        _ => Err(format!("`to` lists more than {MAX_HOSTS} hosts")),
     }
 }
 

@@ -7,13 +7,13 @@ use std::path::PathBuf;
 
 use culvert_policy::PathNormalization;
 use culvert_yaml::{Diagnostics, File};
-use serde::de::value::{MapAccessDeserializer, StrDeserializer};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer, StrDeserializer};
 use serde::{Deserialize, Deserializer, de};
 use serde_saphyr::Spanned;
 
 use super::scalar::{
-    Admin, Deadline, Dial, Identity, Listen, Name, NameServer, Number, Period, Remote, Switch,
-    Version, Workers,
+    Admin, Deadline, Dial, Hbone, HostPort, Identity, Listen, Name, NameServer, Number, Period,
+    Remote, Switch, Version, Workers,
 };
 use super::strictness::{Network, Principal};
 use super::upgrade::Upgrade;
@@ -91,9 +91,36 @@ pub(super) struct Workload {
 #[serde(deny_unknown_fields)]
 pub(super) struct Forward {
     pub(super) listen: Listen,
-    pub(super) to: Dial,
+    pub(super) to: Hosts,
     pub(super) identity: Identity,
-    pub(super) hbone: Option<Dial>,
+    pub(super) hbone: Option<Hbone>,
+}
+
+pub(super) struct Hosts(pub(super) Vec<HostPort>);
+
+/// One host needs no list around it.
+impl<'de> Deserialize<'de> for Hosts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+
+        impl<'de> de::Visitor<'de> for Either {
+            type Value = Vec<HostPort>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("HOST:PORT, or a list of them")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+                HostPort::deserialize(StrDeserializer::new(text)).map(|host| vec![host])
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(list))
+            }
+        }
+
+        deserializer.deserialize_any(Either).map(Self)
+    }
 }
 
 #[derive(Deserialize)]

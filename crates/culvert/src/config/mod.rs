@@ -182,8 +182,11 @@ pub(crate) fn resolve(flags: Flags, env: &mut Env) -> Result<Plan> {
             egress: egress.into(),
             waypoint,
         },
+        workload_name_servers: match document.has_traffic() {
+            true => name_servers.clone(),
+            false => culvert_dns::name_servers(&resolv_conf),
+        },
         name_servers,
-        system_name_servers: culvert_dns::name_servers(&resolv_conf),
         search_list: culvert_dns::SearchList::new(&resolv_conf),
         tls: tls::settings(env)?,
         own_pod: traffic.own_pod,

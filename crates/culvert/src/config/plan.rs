@@ -25,9 +25,10 @@ pub(crate) struct Plan {
     pub(crate) own_pod: Option<OwnPod>,
     /// `None` unless the proxy answers its workloads' queries.
     pub(crate) dns: Option<Dns>,
-    /// Where the names of external hosts and of workloads are looked up.
+    /// Where the names of external hosts are looked up.
     pub(crate) name_servers: Vec<SocketAddr>,
-    pub(crate) system_name_servers: Vec<SocketAddr>,
+    /// The same for the hostnames of workloads and of forwards.
+    pub(crate) workload_name_servers: Vec<SocketAddr>,
     pub(crate) search_list: SearchList,
     pub(crate) tls: TlsSettings,
     /// Whether an application that wants a PROXY header is dialled on loopback.
@@ -60,7 +61,7 @@ impl Plan {
             listeners: self.listeners.clone(),
             dns_addresses: Vec::from_iter(self.dns.iter().flat_map(|it| it.addresses.clone())),
             name_servers: self.name_servers.clone(),
-            system_name_servers: self.system_name_servers.clone(),
+            workload_name_servers: self.workload_name_servers.clone(),
             search_list: self.search_list.clone(),
             localhost_app_tunnel: self.localhost_app_tunnel,
             logs_verdicts: self.logs_verdicts,

@@ -5,22 +5,27 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use culvert_control::PolicySource;
+use culvert_identity::{PemFiles, SpiffeId};
 use culvert_mesh::egress::Settings;
+use culvert_policy::Strictness;
 use culvert_policy::ext_authz::Providers;
 use culvert_yaml::File;
 
 use super::file::{self, Document};
-use culvert_policy::Strictness;
-
 use super::{Env, egress, kube, strictness, upgrade};
 
-/// What `policy validate` needs of a proxy's configuration.
+/// What the policy commands need of a proxy's configuration.
 pub(crate) struct PolicySettings {
     pub(crate) source: PolicySource,
     /// `None` for a proxy that reads no ServiceEntries.
     pub(crate) egress: Option<Arc<Settings>>,
     /// `None` if it comes from the certificate or from `PROXY_WORKLOAD_INFO`.
     pub(crate) namespace: Option<String>,
+    /// That of the certificate, if it can be read.
+    pub(crate) identity: Option<SpiffeId>,
+    /// The only ports that callers reach. `None` under capture.
+    pub(crate) exposed_ports: Option<Vec<u16>>,
+    pub(crate) is_gateway: bool,
 }
 
 impl PolicySettings {
@@ -30,7 +35,14 @@ impl PolicySettings {
         let folder = path.parent().unwrap_or(Path::new(""));
         let policies = document.policies.as_ref().map(|path| folder.join(path));
         let egress = egress::settings(&document, Some(&file), env)?;
+        let credentials = (document.cert_dir.as_ref())
+            .and_then(|dir| PemFiles::read(&folder.join(dir)).ok()?.parse().ok());
+        let ports = document.inbound.iter().flat_map(|it| &it.value.ports);
         Ok(Self {
+            identity: credentials.map(|it| it.id().clone()),
+            exposed_ports: (document.has_traffic())
+                .then(|| ports.map(|it| it.value.port.0).collect()),
+            is_gateway: document.gateway.is_some(),
             source: source(&document, Some(&file), policies, env)?,
             egress: (!document.has_traffic()).then(|| egress.into()),
             namespace: document.workload.namespace.map(|name| name.0),

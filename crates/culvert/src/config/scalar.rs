@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use culvert_identity::SpiffeId;
-use culvert_mesh::egress::Host;
+use culvert_mesh::egress::{Host, Target};
 use serde::{Deserialize, Deserializer, de};
 
 use super::tuning::{MAX_SECONDS, MAX_WORKERS};
@@ -30,6 +30,8 @@ scalars! {
     Identity(SpiffeId) = identity;
     Number(u16) = port + Copy;
     Remote(Host) = host;
+    HostPort(Target) = host_and_port;
+    Hbone((Option<IpAddr>, u16)) = port_or_address + Copy;
     NameServer(SocketAddr) = name_server + Copy;
     Listen(SocketAddr) = address + Copy;
     Dial(SocketAddr) = particular_address + Copy;
@@ -67,6 +69,30 @@ fn identity(text: &str) -> Result<SpiffeId, String> {
 fn host(text: &str) -> Result<Host, String> {
     Host::parse(text)
         .ok_or_else(|| format!("{text:?} is not an IP address or a DNS name; give no port here"))
+}
+
+fn host_and_port(text: &str) -> Result<Target, String> {
+    if address(text).is_ok() {
+        return particular_address(text).map(|address| Target {
+            host: Host::Address(address.ip()),
+            port: address.port(),
+        });
+    }
+    match (text.rsplit_once(':')).map(|(host, number)| (Host::parse(host), number)) {
+        Some((Some(host @ Host::Name(_)), number)) => {
+            port(number).map(|port| Target { host, port })
+        }
+        _ => Err(format!(
+            "{text:?} is not an address; write HOST:PORT, like orders.example.com:80, 192.0.2.2:80 or \"[fd00::2]:80\""
+        )),
+    }
+}
+
+fn port_or_address(text: &str) -> Result<(Option<IpAddr>, u16), String> {
+    match text.bytes().all(|byte| byte.is_ascii_digit()) {
+        true => port(text).map(|port| (None, port)),
+        false => particular_address(text).map(|address| (Some(address.ip()), address.port())),
+    }
 }
 
 fn name_server(text: &str) -> Result<SocketAddr, String> {

@@ -90,7 +90,7 @@ policy: {rootNamespace: root, pathNormalization: merge-slashes, jwksRefresh: 20m
         .listeners
         .iter()
         .filter_map(|listener| match &listener.kind {
-            ListenerKind::Forward(route) => Some(route.next_hop),
+            ListenerKind::Forward(forward) => Some(forward.only_route()?.next_hop),
             _ => None,
         });
     assert_eq!(

@@ -1,14 +1,17 @@
 //! `culvert policy check`: builds the engine that a proxy would, for either form of the command.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::{Context, bail};
-use culvert_mesh::service_entry::ServiceEntry;
-use culvert_policy::{Engine, KeySet, KeyStore, Resources, Workload, cases};
+use anyhow::{Context, bail, ensure};
+use culvert_control::check_policy_files;
+use culvert_mesh::service_entry::{PolicyFile, ServiceEntry};
+use culvert_policy::{Engine, KeySet, KeyStore, Options, Resources, Workload, cases};
+use culvert_yaml::File;
 
+use super::configured::Configured;
 use super::mesh_args::{MeshArgs, namespace};
 use super::stdio::{count, note, read_file, read_policies};
 use super::{batch, single};
@@ -18,11 +21,17 @@ use crate::config::strictness::{self, Network, Principal};
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE)]
 #[command(mut_arg("port", |port| port.required_unless_present("requests")))]
-#[command(group = clap::ArgGroup::new("callee").args(["namespace", "workload"]).required(true).multiple(true))]
+#[command(group = clap::ArgGroup::new("callee").args(["namespace", "workload", "config"]).required(true).multiple(true))]
 pub(super) struct Args {
     /// A file or folder of Istio resources; - is standard input. May be repeated
-    #[arg(long, value_name = "PATH", required = true)]
+    #[arg(long, value_name = "PATH", required_unless_present = "config")]
     policies: Vec<PathBuf>,
+    /// The configuration of the proxy that is called. It gives the workload and the settings, and the policies unless --policies does
+    #[arg(long, value_name = "FILE", conflicts_with_all = [
+        "workload", "labels", "tcp_ports", "trusted_proxies", "trusted_proxy_principals",
+        "root_namespace", "path_normalization",
+    ])]
+    config: Option<PathBuf>,
     /// A JSON or YAML file with the `namespace` and `labels` of the workload that is called
     #[arg(long, value_name = "FILE")]
     workload: Option<PathBuf>,
@@ -78,6 +87,7 @@ Exits with 1 if a decision is not the expected one, with 2 if the check cannot b
 CULVERT_STRICTNESS=istio gives Istio's exact verdicts, as it does in the proxy.
 
 Examples:
+  culvert policy check --config server.yaml --principal cluster.local/ns/shop/sa/web --port 80 --path /orders
   culvert policy check --policies policies/ --namespace foo --label app=httpbin \\
       --principal cluster.local/ns/shop/sa/web --port 8080 --method POST --path /orders
   culvert policy check --policies policies/ --workload workload.json \\
@@ -92,21 +102,11 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if inputs.filter(|path| path.as_os_str() == "-").count() > 1 {
         bail!("only one input can be `-`; put the others in files");
     }
-    let workload = match &args.workload {
-        Some(path) => {
-            let file = read_file(path)?;
-            let workload = cases::read_workload(&file)?;
-            namespace(&workload.namespace).map_err(|problem| file.error(problem))?;
-            workload
-        }
-        None => Workload {
-            namespace: args.mesh.namespace.clone().unwrap_or_default(),
-            labels: args.labels.iter().cloned().collect(),
-            tcp_ports: args.tcp_ports.iter().copied().collect(),
-            ..Workload::default()
-        },
+    let (workload, files, options) = match &args.config {
+        Some(path) => from_config(path, args)?,
+        None => from_flags(args)?,
     };
-    let engine = Engine::compile(&resources(args, &workload)?, &[], &workload);
+    let engine = Engine::compile(&resources(&files, &options, &workload)?, &[], &workload);
     let mut engine = engine.with_keys(&keys(args, &engine)?);
     if args.provider_allows {
         engine = engine.assuming_provider_allows();
@@ -127,7 +127,21 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     })
 }
 
-fn resources(args: &Args, workload: &Workload) -> anyhow::Result<Resources> {
+fn from_flags(args: &Args) -> anyhow::Result<(Workload, Vec<File>, Options)> {
+    let workload = match &args.workload {
+        Some(path) => {
+            let file = read_file(path)?;
+            let workload = cases::read_workload(&file)?;
+            namespace(&workload.namespace).map_err(|problem| file.error(problem))?;
+            workload
+        }
+        None => Workload {
+            namespace: args.mesh.namespace.clone().unwrap_or_default(),
+            labels: args.labels.iter().cloned().collect(),
+            tcp_ports: args.tcp_ports.iter().copied().collect(),
+            ..Workload::default()
+        },
+    };
     let mut options = args.mesh.options();
     (options.strictness, options.trusted_proxies) = strictness::resolve(
         args.trusted_proxies.as_deref(),
@@ -138,8 +152,37 @@ fn resources(args: &Args, workload: &Workload) -> anyhow::Result<Resources> {
     options
         .default_namespace
         .get_or_insert_with(|| workload.namespace.clone());
-    let files = read_policies(&args.policies)?;
-    let (resources, _) = Resources::parse_with::<ServiceEntry>(&files, &options)?;
+    Ok((workload, read_policies(&args.policies)?, options))
+}
+
+/// Gives no verdict where the proxy would not start, or would not ask its policies.
+fn from_config(path: &Path, args: &Args) -> anyhow::Result<(Workload, Vec<File>, Options)> {
+    let configured = Configured::read(path, &args.mesh)?;
+    let (proxy, options) = (&configured.proxy, &configured.options);
+    ensure!(
+        !proxy.is_gateway,
+        "a gateway's policies depend on the host that is called; ask it with `culvert policy explain`"
+    );
+    if let (Some(port), Some(exposed)) = (args.single.port, &proxy.exposed_ports) {
+        ensure!(
+            exposed.contains(&port),
+            "port {port} is not in inbound.ports, so the proxy refuses every caller; give one that is"
+        );
+    }
+    let files = configured.policies(&args.policies)?;
+    let parsed = Vec::from_iter(files.iter().cloned().map(PolicyFile::new));
+    check_policy_files(&parsed, options, &proxy.source, proxy.egress.as_ref())?;
+    let workload = Workload {
+        namespace: configured.namespace,
+        labels: configured.proxy.source.labels,
+        tcp_ports: configured.proxy.source.tcp_ports,
+        ..Workload::default()
+    };
+    Ok((workload, files, configured.options))
+}
+
+fn resources(files: &[File], options: &Options, workload: &Workload) -> anyhow::Result<Resources> {
+    let (resources, _) = Resources::parse_with::<ServiceEntry>(files, options)?;
     resources.require_content()?;
     if resources.is_empty() {
         note("warning: no Istio security resource was found, so everything is allowed");

@@ -13,9 +13,9 @@ pub(super) struct MeshArgs {
     #[arg(long, value_name = "NAME", value_parser = namespace)]
     #[arg(default_value_t = Options::default().root_namespace)]
     pub(super) root_namespace: String,
-    /// Peers from any other trust domain are refused
-    #[arg(long, value_name = "NAME", default_value_t = Options::default().trust_domain)]
-    pub(super) trust_domain: String,
+    /// Peers from any other trust domain are refused [default: cluster.local, or with --config the certificate's]
+    #[arg(long, value_name = "NAME")]
+    pub(super) trust_domain: Option<String>,
     /// Another name of the trust domain. May be repeated
     #[arg(
         long = "trust-domain-alias",
@@ -33,7 +33,7 @@ impl MeshArgs {
         Options {
             default_namespace: self.namespace.clone(),
             root_namespace: self.root_namespace.clone(),
-            trust_domain: self.trust_domain.clone(),
+            trust_domain: (self.trust_domain.clone()).unwrap_or(Options::default().trust_domain),
             trust_domain_aliases: self.trust_domain_aliases.clone(),
             path_normalization: self.path_normalization,
             ..Options::default()

@@ -2,6 +2,7 @@
 
 mod batch;
 mod check;
+mod configured;
 mod explain;
 mod generate;
 mod mesh_args;

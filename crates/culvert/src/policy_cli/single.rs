@@ -19,7 +19,7 @@ use crate::explain::{Question, Report, filter};
 pub(super) struct Args {
     /// The application's port
     #[arg(long)]
-    port: Option<u16>,
+    pub(super) port: Option<u16>,
     /// The caller's mesh identity, such as cluster.local/ns/shop/sa/web [default: plaintext]
     #[arg(long, value_name = "IDENTITY")]
     principal: Option<String>,

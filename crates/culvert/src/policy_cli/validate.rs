@@ -1,16 +1,16 @@
 //! `culvert policy validate`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
-use culvert_control::check_policy_files;
+use anyhow::Result;
+use culvert_control::{check_policy_files, read_routes};
 use culvert_mesh::service_entry::{self, PolicyFile};
-use culvert_policy::Options;
+use culvert_policy::HAS_TARGETS;
 
+use super::configured::Configured;
 use super::mesh_args::MeshArgs;
 use super::stdio::{count, note, print, read_policies};
-use crate::config::{Env, PolicySettings};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE)]
@@ -37,16 +37,10 @@ Examples:
   helm template ./chart | culvert policy validate --namespace shop --strict -";
 
 pub(super) fn run(args: &Args) -> Result<ExitCode> {
-    let (proxy, options) = match &args.config {
-        Some(path) => configured(path, args).map(|(proxy, options)| (Some(proxy), options))?,
-        None => (None, args.mesh.options()),
-    };
-    let files = match (&args.paths[..], &proxy) {
-        ([], Some(proxy)) => {
-            let path = proxy.source.path.as_ref();
-            read_policies(&[path.context("the configuration has no `policies`; give a PATH")?])?
-        }
-        (paths, _) => read_policies(paths)?,
+    let configured = (args.config.as_ref()).map(|path| Configured::read(path, &args.mesh));
+    let (files, options, proxy) = match configured.transpose()? {
+        Some(it) => (it.policies(&args.paths)?, it.options, Some(it.proxy)),
+        None => (read_policies(&args.paths)?, args.mesh.options(), None),
     };
     let (mut found, resources) = service_entry::validate(&files, &options);
     let (resources, file_count) = (count(resources, "resource"), count(files.len(), "file"));
@@ -54,6 +48,15 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
         let files = Vec::from_iter(files.into_iter().map(PolicyFile::new));
         let outcome = check_policy_files(&files, &options, &proxy.source, proxy.egress.as_ref());
         found.append(&outcome.unwrap_or_else(|errors| errors));
+        if proxy.is_gateway {
+            let namespace = options.default_namespace.as_deref().unwrap_or_default();
+            let all = std::mem::replace(
+                &mut found,
+                read_routes(&files, namespace).err().unwrap_or_default(),
+            );
+            let others = all.iter().filter(|it| it.message != HAS_TARGETS);
+            others.for_each(|it| found.push(it.clone()));
+        }
     }
 
     if !found.is_empty() {
@@ -72,17 +75,4 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
     } else {
         ExitCode::FAILURE
     })
-}
-
-fn configured(path: &Path, args: &Args) -> Result<(PolicySettings, Options)> {
-    let proxy = PolicySettings::read(path, &Env::new(std::env::vars_os()))?;
-    let given = args.mesh.namespace.as_ref();
-    let namespace = (proxy.namespace.as_ref().or(given))
-        .context("the configuration has no workload.namespace; give --namespace")?;
-    ensure!(
-        given.is_none_or(|given| given == namespace),
-        "the configuration's workload.namespace is {namespace:?}; leave out --namespace"
-    );
-    let options = proxy.source.options(namespace, &args.mesh.trust_domain);
-    Ok((proxy, options))
 }

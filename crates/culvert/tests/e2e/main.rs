@@ -10,6 +10,7 @@ mod corpus;
 mod deadlines;
 mod egress;
 mod fairness;
+mod forwards;
 mod node;
 mod node_l7;
 mod oauth2_proxy;

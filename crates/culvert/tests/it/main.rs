@@ -10,6 +10,7 @@ mod capture_cli;
 mod explain;
 mod ext_authz;
 mod faults;
+mod forwards;
 mod handshakes;
 mod http1;
 mod http2;

@@ -211,3 +211,39 @@ fn a_peer_in_an_alias_of_the_trust_domain_gets_the_same_verdicts() {
         });
     assert_eq!(statuses, [0, 1, 1]);
 }
+
+#[test]
+fn check_gives_the_verdicts_of_the_proxy_whose_configuration_it_is_given() {
+    let rule = "{from: [{source: {remoteIpBlocks: [198.51.100.0/24]}}], to: [{operation: {paths: [/a/b]}}]}";
+    let spec = format!("{{selector: {{matchLabels: {{app: httpbin}}}}, rules: [{rule}]}}");
+    let check = |server: &Server, flags: &[&str]| {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_culvert"));
+        command.args(["policy", "check", "--expect", "allow", "--config"]);
+        command.arg(server.path("server.yaml")).args(flags);
+        command.args(["--header", FORWARDED, "--source-ip", "127.0.0.1"]);
+        let output = command.output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        (output.status.code().unwrap(), text)
+    };
+    let trusting = "policy: {trustedProxies: [127.0.0.1], pathNormalization: merge-slashes}";
+    for (settings, allows) in [("", false), (trusting, true)] {
+        let server = with_settings(&authorization("office", &spec), settings);
+        for (path, is_listed) in [("/a/b", true), ("/a//b", true), ("/c", false)] {
+            let mut caller = server.call_in_plaintext();
+            let mut application = server.application.accept();
+            caller.send(format!(
+                "GET {path} HTTP/1.1\r\nHost: app\r\n{FORWARDED}\r\nConnection: close\r\n\r\n"
+            ));
+            let passes = allows && is_listed;
+            assert_eq!(application.has_more(), passes, "{path}");
+            let (status, text) = check(&server, &["--port", "8080", "--path", path]);
+            assert_eq!(status, i32::from(!passes), "{path}: {text}");
+        }
+
+        let (status, text) = check(&server, &["--port", "81"]);
+        assert!(status == 2 && text.contains("inbound.ports"), "{text}");
+        fs::remove_dir_all(server.path("server")).unwrap();
+        let (status, text) = check(&server, &["--port", "8080"]);
+        assert!(status == 2 && text.contains("give --namespace"), "{text}");
+    }
+}

@@ -123,3 +123,19 @@ fn a_root_can_be_withdrawn_although_it_signed_our_own_certificate() {
         fs::write(fixture.server.path("server/cert-chain.pem"), &renewed.chain).unwrap();
     });
 }
+
+#[test]
+fn a_certificate_that_is_about_to_expire_is_announced_once() {
+    let (fixture, first) = Fixture::new();
+    let (proxy, warning) = (&fixture.server.proxy, ["expires soon", "cert-chain.pem"]);
+    assert!(proxy.logged(&warning).is_empty());
+    let tomorrow = date_time_ymd(1970, 1, 1) + since_epoch(24 * 60 * 60);
+    let old = fixture.root.issue(SERVER, |it| it.not_after = tomorrow);
+    proxy.reload(|| fixture.install(&old));
+    let line = proxy.wait_for_log(&warning);
+    let expiry = line["expiry"].as_str().unwrap();
+    assert!(expiry.starts_with(&tomorrow.date().to_string()), "{line}");
+
+    proxy.reload(|| fixture.install(&first));
+    assert_eq!(proxy.logged(&warning).len(), 1);
+}

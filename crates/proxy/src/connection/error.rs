@@ -37,6 +37,9 @@ pub(crate) enum Error {
     ForeignDestination,
     #[error(transparent)]
     OutboundRoute(#[from] RouteError),
+    /// None of a forward's names has an address.
+    #[error("{0}")]
+    Unresolved(String),
     #[error("egress refused: {cause}")]
     Egress {
         /// The address that the client asked for.
@@ -119,6 +122,7 @@ impl Error {
             | Self::InboundRoute(_)
             | Self::ForeignDestination
             | Self::OutboundRoute(_)
+            | Self::Unresolved(_)
             | Self::Cancelled(_)
             | Self::DialApplication(..)
             | Self::DialExternal(..)

@@ -124,7 +124,10 @@ fn destination(
     kind: &ListenerKind,
 ) -> io::Result<SocketAddr> {
     match kind {
-        ListenerKind::Forward(route) => Ok(route.next_hop),
+        ListenerKind::Forward(forward) => match forward.only_route() {
+            Some(route) => Ok(route.next_hop),
+            None => socket.local_addr().map(canonical),
+        },
         ListenerKind::Outbound | ListenerKind::CapturedPlaintext => {
             original_destination(socket, source)
         }
@@ -138,8 +141,7 @@ fn destination(
 /// A guess, which only places the connection. One in plaintext gains nothing from sharing a worker.
 fn may_be_tunnelled(workload: &WorkloadState, accepted: &Accepted) -> bool {
     match &*accepted.kind {
-        ListenerKind::Hbone | ListenerKind::Socks5 => true,
-        ListenerKind::Forward(route) => route.tunnel.is_some(),
+        ListenerKind::Hbone | ListenerKind::Socks5 | ListenerKind::Forward(_) => true,
         ListenerKind::Outbound => {
             let view = workload.local.receivers.view();
             let mut gateways = view.egress().settings().gateways.values();

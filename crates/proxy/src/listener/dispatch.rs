@@ -72,7 +72,7 @@ pub(crate) fn dispatch(
         }
         ListenerKind::Forward(_) | ListenerKind::Outbound | ListenerKind::Socks5 => {
             let role = match kind {
-                ListenerKind::Forward(route) => Outbound::Forward(route.clone()),
+                ListenerKind::Forward(forward) => Outbound::Forward(forward.clone()),
                 ListenerKind::Socks5 => Outbound::Socks5,
                 _ => Outbound::Captured,
             };

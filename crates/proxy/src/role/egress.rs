@@ -63,8 +63,7 @@ pub(super) async fn addresses(
     }
 }
 
-/// Starts at a random IPv4 address, and has the first IPv6 one second, in case that is the family
-/// which works.
+/// The addresses of `host`, in [`dial_order`].
 pub(super) async fn resolve(
     workload: &WorkloadState,
     host: &Host,
@@ -75,6 +74,12 @@ pub(super) async fn resolve(
     };
     let resolved = workload.proxy.hosts.resolve(workload, name).await;
     let resolved = resolved.map_err(|cause| EgressError::Unresolved(name.clone(), cause))?;
+    Ok(dial_order(&resolved))
+}
+
+/// Starts at a random IPv4 address, and has the first IPv6 one second, in case that is the family
+/// which works.
+pub(super) fn dial_order(resolved: &[IpAddr]) -> Vec<IpAddr> {
     let mut all = Vec::from_iter(resolved.iter().map(IpAddr::to_canonical));
     let v4 = resolved.partition_point(IpAddr::is_ipv4);
     let (first, second) = all.split_at_mut(v4);
@@ -87,5 +92,5 @@ pub(super) async fn resolve(
     if (2..all.len()).contains(&v4) {
         all.swap(1, v4);
     }
-    Ok(all)
+    all
 }

@@ -16,8 +16,10 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::connect::open_stream;
+use super::forward::Failover;
 use super::{egress, socks5};
 use crate::accounts::Resource;
+use crate::config::Forward;
 use crate::connection::{
     ATTEMPTS, Downstream, EgressError, Error, Grant, Mode, PeerInfo, Role, SavedGrant, Target,
     Upstream,
@@ -30,8 +32,8 @@ use crate::workload::{ConnectionGuard, NonMeshCache, WorkloadState};
 pub(crate) enum Outbound {
     Captured,
     Socks5,
-    /// It has come to the listener of this route.
-    Forward(Route),
+    /// It has come to the listener of this forward.
+    Forward(Arc<Forward>),
 }
 
 /// A service, a workload or an external host.
@@ -46,6 +48,8 @@ pub(crate) struct OutboundTarget {
     tried: Vec<Arc<Workload>>,
     /// The routes to an external host that have not been tried.
     untried: vec::IntoIter<Route>,
+    /// For a forward that has a name or several hosts.
+    failover: Option<Box<Failover>>,
     grant: Option<Box<EgressGrant>>,
 }
 
@@ -71,8 +75,19 @@ impl Role for Outbound {
             downstream.destination = Box::pin(socks5::negotiate(workload, downstream)).await?;
         }
         let (started, dialled) = (Instant::now(), downstream.destination.0);
+        let mut failover = None;
         let (view, mut route, is_unlisted) = match self {
-            Self::Forward(route) => (workload.local.receivers.view(), route, false),
+            Self::Forward(forward) => {
+                let route = match forward.only_route() {
+                    Some(route) => route,
+                    None => {
+                        let (rest, first) = Box::pin(Failover::start(workload, forward)).await?;
+                        failover = Some(rest);
+                        first
+                    }
+                };
+                (workload.local.receivers.view(), route, false)
+            }
             Self::Captured | Self::Socks5 => mesh_route(workload, downstream).await?,
         };
 
@@ -94,6 +109,7 @@ impl Role for Outbound {
             is_unlisted,
             tried: Vec::new(),
             untried,
+            failover,
             grant,
         };
         Ok((target, route))
@@ -140,7 +156,10 @@ impl Target for OutboundTarget {
                         .await;
                 next.ok().filter(|next| next.next_hop != failed.next_hop)
             }
-            _ => self.untried.next(),
+            _ => match &mut self.failover {
+                Some(failover) => Box::pin(failover.after(workload, failed)).await,
+                None => self.untried.next(),
+            },
         };
         next.inspect(|_| workload.proxy.telemetry.retried())
     }
@@ -155,6 +174,10 @@ impl Target for OutboundTarget {
         if self.is_unlisted {
             (workload.non_mesh).record(self.dialled.ip(), upstream.is_some(), Instant::now());
         }
+        if self.failover.is_some() && upstream.is_some() {
+            Failover::succeeded(workload, route);
+        }
+        let dialled = self.failover.map_or(self.dialled, |_| route.next_hop);
         let answer = match upstream {
             Some(Upstream::Stream(_, server)) => (
                 server.baggage.as_ref().map(HeaderValue::as_bytes),
@@ -165,7 +188,7 @@ impl Target for OutboundTarget {
         let log = workload.proxy.telemetry.outbound(
             &self.view,
             peer.source,
-            OrigDstAddr(self.dialled),
+            OrigDstAddr(dialled),
             route,
             answer,
             self.started,

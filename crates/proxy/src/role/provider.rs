@@ -80,11 +80,14 @@ async fn route(
         None => {
             let addresses = addresses(workload, &view, provider).await?;
             let addresses = || addresses.iter().map(|&ip| SocketAddr::new(ip, port));
-            let leads_there = |it: &&Route| {
-                (it.tunnel.as_ref()).is_some_and(|to| addresses().any(|it| it == to.authority))
-            };
-            if let Some(forward) = workload.proxy.forwards.iter().find(leads_there) {
-                return Ok(forward.clone());
+            let forwarded = Vec::from_iter(addresses().filter_map(|address| {
+                let mut forwards = workload.proxy.forwards.iter();
+                let forward = forwards.find(|it| it.lists(&provider.host, address))?;
+                Some(forward.route(address))
+            }));
+            let is_untried = |it: &&Route| tried.iter().all(|old| old.next_hop != it.next_hop);
+            if let Some(route) = forwarded.iter().find(is_untried).or(forwarded.first()) {
+                return Ok(route.clone());
             }
             let untried = addresses().find(|it| tried.iter().all(|old| old.next_hop != *it));
             let address = untried.ok_or_else(|| Outcome::Failed("it has no address".to_owned()))?;
