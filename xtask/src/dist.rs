@@ -1,5 +1,6 @@
 //! `cargo xtask dist`: the release archive.
 
+use std::collections::BTreeSet;
 use std::env::consts::{ARCH, OS};
 use std::path::PathBuf;
 
@@ -7,7 +8,7 @@ use anyhow::Result;
 use culvert_manual::{PROGRAMS, Page, write_share};
 use xshell::cmd;
 
-use crate::shell;
+use crate::{debian, shell};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The pages, and what they link to.
@@ -36,6 +37,9 @@ pub(crate) struct Dist {
     /// Pack the programs in this folder, and build nothing
     #[arg(long, value_name = "DIR")]
     bin_dir: Option<PathBuf>,
+    /// Also write a package for Debian
+    #[arg(long)]
+    deb: bool,
 }
 
 impl Dist {
@@ -44,6 +48,9 @@ impl Dist {
             ("strip", "Debian: binutils"),
             ("tar", "Debian: tar"),
         ]))?;
+        if self.deb {
+            shell::require(&shell::missing_programs(&debian::NEEDS))?;
+        }
         let built = match self.bin_dir {
             Some(folder) => std::path::absolute(folder)?,
             None => crate::programs::build(&self.profile, &PROGRAMS)?,
@@ -74,6 +81,7 @@ impl Dist {
         cmd!(sh, "cp -r --parents {MANUAL...} {docs}")
             .quiet()
             .run()?;
+        sh.write_file(docs.join("DEPENDENCIES.txt"), dependencies()?)?;
 
         sh.change_dir(sh.create_dir(&out)?);
         let archive = format!("{name}.tar.gz");
@@ -81,6 +89,31 @@ impl Dist {
         let checksum = cmd!(sh, "sha256sum {archive}").quiet().read()?;
         sh.write_file(format!("{archive}.sha256"), checksum + "\n")?;
         println!("{}", out.join(archive).display());
+        if self.deb {
+            println!("{}", debian::pack(&root, VERSION, &out)?.display());
+        }
         Ok(())
     }
+}
+
+/// A line for each crate of others that the programs link, with its version and its licence.
+fn dependencies() -> Result<String> {
+    let (sh, cargo) = (shell::workspace()?, shell::cargo());
+    let packages =
+        ["culvert", "culvert-loadgen", "culvert-meshbench"].map(|it| format!("--package={it}"));
+    let flags = [
+        "--locked",
+        "--edges=normal,no-proc-macro",
+        "--prefix=none",
+        "--format={p}: {l}",
+    ];
+    let tree = cmd!(sh, "{cargo} tree {packages...} {flags...}")
+        .quiet()
+        .read()?;
+    let lines = tree.lines().map(|line| line.trim_end_matches(" (*)"));
+    let others = lines.filter(|line| !line.is_empty() && !line.starts_with("culvert"));
+    Ok(BTreeSet::from_iter(others)
+        .into_iter()
+        .flat_map(|line| [line, "\n"])
+        .collect())
 }

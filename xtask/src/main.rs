@@ -3,6 +3,7 @@
 mod bench;
 mod cluster;
 mod cycles;
+mod debian;
 mod dist;
 mod e2e;
 mod guest;
