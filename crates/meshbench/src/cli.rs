@@ -8,6 +8,7 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, value_parser};
 
 use crate::cluster::{Agent, ClusterInfo, LoadCommand, StudyFlags};
+use crate::gate::Gate;
 use crate::load::Sender;
 use crate::place::LinkSpec;
 use crate::process::reaper;
@@ -120,6 +121,8 @@ pub(crate) struct Run {
     /// Repeat the order of the runs of an earlier report [default: random]
     #[arg(long, value_name = "N")]
     pub(crate) seed: Option<u32>,
+    #[command(flatten)]
+    pub(crate) gate: Gate,
     #[command(flatten)]
     link: LinkSpec,
     #[command(flatten)]

@@ -24,6 +24,21 @@ pub(crate) fn request_head(
     head + &format!("Content-Length: {length}\r\n\r\n")
 }
 
+/// Where an `http` or `https` URL leads, as `host:port`.
+pub(crate) fn host_and_port(url: &str) -> Option<String> {
+    let url: http::Uri = url.parse().ok()?;
+    let default = match url.scheme_str()? {
+        "http" => 80,
+        "https" => 443,
+        _ => return None,
+    };
+    Some(format!(
+        "{}:{}",
+        url.host()?,
+        url.port_u16().unwrap_or(default)
+    ))
+}
+
 /// A request or a response.
 pub(crate) struct Message {
     /// `None` for a request.

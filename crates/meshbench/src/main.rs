@@ -6,8 +6,10 @@
 mod bench;
 mod cli;
 mod cluster;
+mod command_line;
 mod doctor;
 mod environment;
+mod gate;
 mod http;
 mod load;
 mod output;
@@ -34,6 +36,7 @@ use crate::bench::Bench;
 use crate::cli::Command;
 use crate::cluster::{Cluster, Kubectl};
 use crate::environment::Environment;
+use crate::gate::Missed;
 use crate::output::Output;
 use crate::place::Machine;
 use crate::process::machine::CpuSnapshot;
@@ -68,6 +71,10 @@ fn main() -> ExitCode {
             say("Interrupted.");
             interrupted.exit_status().into()
         }
+        (Err(error), Ok(())) if error.is::<Missed>() => {
+            say(&error.to_string());
+            Missed::EXIT_STATUS.into()
+        }
         (Err(error), Ok(())) => {
             say(&match error.downcast_ref::<Diagnostics>() {
                 Some(mistakes) => mistakes.to_string(),
@@ -87,6 +94,7 @@ fn run(arguments: &cli::Run) -> Result<()> {
     let mut plan = arguments.plan(&tools, arguments.cluster.cluster_info()?)?;
     let mut study = plan.study()?;
     study.check_links()?;
+    arguments.gate.check(&study)?;
     match &plan.cluster {
         Some(_) if plan.source == Source::Efficiency => bail!(
             "`efficiency` holds Culvert to its targets on one machine; in a cluster, run `encryption`"
@@ -96,7 +104,10 @@ fn run(arguments: &cli::Run) -> Result<()> {
                 .map(|text| print(&text));
         }
         Some(_) => {}
-        None => study.place.check().and(tools.find_all(&Tool::ESSENTIAL))?,
+        None => {
+            study.place.check().and(tools.find_all(&Tool::ESSENTIAL))?;
+            study.check_inputs(&tools)?;
+        }
     }
     interrupt::listen()?;
     let open = if arguments.resume {
@@ -123,7 +134,7 @@ fn run(arguments: &cli::Run) -> Result<()> {
             cluster_info,
             &study,
         )?),
-        None => Box::new(Machine::new(&bench, study.place)),
+        None => Box::new(Machine::new(&bench, &study)),
     };
     let mut environment = Environment::observe(arguments.seed.unwrap_or_else(rand::random));
     backend.describe(&study, &mut environment)?;
@@ -167,7 +178,7 @@ fn run(arguments: &cli::Run) -> Result<()> {
         !results.runs.is_empty(),
         "nothing could be run; see the reasons above"
     );
-    Ok(())
+    Ok(arguments.gate.judge(&results)?)
 }
 
 fn rebuild(dir: &Path) -> Result<()> {

@@ -98,6 +98,36 @@ impl Tool {
     }
 }
 
+/// A file that a study's figures depend on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Input {
+    Tool(Tool),
+    /// One that a study file names, by an absolute path or as a name to look for.
+    Program(&'static Path),
+    /// Such as policies or requests. It may be a folder.
+    Data(&'static Path),
+}
+
+impl From<Tool> for Input {
+    fn from(tool: Tool) -> Self {
+        Self::Tool(tool)
+    }
+}
+
+impl Input {
+    /// It has no folder in it.
+    pub(crate) fn name(self) -> String {
+        match self {
+            Self::Tool(tool) => tool.name().to_owned(),
+            Self::Program(path) | Self::Data(path) => Self::file_name(path),
+        }
+    }
+
+    pub(crate) fn file_name(path: &Path) -> String {
+        path.file_name().unwrap_or_default().display().to_string()
+    }
+}
+
 /// Finds programs: where the user said, or else beside meshbench, or else on `PATH`.
 pub(crate) struct Tools {
     given: BTreeMap<Tool, PathBuf>,
@@ -125,13 +155,26 @@ impl Tools {
         })
     }
 
-    /// The program's path, or a sentence that says how to supply it.
-    pub(crate) fn find(&self, tool: Tool) -> Result<PathBuf> {
-        let candidates = self.folders.iter().map(|dir| dir.join(tool.name()));
-        (self.given.get(&tool).cloned().into_iter())
-            .chain(candidates)
-            .find(|path| is_program(path))
-            .ok_or_else(|| anyhow!(tool.missing()))
+    /// Its path, or a sentence that says how to supply it.
+    pub(crate) fn find(&self, input: impl Into<Input>) -> Result<PathBuf> {
+        let search = |name: &Path| {
+            let mut candidates = self.folders.iter().map(|dir| dir.join(name));
+            candidates.find(|path| is_program(path))
+        };
+        match input.into() {
+            Input::Tool(tool) => (self.given.get(&tool).filter(|it| is_program(it)).cloned())
+                .or_else(|| search(Path::new(tool.name())))
+                .ok_or_else(|| anyhow!(tool.missing())),
+            Input::Program(path) => search(path).with_context(|| match path.is_absolute() {
+                true => format!("{} is not an executable file", path.display()),
+                false => format!(
+                    "{0} is not on PATH; for a program beside the study, write ./{0}",
+                    path.display()
+                ),
+            }),
+            Input::Data(path) => (access(path, Access::READ_OK).map(|()| path.to_owned()))
+                .with_context(|| format!("cannot read {}", path.display())),
+        }
     }
 
     pub(crate) fn find_all(&self, tools: &[Tool]) -> Result<()> {
@@ -159,8 +202,8 @@ impl Tools {
 
     /// A command that sees none of the user's environment, where a stray `RUST_LOG` or
     /// `XDS_ADDRESS` would change what is measured.
-    pub(crate) fn command(&self, tool: Tool) -> Result<Command> {
-        let mut command = Command::new(self.find(tool)?);
+    pub(crate) fn command(&self, program: impl Into<Input>) -> Result<Command> {
+        let mut command = Command::new(self.find(program)?);
         let kept = env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH");
         command.env_clear().envs(kept);
         Ok(command)

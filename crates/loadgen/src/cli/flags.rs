@@ -448,7 +448,7 @@ impl GrpcFlags {
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Connection")]
 pub(crate) struct ConnectionFlags {
-    /// Connect to this address in place of the target's host
+    /// Connect to this address in place of the target's host, and with :port, in place of its port
     #[arg(long, value_name = "ip", default_value = "")]
     pub(crate) resolve: String,
     /// Which addresses of a name to use: ip4, ip6, or ip for both (default ip4 if there are any)

@@ -55,7 +55,10 @@ impl Route {
     ) -> anyhow::Result<Self> {
         let connection = &flags.connection;
         let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-        let host = given(&connection.resolve).unwrap_or(url.host.clone());
+        let (host, port) = match connection.resolve.as_str() {
+            "" => (url.host.as_str(), url.port),
+            other => split_port(other).unwrap_or((other, url.port)),
+        };
         let secure = |alpn| {
             let name = ServerName::try_from(url.host.clone());
             let name = name.with_context(|| format!("{:?} is not a valid TLS name", url.host))?;
@@ -66,7 +69,7 @@ impl Route {
             anyhow::Ok((connector, name))
         };
         Ok(Self {
-            resolver: Resolver::new(connection, &host, url.port),
+            resolver: Resolver::new(connection, host, port),
             keep_address: connection.no_reresolve,
             unix_socket: given(&connection.unix_socket),
             hbone: match others.first() {
@@ -105,6 +108,14 @@ impl Route {
         }
         Ok(())
     }
+}
+
+/// `None` unless `address` ends in a port. An IPv6 address needs brackets for that.
+fn split_port(address: &str) -> Option<(&str, u16)> {
+    let (host, port) = address.rsplit_once(':')?;
+    let bracketed = host.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+    let host = bracketed.or((!host.contains(':')).then_some(host))?;
+    Some((host, port.parse().ok()?))
 }
 
 /// What became of one of `-c` connections over a run, its replacements included.

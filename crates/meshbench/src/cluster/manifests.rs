@@ -12,7 +12,7 @@ use super::{ClusterInfo, StudyFlags, sidecar};
 use crate::load::{Generator, Load, Protocol};
 use crate::place::Side;
 use crate::plane::{
-    Issuer, Pair, Plane, Policy, PolicyContext, Proxy, Rule, Tunnel, Variant, istio,
+    Issuer, Overrides, Pair, Plane, Policy, PolicyContext, Proxy, Rule, Tunnel, Variant, istio,
 };
 
 /// The init container that holds a pod back until both ends' addresses are known.
@@ -31,14 +31,17 @@ impl Manifests<'_> {
         let (variant, cluster_info) = (self.variant, self.cluster_info);
         let is_ours = match load {
             Load::Requests(it) => {
-                it.generator == Generator::Loadgen && it.protocol == Protocol::Http1 && !it.pinned
+                it.generator == Generator::Loadgen
+                    && it.protocol == Protocol::Http1
+                    && !it.pinned
+                    && it.is_built_in()
             }
             Load::Bulk(_) => true,
             _ => false,
         };
         ensure!(
             is_ours,
-            "in a cluster, loads are loadgen's plain HTTP and bulk; run this one on a machine"
+            "in a cluster, loads are loadgen's plain HTTP and bulk, to its own server; run this one on a machine"
         );
         ensure!(
             !variant.across_nodes || cluster_info.nodes.len() > 1,
@@ -49,6 +52,8 @@ impl Manifests<'_> {
             Plane::Egress(_)
             | Plane::Waypoint(_)
             | Plane::Relay
+            | Plane::Command(_)
+            | Plane::Url(_)
             | Plane::Tunnel(Tunnel::WireguardGo) => {
                 bail!("this plane runs only on one machine")
             }
@@ -69,6 +74,10 @@ impl Manifests<'_> {
     }
 
     fn check_proxies(self, pair: Pair) -> Result<()> {
+        ensure!(
+            pair.overrides == Overrides::none() && pair.policy_files.is_none(),
+            "`program`, `env`, `config` and policy files are for one machine"
+        );
         ensure!(
             self.variant.clients == 1 || pair.policy.rule != Rule::SourceIp,
             "a source-IP rule admits one client, so it takes no `pods`"

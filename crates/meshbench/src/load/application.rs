@@ -13,26 +13,41 @@ use crate::http;
 use crate::place::{Side, Testbed};
 use crate::plane::cert_dir;
 use crate::process::{Process, TIMEOUT};
-use crate::tools::Tool;
+use crate::tools::{Input, Tool};
 
+const NAME: &str = "application";
 const STATUS_SOCKET: &str = "status.sock";
 const MONGOD_FLAGS: &str = "--dbpath . --quiet --nounixsocket --wiredTigerCacheSizeGB 0.25 \
     --tlsMode requireTLS --tlsCertificateKeyFile mongod.pem --tlsAllowConnectionsWithoutCertificates";
 
 impl Server {
-    pub(super) fn tool(self) -> Tool {
+    pub(super) fn program(self) -> Input {
         match self {
-            Self::Echo => Tool::Loadgen,
-            Self::Nginx => Tool::Nginx,
-            Self::Mongod => Tool::Mongod,
+            Self::Echo => Tool::Loadgen.into(),
+            Self::Nginx => Tool::Nginx.into(),
+            Self::Mongod => Tool::Mongod.into(),
+            Self::Command(command) => command.input(),
         }
     }
 
     /// Starts the server, and waits until it listens.
     pub(super) fn start(self, testbed: &Testbed, protocol: Protocol) -> Result<Application> {
         let address = testbed.address(Side::Server, APPLICATION_PORT)?;
-        let mut command = testbed.bench.tools.command(self.tool())?;
+        let process = self.launch(testbed, protocol, address)?;
+        process.wait_until_listening(address.port())?;
+        Ok(Application {
+            process,
+            address,
+            counter: (self == Self::Nginx).then(|| Counter(testbed.scratch().join(STATUS_SOCKET))),
+        })
+    }
+
+    fn launch(self, testbed: &Testbed, protocol: Protocol, address: SocketAddr) -> Result<Process> {
+        let mut command = testbed.bench.tools.command(self.program())?;
         match self {
+            Self::Command(own) => {
+                return own.start(testbed, (Side::Server, NAME), address, Vec::new());
+            }
             Self::Echo => {
                 let [used, unused] = match protocol {
                     Protocol::Grpc => ["grpc", "http"],
@@ -65,13 +80,7 @@ impl Server {
                 command.arg(testbed.configure(file, &nginx_config(address, h2c))?);
             }
         }
-        let process = testbed.start(Side::Server, "application", &mut command)?;
-        process.wait_until_listening(address.port())?;
-        Ok(Application {
-            process,
-            address,
-            counter: (self == Self::Nginx).then(|| Counter(testbed.scratch().join(STATUS_SOCKET))),
-        })
+        testbed.start(Side::Server, NAME, &mut command)
     }
 }
 

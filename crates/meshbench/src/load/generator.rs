@@ -1,13 +1,15 @@
 //! The programs that send requests: how each is told what to do, and what it reports.
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use culvert_results::{Limit, RunResult, go};
 
-use super::settings::{Generator, Protocol, Requests};
+use super::settings::{Generator, Protocol, Requests, Server};
 use super::{BODY_SIZE, Metric, RunFlag, Sample, TLS_PAYLOAD, whole_seconds};
+use crate::http::host_and_port;
 use crate::place::{EXTERNAL_HOST, Side, Testbed};
 use crate::plane::{Deployment, PATH};
 use crate::process::Process;
@@ -62,7 +64,12 @@ pub(super) fn start(
     deployment: &Deployment,
     length: Duration,
 ) -> Result<Process> {
-    let mut command = testbed.bench.tools.command(load.generator.tool())?;
+    let (tools, tool) = (&testbed.bench.tools, load.generator.tool());
+    let mut command = match load.mix {
+        // Inherited for `{env:NAME}`. A variable that is set on a command shows in its log.
+        Some(_) => Command::new(tools.find(tool)?),
+        None => tools.command(tool)?,
+    };
     let connections = load.connections.to_string();
     if load.generator == Generator::Wrk {
         let seconds = whole_seconds(length).as_secs().to_string();
@@ -100,9 +107,35 @@ pub(super) fn start(
         command.args(["-ping", "-payload-size", &BODY_SIZE.to_string()]);
         command.arg(entry.to_string());
     } else {
-        command.arg(format!("http://{entry}{PATH}?size={BODY_SIZE}"));
+        add_requests(&mut command, load, deployment);
     }
     testbed.start(Side::Client, "load generator", &mut command)
+}
+
+/// Adds the flags that say what to ask for over plain HTTP, and the URL.
+fn add_requests(command: &mut Command, load: &Requests, deployment: &Deployment) {
+    let base = (deployment.url).map_or(format!("http://{}", deployment.entry), str::to_owned);
+    let mut path = match (deployment.url, load.server) {
+        (Some(_), _) | (_, Server::Command(_)) => String::new(),
+        _ => format!("{PATH}?size={BODY_SIZE}"),
+    };
+    if let Some(mix) = load.mix {
+        command.args(mix.headers.iter().flat_map(|header| ["-H", header]));
+        if let Some(data) = &mix.data {
+            command.arg("-data").arg(data);
+        }
+        if let Some(targets) = &mix.targets {
+            command.arg("-targets").arg(targets);
+            // A target that names a host must not go round the variant, to the real one.
+            command.arg("-resolve").args(host_and_port(&base));
+            path.clear();
+        }
+        path = mix.path.clone().unwrap_or(path);
+    }
+    command.arg(match path.is_empty() {
+        true => base,
+        false => format!("{}{path}", base.trim_end_matches('/')),
+    });
 }
 
 /// What the finished generator reported.

@@ -12,7 +12,7 @@ use super::settings::{Requests, Server};
 use super::{decision, idle, upgrades};
 use crate::place::Testbed;
 use crate::plane::Variant;
-use crate::tools::Tool;
+use crate::tools::{Input, Tool};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Load {
@@ -39,11 +39,16 @@ pub(crate) enum Load {
 }
 
 impl Load {
-    pub(crate) fn tools(&self) -> Vec<Tool> {
+    pub(crate) fn inputs(&self) -> Vec<Input> {
         match self {
-            Self::Requests(requests) => vec![requests.generator.tool(), requests.server.tool()],
-            Self::Bulk(sender) => vec![sender.tool()],
-            Self::Idle { .. } => vec![Tool::Nginx],
+            Self::Requests(load) => {
+                let programs = [load.generator.tool().into(), load.server.program()];
+                let files = load.mix.into_iter().flat_map(|it| [&it.targets, &it.data]);
+                let files = files.flatten().map(|path| Input::Data(path));
+                programs.into_iter().chain(files).collect()
+            }
+            Self::Bulk(sender) => vec![sender.tool().into()],
+            Self::Idle { .. } => vec![Tool::Nginx.into()],
             Self::Decision
             | Self::Flows(_)
             | Self::Outage

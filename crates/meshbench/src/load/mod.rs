@@ -29,7 +29,7 @@ pub(crate) use metric::Metric;
 pub(crate) use network::{Direction, Flows};
 pub(crate) use remote::Usage;
 pub(crate) use sample::{RunFlag, Sample};
-pub(crate) use settings::{Generator, Protocol, Requests, Server};
+pub(crate) use settings::{Generator, Mix, Protocol, Requests, Server};
 
 pub(crate) const APPLICATION_PORT: u16 = 8080;
 /// The size of every response's body.

@@ -1,5 +1,6 @@
 //! HTTP requests, at a set rate or as fast as possible.
 
+use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -9,7 +10,7 @@ use super::application::Counter;
 use super::settings::{Protocol, Requests};
 use super::{Generator, Metric, RunFlag, Sample, Server, connect, generator};
 use crate::place::{Side, Testbed};
-use crate::plane::{Deployment, Variant};
+use crate::plane::{Deployment, Plane, Variant};
 use crate::process::machine::Ticks;
 use crate::process::{Process, TIMEOUT, pause, poll};
 
@@ -38,6 +39,7 @@ impl Requests {
         connections: 64,
         rate: None,
         pinned: false,
+        mix: None,
     };
     pub(crate) const PACED: Self = Self {
         generator: Generator::Loadgen,
@@ -68,6 +70,11 @@ impl Requests {
             .then(|| format!("reached {reached:.1} of {rate} requests/s"))
     }
 
+    /// Whether it sends meshbench's own request to one of its own servers.
+    pub(crate) fn is_built_in(&self) -> bool {
+        self.mix.is_none() && !matches!(self.server, Server::Command(_))
+    }
+
     pub(super) fn run(
         &self,
         testbed: &Testbed,
@@ -75,14 +82,26 @@ impl Requests {
         length: Duration,
     ) -> Result<Sample> {
         let length = self.length(length);
-        let application = self.on_core(1, || self.server.start(testbed, self.protocol))?;
-        let deployment = variant.deploy(testbed, application.address)?;
-        if matches!(self.protocol, Protocol::Http1 | Protocol::Http1Close) {
+        let application = match variant.plane {
+            Plane::Url(_) => None,
+            _ => Some(self.on_core(1, || self.server.start(testbed, self.protocol))?),
+        };
+        let application = application.as_ref();
+        let address = application.map_or((Ipv4Addr::UNSPECIFIED, 0).into(), |it| it.address);
+        let deployment = variant.deploy(testbed, address)?;
+        let healthy = || {
+            let server = application.map_or(Ok(()), |it| it.process.check());
+            server.and(deployment.check())
+        };
+        if application.is_none() || !self.is_built_in() {
+            let warm_up = generator::start(testbed, self, &deployment, self.warm_up())?;
+            warm_up.run_for(self.warm_up(), healthy)?;
+            warm_up.finish()?;
+        } else if matches!(self.protocol, Protocol::Http1 | Protocol::Http1Close) {
             connect(testbed, &deployment, 1)?;
         }
         testbed.start_measuring()?;
-        let healthy = || application.process.check().and(deployment.check());
-        let measured = match &application.counter {
+        let measured = match application.and_then(|it| it.counter.as_ref()) {
             Some(counter) => self.part_of_run(testbed, &deployment, counter, length, healthy),
             None => self.whole_run(testbed, &deployment, length, healthy),
         };
@@ -136,11 +155,12 @@ impl Requests {
         length: Duration,
         healthy: impl Fn() -> Result<()>,
     ) -> Result<(Sample, Window)> {
-        let mut expected = counter.read()?;
+        // Before its run, loadgen makes a request on each connection.
+        let mut expected = counter.read()? + u64::from(self.connections);
         let started = Instant::now();
         let bound = WARM_UP + length + TIMEOUT;
         let process = self.on_core(0, || generator::start(testbed, self, deployment, bound))?;
-        poll("the first request", || {
+        poll("a request on each connection", || {
             process.check().and(healthy())?;
             expected += 1;
             Ok((counter.read()? > expected).then_some(()))

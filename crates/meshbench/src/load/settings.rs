@@ -1,5 +1,9 @@
 //! The settings of a load of requests.
 
+use std::path::PathBuf;
+
+use crate::command_line::CommandLine;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Protocol {
     Http1,
@@ -24,6 +28,19 @@ pub(crate) struct Requests {
     pub(crate) rate: Option<u32>,
     /// Gives the generator and the server one core each, for studies of the generator.
     pub(crate) pinned: bool,
+    /// What to ask for, if the study says.
+    pub(crate) mix: Option<&'static Mix>,
+}
+
+/// A study's own requests.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Mix {
+    pub(crate) path: Option<String>,
+    /// Each as `Name: value`.
+    pub(crate) headers: Vec<String>,
+    /// The files for loadgen's flags of these names.
+    pub(crate) targets: Option<PathBuf>,
+    pub(crate) data: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,4 +59,6 @@ pub(crate) enum Server {
     Nginx,
     /// An empty database.
     Mongod,
+    /// A study's own backend.
+    Command(&'static CommandLine),
 }

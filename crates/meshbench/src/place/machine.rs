@@ -1,12 +1,12 @@
 //! This machine as the backend that runs a study.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
-use std::thread;
+use std::{iter, thread};
 
 use anyhow::Result;
 
-use super::programs::Programs;
+use super::programs::{Programs, short_digest};
 use super::{LinkSpec, Place, Testbed};
 use crate::bench::Bench;
 use crate::environment::{Environment, Program};
@@ -15,6 +15,7 @@ use crate::plane::Variant;
 use crate::proof;
 use crate::runner::Backend;
 use crate::study::{Measure, Study, Trial};
+use crate::tools::Input;
 
 pub(crate) struct Machine<'a> {
     bench: &'a Bench,
@@ -23,26 +24,54 @@ pub(crate) struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
-    pub(crate) fn new(bench: &'a Bench, place: Place) -> Self {
+    pub(crate) fn new(bench: &'a Bench, study: &Study) -> Self {
+        let of_trials = study.trials().flat_map(|(_, trial)| trial.inputs());
+        let inputs = of_trials.chain(study.variants().flat_map(Variant::inputs));
         Self {
             bench,
-            place,
-            programs: Programs::note(&bench.tools),
+            place: study.place,
+            programs: Programs::note(&bench.tools, inputs),
         }
+    }
+
+    /// `None` for a peer that is missing.
+    fn program(&self, input: Input) -> Result<Option<Program>> {
+        let Ok(path) = self.bench.tools.find(input) else {
+            return Ok(None);
+        };
+        Ok(Some(Program {
+            version: match input {
+                Input::Tool(tool) => self.bench.version(tool)?,
+                // Two builds often state one version, and any program may lack a flag for it.
+                _ => short_digest(&path)?,
+            },
+            modified: path.metadata()?.mtime(),
+            path: path.display().to_string(),
+        }))
     }
 }
 
 impl Backend for Machine<'_> {
     fn describe(&self, study: &Study, environment: &mut Environment) -> Result<()> {
-        for tool in BTreeSet::from_iter(study.trials().flat_map(|(_, trial)| trial.tools())) {
-            if let Ok(path) = self.bench.tools.find(tool) {
-                let program = Program {
-                    version: self.bench.version(tool)?,
-                    modified: path.metadata()?.mtime(),
-                    path: path.display().to_string(),
-                };
-                environment.programs.insert(tool.name().to_owned(), program);
+        let mut users = BTreeMap::<_, BTreeSet<_>>::new();
+        for (_, trial) in study.trials() {
+            for input in trial.variant.inputs() {
+                users.entry(input).or_default().insert(trial.series().0);
             }
+            for input in trial.load.inputs() {
+                users.entry(input).or_default();
+            }
+        }
+        for (input, users) in users {
+            let name = match input {
+                Input::Program(_) | Input::Data(_) if !users.is_empty() => {
+                    format!("{} of {}", input.name(), Vec::from_iter(users).join(", "))
+                }
+                _ => input.name(),
+            };
+            let mut names = iter::once(name.clone()).chain((2..).map(|n| format!("{name} ({n})")));
+            let name = names.find(|it| !environment.programs.contains_key(it));
+            (environment.programs).extend(name.zip(self.program(input)?));
         }
         Ok(())
     }
@@ -56,7 +85,7 @@ impl Backend for Machine<'_> {
     }
 
     fn prove(&self, variant: &Variant, with_large_transfer: bool) -> Result<Vec<String>> {
-        self.programs.around(&variant.tools(), || {
+        self.programs.around(&variant.inputs(), || {
             proof::prove(self.bench, self.place, variant, with_large_transfer)
         })
     }
@@ -67,7 +96,7 @@ impl Backend for Machine<'_> {
 
     fn run(&self, measure: &Measure, trial: &Trial, seed: u64) -> Result<Sample> {
         let (variant, shape) = (&trial.variant, measure.link.map(|link| link.shape(seed)));
-        self.programs.around(&trial.tools(), || {
+        self.programs.around(&trial.inputs(), || {
             let testbed = Testbed::open(self.bench, self.place, variant, variant.id, shape)?;
             let mut sample = trial.load.run(&testbed, variant, measure.length)?;
             if let Some(how) = testbed.link_shortfall()? {

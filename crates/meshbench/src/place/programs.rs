@@ -1,18 +1,19 @@
-//! Notices a program that is replaced during a study.
+//! Tells apart the versions of a study's programs and files, and notices one that is replaced.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fmt, fs};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use aws_lc_rs::digest;
 
-use crate::tools::{Tool, Tools};
+use crate::tools::{Input, Tools};
 
-/// The programs as they were when the study began.
+/// The programs and files as they were when the study began.
 pub(super) struct Programs<'a> {
     tools: &'a Tools,
-    versions: BTreeMap<Tool, Option<FileVersion>>,
+    versions: BTreeMap<Input, Vec<FileVersion>>,
 }
 
 #[derive(PartialEq)]
@@ -26,22 +27,19 @@ struct FileVersion {
 
 /// Ends the study, whose report has one version for each program.
 #[derive(Debug)]
-pub(crate) struct Replaced(Tool);
+pub(crate) struct Replaced(Input);
 
 impl<'a> Programs<'a> {
-    pub(super) fn note(tools: &'a Tools) -> Self {
-        let versions = Tool::ALL
-            .map(|tool| (tool, FileVersion::of(tools, tool)))
-            .into();
+    pub(super) fn note(tools: &'a Tools, inputs: impl Iterator<Item = Input>) -> Self {
+        let versions = inputs.map(|it| (it, FileVersion::of(tools, it))).collect();
         Self { tools, versions }
     }
 
-    /// Does `work`, and fails if one of the programs that it `uses` has changed before or after it.
-    pub(super) fn around<T>(&self, uses: &[Tool], work: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Does `work`, and fails if one of the files that it `uses` has changed before or after it.
+    pub(super) fn around<T>(&self, uses: &[Input], work: impl FnOnce() -> Result<T>) -> Result<T> {
         let check = || {
-            let has_changed =
-                |tool: &&Tool| FileVersion::of(self.tools, **tool) != self.versions[tool];
-            (uses.iter().find(has_changed)).map_or(Ok(()), |tool| Err(Replaced(*tool)))
+            let has_changed = |it: &&Input| FileVersion::of(self.tools, **it) != self.versions[it];
+            (uses.iter().find(has_changed)).map_or(Ok(()), |input| Err(Replaced(*input)))
         };
         check()?;
         let outcome = work();
@@ -52,23 +50,53 @@ impl<'a> Programs<'a> {
 }
 
 impl FileVersion {
-    fn of(tools: &Tools, tool: Tool) -> Option<Self> {
-        let path = tools.find(tool).ok()?;
-        let file = path.metadata().ok()?;
-        Some(Self {
-            path,
-            inode: file.ino(),
-            size: file.size(),
-            changed: (file.ctime(), file.ctime_nsec()),
-        })
+    fn of(tools: &Tools, input: Input) -> Vec<Self> {
+        let version = |path: PathBuf| {
+            let file = path.metadata().ok()?;
+            Some(Self {
+                path,
+                inode: file.ino(),
+                size: file.size(),
+                changed: (file.ctime(), file.ctime_nsec()),
+            })
+        };
+        let paths = tools.find(input).map_or(Vec::new(), |path| files(&path));
+        paths.into_iter().filter_map(version).collect()
     }
+}
+
+/// The start of the SHA-256 of a file, or of a folder's files in the order of their names.
+pub(super) fn short_digest(path: &Path) -> Result<String> {
+    let mut context = digest::Context::new(&digest::SHA256);
+    for file in files(path) {
+        let bytes = fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+        context.update(&bytes);
+    }
+    let start = context.finish().as_ref()[..6].to_vec();
+    let digits = String::from_iter(start.iter().map(|byte| format!("{byte:02x}")));
+    Ok(format!("SHA-256 {digits}"))
+}
+
+/// `path`, or if it is a folder, the files in it.
+fn files(path: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(path) else {
+        return vec![path.to_owned()];
+    };
+    let mut files = Vec::from_iter(entries.flatten().map(|entry| entry.path()));
+    files.retain(|file| file.is_file());
+    files.sort();
+    files
 }
 
 impl fmt::Display for Replaced {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let kind = match self.0 {
+            Input::Data(_) => "file",
+            _ => "program",
+        };
         write!(
             formatter,
-            "the program {} changed during the study; put the earlier one back, with its date, and give --resume, or start again",
+            "the {kind} {} changed during the study; put the earlier one back, with its date, and give --resume, or start again",
             self.0.name()
         )
     }

@@ -15,8 +15,9 @@ use super::external::ExternalNetwork;
 use super::tap::Tap;
 use super::{Place, Side};
 use crate::bench::Bench;
-use crate::plane::{NEEDS_A_CLUSTER, Plane, PolicyContext, Variant};
+use crate::plane::{NEEDS_A_CLUSTER, Overrides, Plane, PolicyContext, Variant};
 use crate::process::Process;
+use crate::tools::{Input, Tool};
 
 enum Network {
     Loopback,
@@ -28,6 +29,8 @@ enum Network {
 /// A fresh network for one run, so that no connection state carries over from the last.
 pub(crate) struct Testbed<'a> {
     pub(crate) bench: &'a Bench,
+    /// What the study changes about the variant's proxies.
+    pub(crate) overrides: &'static Overrides,
     network: Network,
     link: Option<Link>,
     shape: Shape,
@@ -71,6 +74,7 @@ impl<'a> Testbed<'a> {
         };
         Ok(Self {
             bench,
+            overrides: variant.plane.overrides(),
             network,
             link,
             shape: shape.unwrap_or_default(),
@@ -190,6 +194,12 @@ impl<'a> Testbed<'a> {
             Some(pod) => pod.enter(work),
             None => work(),
         }
+    }
+
+    /// The command for one of the variant's proxies, which by default is `tool`.
+    pub(crate) fn proxy_command(&self, tool: Tool) -> Result<Command> {
+        let program = self.overrides.program.as_deref().map(Input::Program);
+        self.bench.tools.command(program.unwrap_or(tool.into()))
     }
 
     /// Starts a program on `side`. `name` says what it is for, such as "load generator".

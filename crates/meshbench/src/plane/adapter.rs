@@ -38,13 +38,19 @@ impl Running {
         command: &mut std::process::Command,
         port: u16,
     ) -> Result<Self> {
-        Ok(Self {
+        command.envs(&testbed.overrides.env);
+        let process = testbed.start(side, &format!("{} proxy", side.name()), command)?;
+        Ok(Self::of(side, process, Some(port)))
+    }
+
+    pub(super) fn of(side: Side, process: Process, port: Option<u16>) -> Self {
+        Self {
             side,
-            process: testbed.start(side, &format!("{} proxy", side.name()), command)?,
-            port: Some(port),
+            process,
+            port,
             helpers: Vec::new(),
             _session: None,
-        })
+        }
     }
 }
 

@@ -66,6 +66,7 @@ impl Variant {
     pub(crate) fn deploy(&self, testbed: &Testbed, application: SocketAddr) -> Result<Deployment> {
         let mut deployment = Deployment {
             entry: application,
+            url: None,
             authorization: self.plane.authorization(&testbed.bench.issuer)?,
             preamble: Vec::new(),
             proxies: Vec::new(),
@@ -75,6 +76,10 @@ impl Variant {
             Plane::None => deployment.entry = testbed.path_to(application)?,
             Plane::Tunnel(tunnel) => deployment.proxies = tunnel.start(testbed)?,
             Plane::Relay => deployment.proxies = relay::start(testbed, application)?,
+            Plane::Command(commands) => {
+                (deployment.proxies, deployment.entry) = commands.start(testbed, application)?;
+            }
+            Plane::Url(url) => deployment.url = Some(url),
             Plane::Egress(egress) => {
                 deployment.proxies = egress.start(testbed, application)?;
                 deployment.preamble = egress::client_hello()?;
@@ -109,6 +114,8 @@ impl Variant {
 pub(crate) struct Deployment {
     /// Where to connect, from the client side, to reach the application.
     pub(crate) entry: SocketAddr,
+    /// Takes the place of `entry`, for a variant that was already running.
+    pub(crate) url: Option<&'static str>,
     /// The `Authorization` header that requests need.
     pub(crate) authorization: Option<String>,
     /// What a client must send first for its connection to be routed, if it is not to speak TLS itself.

@@ -5,10 +5,11 @@ use std::os::fd::AsFd;
 use anyhow::{Context, Result, anyhow};
 use culvert_istio_api::zds::{Add, Payload, WorkloadInfo};
 use culvert_netns::cni::{Listener, Session};
+use serde_json::json;
 
 use super::adapter::Running;
 use super::ztunnel::{self, Mesh};
-use super::{HBONE_PORT, Pair};
+use super::{HBONE_PORT, Pair, culvert};
 use crate::place::{Side, Testbed};
 use crate::process::TIMEOUT;
 
@@ -18,8 +19,9 @@ use crate::process::TIMEOUT;
 pub(super) fn start(testbed: &Testbed, pair: Pair) -> Result<Running> {
     let socket = testbed.scratch().join("agent.sock");
     let agent = Listener::bind(&socket, TIMEOUT).context("cannot play the CNI agent")?;
-    let mut command = testbed.bench.tools.command(pair.server.tool())?;
+    let mut command = testbed.proxy_command(pair.server.tool())?;
     command.arg("proxy");
+    culvert::add_config(testbed, Side::Server, json!({}), &mut command)?;
     let mut mesh = Mesh::of(pair);
     mesh.policies = ztunnel::policies(testbed, pair)?;
     ztunnel::configure(testbed, Side::Server, &mesh, &mut command)?;

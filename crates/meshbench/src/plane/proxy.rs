@@ -1,6 +1,8 @@
 //! The proxies that can be measured, and a pair of them.
 
+use super::overrides::Overrides;
 use super::policy::Policy;
+use super::policy_files::PolicyFiles;
 use crate::tools::Tool;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +38,9 @@ pub(crate) struct Pair {
     /// Whether one process is both, as the proxy of a node that has the two pods.
     pub(crate) node_proxy: bool,
     pub(crate) policy: Policy,
+    /// They take the place of `policy`.
+    pub(crate) policy_files: Option<&'static PolicyFiles>,
+    pub(crate) overrides: &'static Overrides,
     pub(crate) mtls: bool,
     pub(crate) access_log: bool,
     /// Whether metrics are kept. Only Envoy can turn them off.

@@ -2,12 +2,14 @@
 
 use anyhow::Result;
 
+use super::command::Commands;
 use super::egress::{Egress, EgressMode};
 use super::jwt::Issuer;
+use super::overrides::Overrides;
 use super::policy::{Action, Policy, Rule};
 use super::proxy::{Pair, Proxy};
 use super::waypoint::Waypoint;
-use crate::tools::Tool;
+use crate::tools::{Input, Tool};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Plane {
@@ -18,9 +20,19 @@ pub(crate) enum Plane {
     Tunnel(Tunnel),
     /// Two plain TCP relays.
     Relay,
+    Command(&'static Commands),
+    /// Something that is already running, with its own server.
+    Url(&'static str),
 }
 
 impl Plane {
+    pub(crate) fn overrides(self) -> &'static Overrides {
+        match self {
+            Self::Proxies(pair) => pair.overrides,
+            _ => Overrides::none(),
+        }
+    }
+
     /// The same plane with one node proxy for both pods, if its proxy can be that.
     pub(crate) fn with_node_proxy(self) -> Option<Self> {
         match self {
@@ -43,10 +55,10 @@ impl Plane {
         matches!(self, Self::Proxies(pair) if pair.node_proxy && pair.server == Proxy::Culvert)
     }
 
-    /// Whether what leaves the client's pod should be unreadable.
+    /// Whether what leaves the client's pod must be unreadable.
     pub(crate) fn encrypts(self) -> bool {
         match self {
-            Self::None | Self::Relay => false,
+            Self::None | Self::Relay | Self::Command(_) | Self::Url(_) => false,
             Self::Proxies(pair) => pair.mtls,
             Self::Egress(egress) => egress.mode.has_mtls(),
             Self::Tunnel(_) | Self::Waypoint(_) => true,
@@ -57,7 +69,9 @@ impl Plane {
     pub(crate) fn has_proxies(self) -> bool {
         !matches!(
             self,
-            Self::None | Self::Tunnel(Tunnel::Wireguard | Tunnel::Ipsec | Tunnel::Cni)
+            Self::None
+                | Self::Url(_)
+                | Self::Tunnel(Tunnel::Wireguard | Tunnel::Ipsec | Tunnel::Cni)
         )
     }
 
@@ -140,6 +154,8 @@ impl Variant {
                 server,
                 node_proxy: false,
                 policy,
+                policy_files: None,
+                overrides: Overrides::none(),
                 mtls: true,
                 access_log: false,
                 metrics: true,
@@ -153,10 +169,14 @@ impl Variant {
 
     pub(crate) fn tools(&self) -> Vec<Tool> {
         let mut tools = match self.plane {
-            Plane::None | Plane::Tunnel(Tunnel::Ipsec | Tunnel::Cni) => return Vec::new(),
+            Plane::None | Plane::Url(_) | Plane::Tunnel(Tunnel::Ipsec | Tunnel::Cni) => {
+                return Vec::new();
+            }
             Plane::Tunnel(Tunnel::Wireguard) => return vec![Tool::Wg],
             Plane::Tunnel(Tunnel::WireguardGo) => return vec![Tool::WireguardGo],
             Plane::Relay => return vec![Tool::Loadgen],
+            Plane::Command(_) => Vec::new(),
+            Plane::Proxies(pair) if pair.overrides.program.is_some() => Vec::new(),
             Plane::Proxies(pair) => (pair.client.into_iter().chain([pair.server]))
                 .map(Proxy::tool)
                 .collect(),
@@ -167,6 +187,23 @@ impl Variant {
         // Culvert issues every proxy's certificate.
         tools.push(Tool::Culvert);
         tools
+    }
+
+    /// Its tools, and the programs and files that its study names.
+    pub(crate) fn inputs(&self) -> Vec<Input> {
+        let mut inputs = Vec::from_iter(self.tools().into_iter().map(Input::from));
+        match self.plane {
+            Plane::Command(Commands { client, server }) => {
+                inputs.extend(client.iter().chain([server]).map(|it| it.input()));
+            }
+            Plane::Proxies(pair) => {
+                inputs.extend(pair.overrides.program.as_deref().map(Input::Program));
+                let files = pair.policy_files.into_iter().flat_map(|it| &it.paths);
+                inputs.extend(files.map(|path| Input::Data(path)));
+            }
+            _ => {}
+        }
+        inputs
     }
 }
 

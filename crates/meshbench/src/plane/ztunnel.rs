@@ -116,7 +116,7 @@ fn command(testbed: &Testbed, side: Side, pair: Pair) -> Result<(Command, u16)> 
     if side == Side::Server {
         mesh.policies = policies(testbed, pair)?;
     }
-    let mut command = testbed.bench.tools.command(Tool::Ztunnel)?;
+    let mut command = testbed.proxy_command(Tool::Ztunnel)?;
     let port = configure(testbed, side, &mesh, &mut command)?;
     use_ca(testbed, &mut command)?;
     Ok((command, port))

@@ -3,6 +3,7 @@
 pub(crate) mod interrupt;
 pub(crate) mod machine;
 pub(crate) mod reaper;
+mod tree;
 mod usage;
 
 use std::cell::RefCell;
@@ -17,7 +18,10 @@ use std::{fmt, io, thread};
 
 use anyhow::{Context, Result, bail};
 use rustix::event::{PollFd, PollFlags};
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
+use rustix::process::{
+    Pid, PidfdFlags, Signal, getpid, kill_process, pidfd_open, pidfd_send_signal,
+    set_child_subreaper,
+};
 pub(crate) use usage::{Memory, is_listening};
 
 /// How long any one step may take before it counts as stuck.
@@ -32,6 +36,8 @@ pub(crate) struct Process {
     log: PathBuf,
     /// Where this process's part of the log begins.
     log_start: usize,
+    /// Whether the processes that it starts are measured and ended with it.
+    has_descendants: bool,
 }
 
 impl Process {
@@ -56,7 +62,16 @@ impl Process {
             successor: None,
             log: log.to_owned(),
             log_start,
+            has_descendants: false,
         })
+    }
+
+    /// For a program that we do not know, which may start workers or turn into a daemon.
+    pub(crate) fn with_descendants(start: impl FnOnce() -> Result<Self>) -> Result<Self> {
+        set_child_subreaper(Some(getpid()))?;
+        let mut process = start()?;
+        process.has_descendants = true;
+        Ok(process)
     }
 
     /// Fails if the process has ended.
@@ -136,12 +151,19 @@ impl Process {
 
     pub(crate) fn cpu(&self) -> Result<Duration> {
         self.check()?;
+        if self.has_descendants {
+            return Ok(usage::tree_cpu(self.id()));
+        }
         usage::cpu(self.id()).with_context(|| format!("cannot read the {}'s CPU time", self.name))
     }
 
     pub(crate) fn memory(&self) -> Result<Memory> {
         self.check()?;
-        usage::memory(self.id()).with_context(|| format!("cannot read the {}'s memory", self.name))
+        let memory = match self.has_descendants {
+            true => usage::tree_memory(self.id()),
+            false => usage::memory(self.id()),
+        };
+        memory.with_context(|| format!("cannot read the {}'s memory", self.name))
     }
 
     /// All that the process has printed.
@@ -192,6 +214,10 @@ impl Drop for Process {
             let _ = pidfd_send_signal(process, Signal::KILL);
         }
         let child = self.child.get_mut();
+        if self.has_descendants {
+            // Once it has been waited for, its id may be another's.
+            tree::kill(matches!(child.try_wait(), Ok(None)).then(|| child.id()));
+        }
         let _ = child.kill();
         let _ = child.wait();
     }
@@ -224,6 +250,9 @@ impl fmt::Display for Ended {
         write!(formatter, "the {} ended with {}", self.name, self.status)?;
         if !self.log_tail.is_empty() {
             write!(formatter, ", after printing \"{}\"", self.log_tail)?;
+        }
+        if self.status.success() {
+            write!(formatter, "; it must stay in the foreground")?;
         }
         write!(formatter, "; see {}", self.log.display())
     }

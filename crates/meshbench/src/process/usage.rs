@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::tree;
+
 /// Resident memory, in bytes.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct Memory {
@@ -30,15 +32,43 @@ pub(super) fn memory(pid: u32) -> Result<Memory> {
     parse_memory(&text).context("smaps_rollup has no Rss or Anonymous line")
 }
 
-fn parse_memory(text: &str) -> Option<Memory> {
-    let bytes = |name| {
-        let rest = text.lines().find_map(|line| line.strip_prefix(name))?;
-        Some(rest.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
-    };
+/// Of `root` and its descendants, with the pages that they share counted once.
+pub(super) fn tree_memory(root: u32) -> Result<Memory> {
+    let read = |it: &tree::Stat| fs::read_to_string(format!("/proc/{}/smaps_rollup", it.pid)).ok();
+    let texts = Vec::from_iter(tree::of(root).iter().filter_map(read));
+    shared_memory(&texts).context("smaps_rollup has no Pss_Anon line")
+}
+
+/// Forked workers map the same files, so the largest process stands for all in those.
+fn shared_memory(texts: &[String]) -> Option<Memory> {
+    let each = texts.iter().filter_map(|text| {
+        let own = parse_memory(text)?;
+        Some((bytes(text, "Pss_Anon:")?, own.resident - own.anonymous))
+    });
+    let (anonymous, files) = each.reduce(|sum, it| (sum.0 + it.0, sum.1.max(it.1)))?;
     Some(Memory {
-        resident: bytes("Rss:")?,
-        anonymous: bytes("Anonymous:")?,
+        resident: anonymous + files,
+        anonymous,
     })
+}
+
+fn parse_memory(text: &str) -> Option<Memory> {
+    Some(Memory {
+        resident: bytes(text, "Rss:")?,
+        anonymous: bytes(text, "Anonymous:")?,
+    })
+}
+
+fn bytes(text: &str, name: &str) -> Option<u64> {
+    let rest = text.lines().find_map(|line| line.strip_prefix(name))?;
+    Some(rest.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+}
+
+/// Of `root` and its descendants. Threads and children that have ended count too, to a clock tick.
+pub(super) fn tree_cpu(root: u32) -> Duration {
+    let each = tree::of(root).into_iter();
+    each.map(|it| cpu(it.pid).unwrap_or_default().max(it.cpu) + it.children_cpu)
+        .sum()
 }
 
 /// User and kernel time of the threads alive now, to the nanosecond.
@@ -88,6 +118,19 @@ mod tests {
         };
         assert_eq!(parse_memory(text), Some(expected));
         assert_eq!(parse_memory(""), None);
+    }
+
+    #[test]
+    fn pages_that_workers_share_count_once() {
+        let text = |rss, anonymous, share| {
+            format!("Rss: {rss} kB\nPss_Anon: {share} kB\nAnonymous: {anonymous} kB\n")
+        };
+        let ended = String::new();
+        let memory = shared_memory(&[text(5000, 1000, 500), text(3200, 1200, 700), ended]).unwrap();
+        assert_eq!(
+            [memory.anonymous, memory.resident],
+            [1200 << 10, 5200 << 10]
+        );
     }
 
     #[test]

@@ -81,29 +81,32 @@ pub(crate) fn call(stream: TcpStream, head: &[u8], body: &[u8]) -> io::Result<Op
     Message::read(connection, body.len())
 }
 
-/// Answers the first connection, if one comes, and returns its source and its request.
+/// Answers the first connection that sends anything, if one comes, and returns its source and its request.
 fn serve(
     listener: &TcpListener,
     preamble: &[u8],
     body: &[u8],
     answered: &AtomicBool,
 ) -> io::Result<Option<(IpAddr, Message)>> {
-    let (stream, source) = loop {
+    let mut first = [0];
+    let (connection, source) = loop {
         let is_last_try = answered.load(Ordering::SeqCst);
         match listener.accept() {
-            Ok(accepted) => break accepted,
+            Ok((stream, source)) => {
+                let connection = Connection::new(stream)?;
+                // A health check, or a proxy that has refused the request, sends nothing.
+                match (&connection).read(&mut first) {
+                    Ok(1..) => break (connection, source),
+                    Err(error) if !is_reset(&error) => return Err(error),
+                    _ => {}
+                }
+            }
             Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
             Err(_) if is_last_try => return Ok(None),
             Err(_) => thread::sleep(Duration::from_millis(1)),
         }
     };
-    let mut connection = &Connection::new(stream)?;
-    let mut first = [0];
-    match connection.read(&mut first) {
-        Ok(0) => return Ok(None),
-        Err(error) if is_reset(&error) => return Ok(None),
-        outcome => outcome?,
-    };
+    let mut connection = &connection;
     let (mut arriving, mut start) = (first.chain(connection), vec![0; preamble.len()]);
     arriving.read_exact(&mut start)?;
     if start != preamble {

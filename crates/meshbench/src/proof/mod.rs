@@ -3,6 +3,7 @@
 mod balance;
 pub(crate) mod exchange;
 pub(crate) mod link;
+mod url;
 
 use std::net::IpAddr;
 
@@ -12,7 +13,7 @@ use exchange::{MARKER, Outcome, exchange};
 
 use crate::bench::Bench;
 use crate::place::{Place, Side, Testbed};
-use crate::plane::{Plane, Variant};
+use crate::plane::{Pair, Plane, Variant};
 
 /// Small enough for the tap to hold and for a refused request to be sent whole.
 pub(crate) const SMALL: usize = 16 << 10;
@@ -26,6 +27,31 @@ pub(crate) fn prove(
     variant: &Variant,
     with_large_transfer: bool,
 ) -> Result<Vec<String>> {
+    match variant.plane {
+        Plane::Url(url) => return url::prove(url),
+        // They may refuse the proof's request, and cannot be turned round to refuse the client.
+        Plane::Proxies(
+            pair @ Pair {
+                policy_files: Some(files),
+                ..
+            },
+        ) => {
+            files.check()?;
+            let plane = Plane::Proxies(Pair {
+                policy_files: None,
+                ..pair
+            });
+            let generated = Variant {
+                plane,
+                ..variant.clone()
+            };
+            let mut seen = prove(bench, place, &generated, with_large_transfer)?;
+            seen[0].insert_str(0, "under a generated policy, ");
+            seen.insert(0, "its policy files apply to the server".to_owned());
+            return Ok(seen);
+        }
+        _ => {}
+    }
     let open = |purpose| {
         Testbed::open(
             bench,
@@ -39,7 +65,10 @@ pub(crate) fn prove(
     let (carried, source) = carries(&testbed, variant, SMALL)?;
     let mut seen = vec![carried];
     let wire = testbed.recording();
-    let expected = Wire::of(variant.plane.encrypts(), variant.plane.has_shortcut());
+    let expected = match variant.plane {
+        Plane::Command(_) => Wire::Either,
+        plane => Wire::of(plane.encrypts(), plane.has_shortcut()),
+    };
     seen.push(check_encryption(wire.len(), is_readable(&wire), expected)?.to_owned());
     if let Plane::Egress(egress) = variant.plane {
         let side = if egress.mode.has_gateway() {
@@ -99,6 +128,8 @@ pub(crate) enum Wire {
     Ciphertext,
     /// One proxy serves both pods, and may keep the payload to itself.
     CiphertextOrNoPayload,
+    /// A user's command makes no claim, so the report says what was seen.
+    Either,
 }
 
 impl Wire {
@@ -127,6 +158,7 @@ pub(crate) fn check_encryption(
         "only {bytes} of {sent} bytes were seen between the two sides"
     );
     match (expected != Wire::Plaintext, readable) {
+        (_, true) if expected == Wire::Either => Ok("readable on the wire"),
         (true, false) => Ok("unreadable on the wire"),
         (false, true) => Ok("readable on the wire, as expected"),
         (true, true) => bail!("the traffic on the wire is not encrypted"),

@@ -3,7 +3,7 @@
 use culvert_results::page::{Cell, Html, Page, Table, Tone};
 
 use super::notes::{flagged, legend, not_run, warnings};
-use super::paths::shorten;
+use super::paths::{shorten, shorten_study};
 use super::{by_measure, charts, headline, method, tables, variants};
 use crate::results::{Proof, Results};
 use crate::study::Study;
@@ -75,7 +75,8 @@ fn summary(page: &mut Page, results: &Results) {
 
 /// What each variant is, and the study's file.
 pub(super) fn set_up(study: &Study) -> Html {
-    let file = (study.file.iter()).map(|text| Html::folded("The study's file", Html::code(text)));
+    let file = (study.file.iter())
+        .map(|text| Html::folded("The study's file", Html::code(&shorten_study(text))));
     [convert(variants::table(study)).into()]
         .into_iter()
         .chain(file)

@@ -7,7 +7,7 @@ use culvert_results::page::{Html, Page};
 
 use super::paths::shorten;
 use crate::load::{Load, whole_seconds};
-use crate::plane::WORKERS;
+use crate::plane::{Plane, WORKERS};
 use crate::results::{Proof, Results};
 
 pub(super) fn describe(page: &mut Page, results: &Results) {
@@ -53,6 +53,14 @@ pub(super) fn rules(results: &Results) -> Vec<String> {
             Proof::Passed(seen) => Some(format!("On the link with {link}, {}.", seen.join("; "))),
             _ => None,
         });
+    let has_plane = |is_it: fn(Plane) -> bool| results.study.variants().any(|it| is_it(it.plane));
+    let command = has_plane(|it| matches!(it, Plane::Command(_))).then_some(
+        "A command has only the settings that the study gives it, and its proof says whether it encrypts. \
+         Its CPU and memory include those of the processes that it starts.",
+    );
+    let url = has_plane(|it| matches!(it, Plane::Url(_))).then_some(
+        "What serves a URL stays running between runs, and its figures include the network on the way.",
+    );
     let is_probed = |load| matches!(load, Load::Flows(flows) if flows.probed);
     let latency = match results
         .study
@@ -79,7 +87,7 @@ pub(super) fn rules(results: &Results) -> Vec<String> {
         ),
         latency,
         counting,
-    ].into_iter().chain(has_pace.then_some(pace)).chain(has_stream.then_some(stream)).chain(emulation).map(str::to_owned).chain(links).collect()
+    ].into_iter().chain(command).chain(url).chain(has_pace.then_some(pace)).chain(has_stream.then_some(stream)).chain(emulation).map(str::to_owned).chain(links).collect()
 }
 
 pub(super) fn facts<'a>(results: &'a Results) -> Vec<(&'a str, String)> {

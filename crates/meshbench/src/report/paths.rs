@@ -9,7 +9,7 @@ pub(super) fn shorten(text: &str) -> String {
         let (path, after) = path.split_at(length);
         short += before;
         let is_absolute =
-            short.is_empty() || short.ends_with([' ', '\n', '"', '`', '\'', '=', '(']);
+            short.is_empty() || short.ends_with([' ', '\n', '"', '`', '\'', '=', '(', '[']);
         match path.trim_end_matches('/').rfind('/') {
             // A single name is as likely to be a URL's path, and tells nothing.
             Some(last @ 1..) if is_absolute => short.extend(["…", &path[last..]]),
@@ -18,6 +18,19 @@ pub(super) fn shorten(text: &str) -> String {
         rest = after;
     }
     short + rest
+}
+
+/// The same for a study's file, where the `path` of a load is a URL's.
+pub(super) fn shorten_study(text: &str) -> String {
+    let mut parts = text.split("path:");
+    let first = shorten(parts.next().unwrap_or_default());
+    parts.fold(first, |short, part| {
+        let (value, rest) = part.split_at(part.find([',', '\n']).unwrap_or(part.len()));
+        match short.ends_with([' ', '{', ',']) {
+            true => format!("{short}path:{value}{}", shorten(rest)),
+            false => format!("{short}path:{}", shorten(part)),
+        }
+    })
 }
 
 #[cfg(test)]
@@ -32,5 +45,11 @@ mod tests {
         );
         let kept = "GET /echo from http://host/a/b, 5 requests/s, in runs/a/b.json /";
         assert_eq!(shorten(kept), kept);
+        assert_eq!(
+            shorten_study(
+                "{path: /a/b, data: /home/me/c}\nlog_path: /home/me/d\nfiles: [/home/me/e]"
+            ),
+            "{path: /a/b, data: …/c}\nlog_path: …/d\nfiles: […/e]"
+        );
     }
 }

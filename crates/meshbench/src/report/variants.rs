@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::tables::{Cell, Table};
-use crate::plane::{Action, EgressMode, Pair, Plane, Policy, Proxy, Tunnel, Variant};
+use crate::plane::{Action, EgressMode, Overrides, Pair, Plane, Proxy, Tunnel, Variant};
 use crate::study::Study;
+use crate::tools::Input;
 
 /// A row for each variant, with every policy that the study gives it.
 pub(super) fn table(study: &Study) -> Table {
@@ -16,14 +17,14 @@ pub(super) fn table(study: &Study) -> Table {
             order.push(row.clone());
         }
         let own = policies.entry(row).or_default();
-        if let Plane::Proxies(Pair { policy, .. }) = trial.variant.plane
-            && !own.contains(&policy)
+        if let Plane::Proxies(pair) = trial.variant.plane
+            && !own.contains(&policy(pair))
         {
-            own.push(policy);
+            own.push(policy(pair));
         }
     }
     let cells = |row: [String; 3]| {
-        let policies = Vec::from_iter(policies[&row].iter().map(policy)).join("; ");
+        let policies = policies[&row].join("; ");
         row.into_iter().chain([policies]).map(Cell::text).collect()
     };
     Table {
@@ -38,6 +39,17 @@ fn plane(variant: &Variant) -> String {
     match variant.plane {
         Plane::None => "No proxy".to_owned(),
         Plane::Relay => "A plain TCP relay on each side".to_owned(),
+        Plane::Url(url) => format!("Whatever serves {url}"),
+        Plane::Command(commands) => {
+            let server = commands.server.name();
+            match commands.client.as_ref().map(|it| it.name()) {
+                None => format!("The command {server} at the server only"),
+                Some(client) if client == server => format!("The command {server} on each side"),
+                Some(client) => {
+                    format!("The commands {client} at the client and {server} at the server")
+                }
+            }
+        }
         Plane::Tunnel(Tunnel::Wireguard) => "The kernel's WireGuard".to_owned(),
         Plane::Tunnel(Tunnel::Ipsec) => "The kernel's IPsec".to_owned(),
         Plane::Tunnel(Tunnel::WireguardGo) => "WireGuard in user space".to_owned(),
@@ -74,11 +86,12 @@ fn plane(variant: &Variant) -> String {
                 .max_buffered_mib
                 .map(|mib| format!(", at most {mib} MiB buffered"));
             format!(
-                "{proxies}: mutual TLS {}, metrics {}, access log {}{http}{}",
+                "{proxies}: mutual TLS {}, metrics {}, access log {}{http}{}{}",
                 switch(pair.mtls),
                 switch(pair.metrics),
                 switch(pair.access_log),
-                ceiling.unwrap_or_default()
+                ceiling.unwrap_or_default(),
+                overrides(pair.overrides)
             )
         }
     }
@@ -96,9 +109,25 @@ fn name(proxy: Proxy) -> &'static str {
     }
 }
 
-fn policy(policy: &Policy) -> String {
-    match policy.action {
-        Action::Allow => policy.description(),
-        Action::Deny => format!("{}, denying", policy.description()),
+/// Values are left to the study's file.
+fn overrides(overrides: &Overrides) -> String {
+    let program = overrides.program.as_deref().map(Input::file_name);
+    let keys = overrides.config.iter().filter_map(|it| it.as_object());
+    let settings = overrides.env.keys().chain(keys.flat_map(|it| it.keys()));
+    let settings = Vec::from_iter(settings.map(String::as_str)).join(", ");
+    let parts = [
+        program.map(|name| format!("; from the program {name}")),
+        (!settings.is_empty()).then(|| format!("; with its own {settings}")),
+    ];
+    parts.into_iter().flatten().collect()
+}
+
+fn policy(pair: Pair) -> String {
+    match (pair.policy_files, pair.policy.action) {
+        (Some(files), _) => {
+            Vec::from_iter(files.paths.iter().map(|it| Input::file_name(it))).join(", ")
+        }
+        (None, Action::Allow) => pair.policy.description(),
+        (None, Action::Deny) => format!("{}, denying", pair.policy.description()),
     }
 }

@@ -35,7 +35,7 @@ impl Plan {
         }
         ensure!(
             self.target == Target::Echo
-                || (study.trials()).any(|(_, trial)| trial.tools().contains(&Tool::Mongod)),
+                || (study.trials()).any(|(_, trial)| trial.inputs().contains(&Tool::Mongod.into())),
             "--target: none of these measures has a load of `kind: tls`"
         );
         ensure!(

@@ -18,7 +18,7 @@ use culvert_results::format::count;
 use crate::load::{Load, Metric};
 use crate::place::{LinkSpec, Place};
 use crate::plane::{Plane, Variant};
-use crate::tools::{Tool, Tools};
+use crate::tools::{Input, Tools};
 pub(crate) use plan::{MAX_PODS, MAX_ROUNDS, Plan, Revision, Source, Target, parse_length};
 
 pub(crate) struct Study {
@@ -110,6 +110,13 @@ impl Study {
             "`{}` needs a link with a set rate, delay or loss, which cannot be made {place}; run a study with `place: namespaces` on one machine",
             measure.id
         )
+    }
+
+    /// Fails if a program or a file that it names is missing. Only a missing peer is passed over.
+    pub(crate) fn check_inputs(&self, tools: &Tools) -> Result<()> {
+        let inputs = self.trials().flat_map(|(_, trial)| trial.inputs());
+        let mut named = inputs.filter(|input| !matches!(input, Input::Tool(_)));
+        named.try_for_each(|input| tools.find(input).map(drop))
     }
 
     /// Every variant that is proved, some more than once.
@@ -279,11 +286,12 @@ impl Trial {
     /// Fails, saying what to supply, if this machine lacks something that the trial needs.
     pub(crate) fn check(&self, tools: &Tools) -> Result<()> {
         self.variant.check(tools)?;
-        tools.find_all(&self.load.tools())
+        let mut inputs = self.load.inputs().into_iter();
+        inputs.try_for_each(|input| tools.find(input).map(drop))
     }
 
-    pub(crate) fn tools(&self) -> Vec<Tool> {
-        [self.variant.tools(), self.load.tools()].concat()
+    pub(crate) fn inputs(&self) -> Vec<Input> {
+        [self.variant.inputs(), self.load.inputs()].concat()
     }
 }
 

@@ -5,6 +5,7 @@
 mod support;
 
 mod browser;
+mod examples;
 mod network;
 
 use std::env;

@@ -5,6 +5,7 @@ mod cluster;
 mod files;
 mod quick;
 mod samples;
+mod supplied;
 #[path = "../support/mod.rs"]
 mod support;
 mod usage_errors;

@@ -150,8 +150,11 @@ fn config(port: u16, listener_filters: &[Value], chain: Value, cluster: Value) -
 
 pub(super) fn run(testbed: &Testbed, side: Side, port: u16, config: &Value) -> Result<Running> {
     let config = testbed.configure(&format!("{}.json", side.name()), &format!("{config:#}\n"))?;
-    let mut command = testbed.bench.tools.command(Tool::Envoy)?;
+    let mut command = testbed.proxy_command(Tool::Envoy)?;
     command.gid(GROUP).arg("--config-path").arg(config);
+    if let Some(config) = &testbed.overrides.config {
+        command.arg("--config-yaml").arg(config.to_string());
+    }
     Running::start(testbed, side, command.args(flags()), port)
 }
 

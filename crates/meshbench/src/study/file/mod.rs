@@ -3,7 +3,9 @@
 use culvert_yaml::{Diagnostics, File};
 
 mod figures;
+mod planes;
 mod schema;
+mod supplied;
 #[cfg(test)]
 mod tests;
 mod trials;
@@ -55,6 +57,7 @@ impl Reader<'_> {
         self.check_ids(&document.loads, |load| &load.value.id)?;
         self.check_ids(&document.measures, |measure| &measure.value.id)?;
         // Also those that no measure uses.
+        self.backend()?;
         for variant in &document.variants.value {
             self.plane(variant)?;
         }
@@ -138,6 +141,7 @@ impl Reader<'_> {
             1 => (id.clone(), title.clone()),
             _ => (format!("{id}.{load_id}"), format!("{title} ({load_id})")),
         };
+        let description = keep(&steps.description(&trials));
         Ok(Measure {
             aliases: vec![keep(id), keep(load_id)],
             axis: steps.axis,
@@ -146,7 +150,7 @@ impl Reader<'_> {
                 .over(self.link(self.document.link.as_ref())?.over(None)),
             ..Measure::new(
                 (keep(&full_id), keep(&title)),
-                keep(&steps.description()),
+                description,
                 length,
                 trials,
                 figures,

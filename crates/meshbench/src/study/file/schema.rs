@@ -1,5 +1,6 @@
 //! A study file, as it is written.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::de::{self, SeqAccess, Visitor};
@@ -32,6 +33,7 @@ pub(super) struct Document {
     pub(super) duration: Option<Spanned<String>>,
     pub(super) full: Option<Full>,
     pub(super) link: Option<Spanned<Link>>,
+    pub(super) backend: Option<Spanned<Command>>,
     pub(super) variants: Spanned<Vec<Spanned<Variant>>>,
     pub(super) loads: Spanned<Vec<Spanned<Load>>>,
     pub(super) measures: Spanned<Vec<Spanned<Measure>>>,
@@ -65,9 +67,39 @@ pub(super) struct Variant {
     pub(super) egress: Option<EgressMode>,
     #[serde(default)]
     pub(super) waypoint: bool,
+    pub(super) program: Option<Spanned<String>>,
+    pub(super) command: Option<Spanned<String>>,
+    #[serde(default)]
+    pub(super) env: Variables,
+    /// A mapping for a proxy that meshbench knows, and text for a command.
+    pub(super) config: Option<Spanned<serde_json::Value>>,
+    pub(super) client: Option<Spanned<Command>>,
+    pub(super) url: Option<Spanned<String>>,
+    pub(super) policy: Option<Spanned<PolicyFiles>>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+pub(super) type Variables = BTreeMap<String, Spanned<String>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Command {
+    pub(super) command: Spanned<String>,
+    #[serde(default)]
+    pub(super) env: Variables,
+    pub(super) config: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PolicyFiles {
+    pub(super) files: Spanned<Vec<String>>,
+    pub(super) namespace: Option<String>,
+    pub(super) labels: Option<BTreeMap<String, String>>,
+    pub(super) port: Option<Spanned<Whole>>,
+    pub(super) principal: Option<Spanned<String>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Plane {
     None,
@@ -82,6 +114,8 @@ pub(super) enum Plane {
     IstioSidecar,
     Linkerd,
     Cni,
+    Command,
+    Url,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -103,6 +137,11 @@ pub(super) struct Load {
     #[serde(default)]
     pub(super) node_proxy: bool,
     pub(super) pods: Option<Spanned<Whole>>,
+    pub(super) path: Option<Spanned<String>>,
+    #[serde(default)]
+    pub(super) headers: Variables,
+    pub(super) targets: Option<String>,
+    pub(super) data: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]

@@ -3,11 +3,12 @@
 use culvert_results::format::count;
 use serde_saphyr::Spanned;
 
-use super::schema::{self, Counts, Kind, Nodes, Proxies};
+use super::schema::{self, Counts, Kind, Nodes};
 use super::{Checked, Reader, error, keep};
 use crate::cluster::MAX_CLIENTS;
-use crate::load::{Generator, Load, Protocol, Requests, Server};
-use crate::plane::{Action, Egress, Pair, Plane, Policy, Proxy, Rule, Tunnel, Variant, Waypoint};
+use crate::command_line::CommandLine;
+use crate::load::{Generator, Load, Mix, Protocol, Requests, Server};
+use crate::plane::{Action, Pair, Plane, Policy, Proxy, Rule, Variant};
 use crate::study::{Axis, Point, Target, Trial};
 
 const MAX_CONNECTIONS: u32 = 1000;
@@ -31,7 +32,7 @@ struct Step {
 }
 
 impl Steps {
-    pub(super) fn description(&self) -> String {
+    pub(super) fn description(&self, trials: &[Trial]) -> String {
         let Step {
             load,
             policy,
@@ -48,7 +49,11 @@ impl Steps {
                 let pace = load.rate.map_or("requests flat out".to_owned(), |rate| {
                     format!("{} requests/s, evenly spaced,", number(Axis::Rate, rate))
                 });
+                let has_url = (trials.iter()).any(|it| matches!(it.variant.plane, Plane::Url(_)));
                 let exchange = match load.protocol {
+                    _ if has_url || !load.is_built_in() => {
+                        "The study's file says what is asked, and who answers"
+                    }
                     Protocol::Tls => "Each has 620 bytes, which a TLS server echoes",
                     Protocol::Mongodb => {
                         "Each has 620 bytes, which MongoDB stores and returns over TLS"
@@ -145,6 +150,7 @@ impl Reader<'_> {
             )?;
         }
 
+        let own = (self.backend()?, self.mix(entry)?);
         let step = |value: Option<u32>| {
             let [connections, rate, entries] =
                 [0, 1, 2].map(|index| match axis == Some(lists[index].0) {
@@ -157,7 +163,7 @@ impl Reader<'_> {
                 node_proxy,
                 clients,
                 load: connections.map_or(Load::Bulk(self.plan.sender), |connections| {
-                    self.requests(load.kind, connections, rate)
+                    self.requests(load.kind, connections, rate, own)
                 }),
                 policy: policy
                     .zip(entries)
@@ -174,12 +180,21 @@ impl Reader<'_> {
         })
     }
 
-    fn requests(&self, kind: Kind, connections: u32, rate: Option<u32>) -> Load {
+    fn requests(
+        &self,
+        kind: Kind,
+        connections: u32,
+        rate: Option<u32>,
+        (backend, mix): (Option<&'static CommandLine>, Option<&'static Mix>),
+    ) -> Load {
         let (server, protocol) = match (kind, self.plan.target) {
             (Kind::Tls, Target::Echo) => (Server::Echo, Protocol::Tls),
             (Kind::Tls, Target::Mongodb) => (Server::Mongod, Protocol::Mongodb),
-            _ if self.is_on_loopback() => (Server::Echo, Protocol::Http1),
-            _ => (Server::Nginx, Protocol::Http1),
+            _ => match backend {
+                Some(command) => (Server::Command(command), Protocol::Http1),
+                None if self.is_on_loopback() => (Server::Echo, Protocol::Http1),
+                None => (Server::Nginx, Protocol::Http1),
+            },
         };
         Load::Requests(Requests {
             generator: Generator::Loadgen,
@@ -188,6 +203,7 @@ impl Reader<'_> {
             connections,
             rate,
             pinned: false,
+            mix,
         })
     }
 
@@ -202,114 +218,6 @@ impl Reader<'_> {
             "list them in rising order",
         )?;
         Ok(counts.iter().map(|count| *count as u32).collect())
-    }
-
-    pub(super) fn plane(&self, entry: &Spanned<schema::Variant>) -> Checked<Plane> {
-        let variant = &entry.value;
-        let has_options =
-            variant.proxies.is_some() || variant.mtls.or(variant.access_log).is_some();
-        if variant.waypoint {
-            let is_alone = !has_options && variant.metrics.is_none() && variant.egress.is_none();
-            self.require(
-                is_alone,
-                entry,
-                "`waypoint` cannot be combined with other options",
-            )?;
-            let proxy = match variant.plane {
-                schema::Plane::Culvert => Proxy::Culvert,
-                plane => {
-                    let message = "only `culvert` and `envoy-http` have `waypoint`";
-                    self.require(matches!(plane, schema::Plane::EnvoyHttp), entry, message)?;
-                    Proxy::EnvoyHttp
-                }
-            };
-            return Ok(Plane::Waypoint(Waypoint {
-                proxy,
-                admits_client: true,
-            }));
-        }
-        self.require(
-            variant.metrics.is_none()
-                || matches!(
-                    variant.plane,
-                    schema::Plane::EnvoyHttp | schema::Plane::EnvoyTcp
-                ) && variant.egress.is_none(),
-            entry,
-            "only Envoy sidecars have `metrics`; the other proxies always count",
-        )?;
-        let bare = |plane| {
-            let message = "this plane has no `proxies`, `mtls`, `accessLog` or `egress`";
-            self.require(!has_options && variant.egress.is_none(), entry, message)
-                .map(|()| plane)
-        };
-        let proxied = |proxy| {
-            if let Some(mode) = variant.egress {
-                let can = matches!(proxy, Proxy::Culvert | Proxy::EnvoyTcp);
-                self.require(can, entry, "only `culvert` and `envoy-tcp` have `egress`")?;
-                let message = "`egress` cannot be combined with `proxies`, `mtls` or `accessLog`";
-                self.require(!has_options, entry, message)?;
-                return Ok(Plane::Egress(Egress {
-                    proxy,
-                    mode,
-                    admits_client: true,
-                }));
-            }
-            let client = (variant.proxies != Some(Proxies::Server)).then_some(proxy);
-            let mtls = variant.mtls.unwrap_or(client.is_some());
-            self.require(
-                client.is_some() || !mtls,
-                entry,
-                "mutual TLS needs both proxies",
-            )?;
-            Ok(Plane::Proxies(Pair {
-                client,
-                server: proxy,
-                node_proxy: false,
-                // A caller in plaintext has no identity.
-                policy: Policy::of(
-                    1,
-                    if mtls {
-                        Rule::Principal
-                    } else {
-                        Rule::SourceIp
-                    },
-                ),
-                mtls,
-                access_log: variant.access_log.unwrap_or(false),
-                metrics: variant.metrics.unwrap_or(true),
-                http_metrics: false,
-                max_buffered_mib: None,
-            }))
-        };
-        let plane = match variant.plane {
-            schema::Plane::None => bare(Plane::None),
-            schema::Plane::WireguardGo => bare(Plane::Tunnel(Tunnel::WireguardGo)),
-            schema::Plane::Wireguard => bare(Plane::Tunnel(Tunnel::Wireguard)),
-            schema::Plane::Ipsec => bare(Plane::Tunnel(Tunnel::Ipsec)),
-            schema::Plane::Cni => bare(Plane::Tunnel(Tunnel::Cni)),
-            schema::Plane::IstioSidecar => proxied(Proxy::IstioSidecar),
-            schema::Plane::Linkerd => proxied(Proxy::Linkerd),
-            schema::Plane::Relay => bare(Plane::Relay),
-            schema::Plane::Culvert => proxied(Proxy::Culvert),
-            schema::Plane::Ztunnel => proxied(Proxy::Ztunnel),
-            schema::Plane::EnvoyHttp => proxied(Proxy::EnvoyHttp),
-            schema::Plane::EnvoyTcp => proxied(Proxy::EnvoyTcp),
-        }?;
-        let needs_no_capture = matches!(
-            plane,
-            Plane::None
-                | Plane::Proxies(Pair {
-                    server: Proxy::Culvert,
-                    mtls: true,
-                    ..
-                })
-        );
-        self.require(
-            needs_no_capture || !self.is_on_loopback(),
-            entry,
-            "this variant needs `place: namespaces`; loopback has `none`, and `culvert` with mutual TLS",
-        )?;
-        Ok(plane)
     }
 
     pub(super) fn trials(&self, measure: &schema::Measure, steps: &Steps) -> Checked<Vec<Trial>> {
@@ -403,6 +311,10 @@ fn mismatch(
 ) -> Option<&'static str> {
     let speaks = |protocol| matches!(load, Load::Requests(load) if load.protocol == protocol);
     match plane {
+        Plane::Url(_) if !speaks(Protocol::Http1) => Some("a URL needs a load of `kind: http`"),
+        Plane::Proxies(pair) if pair.policy_files.is_some() && policy.is_some() => {
+            Some("it has its own `policy`")
+        }
         Plane::Egress(_) if !(speaks(Protocol::Tls) || speaks(Protocol::Mongodb)) => {
             Some("egress needs a load of `kind: tls`")
         }
@@ -416,6 +328,14 @@ fn mismatch(
             if policy.is_some() =>
         {
             Some("it takes no `policy`")
+        }
+        Plane::Proxies(pair)
+            if pair.policy.rule == Rule::Path
+                && matches!(load, Load::Requests(load) if !load.is_built_in()) =>
+        {
+            Some(
+                "generated path rules allow only the built-in request; use the variant's own `policy`",
+            )
         }
         Plane::Proxies(Pair {
             server,
