@@ -23,7 +23,7 @@ pub(crate) fn pack(prefix: &Path, version: &str, out: &Path) -> Result<PathBuf> 
     cmd!(sh, "cp -r {prefix} {usr}").quiet().run()?;
     cmd!(
         sh,
-        "install deploy/debian/postinst deploy/debian/prerm {control}"
+        "install deploy/debian/postinst deploy/debian/prerm deploy/debian/postrm {control}"
     )
     .quiet()
     .run()?;

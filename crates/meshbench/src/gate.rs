@@ -45,23 +45,34 @@ impl Gate {
 
     pub(crate) fn judge(&self, results: &Results) -> Result<(), Missed> {
         let rows = results.rows();
-        let lines = Vec::from_iter(rows.iter().filter_map(|row| self.miss(row)));
+        let lines = Vec::from_iter(rows.iter().filter_map(|row| self.miss(results, row)));
         match self.fail_on_miss && !lines.is_empty() {
             true => Err(Missed(lines)),
             false => Ok(()),
         }
     }
 
-    fn miss(&self, row: &Row) -> Option<String> {
+    fn miss(&self, results: &Results, row: &Row) -> Option<String> {
         let must = row.goal?.must;
+        let [own, others] = [row.subject, row.reference].map(|trial| {
+            let flagged = results
+                .flagged_runs()
+                .map(|(run, _)| (run.measure, run.trial));
+            flagged
+                .filter(|ids| *ids == (row.measure.id, trial.id))
+                .count()
+        });
         let why = match &row.outcome {
             Err(why) => why.clone(),
+            // The ratio lacks those rounds, which may well be the subject's worst.
+            Ok(_) if own > others => format!("{own} of its runs were flagged, against {others}"),
             Ok((ratio, verdict)) => {
                 let is_median_met = match row.figure.metric.higher_is_better() {
                     true => ratio.value >= must,
                     false => ratio.value <= must,
                 };
-                if self.too_close.passes(*verdict, is_median_met) {
+                let is_bound = results.is_lower_bound(row.measure, row.figure, row.subject.id);
+                if self.too_close.passes(*verdict, is_median_met && !is_bound) {
                     return None;
                 }
                 let (median, words) = (ratio.value, verdict.words());
@@ -101,6 +112,46 @@ impl std::error::Error for Missed {}
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::environment::Environment;
+    use crate::load::{Metric, RunFlag};
+    use crate::results::Run;
+    use crate::study::{Plan, Source};
+
+    #[test]
+    fn rounds_in_which_only_the_subject_fell_short_are_a_miss() {
+        let text = include_str!("../studies/examples/two-builds.yaml").to_owned();
+        let source = Source::File {
+            name: String::new(),
+            text,
+        };
+        let study = Plan {
+            source,
+            ..Plan::default()
+        }
+        .study()
+        .unwrap();
+        let gate = Gate {
+            fail_on_miss: true,
+            too_close: TooClose::Pass,
+        };
+        for (flagged, passes) in [(&[][..], true), (&["old", "new"], true), (&["new"], false)] {
+            let mut results = Results::new(&study, Environment::default());
+            for (round, trial) in (1..=4).flat_map(|round| [(round, "old"), (round, "new")]) {
+                let is_flagged = round == 4 && flagged.contains(&trial);
+                results.runs.push(Run {
+                    round,
+                    measure: "cost",
+                    trial,
+                    file: String::new(),
+                    values: [(Metric::ProxyCpuPerRequest, 1.0)].into(),
+                    lower_bounds: [].into(),
+                    flag: is_flagged.then(|| RunFlag::Shortfall(String::new())),
+                    latency: None,
+                });
+            }
+            assert_eq!(gate.judge(&results).is_ok(), passes, "{flagged:?}");
+        }
+    }
 
     #[test]
     fn only_a_verdict_that_is_too_close_to_call_depends_on_the_flag() {

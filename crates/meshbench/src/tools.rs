@@ -131,7 +131,8 @@ impl Input {
 /// Finds programs: where the user said, or else beside meshbench, or else on `PATH`.
 pub(crate) struct Tools {
     given: BTreeMap<Tool, PathBuf>,
-    folders: Vec<PathBuf>,
+    beside: Option<PathBuf>,
+    on_path: Vec<PathBuf>,
 }
 
 impl Tools {
@@ -151,21 +152,29 @@ impl Tools {
         let on_path = env::split_paths(&on_path).filter_map(|dir| path::absolute(dir).ok());
         Ok(Self {
             given,
-            folders: beside.into_iter().chain(on_path).collect(),
+            beside,
+            on_path: on_path.collect(),
         })
     }
 
     /// Its path, or a sentence that says how to supply it.
     pub(crate) fn find(&self, input: impl Into<Input>) -> Result<PathBuf> {
         let search = |name: &Path| {
-            let mut candidates = self.folders.iter().map(|dir| dir.join(name));
+            let mut candidates = self.on_path.iter().map(|dir| dir.join(name));
             candidates.find(|path| is_program(path))
         };
         match input.into() {
             Input::Tool(tool) => (self.given.get(&tool).filter(|it| is_program(it)).cloned())
+                .or_else(|| {
+                    Some(self.beside.as_ref()?.join(tool.name())).filter(|it| is_program(it))
+                })
                 .or_else(|| search(Path::new(tool.name())))
                 .ok_or_else(|| anyhow!(tool.missing())),
-            Input::Program(path) => search(path).with_context(|| match path.is_absolute() {
+            // Not beside meshbench, where "the installed culvert" would find the new build.
+            Input::Program(path) => (Some(path.to_owned())
+                .filter(|it| it.is_absolute() && is_program(it)))
+            .or_else(|| search(path))
+            .with_context(|| match path.is_absolute() {
                 true => format!("{} is not an executable file", path.display()),
                 false => format!(
                     "{0} is not on PATH; for a program beside the study, write ./{0}",

@@ -98,10 +98,10 @@ fn install_upgrade_and_remove(package: &str, root: &Path) {
 
     sh.create_dir("run/systemd/system").unwrap();
     dpkg("--install", package);
-    dpkg("--remove", "culvert");
+    dpkg("--purge", "culvert");
     assert_eq!(
         sh.read_file("calls").unwrap(),
-        "daemon-reload\n--quiet is-active culvert\nreload culvert\ndisable --now culvert\n"
+        "daemon-reload\n--quiet is-active culvert\nreload culvert\nstop culvert\n"
     );
     assert!(!root.join("usr/bin/culvert").exists());
 }

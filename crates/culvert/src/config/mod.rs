@@ -33,7 +33,7 @@ use culvert_yaml::File;
 pub(crate) use self::env::Env;
 use self::file::Document;
 pub(crate) use self::plan::{Dns, Endpoints, OwnPod, Plan, RecordLayer, Tunnels};
-pub(crate) use self::policy::PolicySettings;
+pub(crate) use self::policy::{ExposedPorts, PolicySettings};
 use self::proxy_config::ProxyConfig;
 use self::traffic::TrafficSettings;
 use self::waypoint::WaypointFlags;

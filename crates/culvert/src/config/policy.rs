@@ -1,5 +1,6 @@
 //! The settings that decide which policies a proxy reads, and what it makes of them.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -23,9 +24,27 @@ pub(crate) struct PolicySettings {
     pub(crate) namespace: Option<String>,
     /// That of the certificate, if it can be read.
     pub(crate) identity: Option<SpiffeId>,
-    /// The only ports that callers reach. `None` under capture.
-    pub(crate) exposed_ports: Option<Vec<u16>>,
+    pub(crate) exposed_ports: ExposedPorts,
     pub(crate) is_gateway: bool,
+}
+
+/// The only ports that callers reach, and whether each takes plaintext. `None` is every port.
+#[derive(Default)]
+pub(crate) struct ExposedPorts(Option<BTreeMap<u16, bool>>);
+
+impl ExposedPorts {
+    /// Fails, saying why, if the proxy would refuse this caller without asking its policies.
+    pub(crate) fn check(&self, port: u16, is_plaintext: bool) -> Result<(), String> {
+        match self.0.as_ref().map(|ports| ports.get(&port)) {
+            Some(None) => Err(format!(
+                "port {port} is not in inbound.ports, so the proxy refuses every caller; give one that is"
+            )),
+            Some(Some(false)) if is_plaintext => Err(format!(
+                "port {port} has no `plaintext` listener, so every caller has an identity; give a principal"
+            )),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl PolicySettings {
@@ -38,10 +57,10 @@ impl PolicySettings {
         let credentials = (document.cert_dir.as_ref())
             .and_then(|dir| PemFiles::read(&folder.join(dir)).ok()?.parse().ok());
         let ports = document.inbound.iter().flat_map(|it| &it.value.ports);
+        let ports = ports.map(|it| (it.value.port.0, it.value.plaintext.is_some()));
         Ok(Self {
             identity: credentials.map(|it| it.id().clone()),
-            exposed_ports: (document.has_traffic())
-                .then(|| ports.map(|it| it.value.port.0).collect()),
+            exposed_ports: ExposedPorts(document.has_traffic().then(|| ports.collect())),
             is_gateway: document.gateway.is_some(),
             source: source(&document, Some(&file), policies, env)?,
             egress: (!document.has_traffic()).then(|| egress.into()),

@@ -10,6 +10,7 @@ use culvert_yaml::{Diagnostics, File};
 use serde::Serialize;
 
 use super::stdio::{count, note, print, read_file};
+use crate::config::ExposedPorts;
 use crate::explain::filter;
 
 #[derive(clap::Args)]
@@ -64,7 +65,7 @@ struct DryRunOutput<'a> {
 pub(super) fn run(
     path: &Path,
     args: &Args,
-    engine: &Engine,
+    (engine, exposed): (&Engine, &ExposedPorts),
     now: SystemTime,
 ) -> anyhow::Result<bool> {
     let file = read_file(path)?;
@@ -73,6 +74,10 @@ pub(super) fn run(
         return Err(file
             .error("there is no request here; write one JSON object on each line")
             .into());
+    }
+    for (line, request) in &requests {
+        let checked = exposed.check(request.destination.port, request.source.principal.is_none());
+        checked.map_err(|why| file.error_at(*line, 1, why))?;
     }
     if let Some(path) = &args.expected {
         attach_expected(&file, &mut requests, &read_file(path)?)?;

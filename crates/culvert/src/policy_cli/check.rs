@@ -1,6 +1,6 @@
 //! `culvert policy check`: builds the engine that a proxy would, for either form of the command.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -15,8 +15,8 @@ use super::configured::Configured;
 use super::mesh_args::{MeshArgs, namespace};
 use super::stdio::{count, note, read_file, read_policies};
 use super::{batch, single};
-use crate::config::Env;
 use crate::config::strictness::{self, Network, Principal};
+use crate::config::{Env, ExposedPorts};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE)]
@@ -102,10 +102,14 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if inputs.filter(|path| path.as_os_str() == "-").count() > 1 {
         bail!("only one input can be `-`; put the others in files");
     }
-    let (workload, files, options) = match &args.config {
-        Some(path) => from_config(path, args)?,
-        None => from_flags(args)?,
+    let configured = (args.config.as_ref()).map(|path| Configured::read(path, &args.mesh));
+    let ((workload, files, options), exposed) = match configured.transpose()? {
+        Some(it) => (from_config(&it, args)?, it.proxy.exposed_ports),
+        None => (from_flags(args)?, ExposedPorts::default()),
     };
+    if let Some(port) = args.single.port {
+        (exposed.check(port, args.single.principal.is_none())).map_err(anyhow::Error::msg)?;
+    }
     let engine = Engine::compile(&resources(&files, &options, &workload)?, &[], &workload);
     let mut engine = engine.with_keys(&keys(args, &engine)?);
     if args.provider_allows {
@@ -117,7 +121,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         .context("--now is out of range")?;
 
     let is_as_expected = match &args.batch.requests {
-        Some(requests) => batch::run(requests, &args.batch, &engine, now)?,
+        Some(requests) => batch::run(requests, &args.batch, (&engine, &exposed), now)?,
         None => single::run(&args.single, &engine, now)?,
     };
     Ok(if is_as_expected {
@@ -155,30 +159,26 @@ fn from_flags(args: &Args) -> anyhow::Result<(Workload, Vec<File>, Options)> {
     Ok((workload, read_policies(&args.policies)?, options))
 }
 
-/// Gives no verdict where the proxy would not start, or would not ask its policies.
-fn from_config(path: &Path, args: &Args) -> anyhow::Result<(Workload, Vec<File>, Options)> {
-    let configured = Configured::read(path, &args.mesh)?;
+/// Gives no verdict where the proxy would not start.
+fn from_config(
+    configured: &Configured,
+    args: &Args,
+) -> anyhow::Result<(Workload, Vec<File>, Options)> {
     let (proxy, options) = (&configured.proxy, &configured.options);
     ensure!(
         !proxy.is_gateway,
         "a gateway's policies depend on the host that is called; ask it with `culvert policy explain`"
     );
-    if let (Some(port), Some(exposed)) = (args.single.port, &proxy.exposed_ports) {
-        ensure!(
-            exposed.contains(&port),
-            "port {port} is not in inbound.ports, so the proxy refuses every caller; give one that is"
-        );
-    }
     let files = configured.policies(&args.policies)?;
     let parsed = Vec::from_iter(files.iter().cloned().map(PolicyFile::new));
     check_policy_files(&parsed, options, &proxy.source, proxy.egress.as_ref())?;
     let workload = Workload {
-        namespace: configured.namespace,
-        labels: configured.proxy.source.labels,
-        tcp_ports: configured.proxy.source.tcp_ports,
+        namespace: configured.namespace.clone(),
+        labels: proxy.source.labels.clone(),
+        tcp_ports: proxy.source.tcp_ports.clone(),
         ..Workload::default()
     };
-    Ok((workload, files, configured.options))
+    Ok((workload, files, options.clone()))
 }
 
 fn resources(files: &[File], options: &Options, workload: &Workload) -> anyhow::Result<Resources> {

@@ -17,23 +17,20 @@ pub(super) struct Configured {
 }
 
 impl Configured {
-    /// The certificate gives what neither the file nor a flag does. It need not be at hand.
+    /// The flags stand in for a certificate that is not at hand, and may not contradict one that is.
     pub(super) fn read(path: &Path, mesh: &MeshArgs) -> Result<Self> {
         let proxy = PolicySettings::read(path, &Env::new(std::env::vars_os()))?;
-        let (given, identity) = (mesh.namespace.as_deref(), proxy.identity.as_ref());
-        let namespace = (proxy.namespace.as_deref().or(given))
-            .or(identity.map(|it| it.namespace()))
-            .context(
-                "the configuration has no workload.namespace, nor a certificate that can be read; give --namespace",
-            )?;
-        ensure!(
-            given.is_none_or(|given| given == namespace),
-            "the configuration's workload.namespace is {namespace:?}; leave out --namespace"
+        let identity = proxy.identity.as_ref();
+        let stated = (proxy.namespace.as_deref()).or(identity.map(|it| it.namespace()));
+        let namespace = agree(stated, mesh.namespace.as_deref(), "namespace")?.context(
+            "the configuration has no workload.namespace, nor a certificate that can be read; give --namespace",
+        )?;
+        let (stated, default) = (
+            identity.map(|it| it.trust_domain()),
+            Options::default().trust_domain,
         );
-        let default = Options::default().trust_domain;
-        let trust_domain = (mesh.trust_domain.as_deref())
-            .or(identity.map(|it| it.trust_domain()))
-            .unwrap_or(&default);
+        let trust_domain = agree(stated, mesh.trust_domain.as_deref(), "trust-domain")?;
+        let trust_domain = trust_domain.unwrap_or(&default);
         let mut options = proxy.source.options(namespace, trust_domain);
         (options.trust_domain_aliases).extend_from_slice(&mesh.trust_domain_aliases);
         Ok(Self {
@@ -51,4 +48,18 @@ impl Configured {
             _ => read_policies(paths),
         }
     }
+}
+
+fn agree<'a>(
+    stated: Option<&'a str>,
+    given: Option<&'a str>,
+    flag: &str,
+) -> Result<Option<&'a str>> {
+    if let Some((stated, given)) = stated.zip(given) {
+        ensure!(
+            stated == given,
+            "the configuration or its certificate says {stated:?}; leave out --{flag}"
+        );
+    }
+    Ok(stated.or(given))
 }

@@ -22,7 +22,7 @@ pub(super) struct Args {
     pub(super) port: Option<u16>,
     /// The caller's mesh identity, such as cluster.local/ns/shop/sa/web [default: plaintext]
     #[arg(long, value_name = "IDENTITY")]
-    principal: Option<String>,
+    pub(super) principal: Option<String>,
     /// The caller's address [default: 192.0.2.1]
     #[arg(long, value_name = "IP")]
     source_ip: Option<IpAddr>,

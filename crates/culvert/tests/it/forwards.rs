@@ -73,6 +73,9 @@ fn the_first_host_that_works_is_used_and_those_that_failed_are_tried_last() {
     client.wait_for_log(&["connection complete", r#""dst.hbone_addr":"127.0.0.4:80""#]);
     assert_eq!(client.metric(RETRIES, &[]), 2.0);
 
+    let warnings = client.logged(&["host has failed", "127.0.0.3:", STRANGER]);
+    assert_eq!(warnings.len(), 1);
+
     // Its proxy still answers.
     drop(first.1);
     reach(&client, &second.1);

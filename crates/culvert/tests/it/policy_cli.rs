@@ -368,3 +368,26 @@ fn a_custom_policy_is_checked_against_the_configurations_providers() {
     assert!(check("--provider-allows").starts_with("allow"));
     assert!(check("--provider-allows -X CONNECT").starts_with("bad_request"));
 }
+
+#[test]
+fn check_gives_no_verdict_on_a_caller_that_would_not_reach_the_policies() {
+    let config =
+        "version: 1\npolicies: p.yaml\nworkload: {namespace: a, labels: {}}\ninbound: {ports: [1]}";
+    let requests = request("one", "GET");
+    let folder = folder(&[
+        ("c.yaml", config),
+        ("p.yaml", POLICIES),
+        ("r.jsonl", &requests),
+    ]);
+    for (flags, cause) in [
+        ("--requests r.jsonl", "not in inbound.ports"),
+        ("--port 1", "give a principal"),
+    ] {
+        let run = policy(&folder, &format!("check --config c.yaml {flags}"));
+        assert!(
+            run.code == 2 && run.out.is_empty() && run.err.contains(cause),
+            "{}",
+            run.err
+        );
+    }
+}

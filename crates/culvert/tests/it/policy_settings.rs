@@ -242,6 +242,11 @@ fn check_gives_the_verdicts_of_the_proxy_whose_configuration_it_is_given() {
 
         let (status, text) = check(&server, &["--port", "81"]);
         assert!(status == 2 && text.contains("inbound.ports"), "{text}");
+        let (status, text) = check(&server, &["--port", "8080", "-n", "other"]);
+        assert!(
+            status == 2 && text.contains("leave out --namespace"),
+            "{text}"
+        );
         fs::remove_dir_all(server.path("server")).unwrap();
         let (status, text) = check(&server, &["--port", "8080"]);
         assert!(status == 2 && text.contains("give --namespace"), "{text}");

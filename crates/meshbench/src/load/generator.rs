@@ -132,10 +132,19 @@ fn add_requests(command: &mut Command, load: &Requests, deployment: &Deployment)
         }
         path = mix.path.clone().unwrap_or(path);
     }
-    command.arg(match path.is_empty() {
-        true => base,
-        false => format!("{}{path}", base.trim_end_matches('/')),
-    });
+    command.arg(join(&base, &path));
+}
+
+/// `path` goes after the path of `base`, and before its query.
+fn join(base: &str, path: &str) -> String {
+    match base.split_once('?') {
+        _ if path.is_empty() => base.to_owned(),
+        None => format!("{}{path}", base.trim_end_matches('/')),
+        Some((base, query)) => {
+            let mark = if path.contains('?') { '&' } else { '?' };
+            format!("{}{mark}{query}", join(base, path))
+        }
+    }
 }
 
 /// What the finished generator reported.
@@ -220,6 +229,13 @@ mod tests {
     use culvert_results::{Details, HttpDetails, Verdict};
 
     use super::*;
+
+    #[test]
+    fn a_path_goes_before_the_query_of_its_url() {
+        assert_eq!(join("http://a/b/?k=1", "/c"), "http://a/b/c?k=1");
+        assert_eq!(join("http://a?k=1", "/c?d=2"), "http://a/c?d=2&k=1");
+        assert_eq!(join("http://a/b/?k=1", ""), "http://a/b/?k=1");
+    }
 
     #[test]
     fn any_error_from_wrk_flags_the_run() {

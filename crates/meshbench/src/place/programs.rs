@@ -77,15 +77,13 @@ pub(super) fn short_digest(path: &Path) -> Result<String> {
     Ok(format!("SHA-256 {digits}"))
 }
 
-/// `path`, or if it is a folder, the files in it.
+/// `path`, or if it is a folder, the files of policies that a proxy would read from it.
 fn files(path: &Path) -> Vec<PathBuf> {
-    let Ok(entries) = fs::read_dir(path) else {
+    if !path.is_dir() {
         return vec![path.to_owned()];
-    };
-    let mut files = Vec::from_iter(entries.flatten().map(|entry| entry.path()));
-    files.retain(|file| file.is_file());
-    files.sort();
-    files
+    }
+    let files = culvert_yaml::read_path(path, "").unwrap_or_default();
+    files.into_iter().map(|file| file.name.into()).collect()
 }
 
 impl fmt::Display for Replaced {

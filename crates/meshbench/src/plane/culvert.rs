@@ -106,10 +106,13 @@ pub(super) fn has_counted_requests(testbed: &Testbed) -> Result<bool> {
 fn forwarding(testbed: &Testbed, side: Side, route: &Route, pair: Pair) -> Result<Value> {
     let port = (pair.policy_files).map_or(route.application.port(), |it| it.port);
     let mut config = json!({
-        "workers": WORKERS,
         "accessLog": pair.access_log,
         "metrics": testbed.address(side, METRICS_PORT)?,
     });
+    // The file would override the study's variable.
+    if !pair.overrides.env.contains_key("ZTUNNEL_WORKER_THREADS") {
+        config["workers"] = WORKERS.into();
+    }
     if side == Side::Client {
         config["forwards"] = json!([{
             "listen": route.entry,

@@ -16,7 +16,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{
     Pid, PidfdFlags, Signal, getpid, kill_process, pidfd_open, pidfd_send_signal,
@@ -56,6 +56,7 @@ impl Process {
         command.stdout(file.try_clone()?).stderr(file);
         let child = spawn(command)
             .with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        tree::started().insert(child.id());
         Ok(Self {
             name: name.to_owned(),
             child: RefCell::new(child),
@@ -152,6 +153,10 @@ impl Process {
     pub(crate) fn cpu(&self) -> Result<Duration> {
         self.check()?;
         if self.has_descendants {
+            ensure!(
+                tree::orphans().is_empty(),
+                "a process has left its command, and so cannot be measured; it must stay in the foreground"
+            );
             return Ok(usage::tree_cpu(self.id()));
         }
         usage::cpu(self.id()).with_context(|| format!("cannot read the {}'s CPU time", self.name))
@@ -220,6 +225,7 @@ impl Drop for Process {
         }
         let _ = child.kill();
         let _ = child.wait();
+        tree::started().remove(&child.id());
     }
 }
 

@@ -32,6 +32,7 @@ impl Reaper {
             .stdout(Stdio::piped())
             .spawn()
             .context("cannot start the process that cleans up")?;
+        super::tree::started().insert(process.id());
         let mut line = String::new();
         let stdout = process.stdout.take().context("stdout was piped")?;
         io::BufRead::read_line(&mut io::BufReader::new(stdout), &mut line)?;

@@ -1,16 +1,19 @@
 //! The processes that a program has started, such as nginx's workers.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, getsid, kill_process};
+use rustix::process::{Pid, Signal, getpgrp, kill_process};
 
 /// A line of `/proc/PID/stat`.
 #[derive(Debug, PartialEq)]
 pub(super) struct Stat {
     pub(super) pid: u32,
     parent: u32,
-    session: u32,
+    group: u32,
+    has_ended: bool,
     /// Of its threads, those that have ended too. Both times are rounded down to clock ticks.
     pub(super) cpu: Duration,
     /// Of the children that it has waited for.
@@ -32,7 +35,8 @@ impl Stat {
         Some(Self {
             pid: start.split(' ').next()?.parse().ok()?,
             parent: field(4)?.try_into().ok()?,
-            session: field(6)?.try_into().ok()?,
+            group: field(5)?.try_into().ok()?,
+            has_ended: fields.first() == Some(&"Z"),
             cpu: time(14, 15)?,
             children_cpu: time(16, 17)?,
         })
@@ -60,13 +64,26 @@ pub(super) fn of(root: u32) -> Vec<Stat> {
     trees(|it| it.pid == root)
 }
 
-/// Also ends the daemons that have left it. They have a session of their own, and have become this
-/// process's children because it is a subreaper.
+/// The children that this process has started itself, and has yet to wait for.
+pub(super) fn started() -> MutexGuard<'static, BTreeSet<u32>> {
+    static STARTED: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
+    STARTED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The processes that have left a command's tree, as daemons do. They have become this process's
+/// children, because it is a subreaper.
+pub(super) fn orphans() -> Vec<Stat> {
+    let (own, group, started) = (std::process::id(), getpgrp().as_raw_pid(), started());
+    trees(|it| {
+        let is_ours = started.contains(&it.pid) || it.group.cast_signed() == group;
+        it.parent == own && !is_ours && !it.has_ended
+    })
+}
+
+/// Also ends the [`orphans`].
 pub(super) fn kill(root: Option<u32>) {
-    let (own, session) = (std::process::id(), getsid(None).map_or(0, Pid::as_raw_pid));
-    let is_daemon = |it: &Stat| it.parent == own && it.session.cast_signed() != session;
     // Parents come first, so none starts a worker again.
-    for process in trees(|it| Some(it.pid) == root || is_daemon(it)) {
+    for process in root.into_iter().flat_map(of).chain(orphans()) {
         if let Some(pid) = Pid::from_raw(process.pid.cast_signed()) {
             let _ = kill_process(pid, Signal::KILL);
         }
@@ -86,7 +103,8 @@ mod tests {
         let expected = Stat {
             pid: 7,
             parent: 3,
-            session: 5,
+            group: 7,
+            has_ended: false,
             cpu: ticks(300),
             children_cpu: ticks(1200),
         };

@@ -85,7 +85,7 @@ fn envoy_and_a_node_proxy_take_a_studys_settings() {
 name: settings
 place: namespaces
 variants:
-  - {id: culvert, plane: culvert, program: culvert, env: {RUST_LOG: info}, config: {workers: 1}}
+  - {id: culvert, plane: culvert, env: {RUST_LOG: info}, config: {workers: 1}}
   - {id: envoy, plane: envoy-tcp, program: envoy, config: {no_such_key: 1}}
 loads: [{id: few, connections: 2, nodeProxy: true}]
 measures: [{id: rate, loads: [few], figures: [requestsPerSecond]}]

@@ -74,6 +74,13 @@ fn two_builds_get_a_ratio_and_a_gate() {
     let printed = meshbench.again("run study.yaml --out out --fail-on-miss", 1);
     assert!(printed.contains("has a `must`"), "{printed}");
 
+    // A bare name is not the program beside meshbench.
+    let installed = TWO_BUILDS.replace("./culvert-old", "culvert");
+    let mut lacking =
+        Meshbench::start_file(&installed, SHORT, |command| _ = command.env("PATH", ""));
+    lacking.expect_exit(Some(1));
+    assert!(lacking.printed().contains("culvert is not on PATH"));
+
     // The report needs none of the programs.
     fs::remove_file(meshbench.out("../culvert-old")).unwrap();
     let printed = meshbench.again("run study.yaml --out out", 1);
@@ -181,13 +188,19 @@ fn a_command_that_drops_the_request_or_exits_is_not_measured() {
     for (command, cause) in [
         ("true {listen} {backend}", "it must stay in the foreground"),
         (
+            r#"sh -c "(loadgen proxies -P \"{listen} {backend}\" &); exec sleep 60""#,
+            "has left its command",
+        ),
+        (
             "loadgen server -http-port {listen} -grpc-port=disabled -tcp-port=disabled \
              -udp-port=disabled -redirect-port=disabled -labels {backend}",
             "something other than the application answered",
         ),
     ] {
         let variant = format!("{{id: bad, plane: command, command: '{command}'}}");
-        let mut meshbench = Meshbench::start_file(&study(&variant, "", ""), SHORT, |_| {});
+        let mut meshbench = Meshbench::start_file(&study(&variant, "", ""), SHORT, |command| {
+            command.env("PATH", format!("{}:/usr/bin:/bin", PROGRAMS.display()));
+        });
         meshbench.expect_exit(Some(1));
         assert!(
             meshbench.printed().contains(cause),

@@ -135,7 +135,7 @@ impl Error {
 
     /// Whether another route may do better. The client's bytes have not been sent on, so trying is
     /// safe, but a peer's refusal of the caller would be the same at every endpoint.
-    pub(super) fn is_retryable(&self) -> bool {
+    pub(crate) fn is_retryable(&self) -> bool {
         match self {
             Self::Cancelled(_) => false,
             Self::Connect(StreamError::Rejected(status)) => !status.is_client_error(),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use culvert_control::Resolve;
 use culvert_mesh::egress::{Host, Target};
 use culvert_mesh::{HboneTarget, Route};
-use tracing::debug;
+use tracing::{debug, warn};
 
 use super::egress;
 use crate::config::Forward;
@@ -87,11 +87,14 @@ impl ForwardHealth {
         true
     }
 
-    fn eject(&mut self, route: &Route, now: Instant) {
+    /// Tells whether that is news.
+    fn eject(&mut self, route: &Route, now: Instant) -> bool {
         if self.ejected.len() >= MAX_EJECTED {
             self.ejected.clear();
         }
-        self.ejected.insert(Self::key(route), now + EJECTION_TIME);
+        self.ejected
+            .insert(Self::key(route), now + EJECTION_TIME)
+            .is_none()
     }
 }
 
@@ -126,23 +129,24 @@ impl Failover {
         }
     }
 
-    /// Ejects the route that `failed`, and gives the next.
-    pub(super) async fn after(
-        &mut self,
-        workload: &WorkloadState,
-        failed: &Route,
-    ) -> Option<Route> {
-        let now = Instant::now();
-        ForwardHealth::lock(&workload.proxy.forward_health).eject(failed, now);
-        match now < self.deadline {
+    /// The route to try after one has failed.
+    pub(super) async fn retry(&mut self, workload: &WorkloadState) -> Option<Route> {
+        match Instant::now() < self.deadline {
             true => self.next(workload).await,
             false => None,
         }
     }
 
-    pub(super) fn succeeded(workload: &WorkloadState, route: &Route) {
+    /// Notes how a dial along `route` has ended. The access log shows only a connection's last try.
+    pub(super) fn record(workload: &WorkloadState, route: &Route, error: Option<&Error>) {
         let mut health = ForwardHealth::lock(&workload.proxy.forward_health);
-        health.ejected.remove(&ForwardHealth::key(route));
+        let Some(error) = error.filter(|it| it.is_retryable()) else {
+            health.ejected.remove(&ForwardHealth::key(route));
+            return;
+        };
+        if health.eject(route, Instant::now()) {
+            warn!(target: "proxy", address = %route.next_hop, %error, "a forward's host has failed, and is tried last");
+        }
     }
 
     async fn next(&mut self, workload: &WorkloadState) -> Option<Route> {

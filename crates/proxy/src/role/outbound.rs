@@ -131,7 +131,11 @@ impl Target for OutboundTarget {
         route: &Route,
     ) -> Result<Upstream, Error> {
         if let Some(tunnel) = &route.tunnel {
-            return open_stream(workload, &self.view, peer.source, route, tunnel).await;
+            let opened = open_stream(workload, &self.view, peer.source, route, tunnel).await;
+            if self.failover.is_some() {
+                Failover::record(workload, route, opened.as_ref().err());
+            }
+            return opened;
         }
         let permit = peer.permit.account.acquire(Resource::Connection, 1)?;
         let socket = workload.dial(route.next_hop, Dial::Remote).await;
@@ -157,7 +161,7 @@ impl Target for OutboundTarget {
                 next.ok().filter(|next| next.next_hop != failed.next_hop)
             }
             _ => match &mut self.failover {
-                Some(failover) => Box::pin(failover.after(workload, failed)).await,
+                Some(failover) => Box::pin(failover.retry(workload)).await,
                 None => self.untried.next(),
             },
         };
@@ -173,9 +177,6 @@ impl Target for OutboundTarget {
     ) -> (ConnectionGuard, Self::Grant) {
         if self.is_unlisted {
             (workload.non_mesh).record(self.dialled.ip(), upstream.is_some(), Instant::now());
-        }
-        if self.failover.is_some() && upstream.is_some() {
-            Failover::succeeded(workload, route);
         }
         let dialled = self.failover.map_or(self.dialled, |_| route.next_hop);
         let answer = match upstream {

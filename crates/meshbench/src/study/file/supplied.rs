@@ -111,8 +111,21 @@ impl Reader<'_> {
             self.require(proxy != Proxy::Ztunnel, config, message)?;
             let message = "give the keys to add to the proxy's configuration, as a mapping";
             self.require(config.value.is_object(), config, message)?;
-            let message = "give the variant's policies as `policy: {files: […]}`";
-            self.require(config.value.get("policies").is_none(), config, message)?;
+            // The report and the proofs rest on these.
+            for (key, instead) in [
+                ("policies", "write the variant's `policy: {files: […]}`"),
+                ("accessLog", "write the variant's `accessLog`"),
+                (
+                    "workload",
+                    "give `namespace` and `labels` in the variant's `policy`",
+                ),
+                ("certDir", "remove it"),
+                ("forwards", "remove it"),
+                ("inbound", "remove it"),
+            ] {
+                let message = format!("meshbench sets `{key}` itself; {instead}");
+                self.require(config.value.get(key).is_none(), config, message)?;
+            }
         }
         Ok(leak(Overrides {
             program: (variant.program.as_ref()).map(|it| self.program(it.value.trim())),
@@ -200,6 +213,9 @@ impl Reader<'_> {
         let variable = |(name, value): (&String, &Spanned<String>)| {
             let is_name = !name.is_empty() && !name.contains(['=', ' ', '\0']);
             self.require(is_name, value, format!("{name:?} is not a variable's name"))?;
+            let message =
+                "{env:NAME} works only in a load; have a script read the secret from a file";
+            self.require(!value.value.contains("{env:"), value, message)?;
             Ok((name.clone(), value.value.clone()))
         };
         env.iter().map(variable).collect()

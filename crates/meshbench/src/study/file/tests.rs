@@ -98,6 +98,18 @@ fn a_mistake_is_reported_at_its_line() {
         ("id: theirs", "id: ours", 8, "listed twice"),
         ("plane: culvert", "plane: consul", 7, "consul"),
         (
+            "plane: culvert",
+            "plane: culvert, config: {workload: {}}",
+            7,
+            "sets `workload` itself",
+        ),
+        (
+            "plane: culvert",
+            "plane: culvert, env: {A: '{env:B}'}",
+            7,
+            "only in a load",
+        ),
+        (
             "plane: none",
             "plane: none, program: a",
             6,
