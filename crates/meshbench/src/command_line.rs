@@ -1,13 +1,8 @@
 //! A proxy or a backend that a study file gives as a command.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use anyhow::Result;
-
-use crate::place::{Side, Testbed};
-use crate::process::Process;
 use crate::tools::Input;
 
 /// Its arguments, variables and configuration may hold placeholders.
@@ -37,34 +32,10 @@ impl CommandLine {
     pub(crate) fn name(&self) -> String {
         Input::file_name(&self.program)
     }
-
-    /// Starts it on `side`, where it is to `listen`, with these further `values` for placeholders.
-    pub(crate) fn start(
-        &'static self,
-        testbed: &Testbed,
-        (side, name): (Side, &str),
-        listen: SocketAddr,
-        mut values: Vec<(&str, String)>,
-    ) -> Result<Process> {
-        values.extend([
-            ("listen", listen.to_string()),
-            ("listenPort", listen.port().to_string()),
-            ("dir", self.dir.display().to_string()),
-        ]);
-        if let Some(config) = &self.config {
-            let file = format!("{}.conf", name.replace(' ', "-"));
-            let path = testbed.configure(&file, &fill(config, &values))?;
-            values.push(("config", path.display().to_string()));
-        }
-        let mut command = testbed.bench.tools.command(self.input())?;
-        command.args(self.arguments.iter().map(|it| fill(it, &values)));
-        command.envs(self.env.iter().map(|(name, it)| (name, fill(it, &values))));
-        Process::with_descendants(|| testbed.start(side, name, &mut command))
-    }
 }
 
 /// Other braces stay, since configuration files are full of them. A value is never filled in again.
-fn fill(template: &str, values: &[(&str, String)]) -> String {
+pub(crate) fn fill(template: &str, values: &[(&str, String)]) -> String {
     let mut pieces = template.split('{');
     let mut text = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {

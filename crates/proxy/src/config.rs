@@ -1,13 +1,13 @@
 //! What the data path is to do, as plain checked data.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use culvert_dns::SearchList;
 use culvert_hbone::Settings;
-use culvert_identity::SpiffeId;
-use culvert_mesh::egress::Target;
+
+use crate::forward::Forward;
 
 /// What a [`Proxy`](crate::Proxy) is started with. None of it changes while that runs.
 #[derive(Clone)]
@@ -85,19 +85,6 @@ pub enum ListenerKind {
     Plaintext(u16),
     /// Plain TCP to an egress gateway, for this port of an external host.
     GatewayPlaintext(u16),
-}
-
-/// Where an explicit forward leads.
-#[derive(Debug)]
-pub struct Forward {
-    /// The workload's hosts, in the order in which they are tried; at least one.
-    pub hosts: Vec<Target>,
-    /// What each must prove.
-    pub identities: Arc<[SpiffeId]>,
-    /// Where tunnels go, if not to the host itself.
-    pub hbone_ip: Option<IpAddr>,
-    /// Their port.
-    pub hbone_port: u16,
 }
 
 impl ListenerKind {

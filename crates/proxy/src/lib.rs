@@ -14,6 +14,7 @@ mod accounts;
 mod config;
 mod connection;
 mod cpu;
+mod forward;
 mod handover;
 mod handshake;
 mod listener;
@@ -28,11 +29,11 @@ mod worker;
 mod workload;
 
 pub use config::{
-    Config, Counts, Forward, Keepalive, Limits, Listener, ListenerKind, OriginalSource, Sockets,
-    StreamRole,
+    Config, Counts, Keepalive, Limits, Listener, ListenerKind, OriginalSource, Sockets, StreamRole,
 };
 pub use connection::peek;
 pub use cpu::thread_cpu_time;
+pub use forward::Forward;
 pub use handover::{Handover, PodRequest, recode_unit};
 pub use listener::{BIND_PATIENCE, BIND_RETRY, cannot_listen};
 pub use netns::NetworkNamespace;

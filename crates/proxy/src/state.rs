@@ -14,10 +14,10 @@ use tokio_util::task::TaskTracker;
 use tracing::warn;
 
 use crate::accounts::ProcessLimits;
-use crate::config::{Forward, ListenerKind, StreamRole};
+use crate::config::{ListenerKind, StreamRole};
+use crate::forward::{Forward, ForwardHealth};
 use crate::local_dials::LocalDials;
 use crate::metrics::{HandoverMetrics, Telemetry};
-use crate::role::ForwardHealth;
 use crate::sockets::Dialer;
 
 /// The process's settings, counters and limits.

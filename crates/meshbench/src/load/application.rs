@@ -46,7 +46,7 @@ impl Server {
         let mut command = testbed.bench.tools.command(self.program())?;
         match self {
             Self::Command(own) => {
-                return own.start(testbed, (Side::Server, NAME), address, Vec::new());
+                return testbed.start_command(own, (Side::Server, NAME), address, Vec::new());
             }
             Self::Echo => {
                 let [used, unused] = match protocol {

@@ -1,5 +1,6 @@
 //! Where on this machine a run takes place. Studies and loads do not know which place they are in.
 
+mod command;
 mod external;
 mod link;
 mod machine;

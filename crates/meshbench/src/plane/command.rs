@@ -5,16 +5,9 @@ use std::net::SocketAddr;
 use anyhow::Result;
 
 use super::adapter::{Running, cert_dir};
-use super::{INBOUND_PORT, OUTBOUND_PORT};
+use super::{Commands, INBOUND_PORT, OUTBOUND_PORT};
 use crate::command_line::CommandLine;
 use crate::place::{Side, Testbed};
-
-/// A proxy in front of the application, and perhaps another beside the client.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Commands {
-    pub(crate) client: Option<CommandLine>,
-    pub(crate) server: CommandLine,
-}
 
 impl Commands {
     /// Also gives the address that leads through them.
@@ -31,7 +24,7 @@ impl Commands {
                 ("certs", cert_dir(testbed, side)?.display().to_string()),
             ];
             let name = format!("{} proxy", side.name());
-            let process = command.start(testbed, (side, &name), listen, values)?;
+            let process = testbed.start_command(command, (side, &name), listen, values)?;
             process.wait_until_listening(listen.port())?;
             anyhow::Ok((Running::of(side, process, None), listen))
         };

@@ -39,11 +39,12 @@ pub(super) fn start(
             pair.http_metrics
                 .then_some(("CULVERT_HTTP_METRICS", "true")),
         );
-        let generated = || istio::resources(testbed.policy_context(), pair);
-        command.arg("--policies").arg(match pair.policy_files {
-            Some(files) => files.join(testbed)?,
-            None => testbed.configure("policies.yaml", &generated()?)?,
-        });
+        let policies = match pair.policy_files {
+            Some(files) => files.join()?,
+            None => istio::resources(testbed.policy_context(), pair)?,
+        };
+        command.arg("--policies");
+        command.arg(testbed.configure("policies.yaml", &policies)?);
     }
     let port = if testbed.pod(side).is_some() {
         add_config(testbed, side, json!({}), &mut command)?;

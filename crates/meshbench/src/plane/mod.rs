@@ -25,7 +25,6 @@ mod wireguard_go;
 pub(crate) mod ztunnel;
 
 pub(crate) use adapter::{cert_dir, spiffe_id};
-pub(crate) use command::Commands;
 pub(crate) use context::PolicyContext;
 pub(crate) use deploy::Deployment;
 pub(crate) use egress::{Egress, EgressMode};
@@ -34,7 +33,7 @@ pub(crate) use overrides::Overrides;
 pub(crate) use policy::{Action, Policy, Rule, Shape};
 pub(crate) use policy_files::PolicyFiles;
 pub(crate) use proxy::{Pair, Proxy};
-pub(crate) use variant::{Plane, Tunnel, Variant};
+pub(crate) use variant::{Commands, Plane, Tunnel, Variant};
 pub(crate) use waypoint::Waypoint;
 
 /// Data-path threads of every proxy.

@@ -7,8 +7,6 @@ use anyhow::{Result, bail};
 use culvert_policy::{NO_POLICIES_HELP, Options, Resources, Workload};
 use culvert_yaml::File;
 
-use crate::place::Testbed;
-
 /// The files, and the two workloads that they were written for.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct PolicyFiles {
@@ -49,12 +47,12 @@ impl PolicyFiles {
         }
     }
 
-    /// Writes them as one file, and gives its path.
-    pub(super) fn join(&self, testbed: &Testbed) -> Result<PathBuf> {
+    /// Their text, as one file.
+    pub(super) fn join(&self) -> Result<String> {
         let mut text = String::new();
         for file in self.read()? {
             text.extend(["---\n", &file.text()?, "\n"]);
         }
-        testbed.configure("policies.yaml", &text)
+        Ok(text)
     }
 }

@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 
-use super::command::Commands;
 use super::egress::{Egress, EgressMode};
 use super::jwt::Issuer;
 use super::overrides::Overrides;
 use super::policy::{Action, Policy, Rule};
 use super::proxy::{Pair, Proxy};
 use super::waypoint::Waypoint;
+use crate::command_line::CommandLine;
 use crate::tools::{Input, Tool};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,6 +113,13 @@ impl Plane {
         };
         Some((self, case))
     }
+}
+
+/// A proxy in front of the application, and perhaps another beside the client.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Commands {
+    pub(crate) client: Option<CommandLine>,
+    pub(crate) server: CommandLine,
 }
 
 /// A data plane with its settings.

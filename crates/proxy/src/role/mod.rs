@@ -4,7 +4,7 @@ mod application;
 mod calls;
 mod connect;
 mod egress;
-mod forward;
+mod failover;
 mod gateway;
 mod inbound;
 mod outbound;
@@ -12,7 +12,6 @@ mod provider;
 mod socks5;
 pub(crate) mod waypoint;
 
-pub(crate) use self::forward::ForwardHealth;
 pub(crate) use self::gateway::Gateway;
 pub(crate) use self::inbound::{Inbound, InboundTarget};
 pub(crate) use self::outbound::{Outbound, OutboundTarget};

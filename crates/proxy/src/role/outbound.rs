@@ -16,14 +16,14 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::connect::open_stream;
-use super::forward::Failover;
+use super::failover::Failover;
 use super::{egress, socks5};
 use crate::accounts::Resource;
-use crate::config::Forward;
 use crate::connection::{
     ATTEMPTS, Downstream, EgressError, Error, Grant, Mode, PeerInfo, Role, SavedGrant, Target,
     Upstream,
 };
+use crate::forward::Forward;
 use crate::metrics::{ConnectionLog, Reporter};
 use crate::sockets::Dial;
 use crate::workload::{ConnectionGuard, NonMeshCache, WorkloadState};
