@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Kubernetes in three jails: cp (the control plane and a switch), n1 and n2. None has a route out.
-#   STATE=DIR cluster.sh up ARCHIVE... | down | load ARCHIVE... | exec COMMAND...
+#   STATE=DIR [KINDNET=MANIFEST] cluster.sh up ARCHIVE... | down | load ARCHIVE... | exec COMMAND...
 set -euo pipefail
 : "${STATE:?}"
 PATH=$PATH:/usr/sbin:/sbin
@@ -87,21 +87,48 @@ start_control_plane() {
 
 # Node N is 10.250.0.1N, and its pods are 10.244.N.0/24.
 connect_node() {
-    local node=n$1 address=10.250.0.1$1 other=$((3 - $1))
+    local node=n$1 address=10.250.0.1$1
     ip -n kc-cp link add "$node" type veth peer name eth0 netns "kc-$node"
     ip -n kc-cp link set "$node" master switch up
     ip -n kc-cp route add "10.244.$1.0/24" via "$address"
     ip -n "kc-$node" address add "$address/24" dev eth0
     ip -n "kc-$node" link set eth0 up
-    ip -n "kc-$node" route add "10.244.$other.0/24" via "10.250.0.1$other"
     ip -n "kc-$node" route add 10.96.0.0/16 dev eth0 # Services, in place of a default route
     on "$node" sysctl -qw net.ipv4.ip_forward=1
     on "$node" mkdir -p /opt/cni/bin /etc/cni/net.d
-    on "$node" cp "$plugins"/{ptp,host-local,loopback} /opt/cni/bin
-    on "$node" sh -c 'rm -f /etc/cni/net.d/*; cat >/etc/cni/net.d/10-local.conflist' <<END
+    on "$node" sh -c 'rm -f /etc/cni/net.d/*'
+    on "$node" cp "$plugins/loopback" /opt/cni/bin
+    if [[ -z ${KINDNET:-} ]]; then route_pods "$1"; fi
+}
+
+# The pods' network, unless kindnet makes it.
+route_pods() {
+    local node=n$1 other=$((3 - $1))
+    ip -n "kc-$node" route add "10.244.$other.0/24" via "10.250.0.1$other"
+    on "$node" cp "$plugins"/{ptp,host-local} /opt/cni/bin
+    on "$node" sh -c 'cat >/etc/cni/net.d/10-local.conflist' <<END
 {"cniVersion": "1.0.0", "name": "local", "plugins": [{"type": "ptp", "ipMasq": false,
   "ipam": {"type": "host-local", "ranges": [[{"subnet": "10.244.$1.0/24"}]], "routes": [{"dst": "0.0.0.0/0"}]}}]}
 END
+}
+
+# kindnet only logs it if IPsec cannot be set up, so the kernel is asked first.
+start_kindnet() {
+    local number refusal ipsec=false
+    if refusal=$(unshare --net sh -c 'ip link add probe type xfrm dev lo if_id 1 &&
+        ip xfrm state add src 192.0.2.1 dst 192.0.2.2 proto esp spi 1 enc "cbc(aes)" 0123456789abcdef' 2>&1); then
+        ipsec=true
+    else
+        say "kindnet runs without IPsec, which this kernel refuses: $refusal"
+    fi
+    for number in 1 2; do
+        await kubectl patch node "n$number" --patch "{\"spec\": {\"podCIDR\": \"10.244.$number.0/24\"}}"
+        on "n$number" mkdir -p /run/nri /run/netns
+    done
+    sed -E "s|image: .*|image: localhost/kindnet:dev|; s|--ipsec-overlay=\w+|--ipsec-overlay=$ipsec|" "$KINDNET" |
+        kubectl apply -f - >/dev/null
+    await kubectl -n kube-system rollout status daemonset/kindnet --timeout=5s
+    say "kindnet is ready"
 }
 
 # start_node NUMBER ARCHIVE...
@@ -155,6 +182,7 @@ up() {
     say "the API server is ready"
     start_node 1 "$@"
     start_node 2 "$@"
+    if [[ -n ${KINDNET:-} ]]; then start_kindnet; fi
     await kubectl wait --for=condition=Ready node/n1 node/n2 --timeout=5s
     say "the nodes are ready"
     kubectl apply -f "$here/coredns.yaml" >/dev/null

@@ -8,6 +8,7 @@ use culvert_manual::PROGRAMS;
 use xshell::cmd;
 
 use crate::shell;
+use crate::sysroot::Sysroot;
 
 pub(crate) const NEEDS: [(&str, &str); 2] = [
     ("dpkg-deb", "Debian: dpkg"),
@@ -15,8 +16,8 @@ pub(crate) const NEEDS: [(&str, &str); 2] = [
 ];
 
 /// Packs `prefix`, which is laid out for /usr/local, to be installed in /usr.
-pub(crate) fn pack(prefix: &Path, version: &str, out: &Path) -> Result<PathBuf> {
-    let sh = shell::workspace()?;
+pub(crate) fn pack(prefix: &Path, sysroot: &Sysroot, version: &str, out: &Path) -> Result<PathBuf> {
+    let (sh, arch) = (shell::workspace()?, sysroot.arch);
     let staging = sh.create_temp_dir()?;
     let root = staging.path().join("debian/culvert");
     let (usr, control) = (root.join("usr"), sh.create_dir(root.join("DEBIAN"))?);
@@ -42,16 +43,18 @@ pub(crate) fn pack(prefix: &Path, version: &str, out: &Path) -> Result<PathBuf> 
     sh.change_dir(staging.path());
     sh.write_file("debian/control", "Source: culvert\n")?;
     let programs = PROGRAMS.map(|name| usr.join("bin").join(name));
-    let libraries = cmd!(sh, "dpkg-shlibdeps -O {programs...}").quiet().read()?;
+    let search = sysroot.dir().map(|dir| format!("-S{}", dir.display()));
+    let shlibdeps = cmd!(sh, "dpkg-shlibdeps -O {search...} {programs...}");
+    let libraries = shlibdeps.env("DEB_HOST_ARCH", arch.to_string());
+    let libraries = libraries.env("CC", arch.tool("gcc")).read()?;
     let libraries = (libraries.strip_prefix("shlibs:Depends="))
         .with_context(|| format!("dpkg-shlibdeps printed {libraries:?}"))?;
-    let architecture = cmd!(sh, "dpkg --print-architecture").quiet().read()?;
     sh.write_file(
         control.join("control"),
         format!(
             "Package: culvert
 Version: {version}
-Architecture: {architecture}
+Architecture: {arch}
 Maintainer: The Culvert project
 Section: net
 Priority: optional
@@ -60,7 +63,7 @@ Description: HBONE mTLS proxy, with a load generator and a benchmark runner
 "
         ),
     )?;
-    let package = out.join(format!("culvert_{version}_{architecture}.deb"));
+    let package = out.join(format!("culvert_{version}_{arch}.deb"));
     cmd!(sh, "chmod -R u=rwX,go=rX {root}").quiet().run()?;
     cmd!(
         sh,

@@ -1,14 +1,13 @@
 //! `cargo xtask dist`: the release archive.
 
-use std::collections::BTreeSet;
-use std::env::consts::{ARCH, OS};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use culvert_manual::{PROGRAMS, Page, write_share};
 use xshell::cmd;
 
-use crate::{debian, shell};
+use crate::programs::{Build, Builds};
+use crate::{debian, dependencies, shell};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The pages, and what they link to.
@@ -24,19 +23,16 @@ const MANUAL: [&str; 7] = [
 
 /// Pack the three programs with their man pages, shell completions, systemd unit and manual
 #[derive(clap::Args)]
-#[command(after_help = "Example:
+#[command(after_help = "Examples:
+  cargo xtask dist --arch amd64,arm64 --deb
   cargo xtask dist --out dist
   tar -xzf dist/culvert-*.tar.gz --strip-components 1 -C ~/.local")]
 pub(crate) struct Dist {
     /// Where to write the archive and its checksum [default: dist, beside the built programs]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// The Cargo profile
-    #[arg(long, env = "CULVERT_PROFILE", default_value = "release")]
-    profile: String,
-    /// Pack the programs in this folder, and build nothing
-    #[arg(long, value_name = "DIR")]
-    bin_dir: Option<PathBuf>,
+    #[command(flatten)]
+    builds: Builds,
     /// Also write a package for Debian
     #[arg(long)]
     deb: bool,
@@ -51,17 +47,21 @@ impl Dist {
         if self.deb {
             shell::require(&shell::missing_programs(&debian::NEEDS))?;
         }
-        let built = match self.bin_dir {
-            Some(folder) => std::path::absolute(folder)?,
-            None => crate::programs::build(&self.profile, &PROGRAMS)?,
-        };
-        let out = std::path::absolute(self.out.unwrap_or_else(|| built.join("dist")))?;
+        let builds = self.builds.get(&PROGRAMS)?;
+        builds.iter().try_for_each(|build| self.pack(build))
+    }
 
+    fn pack(
+        &self,
+        Build {
+            bin: built,
+            sysroot,
+        }: &Build,
+    ) -> Result<()> {
+        let out = std::path::absolute(self.out.as_deref().unwrap_or(&built.join("dist")))?;
+        let (sh, arch) = (shell::workspace()?, sysroot.arch);
         // The layout of /usr/local and ~/.local, so that unpacking it there installs it.
-        let (sh, name) = (
-            shell::workspace()?,
-            format!("culvert-{VERSION}-{ARCH}-{OS}"),
-        );
+        let name = format!("culvert-{VERSION}-{}-linux", arch.machine());
         let staging = sh.create_temp_dir()?;
         let (parent, root) = (staging.path(), staging.path().join(&name));
         let (bin, docs) = (
@@ -70,18 +70,21 @@ impl Dist {
         );
         for program in PROGRAMS {
             let (from, to) = (built.join(program), bin.join(program));
+            let strip = arch.tool("strip");
             // Symbols stay, for backtraces and profiles.
-            cmd!(sh, "strip --strip-debug -o {to} {from}")
+            cmd!(sh, "{strip} --strip-debug -o {to} {from}")
                 .quiet()
                 .run()?;
-            write_share(&Page::read(&to)?, VERSION, &root.join("share"))?;
+            let page = Page::read(&sysroot.emulator(), &to)?;
+            write_share(&page, VERSION, &root.join("share"))?;
         }
         let units = sh.create_dir(root.join("lib/systemd/system"))?;
         sh.copy_file("deploy/systemd/culvert.service", units)?;
         cmd!(sh, "cp -r --parents {MANUAL...} {docs}")
             .quiet()
             .run()?;
-        sh.write_file(docs.join("DEPENDENCIES.txt"), dependencies()?)?;
+        let crates = dependencies::crates(arch, &PROGRAMS)?;
+        sh.write_file(docs.join("DEPENDENCIES.txt"), crates)?;
 
         sh.change_dir(sh.create_dir(&out)?);
         let archive = format!("{name}.tar.gz");
@@ -90,30 +93,8 @@ impl Dist {
         sh.write_file(format!("{archive}.sha256"), checksum + "\n")?;
         println!("{}", out.join(archive).display());
         if self.deb {
-            println!("{}", debian::pack(&root, VERSION, &out)?.display());
+            println!("{}", debian::pack(&root, sysroot, VERSION, &out)?.display());
         }
         Ok(())
     }
-}
-
-/// A line for each crate of others that the programs link, with its version and its licence.
-fn dependencies() -> Result<String> {
-    let (sh, cargo) = (shell::workspace()?, shell::cargo());
-    let packages =
-        ["culvert", "culvert-loadgen", "culvert-meshbench"].map(|it| format!("--package={it}"));
-    let flags = [
-        "--locked",
-        "--edges=normal,no-proc-macro",
-        "--prefix=none",
-        "--format={p}: {l}",
-    ];
-    let tree = cmd!(sh, "{cargo} tree {packages...} {flags...}")
-        .quiet()
-        .read()?;
-    let lines = tree.lines().map(|line| line.trim_end_matches(" (*)"));
-    let others = lines.filter(|line| !line.is_empty() && !line.starts_with("culvert"));
-    Ok(BTreeSet::from_iter(others)
-        .into_iter()
-        .flat_map(|line| [line, "\n"])
-        .collect())
 }

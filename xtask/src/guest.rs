@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::images::{Programs, Rootfs};
+use crate::images::Rootfs;
+use crate::programs::Programs;
 use crate::shell;
 
 /// Prove meshbench's kernel WireGuard and IPsec in an emulated guest, with Debian's kernel

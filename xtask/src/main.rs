@@ -1,9 +1,11 @@
 //! Chores that need the checkout.
 
+mod arch;
 mod bench;
 mod cluster;
 mod cycles;
 mod debian;
+mod dependencies;
 mod dist;
 mod e2e;
 mod guest;
@@ -12,6 +14,7 @@ mod lint;
 mod programs;
 mod shell;
 mod soak;
+mod sysroot;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

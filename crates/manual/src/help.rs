@@ -1,5 +1,6 @@
 //! Reads help in clap's layout, or in that of Go's `flag` package.
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
 
@@ -38,22 +39,26 @@ pub struct Flag {
 }
 
 impl Page {
-    /// Asks `program` for its help, and for that of every subcommand.
-    pub fn read(program: &Path) -> Result<Self> {
+    /// Asks `program` for its help, and for that of every subcommand. The words of an `emulator` go before it.
+    pub fn read(emulator: &[OsString], program: &Path) -> Result<Self> {
         let name = program
             .file_name()
             .context("a program has a name")?
             .to_string_lossy();
-        Self::ask(program, vec![name.into_owned()])
+        Self::ask(
+            &[emulator, &[program.into()]].concat(),
+            vec![name.into_owned()],
+        )
     }
 
-    fn ask(program: &Path, words: Vec<String>) -> Result<Self> {
-        let output = Command::new(program)
+    fn ask(start: &[OsString], words: Vec<String>) -> Result<Self> {
+        let output = Command::new(&start[0])
+            .args(&start[1..])
             .args(&words[1..])
             .arg("--help")
             .env_clear()
             .output();
-        let output = output.with_context(|| format!("cannot run {}", program.display()))?;
+        let output = output.with_context(|| format!("cannot run {}", start[0].display()))?;
         ensure!(
             output.status.success(),
             "`{} --help` failed",
@@ -61,7 +66,7 @@ impl Page {
         );
         let mut page = Self::parse(words, &String::from_utf8(output.stdout)?);
         for command in &mut page.commands {
-            *command = Self::ask(program, std::mem::take(&mut command.words))?;
+            *command = Self::ask(start, std::mem::take(&mut command.words))?;
         }
         Ok(page)
     }

@@ -13,9 +13,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use xshell::{Shell, cmd};
 
-use super::Scripts;
-use crate::images::{self, Programs};
-use crate::shell;
+use super::scripts::{self, Kindnet, Scripts};
+use crate::programs::{Build, Programs};
+use crate::{images, shell};
 
 /// The local cluster ends by itself after this many seconds, should this task be killed.
 const TTL: u32 = 6 * 3600;
@@ -37,7 +37,7 @@ pub(crate) struct ClusterBench {
     #[arg(long, group = "cluster")]
     local: bool,
     /// Use the cluster of this kubectl context. The current context is never assumed
-    #[arg(long, group = "cluster", value_name = "NAME", requires = "repository", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, group = "cluster", value_name = "NAME", requires = "repository", conflicts_with = "kindnet_bin_dir", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     context: Option<String>,
     /// Where to push the images, with podman or docker, for that cluster to pull
     #[arg(long, value_name = "HOST/PATH", conflicts_with = "local", value_parser = images::repository)]
@@ -59,6 +59,19 @@ pub(crate) struct ClusterBench {
     /// Istio's manifests/charts
     #[arg(long, value_name = "DIR", requires = "istio_bin_dir")]
     istio_charts: Option<PathBuf>,
+    /// With --local: install Linkerd from these programs
+    #[arg(
+        long,
+        value_name = "DIR",
+        requires = "linkerd_charts",
+        conflicts_with = "context"
+    )]
+    linkerd_bin_dir: Option<PathBuf>,
+    /// The folder of Linkerd's charts
+    #[arg(long, value_name = "DIR", requires = "linkerd_bin_dir")]
+    linkerd_charts: Option<PathBuf>,
+    #[command(flatten)]
+    kindnet: Kindnet,
     /// Leave the namespaces, and the local cluster, at the end
     #[arg(long)]
     keep: bool,
@@ -86,7 +99,7 @@ impl ClusterBench {
     pub(crate) fn run(self) -> Result<()> {
         let mut missing = Vec::new();
         if !self.dry_run {
-            missing = shell::missing_programs(if self.local { super::PROGRAMS } else { &[] });
+            missing = shell::missing_programs(if self.local { scripts::PROGRAMS } else { &[] });
             missing.extend(shell::missing_programs(&[(
                 "wg",
                 "Debian: wireguard-tools",
@@ -174,10 +187,14 @@ impl Task {
             .output()?
             .status
             .success();
+        ensure!(
+            !was_up || self.given.kindnet.kindnet_bin_dir.is_none(),
+            "a cluster is up, and its network cannot be changed; take it down, or leave out --kindnet-bin-dir"
+        );
         if !was_up {
             // This clears away a cluster whose time has run out.
             scripts.down()?;
-            scripts.up(TTL, true)?;
+            scripts.up(TTL, true, &self.given.kindnet)?;
         }
         let outcome = self.on_local(&scripts);
         if self.given.keep {
@@ -202,6 +219,10 @@ impl Task {
             command
         };
         self.wait(scripts.command("load").args(self.pack(&scripts.images())?))?;
+        if let (Some(bin), Some(charts)) = (&self.given.linkerd_bin_dir, &self.given.linkerd_charts)
+        {
+            scripts.linkerd(bin, charts)?;
+        }
         let out = &self.given.out;
         let (Some(bin), Some(charts)) = (&self.given.istio_bin_dir, &self.given.istio_charts)
         else {
@@ -230,10 +251,11 @@ impl Task {
 
     fn pack(&self, out: &Path) -> Result<Vec<PathBuf>> {
         let (repository, tag) = (&self.repository, &self.tag);
-        let mut archives = images::pack(&self.bin, out, repository, tag)?;
+        let builds = [Build::host(&self.bin)?];
+        let mut archives = images::pack(&builds, out, repository, tag)?;
         // meshbench's image has loadgen too.
         archives.retain(|archive| !archive.ends_with("loadgen.tar"));
-        archives.push(images::meshbench(&self.bin, out, repository, tag)?);
+        archives.push(images::meshbench(&builds, out, repository, tag)?);
         if let Some(envoy) = &self.envoy {
             archives.push(images::envoy(envoy, out, repository, tag)?);
         }

@@ -39,10 +39,54 @@ pub(super) fn istio(bin: &Path, out: &Path) -> Result<Vec<PathBuf>> {
 
     let pilot = bin.join("pilot-discovery");
     Ok(vec![
-        AGENT.write(&agent, "localhost", "dev")?,
+        AGENT.write(&[agent], "localhost", "dev")?,
         single_program("pilot", &["/pilot-discovery"], &pilot, out)?,
         single_program("ztunnel", &["/ztunnel"], &bin.join("ztunnel"), out)?,
     ])
+}
+
+/// Linkerd's two images, with its programs where its charts look for them.
+pub(super) fn linkerd(bin: &Path, out: &Path) -> Result<Vec<PathBuf>> {
+    const CONTROLLER: Image = Image {
+        name: "linkerd-controller",
+        entrypoint: &["/controller"],
+        ..Image::DEFAULT
+    };
+    const PROXY: Image = Image {
+        name: "linkerd-proxy",
+        entrypoint: &["/usr/lib/linkerd/linkerd2-proxy-identity"],
+        ..Image::DEFAULT
+    };
+    let controller = Rootfs::new(out, CONTROLLER.name)?;
+    for name in ["controller", "linkerd-policy-controller"] {
+        controller.program(&bin.join(name), &format!("/{name}"))?;
+    }
+    let proxy = Rootfs::new(out, PROXY.name)?;
+    for suffix in ["", "-identity", "-init"] {
+        let name = format!("linkerd2-proxy{suffix}");
+        proxy.program(&bin.join(&name), &format!("/usr/lib/linkerd/{name}"))?;
+    }
+    proxy.iptables()?;
+    Ok(vec![
+        CONTROLLER.write(&[controller], "localhost", "dev")?,
+        PROXY.write(&[proxy], "localhost", "dev")?,
+    ])
+}
+
+pub(super) fn kindnet(bin: &Path, out: &Path) -> Result<PathBuf> {
+    const IMAGE: Image = Image {
+        name: "kindnet",
+        command: &["/bin/kindnetd"],
+        ..Image::DEFAULT
+    };
+    let root = Rootfs::new(out, IMAGE.name)?;
+    root.program(&bin.join("kindnetd"), IMAGE.command[0])?;
+    root.program(&bin.join("cni-kindnet"), "/opt/cni/bin/cni-kindnet")?;
+    // Its init container copies the plugin with these.
+    for (name, package) in [("sh", "dash"), ("cat", "coreutils"), ("chmod", "coreutils")] {
+        root.system_program(name, package, &format!("/usr/bin/{name}"))?;
+    }
+    IMAGE.write(&[root], "localhost", "dev")
 }
 
 /// An image of one program.
@@ -61,5 +105,5 @@ fn single_program(
         entrypoint,
         ..Image::DEFAULT
     };
-    image.write(&root, "localhost", "dev")
+    image.write(&[root], "localhost", "dev")
 }

@@ -2,20 +2,18 @@
 
 mod bench;
 mod images;
+mod scripts;
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::fs::symlink;
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::{self, Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use xshell::Shell;
 
 pub(crate) use self::bench::ClusterBench;
-use crate::images::Programs;
-use crate::shell;
+use self::scripts::{Kindnet, Scripts, finish};
+use crate::programs::{Build, Programs};
 
 /// Run a two-node Kubernetes cluster in namespaces with no route out
 #[derive(clap::Args)]
@@ -40,6 +38,8 @@ enum Action {
         /// Seconds after which the cluster's processes end by themselves
         #[arg(long, default_value_t = 3600, value_name = "SECONDS")]
         ttl: u32,
+        #[command(flatten)]
+        kindnet: Kindnet,
     },
     /// End the cluster, and remove all but its logs and images
     Down,
@@ -61,6 +61,15 @@ enum Action {
         /// The Gateway API's CRDs, which the egress gateway needs
         #[arg(long, value_name = "FILE")]
         gateway_api: Option<PathBuf>,
+    },
+    /// Install Linkerd
+    Linkerd {
+        /// The folder of controller, linkerd-policy-controller, linkerd2-proxy, linkerd2-proxy-identity and linkerd2-proxy-init
+        #[arg(long, value_name = "DIR")]
+        bin_dir: PathBuf,
+        /// The folder of its charts linkerd-crds and linkerd-control-plane
+        #[arg(long, value_name = "DIR")]
+        charts: PathBuf,
     },
     /// Try Culvert under Istio: every check in deploy/cluster/checks, or those named
     Check {
@@ -85,24 +94,6 @@ struct Arguments {
     args: Vec<OsString>,
 }
 
-const PROGRAMS: &[(&str, &str)] = &[
-    ("cc", "Debian: build-essential"),
-    ("conntrack", "Debian: conntrack"),
-    ("containerd", "Debian: containerd"),
-    ("coredns", "conda-forge: coredns"),
-    ("etcd", "conda-forge: etcd"),
-    ("helm", "conda-forge: kubernetes-helm"),
-    ("ip", "Debian: iproute2"),
-    ("iptables", "Debian: iptables"),
-    ("jq", "Debian: jq"),
-    ("kube-apiserver", "conda-forge: kubernetes-server"),
-    ("kubectl", "conda-forge: kubernetes-client"),
-    ("kubelet", "conda-forge: kubernetes-node"),
-    ("openssl", "Debian: openssl"),
-    ("pgrep", "Debian: procps"),
-    ("runc", "Debian: runc"),
-];
-
 impl Cluster {
     pub(crate) fn run(self) -> Result<()> {
         ensure!(
@@ -115,15 +106,16 @@ impl Cluster {
             scripts.cluster("exec", ["true"])?;
         }
         match self.action {
-            Action::Up { ttl } => scripts.up(ttl, false),
+            Action::Up { ttl, kindnet } => scripts.up(ttl, false, &kindnet),
             Action::Down => scripts.down(),
             Action::Load {
                 programs,
                 mut archives,
             } => {
                 if archives.is_empty() {
-                    let bin = programs.folder(&["culvert", "loadgen"])?;
-                    archives = crate::images::pack(&bin, &scripts.images(), "localhost", "dev")?;
+                    let build = Build::host(&programs.folder(&["culvert", "loadgen"])?)?;
+                    archives =
+                        crate::images::pack(&[build], &scripts.images(), "localhost", "dev")?;
                 }
                 scripts.cluster("load", archives)
             }
@@ -132,6 +124,7 @@ impl Cluster {
                 charts,
                 gateway_api,
             } => scripts.istio(&bin_dir, &charts, gateway_api.as_deref()),
+            Action::Linkerd { bin_dir, charts } => scripts.linkerd(&bin_dir, &charts),
             Action::Check {
                 workload_image,
                 names,
@@ -145,80 +138,6 @@ impl Cluster {
             Action::Exec(given) => hand_over(&mut scripts.command("exec"), given),
         }
     }
-}
-
-struct Scripts {
-    dir: PathBuf,
-    state: PathBuf,
-}
-
-impl Scripts {
-    fn new(state: Option<PathBuf>) -> Result<Self> {
-        let state = state
-            .or_else(|| Some(env::home_dir()?.join(".cache/culvert-cluster")))
-            .context("there is no home folder; give --state")?;
-        let dir = shell::workspace()?.current_dir().join("deploy/cluster");
-        Ok(Self {
-            dir: fs::canonicalize(dir)?,
-            state: path::absolute(state)?,
-        })
-    }
-
-    fn images(&self) -> PathBuf {
-        self.state.join("images")
-    }
-
-    /// With `eager_metrics`, kubelets sample containers ten times as often, so that runs can be short.
-    fn up(&self, ttl: u32, eager_metrics: bool) -> Result<()> {
-        shell::require(&shell::missing_programs(PROGRAMS))?;
-        let mut up = self.command("up");
-        up.args(images::system(&self.images())?)
-            .env("TTL", ttl.to_string());
-        finish(up.env("HOUSEKEEPING", if eager_metrics { "1s" } else { "10s" }))
-    }
-
-    fn down(&self) -> Result<()> {
-        finish(&mut self.command("down"))
-    }
-
-    fn istio(&self, bin_dir: &Path, charts: &Path, gateway_api: Option<&Path>) -> Result<()> {
-        ensure!(
-            charts.join("ztunnel/Chart.yaml").is_file(),
-            "{} has no ztunnel chart; give Istio's manifests/charts",
-            charts.display()
-        );
-        self.cluster("load", images::istio(bin_dir, &self.images())?)?;
-        self.remember("istio-bin", bin_dir)?;
-        self.remember("istio-charts", charts)?;
-        if let Some(crds) = gateway_api {
-            self.remember("gateway-api.yaml", crds)?;
-        }
-        self.cluster("exec", [self.dir.join("istio.sh")])
-    }
-
-    fn command(&self, action: &str) -> Command {
-        let mut command = Command::new(self.dir.join("cluster.sh"));
-        command.arg(action).env("STATE", &self.state);
-        command
-    }
-
-    fn cluster(&self, action: &str, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<()> {
-        finish(self.command(action).args(args))
-    }
-
-    /// Leaves a link for the scripts that run later.
-    fn remember(&self, name: &str, given: &Path) -> Result<()> {
-        let link = self.state.join(name);
-        Shell::new()?.remove_path(&link)?;
-        let target = fs::canonicalize(given).with_context(|| given.display().to_string())?;
-        Ok(symlink(target, link)?)
-    }
-}
-
-fn finish(command: &mut Command) -> Result<()> {
-    let status = command.status().context("cannot run cluster.sh")?;
-    ensure!(status.success(), "the task failed; see above");
-    Ok(())
 }
 
 /// Replaces this process, which leaves signals and the exit status to the command.

@@ -1,14 +1,14 @@
 //! An image as one file, which is both an OCI layout and what `docker save` writes.
 
-use std::env::consts::ARCH;
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 use xshell::{Shell, cmd};
 
 use super::Rootfs;
+use crate::arch::Arch;
 
 pub(super) const PATH: &str = "PATH=/usr/local/bin:/usr/sbin:/usr/bin";
 
@@ -42,24 +42,68 @@ impl Image {
         workdir: "/",
     };
 
-    /// Writes `NAME.tar` beside `root`, and returns its path.
-    pub(crate) fn write(&self, root: &Rootfs, repository: &str, tag: &str) -> Result<PathBuf> {
+    /// Writes `NAME.tar` beside `roots`, which are one for each architecture, and returns its path.
+    pub(crate) fn write(&self, roots: &[Rootfs], repository: &str, tag: &str) -> Result<PathBuf> {
         let sh = Shell::new()?;
         let layout = sh.create_temp_dir()?;
         sh.change_dir(layout.path());
         sh.create_dir("blobs/sha256")?;
 
-        let files = root.dir();
-        let tar = || cmd!(sh, "tar --create {REPRODUCIBLE...}").quiet();
-        tar()
-            .args(["--file=blob", "-C"])
-            .arg(files)
-            .arg(".")
-            .run()?;
-        let layer = store(&sh, "layer.v1.tar")?;
+        let reference = format!("{repository}/{}:{tag}", self.name);
+        let (mut manifests, mut docker) = (Vec::new(), None);
+        for root in roots {
+            let [manifest, config, layer] = self.store_platform(&sh, root)?;
+            manifests.push(manifest.descriptor);
+            // Docker's own format has one platform under a name.
+            if docker.is_none() || root.arch().is_host() {
+                docker = Some(
+                    json!([{"Config": config.path, "RepoTags": [reference], "Layers": [layer.path]}]),
+                );
+            }
+        }
+        let mut top = match &manifests[..] {
+            [only] => only.clone(),
+            _ => {
+                let index = json!({
+                    "schemaVersion": 2,
+                    "mediaType": "application/vnd.oci.image.index.v1+json",
+                    "manifests": manifests,
+                });
+                sh.write_file("blob", index.to_string())?;
+                store(&sh, "index.v1+json")?.descriptor
+            }
+        };
+        top["annotations"] = json!({
+            "io.containerd.image.name": reference,
+            "org.opencontainers.image.ref.name": reference,
+        });
+        let index = json!({"schemaVersion": 2, "manifests": [top]});
+        sh.write_file("index.json", index.to_string())?;
+        sh.write_file("manifest.json", json!(docker).to_string())?;
+        sh.write_file("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#)?;
 
-        sh.write_file("blob", self.config(&layer)?.to_string())?;
-        let config = store(&sh, "config.v1+json")?;
+        let archive = roots[0].dir().with_file_name(format!("{}.tar", self.name));
+        cmd!(sh, "tar --create {REPRODUCIBLE...} --file {archive}")
+            .arg("--mode=u=rwX,go=rX,a-s")
+            .args(["blobs", "index.json", "manifest.json", "oci-layout"])
+            .quiet()
+            .run()?;
+        Ok(archive)
+    }
+
+    /// Returns the manifest, the configuration and the layer.
+    fn store_platform(&self, sh: &Shell, root: &Rootfs) -> Result<[Blob; 3]> {
+        let files = root.dir();
+        cmd!(
+            sh,
+            "tar --create {REPRODUCIBLE...} --file=blob -C {files} ."
+        )
+        .quiet()
+        .run()?;
+        let layer = store(sh, "layer.v1.tar")?;
+
+        sh.write_file("blob", self.config(root.arch(), &layer).to_string())?;
+        let config = store(sh, "config.v1+json")?;
 
         let manifest = json!({
             "schemaVersion": 2,
@@ -68,43 +112,21 @@ impl Image {
             "layers": [layer.descriptor],
         });
         sh.write_file("blob", manifest.to_string())?;
-        let mut manifest = store(&sh, "manifest.v1+json")?.descriptor;
-
-        let reference = format!("{repository}/{}:{tag}", self.name);
-        manifest["annotations"] = json!({
-            "io.containerd.image.name": reference,
-            "org.opencontainers.image.ref.name": reference,
-        });
-        let index = json!({"schemaVersion": 2, "manifests": [manifest]});
-        let docker =
-            json!([{"Config": config.path, "RepoTags": [reference], "Layers": [layer.path]}]);
-        sh.write_file("index.json", index.to_string())?;
-        sh.write_file("manifest.json", docker.to_string())?;
-        sh.write_file("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#)?;
-
-        let archive = files.with_extension("tar");
-        tar()
-            .args(["--mode=u=rwX,go=rX,a-s", "--file"])
-            .arg(&archive)
-            .args(["blobs", "index.json", "manifest.json", "oci-layout"])
-            .run()?;
-        Ok(archive)
+        let mut manifest = store(sh, "manifest.v1+json")?;
+        manifest.descriptor["platform"] =
+            json!({"os": "linux", "architecture": root.arch().to_string()});
+        Ok([manifest, config, layer])
     }
 
-    fn config(&self, layer: &Blob) -> Result<Value> {
-        let architecture = match ARCH {
-            "x86_64" => "amd64",
-            "aarch64" => "arm64",
-            other => bail!("images can be packed on x86_64 and aarch64, not on {other}"),
-        };
+    fn config(&self, arch: Arch, layer: &Blob) -> Value {
         let ports = self.ports.iter();
         let ports: Map<_, _> = ports
             .map(|port| (format!("{port}/tcp"), json!({})))
             .collect();
-        Ok(json!({
+        json!({
             "created": "1970-01-01T00:00:00Z",
             "os": "linux",
-            "architecture": architecture,
+            "architecture": arch.to_string(),
             "config": {
                 "User": self.user,
                 "Env": [PATH],
@@ -114,7 +136,7 @@ impl Image {
                 "WorkingDir": self.workdir,
             },
             "rootfs": {"type": "layers", "diff_ids": [layer.descriptor["digest"]]},
-        }))
+        })
     }
 }
 

@@ -1,17 +1,20 @@
 //! `cargo xtask images`: container images, made with no registry and no daemon.
 
 mod archive;
+mod ours;
 mod rootfs;
 mod studies;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
+use crate::programs::{Build, Builds};
 use crate::shell;
 
 pub(crate) use self::archive::Image;
+use self::ours::roots;
 pub(crate) use self::rootfs::Rootfs;
 pub(crate) use self::studies::{envoy, envoy_binary, meshbench};
 
@@ -20,10 +23,11 @@ pub(crate) use self::studies::{envoy, envoy_binary, meshbench};
 #[command(after_help = "Examples:
   cargo xtask images
   cargo xtask images --repository registry.example/mesh --tag 0.1.0
+  cargo xtask images --arch amd64,arm64
   cargo xtask images --bin-dir target/debug")]
 pub(crate) struct Images {
     #[command(flatten)]
-    programs: Programs,
+    builds: Builds,
     /// Where to write NAME.tar, and its files unpacked as NAME.rootfs
     #[arg(long, value_name = "DIR", default_value = "target/images")]
     out: PathBuf,
@@ -36,27 +40,6 @@ pub(crate) struct Images {
     /// Also pack the meshbench image, which studies in Kubernetes need
     #[arg(long)]
     meshbench: bool,
-}
-
-/// Where the programs to pack come from.
-#[derive(clap::Args)]
-pub(crate) struct Programs {
-    /// The Cargo profile to build with
-    #[arg(long, env = "CULVERT_PROFILE", default_value = "release")]
-    profile: String,
-    /// Build nothing, and take our programs from this folder
-    #[arg(long, value_name = "DIR")]
-    bin_dir: Option<PathBuf>,
-}
-
-impl Programs {
-    /// The folder that holds these programs.
-    pub(crate) fn folder(&self, names: &[&str]) -> Result<PathBuf> {
-        match &self.bin_dir {
-            Some(dir) => Ok(std::path::absolute(dir)?),
-            None => crate::programs::build(&self.profile, names),
-        }
-    }
 }
 
 const CULVERT: Image = Image {
@@ -88,12 +71,10 @@ const LOADGEN: Image = Image {
 impl Images {
     pub(crate) fn run(self) -> Result<()> {
         let names = ["culvert", "loadgen", "meshbench"];
-        let bin = self
-            .programs
-            .folder(&names[..2 + usize::from(self.meshbench)])?;
-        let mut archives = pack(&bin, &self.out, &self.repository, &self.tag)?;
+        let builds = self.builds.get(&names[..2 + usize::from(self.meshbench)])?;
+        let mut archives = pack(&builds, &self.out, &self.repository, &self.tag)?;
         if self.meshbench {
-            archives.push(meshbench(&bin, &self.out, &self.repository, &self.tag)?);
+            archives.push(meshbench(&builds, &self.out, &self.repository, &self.tag)?);
         }
         for archive in archives {
             let megabytes = fs::metadata(&archive)?.len() as f64 / 1e6;
@@ -104,43 +85,35 @@ impl Images {
 }
 
 /// Writes our three images into `out`, and returns their archives.
-pub(crate) fn pack(bin: &Path, out: &Path, repository: &str, tag: &str) -> Result<Vec<PathBuf>> {
+pub(crate) fn pack(
+    builds: &[Build],
+    out: &Path,
+    repository: &str,
+    tag: &str,
+) -> Result<Vec<PathBuf>> {
     shell::require(&shell::missing_programs(&[
-        ("ip", "Debian: iproute2"),
         ("ldd", "Debian: libc-bin"),
         ("strip", "Debian: binutils"),
         ("tar", "Debian: tar"),
-        ("xtables-nft-multi", "Debian: iptables"),
     ]))?;
-    let license = shell::workspace()?.current_dir().join("LICENSE");
-    let start = |image: &Image, program: &str| -> Result<Rootfs> {
-        let root = Rootfs::new(out, image.name)?;
-        let path = format!("/usr/local/bin/{program}");
-        root.program(&bin.join(program), &path)?;
-        root.strip(&path)?;
-        root.copy(&license, "/usr/share/doc/culvert/LICENSE", 0o644)?;
-        Ok(root)
-    };
-
-    let culvert = start(&CULVERT, "culvert")?;
-    culvert.name_resolution()?;
-    culvert.trust_roots()?;
-
-    let capture = start(&CAPTURE, "culvert")?;
-    capture.iptables()?;
-    let ip = shell::find_program("ip").context("cannot find `ip`")?;
-    capture.program(&ip, "/usr/sbin/ip")?;
-
-    let loadgen = start(&LOADGEN, "loadgen")?;
-    loadgen.name_resolution()?;
-    loadgen.trust_roots()?;
-    loadgen.link("/usr/bin/fortio", "../local/bin/loadgen")?;
-    loadgen.folder("/etc/fortio", 0o755)?;
-    loadgen.folder(LOADGEN.workdir, 0o1777)?;
-
+    let culvert = roots(&CULVERT, &["culvert"], builds, out, |root| {
+        root.name_resolution()?;
+        root.trust_roots()
+    })?;
+    let capture = roots(&CAPTURE, &["culvert"], builds, out, |root| {
+        root.iptables()?;
+        root.system_program("ip", "iproute2", "/usr/sbin/ip")
+    })?;
+    let loadgen = roots(&LOADGEN, &["loadgen"], builds, out, |root| {
+        root.name_resolution()?;
+        root.trust_roots()?;
+        root.link("/usr/bin/fortio", "../local/bin/loadgen")?;
+        root.folder("/etc/fortio", 0o755)?;
+        root.folder(LOADGEN.workdir, 0o1777)
+    })?;
     [(CULVERT, culvert), (CAPTURE, capture), (LOADGEN, loadgen)]
         .iter()
-        .map(|(image, root)| image.write(root, repository, tag))
+        .map(|(image, roots)| image.write(roots, repository, tag))
         .collect()
 }
 

@@ -1,28 +1,49 @@
-//! An image's files, gathered from this machine.
+//! An image's files, gathered from this machine and from a sysroot.
 
-use std::env::consts::ARCH;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::shell;
+use crate::arch::Arch;
+use crate::dependencies;
+use crate::sysroot::Sysroot;
+
+const PUBLIC_ROOTS: &str = "/usr/share/ca-certificates/mozilla";
+const ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 /// A folder that becomes an image's root. Every mode is set outright, so the umask leaves no trace.
 pub(crate) struct Rootfs {
     dir: PathBuf,
+    sysroot: Sysroot,
+    /// The files that came from the sysroot, by their names there.
+    system_files: RefCell<BTreeSet<PathBuf>>,
 }
 
 impl Rootfs {
-    /// Starts `NAME.rootfs` in `out` afresh.
+    /// Starts `NAME.rootfs` in `out` afresh, for this machine's architecture.
     pub(crate) fn new(out: &Path, name: &str) -> Result<Self> {
-        let dir = path::absolute(out)?.join(format!("{name}.rootfs"));
+        Self::with_sysroot(out, name, Sysroot::host()?)
+    }
+
+    /// For another architecture, the folder is `NAME.ARCH.rootfs`.
+    pub(super) fn with_sysroot(out: &Path, name: &str, sysroot: Sysroot) -> Result<Self> {
+        let dir = path::absolute(out)?.join(match sysroot.arch {
+            arch if arch.is_host() => format!("{name}.rootfs"),
+            arch => format!("{name}.{arch}.rootfs"),
+        });
         let sh = Shell::new()?;
         sh.remove_path(&dir)?;
         sh.create_dir(&dir)?;
-        let root = Self { dir };
+        let root = Self {
+            dir,
+            sysroot,
+            system_files: RefCell::default(),
+        };
         root.folder("/", 0o755)?;
         root.folder("/tmp", 0o1777)?;
         root.folder("/run", 0o755)?;
@@ -34,16 +55,34 @@ impl Rootfs {
         &self.dir
     }
 
+    pub(super) fn arch(&self) -> Arch {
+        self.sysroot.arch
+    }
+
     /// Adds a program, and the shared libraries that it needs.
     pub(crate) fn program(&self, from: &Path, to: &str) -> Result<()> {
+        let (found, wanted) = (Arch::of(from)?, self.arch());
+        ensure!(
+            found == wanted,
+            "{} is a program for {found}, and the image is for {wanted}",
+            from.display()
+        );
         self.copy(from, to, 0o755)?;
         self.libraries_of(from)
+    }
+
+    /// The same for one of the system's programs, from the Debian `package`.
+    pub(crate) fn system_program(&self, name: &str, package: &str, to: &str) -> Result<()> {
+        let program = (self.sysroot.find_program(name))
+            .with_context(|| format!("cannot find `{name}` (Debian: {package})"))?;
+        self.program(&self.system_file(&program), to)
     }
 
     /// Drops a program's debugging information. Its symbols stay, for backtraces and profiles.
     pub(crate) fn strip(&self, path: &str) -> Result<()> {
         let (sh, file) = (Shell::new()?, self.place(path)?);
-        Ok(cmd!(sh, "strip --strip-debug {file}").quiet().run()?)
+        let strip = self.arch().tool("strip");
+        Ok(cmd!(sh, "{strip} --strip-debug {file}").quiet().run()?)
     }
 
     /// Lets `getaddrinfo` use the `hosts` and `resolv.conf` that the runtime mounts.
@@ -51,9 +90,10 @@ impl Rootfs {
         self.text("/etc/nsswitch.conf", "hosts: files dns\n")?;
         // Before 2.34, glibc loads these at run time, where ldd does not see them.
         for name in ["libnss_files.so.2", "libnss_dns.so.2"] {
-            if let Some(library) = system_library(name) {
-                self.copy(&library, &library, 0o755)?;
-                self.libraries_of(&library)?;
+            if let Some(library) = self.sysroot.find_library(name) {
+                let file = self.system_file(&library);
+                self.copy(&file, &library, 0o755)?;
+                self.libraries_of(&file)?;
             }
         }
         Ok(())
@@ -61,42 +101,55 @@ impl Rootfs {
 
     /// Adds Mozilla's roots for HTTPS. This machine's own bundle may hold private ones too.
     pub(super) fn trust_roots(&self) -> Result<()> {
-        const PUBLIC: &str = "/usr/share/ca-certificates/mozilla";
-        let entries = fs::read_dir(PUBLIC).into_iter().flatten();
+        let entries = fs::read_dir(PUBLIC_ROOTS).into_iter().flatten();
         let mut files = entries
             .map(|entry| Ok(entry?.path()))
             .collect::<Result<Vec<_>>>()?;
         ensure!(
             !files.is_empty(),
-            "there are no public roots in {PUBLIC} (Debian: ca-certificates; elsewhere, use deploy/images/Containerfile)"
+            "there are no public roots in {PUBLIC_ROOTS} (Debian: ca-certificates; elsewhere, use deploy/images/Containerfile)"
         );
         files.sort();
         let mut bundle = String::new();
         for file in files {
             bundle.extend([fs::read_to_string(file)?.trim_end(), "\n"]);
         }
-        self.text("/etc/ssl/certs/ca-certificates.crt", &bundle)
+        self.text(ROOTS, &bundle)
     }
 
     /// Adds both back ends of iptables, with nftables as the default.
     pub(crate) fn iptables(&self) -> Result<()> {
         for (infix, backend) in [("", "nft"), ("-nft", "nft"), ("-legacy", "legacy")] {
             let name = format!("xtables-{backend}-multi");
-            let program = shell::find_program(&name)
-                .with_context(|| format!("cannot find `{name}` (Debian: iptables)"))?;
-            self.program(&program, &format!("/usr/sbin/{name}"))?;
+            self.system_program(&name, "iptables", &format!("/usr/sbin/{name}"))?;
             for family in ["iptables", "ip6tables"] {
                 for suffix in ["", "-save", "-restore"] {
                     self.link(&format!("/usr/sbin/{family}{infix}{suffix}"), &name)?;
                 }
             }
         }
-        let extensions = system_library("xtables").context("cannot find iptables' extensions")?;
-        for entry in fs::read_dir(extensions)? {
-            let extension = entry?.path();
-            self.copy(&extension, &extension, 0o644)?;
+        let extensions = self.sysroot.find_library("xtables");
+        let extensions = extensions.context("cannot find iptables' extensions")?;
+        for entry in fs::read_dir(self.sysroot.path(&extensions))? {
+            let entry = entry?;
+            self.copy(&entry.path(), extensions.join(entry.file_name()), 0o644)?;
         }
         Ok(())
+    }
+
+    /// Lists the crates in `programs`, and the packages of the system's files that were added so far.
+    pub(super) fn list_dependencies(&self, programs: &[&str]) -> Result<()> {
+        let mut packages = self.sysroot.packages_of(&self.system_files.borrow())?;
+        if self.dir.join(ROOTS.trim_start_matches('/')).exists() {
+            // They are this machine's on every architecture.
+            packages.extend(Sysroot::host()?.packages_of(&[PUBLIC_ROOTS.into()].into())?);
+        }
+        let packages = Vec::from_iter(packages).join("\n");
+        let crates = dependencies::crates(self.arch(), programs)?;
+        self.text(
+            "/usr/share/doc/culvert/DEPENDENCIES.txt",
+            &format!("# System packages\n{packages}\n\n# Crates\n{crates}"),
+        )
     }
 
     pub(crate) fn copy(&self, from: &Path, to: impl AsRef<Path>, mode: u32) -> Result<()> {
@@ -111,7 +164,7 @@ impl Rootfs {
         Ok(fs::set_permissions(file, Permissions::from_mode(0o644))?)
     }
 
-    pub(super) fn link(&self, path: &str, target: &str) -> Result<()> {
+    pub(crate) fn link(&self, path: &str, target: &str) -> Result<()> {
         Ok(symlink(target, self.place(path)?)?)
     }
 
@@ -133,40 +186,17 @@ impl Rootfs {
         Ok(place)
     }
 
+    /// Notes that the image takes this file of the sysroot, and returns where it lies on this machine.
+    fn system_file(&self, file: &Path) -> PathBuf {
+        self.system_files.borrow_mut().insert(file.to_owned());
+        self.sysroot.path(file)
+    }
+
     fn libraries_of(&self, program: &Path) -> Result<()> {
-        let sh = Shell::new()?;
-        // ldd fails on a static program. An empty environment keeps cargo's library path out.
-        let ldd = cmd!(sh, "ldd {program}").env_clear().ignore_status();
-        let listing = ldd.ignore_stderr().read()?;
-        let libraries = libraries(&listing).with_context(|| program.display().to_string())?;
-        libraries
-            .iter()
-            .try_for_each(|library| self.copy(library, normalise(library), 0o755))
+        (self.sysroot.libraries_of(program)?.iter()).try_for_each(|library| {
+            self.copy(&self.system_file(library), normalise(library), 0o755)
+        })
     }
-}
-
-/// A file or folder that lies beside the C library.
-fn system_library(name: &str) -> Option<PathBuf> {
-    [
-        &format!("/usr/lib/{ARCH}-linux-gnu"),
-        "/usr/lib64",
-        "/usr/lib",
-    ]
-    .iter()
-    .map(|dir| Path::new(dir).join(name))
-    .find(|path| path.exists())
-}
-
-/// The paths in ldd's output.
-fn libraries(listing: &str) -> Result<Vec<&Path>> {
-    if let Some(line) = listing.lines().find(|line| line.contains("not found")) {
-        bail!("a library is missing on this machine: {}", line.trim());
-    }
-    let paths = listing.lines().filter_map(|line| {
-        let (path, _address) = line.rsplit("=> ").next()?.trim().rsplit_once(" (")?;
-        path.starts_with('/').then(|| Path::new(path))
-    });
-    Ok(paths.collect())
 }
 
 /// Resolves `..` by name alone, so that no run path leads out of the image.
@@ -184,24 +214,6 @@ fn normalise(path: &Path) -> PathBuf {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn ldd_names_the_libraries_and_the_loader() {
-        let listing = "\tlinux-vdso.so.1 (0x00007ffc)\n\
-            \tlibc.so.6 => /my libs/libc.so.6 (0x00007fef)\n\
-            \t/lib64/ld-linux-x86-64.so.2 (0x00007fef)\n";
-        assert_eq!(
-            libraries(listing).unwrap(),
-            ["/my libs/libc.so.6", "/lib64/ld-linux-x86-64.so.2"].map(Path::new)
-        );
-        assert!(libraries("\tstatically linked\n").unwrap().is_empty());
-    }
-
-    #[test]
-    fn a_missing_library_is_named() {
-        let error = libraries("\tlibz.so.1 => not found\n").unwrap_err();
-        assert!(error.to_string().contains("libz.so.1"));
-    }
 
     #[test]
     fn a_run_path_stays_inside_the_image() {

@@ -111,6 +111,12 @@ fn each_image_runs_on_its_own_files() {
     let version = isolated(&sh, &format!("{} --version", culvert.start()));
     assert_eq!(version, concat!("culvert ", env!("CARGO_PKG_VERSION")));
 
+    let listed = sh.read_file(culvert.root.join("usr/share/doc/culvert/DEPENDENCIES.txt"));
+    let listed = listed.unwrap();
+    for name in ["\nca-certificates ", "\nlibc6 2.", "\nrustls v0.23."] {
+        assert!(listed.contains(name), "{name} is not in {listed}");
+    }
+
     let install = format!("{} install --proxy-uid 1337 --dns", capture.start());
     let rules = isolated(&sh, &format!("{install} && iptables-nft-save"));
     assert!(rules.contains("--to-ports 15001"), "{rules}");

@@ -3,6 +3,7 @@
 mod chart;
 mod dist;
 mod images;
+mod platforms;
 mod sidecar;
 
 use serde_json::Value;

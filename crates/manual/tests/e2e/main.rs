@@ -26,5 +26,5 @@ fn bin_dir() -> PathBuf {
 }
 
 fn programs() -> [Page; 3] {
-    PROGRAMS.map(|name| Page::read(&bin_dir().join(name)).unwrap())
+    PROGRAMS.map(|name| Page::read(&[], &bin_dir().join(name)).unwrap())
 }
