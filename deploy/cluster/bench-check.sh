@@ -35,11 +35,17 @@ altered() {
     echo "KUBECONFIG=$scratch/config"
 }
 
+# A user with no more than the documented rights.
+kubectl apply -f deploy/meshbench/clusterrole.yaml >/dev/null
+kubectl create clusterrolebinding meshbench --clusterrole meshbench --user bench --dry-run=client -o yaml |
+    kubectl apply -f - >/dev/null
+as_bench() { altered users.local.act-as bench; }
+
 [[ -n $(ours) ]] || fail "--keep left no namespace"
-ends "cleanup removes what --keep left" 0 '^Removed meshbench-' "$meshbench" cleanup --context local
+ends "cleanup removes what --keep left" 0 '^Removed meshbench-' env "$(as_bench)" "$meshbench" cleanup --context local
 
 ends "four pods merge to the server's count" 0 '^The server counted' \
-    "$meshbench" load --context local --out "$out" --pods 4 --rate 400 --duration 3s
+    env "$(as_bench)" "$meshbench" load --context local --out "$out" --pods 4 --rate 400 --duration 3s
 counted=$(sed -n 's/^The server counted //p' "$scratch/printed" | tr -dc 0-9)
 jq -e ".DurationHistogram.Count == $counted and $counted > 0 and .Pods.Count == 4" "$out/result.json" >/dev/null ||
     fail "result.json does not have the $counted calls that the server counted"
@@ -65,7 +71,7 @@ ends "a CNI that only claims to encrypt fails its proof" 1 'Cilium, WireGuard.* 
     "${study[@]}" --variants cni --rounds 1
 kubectl delete configmap cilium-config --namespace kube-system >/dev/null
 
-"${study[@]}" --variants none --rounds 100 &>"$scratch/printed" &
+env "$(as_bench)" "${study[@]}" --variants culvert --rounds 100 &>"$scratch/printed" &
 expect "a study is under way" '^\[1/' cat "$scratch/printed"
 "$meshbench" cleanup --context local >"$scratch/cleanup"
 [[ $(<"$scratch/cleanup") == *'it is running'* && -n $(ours) ]] || fail "cleanup took a running study: $(<"$scratch/cleanup")"

@@ -112,7 +112,7 @@ route_pods() {
 END
 }
 
-# kindnet only logs it if IPsec cannot be set up, so the kernel is asked first.
+# kindnet exits if IPsec cannot be set up, so the kernel is asked first.
 start_kindnet() {
     local number refusal ipsec=false
     if refusal=$(unshare --net sh -c 'ip link add probe type xfrm dev lo if_id 1 &&

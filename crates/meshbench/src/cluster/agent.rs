@@ -17,6 +17,7 @@ use socket2::{Domain, Protocol, SockFilter, Socket, Type};
 
 use super::api::text;
 use super::bundle::Bundle;
+use super::linkerd::{self, Callers};
 use super::pods::{HTTP_PORT, SETUP_DIR};
 use crate::environment::Environment;
 use crate::http;
@@ -44,6 +45,8 @@ pub(crate) enum Agent {
         #[arg(long)]
         after: Option<u16>,
     },
+    /// Gives the [`Callers`] that the pod's Linkerd proxy has had.
+    LinkerdCallers,
     /// Has a body echoed, and gives a [`Probe`].
     Probe {
         entry: SocketAddr,
@@ -100,6 +103,10 @@ impl Agent {
             Self::Describe { tunnels } => answer(&describe(tunnels)?),
             Self::Setup => set_up(serde_json::from_str(&line()?)?),
             Self::Count { after } => answer(&count(after)?),
+            Self::LinkerdCallers => answer(&Callers::from_metrics(&get(
+                linkerd::ADMIN_PORT,
+                "/metrics",
+            )?)),
             Self::Probe {
                 entry,
                 after,
@@ -187,14 +194,16 @@ fn set_up(Setup { files, steps }: Setup) -> Result<()> {
     (steps.iter()).try_for_each(|step| tool(&step.program, &step.arguments, &step.input).map(drop))
 }
 
+/// A page of one of the pod's own servers.
+fn get(port: u16, path: &str) -> Result<String> {
+    let stream = http::Connection::new(TcpStream::connect((Ipv4Addr::LOCALHOST, port))?)?;
+    let request = format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n");
+    Ok(String::from_utf8_lossy(&http::call(&stream, &request)?).into_owned())
+}
+
 fn count(after: Option<u16>) -> Result<u64> {
     wait_for(after).and(wait_for(Some(HTTP_PORT)))?;
-    let stream = http::Connection::new(TcpStream::connect((Ipv4Addr::LOCALHOST, HTTP_PORT))?)?;
-    let metrics = http::call(
-        &stream,
-        "GET /debug/metrics HTTP/1.1\r\nHost: localhost\r\n\r\n",
-    )?;
-    let metrics = String::from_utf8_lossy(&metrics);
+    let metrics = get(HTTP_PORT, "/debug/metrics")?;
     let count = metrics.lines().find_map(|line| {
         line.strip_prefix("fortio_echo_requests_total ")?
             .parse()

@@ -19,7 +19,7 @@ use crate::bench::Bench;
 use crate::environment::{Environment, Program};
 use crate::load::Sample;
 use crate::place::Side;
-use crate::plane::{Tunnel, Variant};
+use crate::plane::{Plane, Tunnel, Variant};
 use crate::progress::say;
 use crate::runner::Backend;
 use crate::study::{Measure, Study, Trial};
@@ -179,12 +179,23 @@ impl Backend for Cluster<'_> {
 
     fn check(&self, trial: &Trial) -> Result<()> {
         let manifests = self.manifests(&trial.variant);
+        let nodes = self.cluster_info.nodes.iter().zip(&self.descriptions);
+        let has_neither = |it: &Description| it.no_wireguard.is_some() && it.no_ipsec.is_some();
+        // A CNI that claims to encrypt is put to the proof, whatever the kernel says.
+        if trial.variant.plane == Plane::Tunnel(Tunnel::Cni)
+            && self.cluster_info.cni_encryption.is_none()
+            && let Some((node, _)) = nodes.clone().find(|(_, it)| has_neither(it))
+        {
+            bail!(
+                "the kernel of {} has neither WireGuard nor ESP, so Cilium, Calico and kindnet cannot encrypt there",
+                node.name
+            );
+        }
         manifests.check(trial.load)?;
         if manifests.sidecar(Side::Server).is_some() {
             // It issues the sidecars' certificates.
             self.bench.tools.find(Tool::Culvert)?;
         }
-        let nodes = self.cluster_info.nodes.iter().zip(&self.descriptions);
         for (node, description) in nodes.take(1 + usize::from(trial.variant.across_nodes)) {
             if let (Some(tunnel @ Tunnel::Wireguard), Some(refusal), _)
             | (Some(tunnel @ Tunnel::Ipsec), _, Some(refusal)) = (

@@ -17,10 +17,13 @@ type Permission = (&'static str, &'static str, &'static str);
 /// To make pods, drive them and remove them.
 pub(super) const POD_PERMISSIONS: &[Permission] = &[
     ("create", "", "namespaces"),
+    ("get", "", "namespaces"),
     ("list", "", "namespaces"),
+    ("watch", "", "namespaces"),
     ("delete", "", "namespaces"),
     ("create", "", "serviceaccounts"),
     ("create", "", "pods"),
+    ("get", "", "pods"),
     ("list", "", "pods"),
     ("create", "", "pods/exec"),
     ("list", "", "events"),
@@ -92,7 +95,7 @@ pub(super) fn check_access(kubectl: &Kubectl, permissions: &[Permission]) -> Res
     ensure!(
         missing.is_empty(),
         "the user of the context {:?} lacks these rights: {missing}. \
-         Ask the cluster's administrator for a ClusterRole that has them",
+         Ask the cluster's administrator for a ClusterRole that has them, such as deploy/meshbench/clusterrole.yaml",
         kubectl.context
     );
     Ok(text(&version["gitVersion"]).to_owned())

@@ -202,6 +202,11 @@ impl Manifests<'_> {
                     "config.linkerd.io/default-inbound-policy".into(),
                     inbound.into(),
                 );
+                // As the Service's port name tells Istio, this one is not HTTP.
+                annotations.insert(
+                    "config.linkerd.io/opaque-ports".into(),
+                    BULK_PORT.to_string(),
+                );
             }
             None => {}
         }

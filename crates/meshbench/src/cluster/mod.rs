@@ -17,6 +17,7 @@ mod error;
 mod flags;
 mod kubectl;
 mod labels;
+mod linkerd;
 mod load_command;
 mod manifests;
 mod namespaces;

@@ -10,6 +10,7 @@ use super::api::words;
 use super::deployment::{Deployment, proxy_port};
 use super::error::ClusterError;
 use super::kubectl::Kubectl;
+use super::linkerd::Callers;
 use super::manifests::Manifests;
 use super::pods::HTTP_PORT;
 use crate::place::Side;
@@ -56,6 +57,10 @@ pub(super) fn carries(
             format!("{wire} (the {owner}'s {device})"),
         ])
     })?;
+    if (manifests.installed()).is_some_and(|it| it.server == Proxy::Linkerd) {
+        let callers: Callers = deployment.server.ask(kubectl, &["linkerd-callers"])?;
+        seen.push(callers.check(&deployment.namespace)?);
+    }
     let images = BTreeSet::from_iter(deployment.proxies.iter().map(|proxy| proxy.image.as_str()));
     if !images.is_empty() {
         seen[0] += &format!(", through {}", Vec::from_iter(images).join(" and "));

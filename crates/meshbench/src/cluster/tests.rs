@@ -162,7 +162,11 @@ fn linkerd_is_joined_by_annotation_and_its_denying_copy_denies() {
             };
             for (variant, policy) in [(manifests.variant, "all-authenticated"), (&denying, "deny")]
             {
-                let expected = json!({"linkerd.io/inject": "enabled", "config.linkerd.io/default-inbound-policy": policy});
+                let expected = json!({
+                    "linkerd.io/inject": "enabled",
+                    "config.linkerd.io/default-inbound-policy": policy,
+                    "config.linkerd.io/opaque-ports": "18081",
+                });
                 assert_eq!(
                     json!(
                         Manifests {

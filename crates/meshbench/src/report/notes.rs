@@ -23,7 +23,7 @@ pub(super) fn warnings(results: &Results) -> Vec<String> {
             warnings.push("The nodes share one machine, so traffic between them crosses no network, and they compete for its cores. The figures say little about real nodes, and the nodes' CPU leaves out kernel threads, such as WireGuard's.".to_owned());
         }
         if let Some(name) = &cluster.cni_encryption {
-            warnings.push(format!("The cluster encrypts between nodes ({name}). So across nodes the baseline is on the nodes' own network, and every other figure includes that encryption and the pod network."));
+            warnings.push(format!("The cluster is set to encrypt between nodes ({name}). So across nodes the baseline is on the nodes' own network, and every other figure includes that encryption and the pod network."));
         }
     }
     if let Some(share @ NOISY..) = results.environment.other_work {

@@ -1,4 +1,4 @@
-# Written from kindnet's install-kindnet.yaml.
+# The fields that meshbench reads, as a running kindnet has them.
 kind: DaemonSet
 metadata: {name: kindnet, namespace: kube-system, labels: {k8s-app: kindnet}}
 spec:

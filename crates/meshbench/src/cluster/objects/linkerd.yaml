@@ -1,4 +1,4 @@
-# Written from Linkerd's linkerd-control-plane and patch charts, with the proxy as an ordinary container.
+# The fields that meshbench reads, as a running Linkerd 2.20 has them.
 kind: MutatingWebhookConfiguration
 metadata: {name: linkerd-proxy-injector-webhook-config}
 webhooks:
@@ -8,5 +8,5 @@ kind: Pod
 metadata: {name: server, namespace: x, labels: {app: server}}
 spec:
   nodeName: a
-  initContainers: [{name: linkerd-init}]
-  containers: [{name: linkerd-proxy}, {name: app}]
+  initContainers: [{name: linkerd-init}, {name: linkerd-proxy, restartPolicy: Always}]
+  containers: [{name: app}]
