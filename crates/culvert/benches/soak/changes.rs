@@ -60,11 +60,11 @@ impl<'a> Changes<'a> {
         let Fixture {
             cluster,
             kube,
-            nodes,
             web,
             store,
             ..
         } = self.fixture;
+        let nodes = self.fixture.nodes();
         let (name, index) = (format!("guest-{}", self.rounds), self.rounds as usize % 2);
         let guest = cluster.member("shop", &name, 3);
         kube.label(HOSTS[index], "shop", &name, "{app: guest}");

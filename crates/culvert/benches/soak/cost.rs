@@ -62,7 +62,7 @@ async fn measure(fixture: &Fixture, count: usize) -> Result<[f64; 3]> {
     let (address, mut held) = (fixture.address(ECHO_PORT), IdleConnections::default());
     let memory = || {
         fixture
-            .nodes
+            .nodes()
             .iter()
             .map(|node| node.proxy.memory("RssAnon") as f64)
             .sum::<f64>()

@@ -9,13 +9,19 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use crate::applications::{ECHO_PORT, HTTP_PORTS};
 use crate::changes::Changes;
+use crate::faults::Faults;
 use crate::fixture::Fixture;
 use crate::harness::DEADLINE;
 use crate::harness::usage::MIB;
 use crate::load::{self, Http, IdleConnections};
 use crate::median;
+use crate::upgrades::Upgrades;
 
 const ROUND: Duration = Duration::from_secs(5);
+
+/// Rounds between two faults of the link, and between two upgrades. They share no factor, so one sometimes follows the other at once.
+const FAULT_EVERY: usize = 7;
+const UPGRADE_EVERY: usize = 3;
 
 /// Every held connection is replaced this often, so that tunnels under old certificates empty.
 const TURNOVER: Duration = Duration::from_secs(120);
@@ -45,7 +51,8 @@ pub(crate) fn run(connections: usize, length: Duration) -> bool {
     // A certificate is renewed at half its life.
     let fixture = Fixture::start(&[("SECRET_TTL", "80s"), ("CULVERT_SERIES_EXPIRY", "30s")]);
     let (end, mut changes) = (Instant::now() + length, Changes::new(&fixture));
-    let mut samples = Vec::new();
+    let (mut faults, mut upgrades) = (Faults::new(&fixture), Upgrades::new(&fixture));
+    let (mut samples, rounds) = (Vec::new(), length.div_duration_f64(ROUND) as usize);
     let tallies = thread::scope(|scope| {
         let load = scope
             .spawn(|| fixture.as_client(async || mixed_load(&fixture, connections, end).await));
@@ -55,7 +62,7 @@ pub(crate) fn run(connections: usize, length: Duration) -> bool {
             .take_while(|due| *due < end)
         {
             thread::sleep(due.saturating_duration_since(Instant::now()));
-            let sample = fixture.nodes.each_ref().map(|node| {
+            let sample = fixture.nodes().each_ref().map(|node| {
                 [
                     node.proxy.descriptors() as f64,
                     node.proxy.memory("VmRSS") as f64 / MIB as f64,
@@ -67,6 +74,15 @@ pub(crate) fn run(connections: usize, length: Duration) -> bool {
                 println!("{:7}{a:15}{c:7}{b:15.1}{d:7.1}", samples.len() / 12);
             }
             changes.round();
+            // A new process would hide a leak, so none starts where memory is compared, or between.
+            let round = samples.len();
+            let may_upgrade = round < rounds / 10 || round + 2 * UPGRADE_EVERY >= rounds;
+            if may_upgrade && round % UPGRADE_EVERY == 0 {
+                upgrades.next();
+            }
+            if round % FAULT_EVERY == 0 {
+                faults.next();
+            }
         }
         load.join().unwrap()
     });
@@ -80,20 +96,14 @@ pub(crate) fn run(connections: usize, length: Duration) -> bool {
     {
         println!("{kind:44}{succeeded:12}{failed:8}");
     }
-    let total = |name| {
-        fixture
-            .nodes
-            .iter()
-            .map(|node| node.metric(name, &[]))
-            .sum::<f64>()
-    };
+    let [certificate_requests, limit_hits] = upgrades.totals();
     println!(
-        "{} pods and twice as many policy changes, {} certificate requests, {} changes of root, {} limits met",
-        changes.rounds,
-        total("culvert_certificate_requests_total"),
-        changes.roots,
-        total("culvert_limit_hits_total"),
+        "{} pods and twice as many policy changes, {certificate_requests} certificate requests, {} changes of root, \
+         {} upgrades, {} faults of the link, {limit_hits} limits met",
+        changes.rounds, changes.roots, upgrades.count, faults.count,
     );
+    // The last upgrades come after these.
+    samples.truncate(rounds.saturating_sub(2 * UPGRADE_EVERY));
     let is_flat = length < LEAST_FOR_FLATNESS || check_flatness(&samples);
     is_flat
         && tallies

@@ -1,6 +1,7 @@
 //! `shop/web` on one node, and `foo/store` with its applications on another.
 
 use std::net::SocketAddr;
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio_util::sync::DropGuard;
@@ -12,9 +13,11 @@ use crate::harness::kube::Kube;
 
 pub(crate) const HOSTS: [u8; 2] = [101, 102];
 
+type Variables = &'static [(&'static str, &'static str)];
+
 pub(crate) struct Fixture {
-    /// The client's, and the server's.
-    pub(crate) nodes: [Node; 2],
+    nodes: Mutex<[Node; 2]>,
+    variables: Variables,
     pub(crate) web: AppPod,
     pub(crate) store: AppPod,
     pub(crate) kube: Kube,
@@ -23,7 +26,7 @@ pub(crate) struct Fixture {
 }
 
 impl Fixture {
-    pub(crate) fn start(variables: &[(&str, &str)]) -> Self {
+    pub(crate) fn start(variables: Variables) -> Self {
         let cluster = Cluster::new();
         let kube = Kube::start(&cluster);
         let (web, store) = (
@@ -37,13 +40,28 @@ impl Fixture {
         let nodes = [(HOSTS[0], &web), (HOSTS[1], &store)]
             .map(|(host, member)| kube.launch(&cluster, host, variables).serve(&[member]));
         Self {
-            nodes,
+            nodes: Mutex::new(nodes),
+            variables,
             web,
             store,
             kube,
             cluster,
             _applications,
         }
+    }
+
+    /// The client's, and the server's.
+    pub(crate) fn nodes(&self) -> MutexGuard<'_, [Node; 2]> {
+        self.nodes.lock().unwrap()
+    }
+
+    /// Starts a successor to a node's proxy in the pod at `host`, and returns the one that it is to replace.
+    pub(crate) fn start_successor(&self, index: usize, host: u8) -> Node {
+        let name = format!("node-{}", HOSTS[index]);
+        let variables = [self.variables, &[("NODE_NAME", name.as_str())]].concat();
+        let successor = self.kube.launch(&self.cluster, host, &variables);
+        let successor = successor.serve(&[[&self.web, &self.store][index]]);
+        std::mem::replace(&mut self.nodes()[index], successor)
     }
 
     pub(crate) fn address(&self, port: u16) -> SocketAddr {
@@ -57,7 +75,7 @@ impl Fixture {
 
     /// Of both proxies' workers.
     pub(crate) fn cpu_time(&self) -> Duration {
-        self.nodes
+        self.nodes()
             .iter()
             .flat_map(|node| node.proxy.cpu_times("worker").into_values())
             .sum()

@@ -6,10 +6,12 @@ mod applications;
 mod changes;
 mod cost;
 mod endurance;
+mod faults;
 mod fixture;
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
 mod load;
+mod upgrades;
 
 use std::process::ExitCode;
 use std::time::Duration;
