@@ -64,7 +64,7 @@ pub(crate) enum Command {
 #[command(after_help = "Examples:
   meshbench run quick --out results
   sudo meshbench run efficiency --ztunnel ./ztunnel --measures bulk,requests --rounds 5
-  meshbench run encryption --context staging --repository registry.example/mesh --tag 0.1.0")]
+  meshbench run encryption --context staging --repository registry.example/mesh --tag 0.2.0")]
 pub(crate) struct Run {
     /// A built-in study, or the path of a study file
     ///
@@ -90,8 +90,8 @@ pub(crate) struct Run {
     ///
     /// quick: latency, requests
     ///
-    /// efficiency: bulk, requests, latency, connections, memory, http, grpc, rules, jwt,
-    /// decision, loadgen-http1, loadgen-h2c, loadgen-paced
+    /// efficiency: bulk, requests, latency, connections, memory, node-bulk, node-requests, http,
+    /// grpc, rules, jwt, decision, loadgen-http1, loadgen-h2c, loadgen-paced
     ///
     /// network: sharing, long, lossy, outage, slow-readers; or part of sharing, such as 10mbit,
     /// uploads or 10mbit-16-downloads

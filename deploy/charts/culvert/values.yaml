@@ -1,4 +1,4 @@
-# Required: the whole reference, like registry.example/mesh/culvert:0.1.0. `cargo xtask images` builds it.
+# Required: the whole reference, like registry.example/mesh/culvert:0.2.0. `cargo xtask images` builds it.
 image: ""
 imagePullPolicy: IfNotPresent
 # Names of Secrets in the release's namespace.

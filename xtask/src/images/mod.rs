@@ -22,7 +22,7 @@ pub(crate) use self::studies::{envoy, envoy_binary, meshbench};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cargo xtask images
-  cargo xtask images --repository registry.example/mesh --tag 0.1.0
+  cargo xtask images --repository registry.example/mesh --tag 0.2.0
   cargo xtask images --arch amd64,arm64
   cargo xtask images --bin-dir target/debug")]
 pub(crate) struct Images {

@@ -7,7 +7,7 @@ use super::fatal::Fatal;
 /// The first word of a command line. Each comment is the command's line in the help.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Command {
-    /// Send HTTP, gRPC, TCP or UDP load and report latency
+    /// Send HTTP, gRPC, WebSocket, TCP, UDP or MongoDB load and report latency
     Load,
     /// Make one HTTP call and print the reply
     Curl,
