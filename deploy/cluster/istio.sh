@@ -13,7 +13,10 @@ ready() {
     echo "[${SECONDS}s] $1 is ready"
 }
 
-if [[ -e $STATE/gateway-api.yaml ]]; then kubectl apply --server-side -f "$STATE/gateway-api.yaml" >/dev/null; fi
+# Linkerd may have brought older ones.
+if [[ -e $STATE/gateway-api.yaml ]]; then
+    kubectl apply --server-side --force-conflicts -f "$STATE/gateway-api.yaml" >/dev/null
+fi
 release istio-base base
 release istiod istio-control/istio-discovery --set image=localhost/pilot:dev --set global.hub=localhost \
     --set autoscaleEnabled=false --set env.CLOUD_PLATFORM=none \

@@ -1,6 +1,6 @@
 //! `cargo xtask dist`: the release archive.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use culvert_manual::{PROGRAMS, Page, write_share};
@@ -48,7 +48,10 @@ impl Dist {
             shell::require(&shell::missing_programs(&debian::NEEDS))?;
         }
         let builds = self.builds.get(&PROGRAMS)?;
-        builds.iter().try_for_each(|build| self.pack(build))
+        let own = builds.iter().find(|build| build.sysroot.arch.is_host());
+        let beside = own.unwrap_or(&builds[0]).bin.join("dist");
+        let out = std::path::absolute(self.out.as_deref().unwrap_or(&beside))?;
+        builds.iter().try_for_each(|build| self.pack(build, &out))
     }
 
     fn pack(
@@ -57,8 +60,8 @@ impl Dist {
             bin: built,
             sysroot,
         }: &Build,
+        out: &Path,
     ) -> Result<()> {
-        let out = std::path::absolute(self.out.as_deref().unwrap_or(&built.join("dist")))?;
         let (sh, arch) = (shell::workspace()?, sysroot.arch);
         // The layout of /usr/local and ~/.local, so that unpacking it there installs it.
         let name = format!("culvert-{VERSION}-{}-linux", arch.machine());
@@ -86,14 +89,14 @@ impl Dist {
         let crates = dependencies::crates(arch, &PROGRAMS)?;
         sh.write_file(docs.join("DEPENDENCIES.txt"), crates)?;
 
-        sh.change_dir(sh.create_dir(&out)?);
+        sh.change_dir(sh.create_dir(out)?);
         let archive = format!("{name}.tar.gz");
         cmd!(sh, "tar --create --gzip --file {archive} --sort=name --owner=0 --group=0 --mode=go=rX --directory {parent} {name}").quiet().run()?;
         let checksum = cmd!(sh, "sha256sum {archive}").quiet().read()?;
         sh.write_file(format!("{archive}.sha256"), checksum + "\n")?;
         println!("{}", out.join(archive).display());
         if self.deb {
-            println!("{}", debian::pack(&root, sysroot, VERSION, &out)?.display());
+            println!("{}", debian::pack(&root, sysroot, VERSION, out)?.display());
         }
         Ok(())
     }

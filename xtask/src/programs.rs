@@ -68,6 +68,15 @@ impl Builds {
         let mut given = BTreeMap::new();
         for dir in &self.bin_dir {
             let arch = Arch::of(&dir.join(names[0]))?;
+            for name in names {
+                let found = Arch::of(&dir.join(name))?;
+                ensure!(
+                    found == arch,
+                    "in {}, {name} is a program for {found}, and {} for {arch}",
+                    dir.display(),
+                    names[0]
+                );
+            }
             if given.insert(arch, path::absolute(dir)?).is_some() {
                 bail!("two of the folders given with --bin-dir hold programs for {arch}");
             }

@@ -98,10 +98,11 @@ impl Sysroot {
                 sh,
                 "{qemu} {flags...} -E LD_TRACE_LOADED_OBJECTS=1 -0 {loader} {file} {program}"
             ),
-            None => cmd!(sh, "ldd {program}"),
+            // ldd fails on a static program, such as one in Go.
+            None => cmd!(sh, "ldd {program}").ignore_status().ignore_stderr(),
         };
-        // ldd fails on a static program. An empty environment keeps cargo's library path out.
-        let listing = ldd.env_clear().ignore_status().ignore_stderr().read()?;
+        // An empty environment keeps cargo's library path out.
+        let listing = ldd.env_clear().read()?;
         libraries(&listing).with_context(|| program.display().to_string())
     }
 

@@ -19,6 +19,8 @@ fn pack(sh: &Shell, umask: &str) -> TempDir {
         sh,
         "sh -c {script} {XTASK} images --bin-dir {bin} --out {dir}"
     );
+    let colour = if umask == "022" { "always" } else { "never" };
+    let pack = pack.env("CARGO_TERM_COLOR", colour);
     pack.quiet().ignore_stdout().run().unwrap();
     out
 }

@@ -1,6 +1,7 @@
 //! Packing for arm64 on amd64, as skopeo and dpkg read it and qemu runs it.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -99,6 +100,12 @@ fn one_archive_has_an_image_that_runs_for_each_platform() {
         let printed = cmd!(sh, "unshare --net chroot {root} /qemu {words...}").read();
         assert!(printed.unwrap().contains(expected), "{command}");
     }
+
+    let broken = sh.create_dir(out.join("broken")).unwrap();
+    symlink("/bin/false", broken.join("qemu-aarch64-static")).unwrap();
+    let path = format!("{}:{}", broken.display(), sh.var("PATH").unwrap());
+    let failure = pack().env("PATH", path).ignore_status().read_stderr();
+    assert!(failure.unwrap().contains("broken/qemu-aarch64-static"));
 
     let twice = pack().arg("--bin-dir").arg(&foreign).ignore_status();
     assert!(twice.read_stderr().unwrap().contains("two of the folders"));

@@ -26,7 +26,8 @@ const UPGRADE_EVERY: usize = 3;
 /// Every held connection is replaced this often, so that tunnels under old certificates empty.
 const TURNOVER: Duration = Duration::from_secs(120);
 
-/// The second fifth of the run is compared with the last. It must start after two turnovers.
+/// The first tenth of the run has upgrades. Two tenths later starts a fifth that is compared with the last,
+/// and those two tenths must hold two turnovers.
 const LEAST_FOR_FLATNESS: Duration = Duration::from_secs(20 * 60);
 
 /// What counts as flat: growth by no more than this share.
@@ -114,7 +115,7 @@ pub(crate) fn run(connections: usize, length: Duration) -> bool {
 fn check_flatness(samples: &[Sample]) -> bool {
     println!(
         "\n{:28}{:>14}{:>12}{:>9}",
-        "Medians", "second fifth", "last fifth", "growth"
+        "Medians", "early fifth", "last fifth", "growth"
     );
     let fifth = samples.len() / 5;
     let mut all_flat = true;
@@ -123,7 +124,7 @@ fn check_flatness(samples: &[Sample]) -> bool {
         (1, "resident MiB", MEMORY_GROWTH),
     ] {
         for (node, whose) in ["client", "server"].into_iter().enumerate() {
-            let [early, late] = [fifth, 4 * fifth]
+            let [early, late] = [3 * fifth / 2, 4 * fifth]
                 .map(|from| median(samples[from..][..fifth].iter().map(|it| it[node][column])));
             let growth = late / early - 1.0;
             let verdict = if growth <= allowed { "flat" } else { "GROWS" };

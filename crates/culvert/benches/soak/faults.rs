@@ -35,6 +35,9 @@ impl<'a> Faults<'a> {
         };
         change("-I");
         thread::sleep(LENGTH);
+        let rules = self.fixture.store.pod.run("iptables-save", "-c -t filter");
+        let is_hit = |rule: &str| rule.contains("15008") && !rule.starts_with("[0:");
+        assert!(rules.unwrap().lines().any(is_hit), "`{fault}` hit nothing");
         change("-D");
         self.count += 1;
     }

@@ -13,8 +13,12 @@ use crate::plane::{Plane, Proxy, Tunnel};
 use crate::study::Study;
 
 pub(super) fn tries_tunnels(study: &Study) -> bool {
-    (study.variants())
-        .any(|it| matches!(it.plane, Plane::Tunnel(Tunnel::Wireguard | Tunnel::Ipsec)))
+    (study.variants()).any(|it| {
+        matches!(
+            it.plane,
+            Plane::Tunnel(Tunnel::Wireguard | Tunnel::Ipsec | Tunnel::Cni)
+        )
+    })
 }
 
 pub(super) fn pods(
