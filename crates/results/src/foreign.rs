@@ -106,7 +106,15 @@ fn count_unlisted_calls(result: &mut Object) {
     let calls = result
         .get(HISTOGRAMS[0])
         .and_then(|it| it["Count"].as_u64());
-    if let Some(Value::Object(codes)) = result.get_mut("RetCodes") {
+    let times_errors = result.get(HISTOGRAMS[1]).is_some_and(Value::is_object);
+    let codes = result.entry("RetCodes").or_insert(Value::Null);
+    if codes.is_null() {
+        *codes = json!({});
+    }
+    // A runner that is built on Fortio's library may have no codes, and tell its errors by their histogram.
+    if let Value::Object(codes) = codes
+        && !(codes.is_empty() && times_errors)
+    {
         let listed = codes.values().filter_map(Value::as_u64);
         if let unlisted @ 1.. = listed.fold(calls.unwrap_or(0), u64::saturating_sub) {
             codes.insert("other".into(), unlisted.into());

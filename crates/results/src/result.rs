@@ -155,7 +155,7 @@ impl RunResult {
 
     /// Calls that failed.
     pub fn errors(&self) -> u64 {
-        if !self.checks.is_empty() {
+        if !self.checks.is_empty() || self.ret_codes().is_empty() {
             return self.errors_duration_histogram.count;
         }
         let succeeded = |code: &str| match &self.details {

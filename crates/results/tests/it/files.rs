@@ -159,3 +159,21 @@ fn damaged_files_are_refused() {
         "{missing}"
     );
 }
+
+#[test]
+fn a_result_without_codes_passes_no_failure_for_a_success() {
+    let errors = |file: &Value| {
+        let result = RunResult::from_json(file.to_string().as_bytes()).unwrap();
+        let saved = RunResult::from_json(result.to_json().as_bytes()).unwrap();
+        assert_eq!(saved.errors(), result.errors());
+        result.errors()
+    };
+    let mut file: Value = serde_json::from_str(&ours().to_json()).unwrap();
+    let object = file.as_object_mut().unwrap();
+    object.retain(|key, _| !["FormatVersion", "RetCodes", "HDR"].contains(&key.as_str()));
+    assert_eq!(errors(&file), 0);
+    file["ErrorsDurationHistogram"] = file["DurationHistogram"].clone();
+    assert_eq!(errors(&file), 1000);
+    file["ErrorsDurationHistogram"] = Value::Null;
+    assert_eq!(errors(&file), 1000);
+}
