@@ -11,7 +11,8 @@ const LENGTH: Duration = Duration::from_secs(2);
 const FAULTS: [&str; 3] = [
     "-j DROP",
     "-m statistic --mode random --probability 0.1 -j DROP",
-    "-j REJECT --reject-with icmp-host-unreachable",
+    // An ICMP error in answer to a SYN fails a plain TCP connection too.
+    "! --syn -j REJECT --reject-with icmp-host-unreachable",
 ];
 
 pub(crate) struct Faults<'a> {
