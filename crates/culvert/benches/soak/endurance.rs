@@ -97,12 +97,6 @@ pub(crate) fn run(connections: usize, length: Duration) -> bool {
     {
         println!("{kind:44}{succeeded:12}{failed:8}");
     }
-    if tallies.iter().any(|tally| tally.failed > 0) {
-        for node in fixture.nodes().iter() {
-            let failures = node.proxy.logged(&["connection failed"]);
-            failures.iter().take(10).for_each(|line| println!("{line}"));
-        }
-    }
     let [certificate_requests, limit_hits] = upgrades.totals();
     println!(
         "{} pods and twice as many policy changes, {certificate_requests} certificate requests, {} changes of root, \

@@ -11,8 +11,8 @@ const LENGTH: Duration = Duration::from_secs(2);
 const FAULTS: [&str; 3] = [
     "-j DROP",
     "-m statistic --mode random --probability 0.1 -j DROP",
-    // An ICMP error in answer to a SYN fails a plain TCP connection too.
-    "! --syn -j REJECT --reject-with icmp-host-unreachable",
+    // An ICMP error in answer to a SYN or a SYN-ACK fails a plain TCP connection too.
+    "--tcp-flags SYN NONE -j REJECT --reject-with icmp-host-unreachable",
 ];
 
 pub(crate) struct Faults<'a> {
