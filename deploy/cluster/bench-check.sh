@@ -71,6 +71,8 @@ ends "a CNI that only claims to encrypt fails its proof" 1 'Cilium, WireGuard.* 
     "${study[@]}" --variants cni --rounds 1
 kubectl delete configmap cilium-config --namespace kube-system >/dev/null
 
+# The last study's progress must not pass for this one's.
+: >"$scratch/printed"
 env "$(as_bench)" "${study[@]}" --variants culvert --rounds 100 &>"$scratch/printed" &
 expect "a study is under way" '^\[1/' cat "$scratch/printed"
 "$meshbench" cleanup --context local >"$scratch/cleanup"
