@@ -74,6 +74,7 @@ kubectl delete configmap cilium-config --namespace kube-system >/dev/null
 # The last study's progress must not pass for this one's.
 : >"$scratch/printed"
 env "$(as_bench)" "${study[@]}" --variants culvert --rounds 100 &>"$scratch/printed" &
+expect "the shipped role lets a study start sidecars" '^Proved Culvert' cat "$scratch/printed"
 expect "a study is under way" '^\[1/' cat "$scratch/printed"
 "$meshbench" cleanup --context local >"$scratch/cleanup"
 [[ $(<"$scratch/cleanup") == *'it is running'* && -n $(ours) ]] || fail "cleanup took a running study: $(<"$scratch/cleanup")"
