@@ -26,7 +26,7 @@ const UPGRADE_EVERY: usize = 3;
 /// Every held connection is replaced this often, so that tunnels under old certificates empty.
 const TURNOVER: Duration = Duration::from_secs(120);
 
-/// The first tenth of the run has upgrades. Two tenths later starts a fifth that is compared with the last,
+/// The first tenth of the run has upgrades. Two tenths later start the fifths that are compared with the last,
 /// and those two tenths must hold two turnovers.
 const LEAST_FOR_FLATNESS: Duration = Duration::from_secs(20 * 60);
 
@@ -115,7 +115,7 @@ pub(crate) fn run(connections: usize, length: Duration) -> bool {
 fn check_flatness(samples: &[Sample]) -> bool {
     println!(
         "\n{:28}{:>14}{:>12}{:>9}",
-        "Medians", "early fifth", "last fifth", "growth"
+        "Medians", "lowest fifth", "last fifth", "growth"
     );
     let fifth = samples.len() / 5;
     let mut all_flat = true;
@@ -124,8 +124,13 @@ fn check_flatness(samples: &[Sample]) -> bool {
         (1, "resident MiB", MEMORY_GROWTH),
     ] {
         for (node, whose) in ["client", "server"].into_iter().enumerate() {
-            let [early, late] = [3 * fifth / 2, 4 * fifth]
-                .map(|from| median(samples[from..][..fifth].iter().map(|it| it[node][column])));
+            let of_fifth =
+                |from: usize| median(samples[from..][..fifth].iter().map(|it| it[node][column]));
+            // The lowest, since memory that is given back in mid-run would hide as much growth.
+            let early = (3 * fifth / 2..=3 * fifth)
+                .map(of_fifth)
+                .fold(f64::MAX, f64::min);
+            let late = of_fifth(4 * fifth);
             let growth = late / early - 1.0;
             let verdict = if growth <= allowed { "flat" } else { "GROWS" };
             println!(
